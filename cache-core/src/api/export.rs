@@ -1,0 +1,109 @@
+//! Copies the counts to the `metrics` recorder, so that a hit pays nothing for them.
+
+use metrics::{Label, counter, describe_counter, describe_gauge, describe_histogram, gauge};
+
+use super::registry::caches;
+use crate::stats::{BreakerState, Stats};
+
+struct Metric {
+    name: &'static str,
+    help: &'static str,
+    /// The label that tells its series apart, if it has several.
+    label: &'static str,
+    series: &'static [(&'static str, fn(&Stats) -> u64)],
+}
+
+macro_rules! metrics {
+    ($($name:literal $help:literal $($label:ident)? { $($value:literal => $read:expr),* })*) => {
+        &[$(Metric {
+            name: concat!("seawall_", $name),
+            help: $help,
+            label: stringify!($($label)?),
+            series: &[$(($value, $read)),*],
+        }),*]
+    };
+}
+
+const METRICS: &[Metric] = metrics! {
+    "hits_total" "Calls answered by a tier." tier {
+        "local" => |s| s.local_hits, "backend" => |s| s.backend_hits
+    }
+    "stale_hits_total" "Calls answered with a value past its ttl." { "" => |s| s.stale_hits }
+    "absence_hits_total" "Hits on a remembered absence." { "" => |s| s.absence_hits }
+    "coalesced_total" "Calls that shared another caller's outcome." { "" => |s| s.coalesced }
+    "misses_total" "Calls that found nothing." { "" => |s| s.misses }
+    "loads_total" "Runs of the function." { "" => |s| s.loads }
+    "load_failures_total" "Loads that failed or timed out." { "" => |s| s.load_failures }
+    "refusals_total" "Calls that were refused a load." reason {
+        "breaker_open" => |s| s.refused_breaker_open,
+        "waited_too_long" => |s| s.refused_waited_too_long,
+        "overloaded" => |s| s.refused_overloaded,
+        "load_failed" => |s| s.refused_load_failed
+    }
+    "bloom_rejections_total" "Calls answered by the Bloom filter." { "" => |s| s.bloom_rejections }
+    "fenced_stores_total" "Loads that an invalidation overtook." { "" => |s| s.fenced_stores }
+    "decode_failures_total" "Entries that could not be read." { "" => |s| s.decode_failures }
+    "bypasses_total" "Keys and values that could not be stored." cause {
+        "key" => |s| s.unusable_keys, "value" => |s| s.unstorable_values
+    }
+    "backend_errors_total" "Failed calls to the backend." { "" => |s| s.backend_errors }
+    "queued_invalidations_total" "Invalidations that the backend did not take at once." {
+        "" => |s| s.queued_invalidations
+    }
+    "pending_invalidations" "Invalidations waiting for the backend." {
+        "" => |s| s.pending_invalidations
+    }
+    "entries" "Values and absences in the local tier." { "" => |s| s.entries }
+    "breaker_state" "0 is closed, 1 half open and 2 open." breaker {
+        "function" => |s| level(s.breaker), "backend" => |s| level(s.backend_breaker)
+    }
+};
+
+fn level(state: BreakerState) -> u64 {
+    match state {
+        BreakerState::Closed => 0,
+        BreakerState::HalfOpen => 1,
+        BreakerState::Open => 2,
+    }
+}
+
+/// Brings the `seawall_*` metrics up to date now. That happens by itself every second; call this
+/// before a scrape that must be exact.
+pub fn publish_metrics() {
+    let duration = "How long the function ran.";
+    describe_histogram!("seawall_load_duration_seconds", metrics::Unit::Seconds, duration);
+    for cache in caches() {
+        let stats = cache.stats();
+        for metric in METRICS {
+            for &(value, read) in metric.series {
+                let mut labels = vec![Label::new("cache", cache.0.name.clone())];
+                labels.extend((!value.is_empty()).then(|| Label::new(metric.label, value)));
+                // Handles are made anew, since one made before the recorder would stay dead.
+                if metric.name.ends_with("_total") {
+                    describe_counter!(metric.name, metric.help);
+                    counter!(metric.name, labels).absolute(read(&stats));
+                } else {
+                    describe_gauge!(metric.name, metric.help);
+                    gauge!(metric.name, labels).set(read(&stats) as f64);
+                }
+            }
+        }
+    }
+}
+
+/// Starts the publishing thread, once.
+pub(crate) fn keep_publishing() {
+    static STARTED: std::sync::Once = std::sync::Once::new();
+    STARTED.call_once(|| {
+        let publish = || {
+            loop {
+                std::thread::sleep(std::time::Duration::from_secs(1));
+                publish_metrics();
+            }
+        };
+        let thread = std::thread::Builder::new().name("seawall-metrics".into());
+        if let Err(error) = thread.spawn(publish) {
+            tracing::error!(%error, "seawall could not start publishing metrics");
+        }
+    });
+}

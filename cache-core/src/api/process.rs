@@ -1,0 +1,37 @@
+//! Operations on the whole process.
+
+use std::fmt::Display;
+
+use crate::catalog::check_names;
+use crate::error::{Error, InitError};
+use crate::node::{Node, install};
+use crate::settings::Settings;
+
+#[allow(missing_docs)]
+pub async fn init(settings: Settings) -> Result<(), InitError> {
+    check_names()?;
+    super::start_exporting();
+    install(settings).await
+}
+
+/// Invalidates every entry that has `tag`, in every cache and process, in constant time.
+///
+/// It has the guarantees of [`Cache::invalidate`](crate::Cache::invalidate).
+pub fn invalidate_tag<T: Display>(tag: T) -> impl Future<Output = Result<(), Error>> + Send {
+    let tag = tag.to_string();
+    async move {
+        let node = Node::current("seawall::invalidate_tag");
+        node.invalidate(node.tag_target(&tag).into_iter().collect()).await
+    }
+}
+
+/// Sends the invalidations that are queued or delayed, and gives this process's leases and locks
+/// back. Call it when the program has stopped serving.
+///
+/// An error means that the backend still lacks some, which are lost if the program exits now.
+pub async fn shutdown() -> Result<(), Error> {
+    match Node::current_if_started() {
+        Some(node) => node.shutdown().await,
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,119 @@
+//! Caches by name, for code that knows none of their types.
+
+use std::fmt;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::ser::{Serialize, SerializeTuple, Serializer};
+
+use crate::catalog::{Definition, definitions};
+use crate::error::Error;
+use crate::policy::Policy;
+use crate::scope::Action;
+use crate::stats::Stats;
+
+/// Every cache, by name. One with a `name` is listed from start-up, and others from first use.
+pub fn caches() -> Vec<NamedCache> {
+    definitions().into_iter().map(NamedCache).collect()
+}
+
+/// The cache with this name, or [`Error::UnknownCache`].
+pub fn cache(name: &str) -> Result<NamedCache, Error> {
+    let found = caches().into_iter().find(|cache| cache.name() == name.trim());
+    found.ok_or_else(|| Error::UnknownCache(name.to_owned()))
+}
+
+/// A cache without its types, from [`cache`] or [`caches`].
+#[derive(Clone)]
+pub struct NamedCache(pub(crate) Arc<Definition>);
+
+impl NamedCache {
+    /// Its name in the backend, logs and metrics.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Its options, with the defaults filled in and the `ttl` that is in force.
+    pub fn policy(&self) -> Policy {
+        let mut policy = self.0.policy.clone();
+        policy.ttl = self.0.engine_if_started().map_or(policy.ttl, |engine| engine.ttl());
+        policy
+    }
+
+    /// Its counts in this process.
+    pub fn stats(&self) -> Stats {
+        self.0.engine_if_started().map_or_else(Stats::default, |engine| engine.stats())
+    }
+
+    /// As [`Cache::invalidate`](crate::Cache::invalidate), with the key's type unchecked. A number
+    /// and its digits are the same key, so `"7"` does for `7`.
+    pub async fn invalidate(&self, key: &(impl Serialize + Hash + ?Sized)) -> Result<(), Error> {
+        self.clone().act_on([key], false).await
+    }
+
+    /// Invalidates the key of a function with several arguments, given one text for each.
+    pub async fn invalidate_parts(&self, parts: &[impl AsRef<str>]) -> Result<(), Error> {
+        let parts = Parts(parts.iter().map(AsRef::as_ref).collect());
+        self.invalidate(&parts).await
+    }
+
+    /// As [`Cache::clear`](crate::Cache::clear).
+    pub async fn clear(&self) -> Result<(), Error> {
+        self.0.engine().invalidate([Action::Clear]).await
+    }
+
+    /// Whether calls use the cache.
+    pub fn is_enabled(&self) -> bool {
+        self.0.engine_if_started().is_none_or(|engine| engine.is_enabled())
+    }
+
+    /// Switches the cache on or off in this process. While it is off every call runs the function,
+    /// with no limit or breaker, and invalidations still reach other processes.
+    pub fn set_enabled(&self, enabled: bool) {
+        self.0.engine().set_enabled(enabled);
+    }
+
+    /// Changes the lifetime of the values that this process stores from now on. Jitter keeps its
+    /// proportion.
+    pub fn set_ttl(&self, ttl: Duration) -> Result<(), Error> {
+        if ttl.is_zero() {
+            return Err(Error::ZeroTtl);
+        }
+        self.0.engine().set_ttl(ttl);
+        Ok(())
+    }
+
+    /// Encodes the keys at once, so that the future holds none of them.
+    pub(super) fn act_on<I: IntoIterator<Item: Serialize + Hash>>(
+        self,
+        keys: I,
+        soft: bool,
+    ) -> impl Future<Output = Result<(), Error>> + Send {
+        let engine = self.0.engine();
+        let actions = keys.into_iter().map(|key| engine.action_on(&key, soft));
+        let actions: Result<Vec<_>, _> = actions.filter_map(Result::transpose).collect();
+        async move { engine.invalidate(actions?).await }
+    }
+}
+
+impl fmt::Debug for NamedCache {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("NamedCache").field(&self.name()).finish()
+    }
+}
+
+/// Encodes as a function's arguments do: one alone, and any other number as a tuple.
+#[derive(Hash)]
+struct Parts<'a>(Vec<&'a str>);
+
+impl Serialize for Parts<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if let [only] = self.0[..] {
+            return serializer.serialize_str(only);
+        }
+        let mut tuple = serializer.serialize_tuple(self.0.len())?;
+        self.0.iter().try_for_each(|part| tuple.serialize_element(part))?;
+        tuple.end()
+    }
+}

@@ -1,0 +1,79 @@
+//! Bloom filters for a cache that has no backend.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use async_trait::async_trait;
+use parking_lot::RwLock;
+
+use super::{Filter, FilterHash, FilterShape, FilterStore, Result, Token};
+
+#[derive(Default)]
+struct Pair {
+    live: Option<(Token, Filter)>,
+    next: Option<(Token, Filter)>,
+}
+
+/// A [`FilterStore`] in this process's memory.
+#[derive(Default)]
+pub struct MemoryFilters {
+    pairs: RwLock<BTreeMap<String, Pair>>,
+    rebuilds: AtomicU64,
+}
+
+impl MemoryFilters {
+    pub(crate) fn passes(&self, key: &str, hash: FilterHash) -> bool {
+        let pairs = self.pairs.read();
+        let live = pairs.get(key).and_then(|pair| pair.live.as_ref());
+        live.is_none_or(|(_, filter)| filter.may_contain(hash))
+    }
+
+    pub(crate) fn insert(&self, key: &str, hash: FilterHash) {
+        if let Some(pair) = self.pairs.write().get_mut(key) {
+            for (_, filter) in pair.live.iter_mut().chain(&mut pair.next) {
+                filter.add(hash);
+            }
+        }
+    }
+
+    pub(crate) fn forget(&self, key: &str) {
+        self.pairs.write().remove(key);
+    }
+}
+
+#[async_trait]
+impl FilterStore for MemoryFilters {
+    async fn may_contain(&self, key: &str, hash: FilterHash) -> Result<bool> {
+        Ok(self.passes(key, hash))
+    }
+
+    async fn add(&self, key: &str, hash: FilterHash) -> Result<()> {
+        self.insert(key, hash);
+        Ok(())
+    }
+
+    async fn begin_rebuild(&self, key: &str, shape: FilterShape) -> Result<Token> {
+        let mut pairs = self.pairs.write();
+        let next = &mut pairs.entry(key.to_owned()).or_default().next;
+        next.take_if(|(_, filter)| filter.shape() != shape);
+        let token = Token(self.rebuilds.fetch_add(1, Ordering::Relaxed));
+        Ok(next.get_or_insert_with(|| (token, Filter::new(shape))).0)
+    }
+
+    async fn finish_rebuild(&self, key: &str, token: Token, built: &Filter) -> Result<bool> {
+        let mut pairs = self.pairs.write();
+        let Some(pair) = pairs.get_mut(key) else {
+            return Ok(false);
+        };
+        if let Some(next) = pair.next.take_if(|(next, _)| *next == token) {
+            pair.live = Some(next);
+        }
+        let live = pair.live.as_mut().filter(|(live, _)| *live == token);
+        Ok(live.map(|(_, filter)| filter.merge(built)).is_some())
+    }
+
+    async fn remove(&self, key: &str) -> Result<()> {
+        self.forget(key);
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! The shared tier's contract. Implement [`Backend`] to put caches on another store.
+//!
+//! A backend holds one **slot** for each key. A slot has a [`Token`], and may have a [`Record`], a
+//! lease, or both. Every method acts on its slot atomically. The token is the fence: a load may
+//! store only while the token that it was granted is still the slot's.
+//!
+//! The engine puts a deadline on each call, and retries invalidations itself. Lifetimes cross the
+//! trait as durations, so that only the store's own clock decides them.
+
+mod filter;
+mod memory_filters;
+mod notice;
+mod slot;
+
+use std::time::Duration;
+
+pub use async_trait::async_trait;
+pub use filter::{Filter, FilterHash, FilterShape, FilterStore};
+pub use memory_filters::MemoryFilters;
+pub use notice::{Change, Event, Notice};
+pub use slot::{Claim, ClaimMode, Claimed, Found, Lease, Record, Token};
+
+use crate::key::starts_with_version;
+
+/// The failure of a call to a backend. Its text must hold no password, key or value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BackendError {
+    /// The store could not be reached in time. A run of these opens the backend's breaker.
+    #[error("the backend is unavailable: {0}")]
+    Unavailable(String),
+    /// The store answered promptly with a refusal, as when it is out of memory.
+    #[error("the backend refused: {0}")]
+    Refused(String),
+    /// Credentials, permissions or the address are wrong. This fails `init`.
+    #[error("the backend is misconfigured: {0}")]
+    Misconfigured(String),
+}
+
+/// The result of a call to a backend.
+pub type Result<T> = std::result::Result<T, BackendError>;
+
+/// The keys of one cache, at one version.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Prefix(pub(crate) String);
+
+impl Prefix {
+    /// The text that all of the keys start with.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether `key` is one of them. Other versions' keys can start with the same text.
+    pub fn contains(&self, key: &str) -> bool {
+        key.strip_prefix(&self.0).is_some_and(|rest| !starts_with_version(rest.as_bytes()))
+    }
+}
+
+/// A store that processes share. `seawall::testing::conformance` checks an implementation.
+///
+/// Methods are called from any tokio runtime, including one of Seawall's own, and their futures
+/// may be dropped at any point.
+#[async_trait]
+pub trait Backend: Send + Sync + 'static {
+    /// Tells whether the store can be used. It is called by `init`, and while the breaker is open.
+    async fn check(&self) -> Result<()>;
+
+    /// The slot's record, fresh or stale.
+    async fn read(&self, key: &str) -> Result<Option<Found>>;
+
+    /// Reads the slot and, unless [`Claim::accepts`] its record, tries to lease it.
+    ///
+    /// A grant gives the slot a token that no grant has had before, also when the request is sent
+    /// twice. A lease neither shortens nor extends the record's life.
+    async fn claim(&self, key: &str, claim: &Claim) -> Result<Claimed>;
+
+    /// Extends the lease that `token` holds to `lease` from now. It never creates one.
+    async fn renew(&self, key: &str, token: Token, lease: Duration) -> Result<bool>;
+
+    /// Ends the lease that `token` holds, drops the record unless `keep_record`, and tells waiters
+    /// with [`Notice::settled`].
+    async fn release(&self, key: &str, token: Token, keep_record: bool) -> Result<()>;
+
+    /// Replaces the lease that `token` holds with `record`, and tells waiters with
+    /// [`Notice::settled`]. Returns whether `token` is still the slot's; if it is, and its lease
+    /// has already ended, nothing changes.
+    async fn store(&self, key: &str, token: Token, record: &Record) -> Result<bool>;
+
+    /// Fences the slot at `notice.key` and publishes `notice`, even if the slot is empty.
+    ///
+    /// [`Change::Invalidated`] empties it. [`Change::Expired`] ends its lease, changes its token
+    /// and makes its record stale now, to be kept as long as it would have been once stale.
+    async fn invalidate(&self, notice: &Notice) -> Result<()>;
+
+    /// Empties every slot in `prefix`, and then publishes `notice`. Its deadline is ten minutes.
+    async fn clear(&self, prefix: &Prefix, notice: &Notice) -> Result<()>;
+
+    /// The token of the tag at `key`, made anew if it has none, and kept for `life` at least.
+    /// `invalidate` and `clear` remove tags as they do slots.
+    async fn tag(&self, key: &str, life: Duration) -> Result<Token>;
+
+    /// Subscribes, reports [`Event::Subscribed`], and then reports every notice. It returns as
+    /// soon as one may have been missed, and is then called again.
+    async fn listen(&self, report: &(dyn Fn(Event) + Send + Sync)) -> BackendError;
+
+    /// The store's Bloom filters. Without them, every key passes.
+    fn filters(&self) -> Option<&dyn FilterStore> {
+        None
+    }
+}

@@ -1,0 +1,136 @@
+//! The options that look at a value.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Cacheable;
+use crate::codec::{Codec, CodecError, Format, Storable};
+use crate::engine::entry::{Entry, Meta, Value};
+use crate::engine::turn::{ValueRules, Verdict};
+
+type Hook<V, R> = Option<Box<dyn Fn(&V) -> R + Send + Sync>>;
+
+pub struct Rules<V> {
+    /// Makes a `None`, if `V` is an `Option`.
+    pub(crate) none: Option<fn() -> Option<V>>,
+    pub(crate) null_if: Hook<V, bool>,
+    cache_if: Hook<V, bool>,
+    ttl_from: Hook<V, Duration>,
+    weigher: Hook<V, u32>,
+    format: Option<Format<V>>,
+    /// Which variant `None` is, so that no value need be made to recognise one.
+    none_variant: Option<std::mem::Discriminant<V>>,
+}
+
+impl<V> Default for Rules<V> {
+    fn default() -> Self {
+        Self {
+            none: None,
+            null_if: None,
+            cache_if: None,
+            ttl_from: None,
+            weigher: None,
+            format: None,
+            none_variant: None,
+        }
+    }
+}
+
+impl<V> Rules<V> {
+    pub(crate) fn with_none(mut self, none: fn() -> Option<V>) -> Self {
+        if let Some(value) = none() {
+            self.none = Some(none);
+            self.none_variant = Some(std::mem::discriminant(&value));
+        }
+        self
+    }
+
+    pub fn null_if(mut self, hook: impl Fn(&V) -> bool + Send + Sync + 'static) -> Self {
+        self.null_if = Some(Box::new(hook));
+        self
+    }
+
+    pub fn cache_if(mut self, hook: impl Fn(&V) -> bool + Send + Sync + 'static) -> Self {
+        self.cache_if = Some(Box::new(hook));
+        self
+    }
+
+    pub fn ttl_from(mut self, hook: impl Fn(&V) -> Duration + Send + Sync + 'static) -> Self {
+        self.ttl_from = Some(Box::new(hook));
+        self
+    }
+
+    pub fn weigher(mut self, hook: impl Fn(&V) -> u32 + Send + Sync + 'static) -> Self {
+        self.weigher = Some(Box::new(hook));
+        self
+    }
+
+    pub fn json(self) -> Self
+    where
+        V: Storable,
+    {
+        self.format(Format::json())
+    }
+
+    #[cfg(feature = "bincode")]
+    pub fn bincode(self) -> Self
+    where
+        V: Storable,
+    {
+        self.format(Format::bincode())
+    }
+
+    pub fn custom<C: Codec<V>>(self) -> Self {
+        self.format(Format::custom::<C>())
+    }
+
+    fn format(mut self, format: Format<V>) -> Self {
+        self.format = Some(format);
+        self
+    }
+
+    fn weight(&self, value: &V, absent: bool) -> u32 {
+        let weigher = self.weigher.as_ref().filter(|_| !absent);
+        weigher.map_or(1, |weigh| weigh(value).max(1))
+    }
+
+    fn stored_format(&self) -> Result<&Format<V>, CodecError> {
+        self.format.as_ref().ok_or_else(|| CodecError::new("the cache is local only"))
+    }
+
+    fn is_some(&self, absent: bool) -> bool {
+        self.none.is_some() && !absent
+    }
+}
+
+impl<V: Cacheable> ValueRules for Rules<V> {
+    fn judge(&self, value: &Value) -> Verdict {
+        let Some(value) = value.downcast_ref::<V>() else {
+            return Verdict::default();
+        };
+        let absent = self.none_variant == Some(std::mem::discriminant(value))
+            || self.null_if.as_ref().is_some_and(|is_null| is_null(value));
+        let ttl_from = self.ttl_from.as_ref().filter(|_| !absent);
+        Verdict {
+            absent,
+            wanted: self.cache_if.as_ref().is_none_or(|is_wanted| is_wanted(value)),
+            own_ttl: ttl_from.map(|ttl_of| ttl_of(value)),
+            weight: self.weight(value, absent),
+        }
+    }
+
+    fn codec(&self) -> &'static str {
+        self.format.as_ref().map_or("none", |format| format.name)
+    }
+
+    fn encode(&self, value: &Value, absent: bool) -> Result<Vec<u8>, CodecError> {
+        let value = value.downcast_ref().ok_or(CodecError::Lossy)?;
+        (self.stored_format()?.encode)(value, self.is_some(absent))
+    }
+
+    fn decode(&self, bytes: &[u8], mut meta: Meta) -> Result<Arc<Entry>, CodecError> {
+        let value = (self.stored_format()?.decode)(bytes, self.is_some(meta.absent))?;
+        meta.weight = self.weight(&value, meta.absent);
+        Ok(Entry::new(meta, value))
+    }
+}

@@ -1,0 +1,125 @@
+//! How a function's return type parts into a value and an error.
+
+use std::any::Any;
+use std::convert::Infallible;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::engine::turn::SharedError;
+
+/// A return type, seen as a value or an error.
+pub trait Shape: Copy + Send + Sync {
+    type Output;
+    type Value;
+    type Error;
+
+    fn split(self, output: Self::Output) -> Result<Self::Value, Self::Error>;
+    fn join(self, result: Result<Self::Value, Self::Error>) -> Self::Output;
+}
+
+/// A function that returns `Result<V, E>`.
+pub struct Fallible<V, E>(pub PhantomData<fn() -> (V, E)>);
+
+/// A function that returns `V` itself.
+pub struct Plain<V>(pub PhantomData<fn() -> V>);
+
+impl<V, E> Shape for Fallible<V, E> {
+    type Output = Result<V, E>;
+    type Value = V;
+    type Error = E;
+
+    #[inline]
+    fn split(self, output: Result<V, E>) -> Result<V, E> {
+        output
+    }
+
+    #[inline]
+    fn join(self, result: Result<V, E>) -> Result<V, E> {
+        result
+    }
+}
+
+impl<V> Shape for Plain<V> {
+    type Output = V;
+    type Value = V;
+    type Error = Infallible;
+
+    #[inline]
+    fn split(self, output: V) -> Result<V, Infallible> {
+        Ok(output)
+    }
+
+    #[inline]
+    fn join(self, Ok(value): Result<V, Infallible>) -> V {
+        value
+    }
+}
+
+/// What the engine may do with a function's errors. The default shares none.
+pub struct Errors<E> {
+    pub(crate) is_failure: fn(&E) -> bool,
+    pub(crate) share: fn(&E) -> Option<SharedError>,
+    pub(crate) receive: fn(&SharedError) -> Option<E>,
+}
+
+impl<E> Default for Errors<E> {
+    fn default() -> Self {
+        Self { is_failure: |_| true, share: |_| None, receive: |_| None }
+    }
+}
+
+impl<E> Errors<E> {
+    pub fn failure_if(self, is_failure: fn(&E) -> bool) -> Self {
+        Self { is_failure, ..self }
+    }
+
+    /// Gives waiters a clone of their loader's error.
+    pub fn cloned(self) -> Self
+    where
+        E: Clone + Send + 'static,
+    {
+        Self {
+            share: |error| {
+                let error = Mutex::new(error.clone());
+                Some(Arc::new(move || Box::new(error.lock().clone()) as Box<dyn Any>))
+            },
+            receive: |shared| shared().downcast().ok().map(|error| *error),
+            ..self
+        }
+    }
+}
+
+/// What a call knows about its function's return type.
+pub struct Returns<S: Shape> {
+    pub shape: S,
+    pub errors: Errors<S::Error>,
+    /// Makes a `None`, if the value is an `Option`.
+    pub none: Option<fn() -> Option<S::Value>>,
+}
+
+impl<S: Shape> Clone for Returns<S> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<S: Shape> Copy for Returns<S> {}
+
+/// `derive` would ask the same of the parameters.
+macro_rules! copy_for_any_parameters {
+    ($($type:ident<$($parameter:ident),*>)*) => {$(
+        impl<$($parameter),*> Clone for $type<$($parameter),*> {
+            fn clone(&self) -> Self {
+                *self
+            }
+        }
+
+        impl<$($parameter),*> Copy for $type<$($parameter),*> {}
+    )*};
+}
+
+pub(crate) use copy_for_any_parameters;
+
+copy_for_any_parameters!(Fallible<V, E> Plain<V> Errors<E>);

@@ -1,0 +1,162 @@
+//! The second step of a call: running the body, now or in the background.
+//!
+//! The futures are boxed as their own types. A `dyn Future + Send` would ask that every body be
+//! `Send`, and would stop a function from calling itself.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+
+use futures_util::future::Either;
+use tracing::Span;
+
+use super::resolve::serve_stale;
+use super::shape::{Errors, Returns, Shape};
+use super::{Cacheable, outcome};
+use crate::engine::entry::Entry;
+use crate::engine::turn::Request;
+use crate::engine::{Attempt, Engine, Job, Reload};
+use crate::policy::Strategy;
+
+pub struct Task<S: Shape> {
+    pub(super) engine: Arc<Engine>,
+    pub(super) returns: Returns<S>,
+    /// `None` for a call that bypasses the cache.
+    pub(super) request: Option<Request>,
+    pub(super) work: Work<S::Value>,
+}
+
+pub(super) enum Work<V> {
+    Load(Attempt),
+    /// The answer is known, and its entry is to be reloaded now or kept warm.
+    Tend(V, Arc<Entry>, Option<Reload>),
+}
+
+/// A body's error, with what the engine made of it.
+pub(super) struct Failure<E> {
+    pub error: E,
+    is_failure: bool,
+    stale: Option<Arc<Entry>>,
+}
+
+pub(super) fn fail<E>(mut attempt: Attempt, errors: Errors<E>, error: E) -> Failure<E> {
+    let is_failure = (errors.is_failure)(&error);
+    outcome::note(is_failure);
+    attempt.finish(is_failure);
+    let shared = (errors.share)(&error);
+    let loads = attempt.loads.drain(..);
+    let stale = loads.fold(None, |_, load| load.fail(shared.clone(), is_failure));
+    Failure { error, is_failure, stale }
+}
+
+/// Runs the body and stores its value.
+async fn load<S: Shape<Value: Cacheable>>(
+    mut attempt: Attempt,
+    returns: Returns<S>,
+    body: Pin<&mut impl Future<Output = S::Output>>,
+) -> Result<(S::Value, Option<Arc<Entry>>), Failure<S::Error>> {
+    let value = match returns.shape.split(attempt.run(body).await) {
+        Ok(value) => value,
+        Err(error) => return Err(fail(attempt, returns.errors, error)),
+    };
+    outcome::note(false);
+    let now = attempt.finish(false);
+    let Some(load) = attempt.loads.pop().filter(|load| load.key().is_some()) else {
+        return Ok((value, None));
+    };
+    let entry = Entry::new(load.describe(&value, now), value.clone());
+    load.store(&entry, now).await;
+    Ok((value, Some(entry)))
+}
+
+fn job<S, B, F>(returns: Returns<S>, body: B) -> Job
+where
+    S: Shape<Value: Cacheable> + 'static,
+    B: FnOnce() -> F + Send + 'static,
+    F: Future<Output = S::Output> + Send,
+{
+    Box::new(move |attempt| {
+        Box::pin(async move {
+            match load(attempt, returns, pin!(body())).await {
+                Ok((_, entry)) => entry.ok_or(false),
+                Err(failure) => Err(failure.is_failure),
+            }
+        })
+    })
+}
+
+impl<S: Shape<Value: Cacheable>> Task<S> {
+    /// For the strategies that load only in the foreground.
+    pub fn run<F>(self, body: F) -> Pin<Box<impl Future<Output = S::Output>>>
+    where
+        F: Future<Output = S::Output>,
+    {
+        Box::pin(self.answer(body, |_, _, _| {}))
+    }
+
+    /// For `logical_expire`, whose body may run once, here or in the background.
+    pub fn run_or_reload<B, F>(mut self, body: B) -> Pin<Box<impl Future<Output = S::Output>>>
+    where
+        S: 'static,
+        B: FnOnce() -> F + Send + 'static,
+        F: Future<Output = S::Output> + Send,
+    {
+        let body = match self.take_reload() {
+            Some(reload) => {
+                reload.spawn(job(self.returns, body), Span::current());
+                Either::Left(std::future::pending())
+            }
+            None => Either::Right(body()),
+        };
+        self.run(body)
+    }
+
+    /// For any strategy, `refresh_ahead` too, which runs the body again and again.
+    pub fn run_or_refresh<B, F>(mut self, body: B) -> Pin<Box<impl Future<Output = S::Output>>>
+    where
+        S: 'static,
+        B: FnOnce() -> F + Clone + Send + 'static,
+        F: Future<Output = S::Output> + Send,
+    {
+        let returns = self.returns;
+        if let Some(reload) = self.take_reload() {
+            reload.spawn(job(returns, body.clone()), Span::current());
+        }
+        let first = body.clone();
+        Box::pin(self.answer(async move { first().await }, move |engine, request, entry| {
+            if engine.policy.strategy == Strategy::RefreshAhead
+                && engine.needs_warming(&request.key, entry)
+            {
+                engine.keep_warm(request, entry, Box::new(move || job(returns, body.clone())));
+            }
+        }))
+    }
+
+    fn take_reload(&mut self) -> Option<Reload> {
+        match &mut self.work {
+            Work::Tend(_, _, reload) => reload.take(),
+            Work::Load(_) => None,
+        }
+    }
+
+    /// Runs `body` only if the answer is not known yet, and shows `then` the answer's entry.
+    async fn answer(
+        self,
+        body: impl Future<Output = S::Output>,
+        then: impl FnOnce(&Arc<Engine>, Request, &Entry),
+    ) -> S::Output {
+        let (value, entry) = match self.work {
+            Work::Tend(value, entry, _) => (value, Some(entry)),
+            Work::Load(attempt) => match load(attempt, self.returns, pin!(body)).await {
+                Ok(loaded) => loaded,
+                Err(failure) => {
+                    let stale = serve_stale(&self.engine, failure.stale);
+                    return self.returns.shape.join(stale.ok_or(failure.error));
+                }
+            },
+        };
+        if let (Some(request), Some(entry)) = (self.request, entry) {
+            then(&self.engine, request, &entry);
+        }
+        self.returns.shape.join(Ok(value))
+    }
+}

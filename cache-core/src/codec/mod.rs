@@ -1,0 +1,159 @@
+//! How values become the bytes that a backend stores.
+
+pub(crate) mod compression;
+mod fingerprint;
+
+use serde::Serialize;
+use serde::de::{DeserializeOwned, Deserializer, Visitor};
+
+use crate::error::BoxError;
+
+/// A format of your own for a cache's values, such as Protobuf.
+///
+/// `V` is the function's return type without its `Result`, so it includes the `Option`. Decoding
+/// must give back the value that was encoded; return an error for one that it would not.
+pub trait Codec<V>: 'static {
+    /// Turns a value into bytes.
+    fn encode(value: &V) -> Result<Vec<u8>, CodecError>;
+
+    /// Reads bytes that may have been written by anyone.
+    fn decode(bytes: &[u8]) -> Result<V, CodecError>;
+}
+
+/// Why a value could not be encoded or decoded. It is counted, and its text is never logged,
+/// because it may quote the value.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum CodecError {
+    /// The format's own error.
+    #[error(transparent)]
+    Format(BoxError),
+    /// The value would come back different.
+    #[error("the encoding loses part of the value")]
+    Lossy,
+    /// The value is over the size limit.
+    #[error("the value is over the size limit")]
+    TooLarge,
+}
+
+impl CodecError {
+    /// Wraps a format's own error, or a message.
+    pub fn new(error: impl Into<BoxError>) -> Self {
+        Self::Format(error.into())
+    }
+}
+
+/// What the built-in formats need of a value.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't be stored in Redis",
+    label = "derive `serde::Serialize` and `serde::Deserialize` for it, or add `local_only`"
+)]
+pub trait Storable: Serialize + DeserializeOwned {}
+
+#[diagnostic::do_not_recommend]
+impl<V: Serialize + DeserializeOwned> Storable for V {}
+
+/// A codec as data. `is_some` tells the decoder what the entry's header knows: that the value is
+/// an `Option`, and not `None`.
+pub(crate) struct Format<V> {
+    pub name: &'static str,
+    pub encode: fn(&V, is_some: bool) -> Result<Vec<u8>, CodecError>,
+    pub decode: fn(&[u8], is_some: bool) -> Result<V, CodecError>,
+}
+
+impl<V> Format<V> {
+    pub fn json() -> Self
+    where
+        V: Storable,
+    {
+        Self {
+            name: "json",
+            encode: |value, is_some| {
+                let bytes = serde_json::to_vec(value).map_err(CodecError::new)?;
+                fingerprint::compare(value, &from_json::<V>(&bytes, is_some)?)?;
+                Ok(bytes)
+            },
+            decode: from_json,
+        }
+    }
+
+    #[cfg(feature = "bincode")]
+    pub fn bincode() -> Self
+    where
+        V: Storable,
+    {
+        Self {
+            name: "bincode",
+            encode: |value, _| {
+                let bytes =
+                    bincode::serde::encode_to_vec(value, BINCODE).map_err(CodecError::new)?;
+                fingerprint::compare(value, &from_bincode::<V>(&bytes)?)?;
+                Ok(bytes)
+            },
+            decode: |bytes, _| from_bincode(bytes),
+        }
+    }
+
+    pub fn custom<C: Codec<V>>() -> Self {
+        Self {
+            name: "custom",
+            encode: |value, _| C::encode(value),
+            decode: |bytes, _| C::decode(bytes),
+        }
+    }
+}
+
+fn from_json<V: DeserializeOwned>(bytes: &[u8], is_some: bool) -> Result<V, CodecError> {
+    match bytes {
+        // JSON writes `Some(None)` and `Some(())` as it writes `None`.
+        b"null" if is_some => V::deserialize(Forced::SomeNull),
+        _ => serde_json::from_slice(bytes),
+    }
+    .map_err(CodecError::new)
+}
+
+/// The limit keeps a forged length from asking for more memory than this.
+#[cfg(feature = "bincode")]
+const BINCODE: bincode::config::Configuration<
+    bincode::config::LittleEndian,
+    bincode::config::Varint,
+    bincode::config::Limit<{ 128 << 20 }>,
+> = bincode::config::standard().with_limit();
+
+#[cfg(feature = "bincode")]
+fn from_bincode<V: DeserializeOwned>(bytes: &[u8]) -> Result<V, CodecError> {
+    match bincode::serde::decode_from_slice(bytes, BINCODE).map_err(CodecError::new)? {
+        (value, read) if read == bytes.len() => Ok(value),
+        _ => Err(CodecError::new("bytes follow the value")),
+    }
+}
+
+/// The `None` of `V`, if `V` is an `Option`. Generic code has no other way to name it.
+pub(crate) fn none_of<V: DeserializeOwned>() -> Option<V> {
+    std::any::type_name::<V>()
+        .starts_with("core::option::Option<")
+        .then(|| V::deserialize(Forced::None).ok())?
+}
+
+/// A deserializer that gives an `Option` of a chosen kind.
+enum Forced {
+    None,
+    SomeNull,
+}
+
+impl<'de> Deserializer<'de> for Forced {
+    type Error = serde_json::Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Self::Error> {
+        match self {
+            Self::None => visitor.visit_none(),
+            Self::SomeNull => visitor.visit_some(serde_json::Value::Null),
+        }
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option
+        unit unit_struct newtype_struct seq tuple tuple_struct map struct enum identifier
+        ignored_any
+    }
+}

@@ -1,0 +1,221 @@
+//! One cache in one process. `ARCHITECTURE.md` follows a call through these files.
+
+mod attempt;
+mod bloom;
+mod breaker;
+mod enter;
+pub(crate) mod entry;
+mod fetch;
+mod flight;
+mod load;
+#[cfg_attr(not(feature = "moka"), path = "no_local.rs")]
+mod local;
+mod nesting;
+mod records;
+mod reload;
+mod schedule;
+pub(crate) mod turn;
+mod write;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use tokio::sync::Semaphore;
+
+pub(crate) use self::attempt::Attempt;
+use self::entry::Entry;
+pub(crate) use self::load::Load;
+pub(crate) use self::reload::{Job, Reload};
+use crate::backend::MemoryFilters;
+use crate::clock::{AtomicTime, Clock, Time};
+use crate::key::{Key, KeyError, KeyRef};
+use crate::node::Node;
+use crate::policy::{Policy, Strategy};
+use crate::remote::Remote;
+use crate::scope::Scope;
+use crate::settings::Mode;
+use crate::stats::{BreakerState, Counters, Stats};
+
+pub(crate) struct Engine {
+    pub name: Arc<str>,
+    pub policy: Policy,
+    pub node: Arc<Node>,
+    pub scope: Arc<Scope>,
+    pub max_key_bytes: usize,
+    clock: Clock,
+    local: Option<local::Local>,
+    remote: Option<Arc<Remote>>,
+    flights: flight::Flights,
+    slots: Option<Arc<Semaphore>>,
+    breaker: Option<breaker::CircuitBreaker>,
+    reloads: reload::Reloads,
+    schedule: schedule::Schedule,
+    /// The Bloom filter of a cache that has no backend.
+    local_filter: MemoryFilters,
+    enabled: AtomicBool,
+    ttl: RwLock<Duration>,
+    next_sweep: AtomicTime,
+    next_warning: [AtomicTime; 4],
+}
+
+/// Troubles that can come with every call, and so are logged once a minute.
+#[derive(Clone, Copy)]
+enum Trouble {
+    UnusableKey,
+    UnstorableValue,
+    UnreadableEntry,
+    ForeignErrorType,
+}
+
+impl Engine {
+    pub fn new(name: &Arc<str>, policy: &Policy, node: Arc<Node>) -> Arc<Self> {
+        let settings = &node.settings;
+        let remote = node.remote.clone().filter(|_| !policy.local_only);
+        let mut scope = Scope::new(&settings.namespace, name, policy.version, remote.is_some());
+        // The braces keep the filter's keys in one Cluster slot.
+        let filter_key = format!("{}:#bloom:{{{name}}}", settings.namespace);
+        scope.filter_key = policy.bloom.map(|_| filter_key);
+        let keeps_copies = remote.is_none() || settings.mode == Mode::Tiered;
+        let slots = |most: usize| Arc::new(Semaphore::new(most.min(Semaphore::MAX_PERMITS)));
+        let engine = Arc::new(Self {
+            name: Arc::clone(name),
+            policy: policy.clone(),
+            scope: Arc::new(scope),
+            max_key_bytes: settings.max_key_bytes,
+            clock: node.env.clock.clone(),
+            local: keeps_copies
+                .then(|| local::Local::new(policy, node.env.is_simulated()))
+                .flatten(),
+            remote,
+            flights: flight::Flights::new(),
+            slots: policy.max_loads.map(slots),
+            breaker: policy.breaker.map(|limits| breaker::CircuitBreaker::new(name, limits)),
+            reloads: reload::Reloads::new(slots(policy.max_loads.unwrap_or(10))),
+            schedule: schedule::Schedule::default(),
+            local_filter: MemoryFilters::default(),
+            enabled: AtomicBool::new(true),
+            ttl: RwLock::new(policy.ttl),
+            next_sweep: AtomicTime::default(),
+            next_warning: Default::default(),
+            node,
+        });
+        engine.node.register(&engine.scope, Arc::downgrade(&engine) as _);
+        engine
+    }
+
+    /// The fast path: a fresh local copy, with no lock, allocation or shared write.
+    #[inline]
+    pub fn hit<V: Clone + 'static>(&self, key: KeyRef<'_>) -> Option<V> {
+        let local = self.local.as_ref()?;
+        let now = self.clock.now();
+        local.with(key, |key, entry| {
+            let meta = &entry.meta;
+            if !meta.is_fresh(now) || !meta.is_checked(now) || meta.has_invalidated_tag() {
+                return None;
+            }
+            let value = entry.cloned()?;
+            local.note_read(key, entry, self.counters().fast_hit(meta.absent));
+            if self.policy.strategy == Strategy::RefreshAhead {
+                schedule::note_read(entry, now);
+            }
+            if tracing::level_enabled!(tracing::Level::DEBUG) {
+                self.trace(key, "local hit");
+            }
+            Some(value)
+        })
+    }
+
+    /// The local copy, fresh or stale, however long ago the backend was asked about it.
+    fn local_copy(&self, key: &Key, now: Time) -> Option<Arc<Entry>> {
+        self.local.as_ref()?.with(key.as_ref(), |_, entry| {
+            let alive = entry.meta.is_kept(now) && !entry.meta.has_invalidated_tag();
+            alive.then(|| Arc::clone(entry))
+        })
+    }
+
+    /// The backend, unless it is down or lacks an invalidation that this process made.
+    fn trusted_remote(&self, key: &Key, tags: &[Key]) -> Option<&Arc<Remote>> {
+        self.remote.as_ref().filter(|remote| {
+            remote.is_trusted_for(&self.scope, key)
+                && tags.iter().all(|tag| remote.is_trusted_for(&self.node.tag_scope, tag))
+        })
+    }
+
+    #[inline]
+    pub fn counters(&self) -> &Counters {
+        &self.scope.counters
+    }
+
+    pub fn stats(&self) -> Stats {
+        let mut stats = self.counters().read();
+        stats.entries = self.local.as_ref().map_or(0, |local| local.len() as u64);
+        if let Some(breaker) = &self.breaker {
+            stats.breaker = breaker.state(self.clock.now());
+        }
+        if let Some(remote) = &self.remote {
+            stats.pending_invalidations = remote.backlog.count_in(&self.scope) as u64;
+            if !remote.health.is_up() {
+                stats.backend_breaker = BreakerState::Open;
+            }
+        }
+        stats
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.enabled.load(Ordering::SeqCst) && self.node.settings.mode != Mode::Off
+    }
+
+    /// While it is off the local tier stays empty, so the fast path needs no check of its own.
+    pub fn set_enabled(&self, enabled: bool) {
+        if self.enabled.swap(enabled, Ordering::SeqCst) != enabled {
+            tracing::warn!(cache = &*self.name, enabled, "the cache was switched");
+        }
+        if !enabled {
+            self.schedule.clear();
+            self.drop_copies();
+        }
+    }
+
+    pub fn ttl(&self) -> Duration {
+        *self.ttl.read()
+    }
+
+    pub fn set_ttl(&self, ttl: Duration) {
+        *self.ttl.write() = ttl;
+    }
+
+    /// Stops the background work of a cache that is gone.
+    pub fn retire(&self) {
+        self.schedule.clear();
+    }
+
+    #[cold]
+    fn trace(&self, key: &Key, what: &str) {
+        tracing::debug!(cache = &*self.name, key = %key.as_ref(), "{what}");
+    }
+
+    pub fn report_unusable_key(&self, error: &KeyError) {
+        self.report(Trouble::UnusableKey, &format!("{error}; the call bypasses the cache"));
+    }
+
+    pub fn report_foreign_error_type(&self) {
+        let message = "the loader's error type is not the one that the builder's `failure_if`, \
+                       `clone_errors` or `fallback_error` names, so they are ignored";
+        self.report(Trouble::ForeignErrorType, message);
+    }
+
+    fn report(&self, trouble: Trouble, message: &str) {
+        match trouble {
+            Trouble::UnusableKey => self.counters().unusable_keys.increment(),
+            Trouble::UnstorableValue => self.counters().unstorable_values.increment(),
+            Trouble::UnreadableEntry => self.counters().decode_failures.increment(),
+            Trouble::ForeignErrorType => {}
+        }
+        let next_warning = &self.next_warning[trouble as usize];
+        if next_warning.claim_period(self.clock.now(), Duration::from_secs(60)) {
+            tracing::warn!(cache = &*self.name, "{message}");
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Invalidation and `put`, as they reach one cache.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use futures_util::future::try_join3;
+use serde::Serialize;
+
+use super::Engine;
+use super::entry::{Entry, Meta, Value};
+use super::turn::Request;
+use crate::backend::{self, Claim, ClaimMode, Record};
+use crate::error::Error;
+use crate::key::{KeyError, encode};
+use crate::node::{Copies, Unsent};
+use crate::remote::{Access, Remote};
+use crate::scope::{Action, Target};
+
+impl Copies for Engine {
+    fn apply(&self, action: &Action) {
+        self.announce_locally(action);
+        match action {
+            Action::Remove(key) => self.flights.detach(key, || {
+                if let Some(local) = &self.local {
+                    local.remove(key);
+                }
+            }),
+            Action::Expire(key) => self.flights.detach(key, || {
+                let now = self.clock.now();
+                if let Some(copy) = self.local_copy(key, now) {
+                    copy.meta.expire(now);
+                }
+            }),
+            Action::Clear => self.drop_copies(),
+        }
+    }
+
+    fn after_gap(&self) {
+        if self.scope.shared {
+            self.drop_copies();
+        }
+    }
+}
+
+impl Engine {
+    pub(super) fn drop_copies(&self) {
+        // Earlier flights must not insert behind the removal.
+        self.flights.detach_all();
+        if let Some(local) = &self.local {
+            local.retain(|_| false);
+            // Flights that began meanwhile may have picked up a copy, and must not hand it on.
+            self.flights.detach_all();
+        }
+    }
+
+    /// `None` for a key that is too long to have been cached.
+    pub fn action_on(
+        &self,
+        key: &(impl Serialize + Hash + ?Sized),
+        soft: bool,
+    ) -> Result<Option<Action>, Error> {
+        match encode(key, self.max_key_bytes) {
+            Ok(key) if soft => Ok(Some(Action::Expire(key))),
+            Ok(key) => Ok(Some(Action::Remove(key))),
+            Err(KeyError::TooLong) => Ok(None),
+            Err(KeyError::Unserializable) => Err(Error::UnserializableKey),
+        }
+    }
+
+    pub async fn invalidate(&self, actions: impl IntoIterator<Item = Action>) -> Result<(), Error> {
+        let targets = actions.into_iter().map(|action| Target::new(&self.scope, action));
+        let targets = targets.collect();
+        self.node.invalidate(targets).await
+    }
+
+    /// The lifetime of a value that is put.
+    pub fn describe_put(&self, request: &Request, value: &Value) -> Meta {
+        let mut meta = self.describe(&*request.rules, value, self.clock.now());
+        meta.tags = self.node.tags.current(&request.tags);
+        meta
+    }
+
+    /// A value that can't be stored still invalidates the old one.
+    pub async fn put(&self, request: &Request, entry: Arc<Entry>) -> Result<(), Error> {
+        let removal = Action::Remove(request.key.clone());
+        if !self.is_enabled() || !entry.meta.is_kept(self.clock.now()) {
+            return self.invalidate([removal]).await;
+        }
+        let Some(remote) = &self.remote else {
+            self.announce_locally(&removal);
+            self.flights.detach(&request.key, || {
+                if let Some(local) = self.local.as_ref().filter(|_| self.is_enabled()) {
+                    local.insert(&request.key, &entry);
+                }
+            });
+            return Ok(());
+        };
+        let Some(record) = self.record(&*request.rules, &entry) else {
+            return self.invalidate([removal]).await;
+        };
+        // The local copy is dropped, not filled: of two writers, the backend alone knows which
+        // came last.
+        let target = Target::new(&self.scope, removal);
+        let unsent = Unsent::new(&self.node, vec![target.clone()]);
+        if let Err(error) = self.overwrite(remote, request, &target, record).await {
+            self.counters().backend_errors.increment();
+            return Err(Error::Queued(error));
+        }
+        unsent.mark_sent();
+        Ok(())
+    }
+
+    /// Seizes the slot and stores under its token, so that a `put` that arrives late is fenced as
+    /// a load would be.
+    async fn overwrite(
+        &self,
+        remote: &Arc<Remote>,
+        request: &Request,
+        target: &Target,
+        mut record: Record,
+    ) -> backend::Result<()> {
+        remote.health.require_up()?;
+        let key = target.address().into();
+        let seize = Claim::new(ClaimMode::Seize(remote.notice(target)), remote.lease);
+        let (claim, stamp) = (remote.claim(&key, seize), self.stamp(remote, &request.tags));
+        let (answer, stamp, ()) = try_join3(claim, stamp, remote.announce(target)).await?;
+        record.stamp = stamp;
+        if let Access::Held(lease) = answer.access {
+            lease.store(&record).await?;
+        }
+        Ok(())
+    }
+}

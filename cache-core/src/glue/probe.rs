@@ -1,0 +1,188 @@
+//! Recognises `Result`, `Option`, `Clone` and `Send` by type, so that aliases work.
+//!
+//! Each probe has an inherent item for the special case, and a trait with the same item for all
+//! others. The compiler takes the inherent one where it applies.
+
+use std::convert::Infallible;
+use std::marker::PhantomData;
+
+use crate::call::rules::Rules;
+use crate::call::shape::{Errors, Fallible, Plain, Shape, copy_for_any_parameters};
+
+pub struct Probe<T>(PhantomData<fn() -> T>);
+
+copy_for_any_parameters!(Probe<T> Optional<T> Required<V>);
+
+impl<T> Probe<T> {
+    #[inline]
+    pub fn new() -> Self {
+        Self(PhantomData)
+    }
+}
+
+#[inline]
+pub fn value_of<S: Shape>(_: S) -> Probe<S::Value> {
+    Probe::new()
+}
+
+#[inline]
+pub fn error_of<S: Shape>(_: S) -> Probe<S::Error> {
+    Probe::new()
+}
+
+/// Always `None`. It fixes the type of an async block before its first `?` is checked.
+pub fn anchor<S: Shape>(_: S) -> Option<S::Output> {
+    None
+}
+
+impl<V, E> Probe<Result<V, E>> {
+    pub const IS_RESULT: bool = true;
+
+    #[inline]
+    pub fn shape(self) -> Fallible<V, E> {
+        Fallible(PhantomData)
+    }
+}
+
+pub trait NotResult<V>: Sized {
+    const IS_RESULT: bool = false;
+
+    #[inline]
+    fn shape(self) -> Plain<V> {
+        Plain(PhantomData)
+    }
+}
+
+impl<V> NotResult<V> for Probe<V> {}
+
+/// A handle's value type, selected by `Probe::IS_RESULT`.
+pub trait ValueOf<const IS_RESULT: bool> {
+    type Value;
+}
+
+impl<V, E> ValueOf<true> for Result<V, E> {
+    type Value = V;
+}
+
+impl<V> ValueOf<false> for V {
+    type Value = V;
+}
+
+/// The value is an `Option<T>`.
+pub struct Optional<T>(PhantomData<fn() -> T>);
+
+/// The value is a `V` that is no `Option`.
+pub struct Required<V>(PhantomData<fn() -> V>);
+
+impl<T> Probe<Option<T>> {
+    #[inline]
+    pub fn absence(self) -> Optional<T> {
+        Optional(PhantomData)
+    }
+}
+
+pub trait NotOption<V>: Sized {
+    #[inline]
+    fn absence(self) -> Required<V> {
+        Required(PhantomData)
+    }
+}
+
+impl<V> NotOption<V> for Probe<V> {}
+
+impl<T> Optional<T> {
+    #[inline]
+    pub fn none(self) -> Option<fn() -> Option<Option<T>>> {
+        Some(|| Some(None))
+    }
+
+    pub fn rules(self) -> Rules<Option<T>> {
+        Rules::default().with_none(|| Some(None))
+    }
+}
+
+impl<V> Required<V> {
+    #[inline]
+    pub fn none(self) -> Option<fn() -> Option<V>> {
+        None
+    }
+
+    pub fn rules(self) -> Rules<V> {
+        Rules::default()
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`null_ttl` has no effect: the function can't return an absence",
+    label = "return an `Option`, add `null_if = |value| …`, or remove this"
+)]
+pub trait CanBeAbsent {}
+
+#[diagnostic::do_not_recommend]
+impl<T> CanBeAbsent for Option<T> {}
+
+pub fn require_absence<V: CanBeAbsent>(_: Probe<V>) {}
+
+#[diagnostic::on_unimplemented(
+    message = "this option answers `None`, but the function returns `{Self}`",
+    label = "return an `Option`, or remove this"
+)]
+pub trait HasNone {
+    fn none() -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T> HasNone for Option<T> {
+    fn none() -> Self {
+        None
+    }
+}
+
+pub fn none<V: HasNone>(_: Probe<V>) -> V {
+    V::none()
+}
+
+#[diagnostic::on_unimplemented(
+    message = "this option looks at errors, but the function returns no `Result`",
+    label = "return a `Result`, or remove this"
+)]
+pub trait CanFail {}
+
+#[diagnostic::do_not_recommend]
+impl<V, E> CanFail for Fallible<V, E> {}
+
+pub fn require_errors<S: CanFail>(_: S) {}
+
+impl<E: Clone + Send + 'static> Probe<E> {
+    pub fn errors(self) -> Errors<E> {
+        Errors::default().cloned()
+    }
+}
+
+pub trait NotClone<E>: Sized {
+    fn errors(self) -> Errors<E> {
+        Errors::default()
+    }
+}
+
+impl<E> NotClone<E> for Probe<E> {}
+
+/// Holds an error of type `E` across an await as a `Held`, if that keeps the future `Send`.
+pub struct Carrier<E, Held> {
+    pub(super) pack: fn(E) -> Result<Held, E>,
+    pub(super) unpack: fn(Held) -> E,
+}
+
+impl<E: Send> Probe<E> {
+    pub fn carrier(self) -> Carrier<E, E> {
+        Carrier { pack: Ok, unpack: |error| error }
+    }
+}
+
+pub trait NotSend<E>: Sized {
+    fn carrier(self) -> Carrier<E, Infallible> {
+        Carrier { pack: Err, unpack: |never| match never {} }
+    }
+}
+
+impl<E> NotSend<E> for Probe<E> {}

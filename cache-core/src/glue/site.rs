@@ -1,0 +1,139 @@
+//! The `static` inside an annotated function, and the name that its cache gets.
+
+use std::any::{Any, TypeId, type_name};
+use std::sync::{Arc, OnceLock};
+
+use crate::api::cache::{Cache, Hooks};
+use crate::call::rules::Rules;
+use crate::call::{Cacheable, Function};
+use crate::catalog::{Origin, define_function, meet};
+use crate::policy::Options;
+
+/// One `T` for each implementor and instantiation of a function, which all share its statics.
+/// The type of a closure inside the function tells them apart.
+pub struct Site<T> {
+    first: OnceLock<(TypeId, T)>,
+    others: OnceLock<Box<Site<T>>>,
+}
+
+impl<T> Site<T> {
+    pub const fn new() -> Self {
+        Self { first: OnceLock::new(), others: OnceLock::new() }
+    }
+
+    /// `make` is given its own type's name.
+    #[inline]
+    pub fn get<F: Fn(&'static str) -> T>(&self, make: F) -> &T {
+        match self.first.get() {
+            Some((id, value)) if *id == typeid::of::<F>() => value,
+            _ => self.find_or_make(typeid::of::<F>(), &|| make(type_name::<F>())),
+        }
+    }
+
+    #[cold]
+    fn find_or_make(&self, wanted: TypeId, make: &dyn Fn() -> T) -> &T {
+        match self.first.get_or_init(|| (wanted, make())) {
+            (id, value) if *id == wanted => value,
+            _ => self.others.get_or_init(|| Box::new(Self::new())).find_or_make(wanted, make),
+        }
+    }
+}
+
+impl Function {
+    /// `closure` is the type name of a closure in the function, or in its handle.
+    ///
+    /// The options come as function pointers, so that they can't capture one call's arguments.
+    pub fn new<A, V: Cacheable>(
+        origin: Origin,
+        closure: &str,
+        has_handle: bool,
+        options: fn() -> Options,
+        absence: A,
+        rules: fn(A) -> Rules<V>,
+    ) -> Self {
+        Self {
+            definition: origin.define(closure, has_handle, options),
+            rules: Arc::new(rules(absence)),
+        }
+    }
+}
+
+impl Origin {
+    fn define(
+        self,
+        closure: &str,
+        has_handle: bool,
+        options: fn() -> Options,
+    ) -> Arc<crate::catalog::Definition> {
+        crate::api::start_exporting();
+        let path = closure.trim_end_matches("::{{closure}}");
+        if self.name.is_none() && !has_handle {
+            let mut options = options();
+            // Closures as type arguments all have one name, which another process may give to
+            // another of them.
+            options.local_only |= path.contains("{{closure}}>") || path.contains("{{closure}},");
+            return define_function(&default_name(path), path, options);
+        }
+        let path = format!("{}::{}", parent(path), self.function);
+        let name = self.name.map_or_else(|| default_name(&path), str::to_owned);
+        meet(self, Some(&path), || define_function(&name, &path, options()))
+    }
+}
+
+/// `path` without its last segment and that segment's type arguments.
+fn parent(path: &str) -> &str {
+    let mut depth = 0;
+    for (index, character) in path.char_indices().rev() {
+        match character {
+            '>' if !path[..index].ends_with('-') => depth += 1,
+            '<' => depth -= 1,
+            ':' if depth == 0 => return path[..index].trim_end_matches(':'),
+            _ => {}
+        }
+    }
+    path
+}
+
+fn default_name(path: &str) -> String {
+    let name = path.replace("::{{closure}}", "").replace("::", ".").replace(" as ", "@");
+    name.replace(", ", ",").replace([' ', ':', '#', '{', '}'], "_")
+}
+
+/// The `static` inside a handle.
+pub struct Handle(Site<Box<dyn Any + Send + Sync>>);
+
+impl Handle {
+    pub const fn new() -> Self {
+        Self(Site::new())
+    }
+
+    pub fn get<K: 'static, V: 'static, F>(&'static self, make: F) -> &'static Cache<K, V>
+    where
+        F: Fn(&'static str) -> Cache<K, V>,
+    {
+        let cache = self.0.get(|_| Box::new(make(type_name::<F>())));
+        // One closure type always makes one cache type; the second arm only spares a panic.
+        cache.downcast_ref().unwrap_or_else(|| Box::leak(Box::new(make(type_name::<F>()))))
+    }
+}
+
+impl<K, V> Cache<K, V> {
+    #[doc(hidden)]
+    pub fn of_function(
+        function: Function,
+        none: Option<fn() -> Option<V>>,
+        tags: Option<fn(&K) -> Vec<String>>,
+        valid_if: Option<fn(&K) -> bool>,
+    ) -> Self
+    where
+        K: 'static,
+    {
+        let hooks = Arc::new(Hooks {
+            tags: tags.map(|tags| Arc::new(tags) as _),
+            valid_if: valid_if.map(|valid_if| Arc::new(valid_if) as _),
+            none,
+            ..Hooks::default()
+        });
+        Self { function, hooks }
+    }
+}

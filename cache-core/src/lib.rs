@@ -1,0 +1,47 @@
+//! The engine behind [Seawall](https://docs.rs/seawall). Depend on `seawall`, not on this crate.
+//!
+//! Each group of modules below uses only those above it.
+
+pub mod backend;
+mod clock;
+mod codec;
+mod environment;
+mod error;
+mod key;
+mod policy;
+mod scope;
+mod settings;
+mod stats;
+
+mod remote;
+
+mod node;
+
+mod engine;
+
+mod call;
+mod catalog;
+
+mod api;
+
+#[doc(hidden)]
+pub mod glue;
+#[cfg(feature = "testing")]
+pub mod testing;
+
+pub use api::builder::Builder;
+pub use api::cache::Cache;
+#[cfg(feature = "metrics")]
+pub use api::export::publish_metrics;
+pub use api::lock::{LockGuard, lock};
+pub use api::process::{invalidate_tag, shutdown};
+pub use api::registry::{NamedCache, cache, caches};
+pub use api::warm::{Warm, WarmReport, warm};
+pub use codec::{Codec, CodecError};
+pub use error::{BuildError, Error, InitError, Refusal};
+pub use key::AsKey;
+pub use policy::{Bloom, Breaker, Policy, Strategy};
+pub use settings::Mode;
+pub use stats::{BreakerState, Stats};
+#[doc(hidden)]
+pub use {api::process::init, settings::Settings};

@@ -1,0 +1,118 @@
+//! Which node a call belongs to: the process's, unless a test has put another in its place.
+
+use std::sync::{Arc, OnceLock};
+
+use super::Node;
+use crate::environment::Environment;
+use crate::error::InitError;
+use crate::settings::Settings;
+
+struct Global {
+    node: Arc<Node>,
+    /// What was used first, if that came before `init`.
+    started_by: Option<String>,
+}
+
+static GLOBAL: OnceLock<Global> = OnceLock::new();
+
+/// Starts the process's node.
+pub(crate) async fn install(settings: Settings) -> Result<(), InitError> {
+    let taken = |global: &Global| match global.started_by.clone() {
+        Some(used) => InitError::TooLate { used },
+        None => InitError::Repeated,
+    };
+    if let Some(global) = GLOBAL.get() {
+        return Err(taken(global));
+    }
+    let node = Node::start(settings, Environment::real()).await?;
+    let global = GLOBAL.get_or_init(|| Global { node: Arc::clone(&node), started_by: None });
+    match global.node.id == node.id {
+        true => Ok(()),
+        false => Err(taken(global)),
+    }
+}
+
+impl Node {
+    /// The caller's node. Without `init`, `user` starts one in memory.
+    pub fn current(user: &str) -> Arc<Self> {
+        Self::isolated().unwrap_or_else(|| Self::global(user))
+    }
+
+    pub fn global(user: &str) -> Arc<Self> {
+        let global = GLOBAL.get_or_init(|| {
+            if cfg!(feature = "expect-init") {
+                tracing::warn!(used = user, "`seawall::init` was not called; caching in memory");
+            }
+            Global {
+                node: Self::new(Settings::default(), Environment::real()),
+                started_by: Some(user.to_owned()),
+            }
+        });
+        Arc::clone(&global.node)
+    }
+
+    pub fn current_if_started() -> Option<Arc<Self>> {
+        Self::isolated().or_else(|| GLOBAL.get().map(|global| Arc::clone(&global.node)))
+    }
+
+    pub fn isolated() -> Option<Arc<Self>> {
+        #[cfg(feature = "testing")]
+        if is_isolating() {
+            return isolation::find();
+        }
+        None
+    }
+
+    /// Starts a task on the caller's runtime, where the cached calls inside it find this node.
+    pub fn spawn_here(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
+            return;
+        };
+        #[cfg(feature = "testing")]
+        if self.env.is_simulated() {
+            let task = runtime.spawn(isolation::OF_TASK.scope(Arc::clone(self), task));
+            let mut tasks = self.tasks.lock();
+            if tasks.len() == tasks.capacity() {
+                tasks.retain(|task| !task.is_finished());
+            }
+            return tasks.push(task.abort_handle());
+        }
+        runtime.spawn(task);
+    }
+}
+
+/// Whether any test in this process has made a node of its own.
+#[inline]
+pub(crate) fn is_isolating() -> bool {
+    #[cfg(feature = "testing")]
+    return isolation::IN_USE.load(std::sync::atomic::Ordering::Relaxed);
+    #[cfg(not(feature = "testing"))]
+    false
+}
+
+#[cfg(feature = "testing")]
+pub(crate) mod isolation {
+    use std::sync::Arc;
+    use std::sync::atomic::AtomicBool;
+
+    use parking_lot::RwLock;
+    use tokio::runtime::{Handle, Id};
+
+    use super::Node;
+
+    pub static IN_USE: AtomicBool = AtomicBool::new(false);
+    pub static OF_RUNTIME: RwLock<Vec<(Id, Arc<Node>)>> = RwLock::new(Vec::new());
+
+    tokio::task_local! {
+        pub static OF_TASK: Arc<Node>;
+    }
+
+    pub fn find() -> Option<Arc<Node>> {
+        OF_TASK.try_with(Arc::clone).ok().or_else(|| {
+            let runtime = Handle::try_current().ok()?.id();
+            let nodes = OF_RUNTIME.read();
+            let (_, node) = nodes.iter().rfind(|(id, _)| *id == runtime)?;
+            Some(Arc::clone(node))
+        })
+    }
+}

@@ -1,0 +1,112 @@
+//! Invalidations that the backend has not taken yet.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Remote;
+use crate::backend::Result;
+use crate::key::Key;
+use crate::scope::{Action, Scope, Target};
+
+/// Past this many, a cache's queued keys become one clear.
+const LIMIT: usize = 10_000;
+const AT_ONCE: usize = 128;
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+struct Pending {
+    target: Target,
+    /// Tells a repeat that was queued during a delivery from the one that was delivered.
+    serial: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Backlog {
+    by_address: Mutex<BTreeMap<String, Pending>>,
+    /// Spares the lock while the backlog is empty. It changes only under the lock.
+    in_use: AtomicBool,
+    serials: AtomicU64,
+    added: Notify,
+}
+
+impl Backlog {
+    pub fn push(&self, mut target: Target) {
+        let mut queue = self.by_address.lock();
+        if let Some(earlier) = queue.get(&target.address()) {
+            target.absorb(&earlier.target);
+        } else if queue.len() >= LIMIT {
+            let prefix = &target.scope.prefix;
+            tracing::warn!(prefix = prefix.as_str(), "too many queued invalidations; will clear");
+            queue.retain(|_, pending| pending.target.scope.prefix != *prefix);
+            target.action = Action::Clear;
+        }
+        let serial = self.serials.fetch_add(1, Ordering::Relaxed);
+        queue.insert(target.address(), Pending { target, serial });
+        self.in_use.store(true, Ordering::SeqCst);
+        self.added.notify_one();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.in_use.load(Ordering::SeqCst)
+    }
+
+    pub fn covers(&self, scope: &Scope, key: &Key) -> bool {
+        !self.is_empty() && {
+            let whole_key = scope.whole_key(key);
+            let queue = self.by_address.lock();
+            queue.contains_key(scope.prefix.as_str()) || queue.contains_key(&whole_key)
+        }
+    }
+
+    pub fn count_in(&self, scope: &Arc<Scope>) -> usize {
+        let queue = self.by_address.lock();
+        let is_in = |pending: &&Pending| Arc::ptr_eq(&pending.target.scope, scope);
+        queue.values().filter(is_in).count()
+    }
+
+    fn remove(&self, delivered: &Pending) {
+        let address = delivered.target.address();
+        let mut queue = self.by_address.lock();
+        if queue.get(&address).is_some_and(|now| now.serial == delivered.serial) {
+            queue.remove(&address);
+            self.in_use.store(!queue.is_empty(), Ordering::SeqCst);
+        }
+    }
+}
+
+impl Remote {
+    /// Tries each queued invalidation once, unless a whole group fails and the backend is down.
+    pub async fn send_backlog(&self) -> Result<()> {
+        let queued: Vec<_> = self.backlog.by_address.lock().values().cloned().collect();
+        let mut outcome = Ok(());
+        for group in queued.chunks(AT_ONCE) {
+            let sent = join_all(group.iter().map(|pending| self.deliver(&pending.target))).await;
+            let all_failed = sent.iter().all(Result::is_err);
+            for (pending, result) in group.iter().zip(sent) {
+                match result {
+                    Ok(()) => self.backlog.remove(pending),
+                    Err(error) => outcome = Err(error),
+                }
+            }
+            if all_failed && !self.health.is_up() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    pub(super) async fn retry_backlog(&self) {
+        loop {
+            self.backlog.added.notified().await;
+            while self.send_backlog().await.is_err() {
+                tokio::time::sleep(RETRY_INTERVAL).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Where a cache's keys stand among all keys, and how an invalidation names them.
+
+use std::sync::Arc;
+
+use crate::backend::{Change, FilterHash, Prefix};
+use crate::key::{Key, KeyRef, starts_with_version};
+use crate::stats::Counters;
+
+/// One cache's part of the key space. Tags and locks each have one too, under a name that starts
+/// with `#`, which no cache's can.
+pub(crate) struct Scope {
+    pub prefix: Prefix,
+    /// The key of its Bloom filter, which all of its versions share.
+    pub filter_key: Option<String>,
+    /// Whether its keys reach the backend.
+    pub shared: bool,
+    pub counters: Counters,
+}
+
+impl Scope {
+    pub fn new(namespace: &str, name: &str, version: Option<u32>, shared: bool) -> Self {
+        let version = version.map(|number| format!("v{number}:"));
+        Self {
+            prefix: Prefix(format!("{namespace}:{name}:{}", version.unwrap_or_default())),
+            filter_key: None,
+            shared,
+            counters: Counters::default(),
+        }
+    }
+
+    pub fn whole_key(&self, key: &Key) -> String {
+        let prefix = self.prefix.as_str();
+        key.as_ref().with_text(|text| [prefix, text].concat())
+    }
+
+    /// Parts a whole key into its scope's prefix and the rest.
+    pub fn split(whole_key: &str) -> Option<(&str, KeyRef<'_>)> {
+        let mut rest = whole_key.splitn(3, ':').nth(2)?;
+        if starts_with_version(rest.as_bytes()) {
+            rest = rest.split_once(':')?.1;
+        }
+        let prefix = whole_key.strip_suffix(rest)?;
+        Some((prefix, KeyRef::from_encoded(rest.as_bytes())))
+    }
+
+    /// The filter that `key` belongs in, and its hashes.
+    pub fn filter_entry(&self, key: &Key) -> Option<(&str, FilterHash)> {
+        let filter_key = self.filter_key.as_deref()?;
+        Some((filter_key, key.as_ref().with_text(FilterHash::of)))
+    }
+}
+
+/// What an invalidation does within a scope.
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    Remove(Key),
+    Expire(Key),
+    Clear,
+}
+
+impl Action {
+    pub fn key(&self) -> Option<&Key> {
+        match self {
+            Self::Remove(key) | Self::Expire(key) => Some(key),
+            Self::Clear => None,
+        }
+    }
+
+    pub fn change(&self) -> Change {
+        match self {
+            Self::Remove(_) => Change::Invalidated,
+            Self::Expire(_) => Change::Expired,
+            Self::Clear => Change::Cleared,
+        }
+    }
+}
+
+/// One invalidation.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub scope: Arc<Scope>,
+    pub action: Action,
+}
+
+impl Target {
+    pub fn new(scope: &Arc<Scope>, action: Action) -> Self {
+        Self { scope: Arc::clone(scope), action }
+    }
+
+    /// The whole key, or for a clear the prefix, which is no key.
+    pub fn address(&self) -> String {
+        match self.action.key() {
+            Some(key) => self.scope.whole_key(key),
+            None => self.scope.prefix.as_str().to_owned(),
+        }
+    }
+
+    /// Takes the place of an earlier invalidation at the same address, without weakening it.
+    pub fn absorb(&mut self, earlier: &Self) {
+        if matches!(earlier.action, Action::Remove(_)) {
+            self.action = earlier.action.clone();
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! What a cache counts.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use thread_local::ThreadLocal;
+
+use crate::error::Refusal;
+
+/// The state of a circuit breaker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BreakerState {
+    /// Calls go through.
+    #[default]
+    Closed,
+    /// Calls are refused.
+    Open,
+    /// One probe may go through, and decides.
+    HalfOpen,
+}
+
+macro_rules! counts {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// A cache's counts in this process since it started, and its present state.
+        ///
+        /// A call counts once, in `local_hits`, `backend_hits`, `coalesced`, `bloom_rejections` or
+        /// `misses`. A batch counts once for each key.
+        #[derive(Clone, Debug, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Stats {
+            $($(#[$doc])* pub $name: u64,)*
+            /// The time that all finished loads took together.
+            pub load_time: Duration,
+            /// Invalidations that are waiting for the backend now.
+            pub pending_invalidations: u64,
+            /// Values and absences in the local tier now.
+            pub entries: u64,
+            /// The state of the function's own breaker.
+            pub breaker: BreakerState,
+            /// The state of the breaker that guards the backend.
+            pub backend_breaker: BreakerState,
+        }
+
+        #[derive(Default)]
+        pub(crate) struct Counters {
+            $(pub $name: Counter,)*
+            pub load_nanos: Counter,
+            fast_hits: ThreadLocal<FastHits>,
+        }
+
+        impl Counters {
+            fn read_shared(&self) -> Stats {
+                Stats { $($name: self.$name.get(),)* ..Stats::default() }
+            }
+        }
+    };
+}
+
+counts! {
+    /// Calls answered by the local tier.
+    local_hits,
+    /// Calls answered by the backend.
+    backend_hits,
+    /// Calls answered with a value past its `ttl`.
+    stale_hits,
+    /// Hits that found a remembered absence.
+    absence_hits,
+    /// Calls that waited for another caller in this process, and shared its outcome.
+    coalesced,
+    /// Calls that found nothing, and went on to load or be refused.
+    misses,
+    /// Runs of the function's body, in the background too.
+    loads,
+    /// Loads that failed, panicked or passed `load_timeout`.
+    load_failures,
+    /// Calls refused with [`Refusal::BreakerOpen`].
+    refused_breaker_open,
+    /// Calls refused with [`Refusal::WaitedTooLong`].
+    refused_waited_too_long,
+    /// Calls refused with [`Refusal::Overloaded`].
+    refused_overloaded,
+    /// Calls refused with [`Refusal::LoadFailed`].
+    refused_load_failed,
+    /// Calls that the Bloom filter answered.
+    bloom_rejections,
+    /// Loaded values that were not stored, because an invalidation overtook their load.
+    fenced_stores,
+    /// Entries in the backend that could not be read.
+    decode_failures,
+    /// Values kept from the backend, because they were too large or could not be encoded whole.
+    unstorable_values,
+    /// Calls that bypassed the cache, because their key was too long or failed to serialize.
+    unusable_keys,
+    /// Calls to the backend that failed or timed out.
+    backend_errors,
+    /// Invalidations that the backend did not take at once.
+    queued_invalidations,
+}
+
+impl Stats {
+    /// The share of calls that needed no load of their own, or 0 before the first call.
+    pub fn hit_ratio(&self) -> f64 {
+        let spared = self.local_hits + self.backend_hits + self.coalesced + self.bloom_rejections;
+        spared as f64 / (spared + self.misses).max(1) as f64
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    pub fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
+    pub fn increment(&self) {
+        self.add(1);
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// One thread's hits on values and on absences, on a cache line of their own.
+#[derive(Default)]
+#[repr(align(64))]
+struct FastHits([AtomicU64; 2]);
+
+impl Counters {
+    /// Counts a hit on the fast path, and returns this thread's count.
+    #[inline]
+    pub fn fast_hit(&self, absent: bool) -> u64 {
+        // Only this thread writes its counter, so it needs no locked instruction.
+        let counter = &self.fast_hits.get_or_default().0[usize::from(absent)];
+        let count = counter.load(Relaxed) + 1;
+        counter.store(count, Relaxed);
+        count
+    }
+
+    pub fn refused(&self, refusal: Refusal) {
+        match refusal {
+            Refusal::BreakerOpen => &self.refused_breaker_open,
+            Refusal::WaitedTooLong => &self.refused_waited_too_long,
+            Refusal::Overloaded => &self.refused_overloaded,
+            Refusal::LoadFailed => &self.refused_load_failed,
+        }
+        .increment();
+    }
+
+    pub fn read(&self) -> Stats {
+        let mut stats = self.read_shared();
+        stats.load_time = Duration::from_nanos(self.load_nanos.get());
+        for FastHits([values, absences]) in &self.fast_hits {
+            let absences = absences.load(Relaxed);
+            stats.local_hits += values.load(Relaxed) + absences;
+            stats.absence_hits += absences;
+        }
+        stats
+    }
+}

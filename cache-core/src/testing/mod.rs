@@ -1,0 +1,75 @@
+//! Helpers for tests. The feature changes no behaviour until one of them is called.
+
+mod conformance;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use tokio::runtime::Handle;
+
+pub use self::conformance::conformance;
+use crate::environment::Environment;
+use crate::error::InitError;
+use crate::node::{Node, isolation};
+use crate::settings::Settings;
+
+/// Gives the current tokio runtime its own empty caches, in memory and on tokio's clock, until the
+/// guard is dropped. Tests that run in parallel then share nothing, and `tokio::time::advance`
+/// expires entries. Jitter is seeded, so a test repeats exactly.
+///
+/// # Panics
+///
+/// Outside a tokio runtime.
+pub fn isolate() -> Isolation {
+    let env = Environment::simulated(Handle::current(), 0);
+    Process::new(Node::new(Settings::default(), env)).isolate()
+}
+
+/// Keeps a runtime's caches apart. See [`isolate`].
+#[must_use = "the isolation ends when this is dropped"]
+pub struct Isolation(Process);
+
+impl Drop for Isolation {
+    fn drop(&mut self) {
+        isolation::OF_RUNTIME.write().retain(|(_, node)| node.id != self.0.0.id);
+    }
+}
+
+/// Stands for one process of a fleet, in Seawall's own tests. Dropping it is a crash.
+#[doc(hidden)]
+pub struct Process(Arc<Node>);
+
+#[allow(missing_docs)]
+impl Process {
+    fn new(node: Arc<Node>) -> Self {
+        isolation::IN_USE.store(true, Ordering::SeqCst);
+        Self(node)
+    }
+
+    pub async fn start(settings: Settings, seed: u64) -> Result<Self, InitError> {
+        let env = Environment::simulated(Handle::current(), seed);
+        Node::start(settings, env).await.map(Self::new)
+    }
+
+    /// Makes the cached calls inside `future` this process's.
+    pub fn run<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+        isolation::OF_TASK.scope(Arc::clone(&self.0), future)
+    }
+
+    pub fn enter<R>(&self, action: impl FnOnce() -> R) -> R {
+        isolation::OF_TASK.sync_scope(Arc::clone(&self.0), action)
+    }
+
+    /// Makes every cached call on the current runtime this process's.
+    pub fn isolate(self) -> Isolation {
+        let runtime = Handle::current().id();
+        isolation::OF_RUNTIME.write().push((runtime, Arc::clone(&self.0)));
+        Isolation(self)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
