@@ -1,0 +1,163 @@
+//! `handle = name`: the function that returns the cache, with its key and value types.
+
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::{Error, Expr, Result, Type, parse_quote};
+
+use super::Context;
+use super::definition::Definition;
+use super::key::{KeyPlan, Source};
+use crate::function::Argument;
+use crate::syntax::{
+    arguments_of, as_borrow, local, option_of, replaced, unwrapped, with_static_lifetimes,
+};
+
+pub fn expand(
+    context: &Context<'_>,
+    key: &KeyPlan<'_>,
+    definition: &Definition,
+) -> Result<Option<TokenStream>> {
+    let Context { options, function, root, glue } = context;
+    let name = match options.expr("handle") {
+        None => return Ok(None),
+        Some(Expr::Path(path)) if path.path.get_ident().is_some() => path,
+        Some(other) => {
+            return Err(Error::new_spanned(other, "`handle` takes a bare name: `handle = cache`"));
+        }
+    };
+    let arguments = key_arguments(context, key);
+    let is_generic = |argument: &&Argument| function.depends_on_generics(&argument.ty);
+    let generic_key = !options.has("key") && arguments.iter().any(is_generic);
+    let message = "a handle has one key type and one value type, but this function is generic; \
+                   have it call a function that is not, and put the attribute there";
+    options.reject("handle", generic_key || !key.parameters.is_empty(), message)?;
+
+    let key_type = match (options.ty("key_type"), &arguments[..]) {
+        (Some(ty), _) => ty.clone(),
+        (None, [only]) => owned_type(&only.ty),
+        (None, several) => {
+            let parts = several.iter().map(|argument| owned_type(&argument.ty));
+            parse_quote!((#(#parts,)*))
+        }
+    };
+    let value_type = value_type(context);
+    let tags = options.array("tags")?;
+    let texts = quote!(::std::vec![#(::std::string::ToString::to_string(&(#tags))),*]);
+    let tags = over_key(context, &arguments, "tags", texts)?;
+    let valid_if = options.expr("valid_if");
+    let valid_if = over_key(context, &arguments, "valid_if", quote!(#valid_if))?;
+
+    let (visibility, define) = (&function.item.vis, &definition.define);
+    let (absence, closure) = (local("absence"), local("closure"));
+    let doc = format!("The cache behind `{}`.", function.name());
+    Ok(Some(quote! {
+        #[doc = #doc]
+        #[must_use]
+        #[allow(dead_code, clippy::type_complexity, clippy::option_option)]
+        #visibility fn #name() -> &'static #root::Cache<#key_type, #value_type> {
+            #[allow(unused_imports)]
+            use #glue::fallbacks::*;
+            static __SEAWALL_HANDLE: #glue::Handle = #glue::Handle::new();
+            let #absence = #glue::Probe::<#value_type>::new().absence();
+            __SEAWALL_HANDLE.get(|#closure| {
+                #root::Cache::<#key_type, _>::of_function(#define, #absence.none(), #tags, #valid_if)
+            })
+        }
+    }))
+}
+
+/// The arguments that the key is made of, in order. A `key` that computes has none.
+fn key_arguments<'a>(context: &Context<'a>, key: &KeyPlan<'a>) -> Vec<&'a Argument> {
+    let named = |part: &Expr| {
+        let Expr::Path(path) = part else { return None };
+        context.function.arguments.iter().find(|argument| path.path.is_ident(&argument.ident))
+    };
+    let arguments = match &key.source {
+        Source::Arguments(arguments) => Some(arguments.clone()),
+        Source::Expression(Expr::Tuple(tuple)) => tuple.elems.iter().map(named).collect(),
+        Source::Expression(only) => named(only).map(|argument| vec![argument]),
+    };
+    arguments.unwrap_or_default()
+}
+
+/// An optional closure over the owned key, in which the key's arguments have their own names.
+fn over_key(
+    Context { options, function, .. }: &Context<'_>,
+    arguments: &[&Argument],
+    option: &str,
+    result: TokenStream,
+) -> Result<TokenStream> {
+    let Some(expr) = options.expr(option) else {
+        return Ok(quote!(::core::option::Option::None));
+    };
+    let key = local("key");
+    let mut bindings = TokenStream::new();
+    for argument in function.arguments.iter().filter(|argument| argument.is_mentioned_in(expr)) {
+        let position = arguments.iter().position(|part| part.ident == argument.ident);
+        let Some(position) = position.filter(|_| !argument.is_self()) else {
+            let message = format!(
+                "with `handle`, `{option}` sees only the arguments that the key is made of, since \
+                 `put` and batches have no others, and `{}` is not one of them",
+                argument.names.first().unwrap_or(&argument.ident),
+            );
+            return Err(Error::new_spanned(expr, message));
+        };
+        let index = syn::Index::from(position);
+        let part = if arguments.len() == 1 { quote!(#key) } else { quote!((&#key.#index)) };
+        let (ident, value, view) =
+            (&argument.ident, as_argument(&argument.ty, part), argument.view());
+        bindings.extend(quote!(#[allow(unused_variables)] let #ident = #value; #view));
+    }
+    Ok(quote!(::core::option::Option::Some(|#key| { #bindings #result })))
+}
+
+/// Turns a reference to a part of the owned key into the type that the function takes.
+fn as_argument(ty: &Type, part: TokenStream) -> TokenStream {
+    let borrow = |ty: &Type| {
+        let target = with_static_lifetimes(&as_borrow(ty)?.elem);
+        Some(quote!(::core::borrow::Borrow::<#target>::borrow))
+    };
+    match (borrow(ty), option_of(ty).and_then(borrow)) {
+        (Some(borrow), _) => quote!(#borrow(#part)),
+        (_, Some(borrow)) => quote!(#part.as_ref().map(#borrow)),
+        _ => quote!(::core::clone::Clone::clone(#part)),
+    }
+}
+
+fn owned_type(ty: &Type) -> Type {
+    let owned = replaced(ty, |part| {
+        let target = unwrapped(&as_borrow(part)?.elem);
+        Some(match target {
+            Type::Slice(slice) => {
+                let element = owned_type(&slice.elem);
+                parse_quote!(::std::vec::Vec<#element>)
+            }
+            _ if arguments_of(target, "str").is_some() => parse_quote!(::std::string::String),
+            _ if arguments_of(target, "Path").is_some() => {
+                parse_quote!(<#target as ::std::borrow::ToOwned>::Owned)
+            }
+            _ => owned_type(target),
+        })
+    });
+    with_static_lifetimes(&owned)
+}
+
+/// The return type without its `Result`. Behind an alias, a constant of the type selects it.
+fn value_type(Context { function, glue, .. }: &Context<'_>) -> Type {
+    let output = with_static_lifetimes(function.value_part());
+    if function.spelled_result().is_some() || option_of(&output).is_some() {
+        return output;
+    }
+    if arguments_of(&output, "Result").is_some() {
+        return parse_quote!(<#output as #glue::ValueOf<true>>::Value);
+    }
+    // A constant in a type can't mention `Self`, which does not decide the answer.
+    let probed = replaced(&output, |part| arguments_of(part, "Self").map(|_| parse_quote!(())));
+    parse_quote! {
+        <#output as #glue::ValueOf<{
+            #[allow(unused_imports)]
+            use #glue::NotResult as _;
+            #glue::Probe::<#probed>::IS_RESULT
+        }>>::Value
+    }
+}

@@ -1,0 +1,136 @@
+//! Which arguments make the key.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::parse::{ParseStream, Parser};
+use syn::punctuated::Punctuated;
+use syn::{Error, Expr, GenericParam, Ident, Result, Token};
+
+use super::Context;
+use crate::function::Argument;
+use crate::options::unknown;
+use crate::syntax::{borrowed_key, mentions};
+
+pub enum Source<'a> {
+    Arguments(Vec<&'a Argument>),
+    Expression(&'a Expr),
+}
+
+pub struct KeyPlan<'a> {
+    pub source: Source<'a>,
+    /// The type and const parameters that decide the result, where instantiations share a cache.
+    pub parameters: Vec<(&'a Ident, &'a GenericParam)>,
+}
+
+impl<'a> KeyPlan<'a> {
+    pub fn parse(context: &Context<'a>) -> Result<Self> {
+        let &Context { options, function, .. } = context;
+        let message = "`key` replaces all of the arguments; remove `skip`";
+        options.reject("skip", options.has("key"), message)?;
+        options.reject("key_type", !options.has("key"), "`key_type` goes with `key = …`")?;
+        let message = "with `handle`, `key` needs its type, as in `key_type = u64`";
+        options.reject("key", options.has("handle") && !options.has("key_type"), message)?;
+
+        let skipped = skipped_names(context)?;
+        let (left_out, kept): (Vec<_>, Vec<_>) = function.arguments.iter().partition(|argument| {
+            options.has("key") || argument.names.iter().any(|name| skipped.contains(name))
+        });
+        let shares_cache = options.has("name") || options.has("handle");
+        let parameters = function.generics().filter(|(name, _)| {
+            let is_left_out = left_out.iter().any(|argument| mentions(&argument.ty, name));
+            shares_cache && (mentions(function.value_part(), name) || !is_left_out)
+        });
+        Ok(Self {
+            parameters: parameters.collect(),
+            source: options.expr("key").map_or(Source::Arguments(kept), Source::Expression),
+        })
+    }
+
+    pub fn views(&self, context: &Context<'_>) -> TokenStream {
+        match self.source {
+            Source::Expression(key) => context.function.views(key),
+            Source::Arguments(_) => TokenStream::new(),
+        }
+    }
+
+    /// A reference to the key.
+    pub fn value(&self, Context { options, glue, .. }: &Context<'_>) -> TokenStream {
+        let parameters = self.parameters.iter().map(|(name, parameter)| match parameter {
+            GenericParam::Const(_) => quote!(#name),
+            _ => quote!(::core::any::type_name::<#name>()),
+        });
+        let mut parts: Vec<_> = parameters.collect();
+        let mut conditional = false;
+        match &self.source {
+            Source::Arguments(arguments) => {
+                conditional = arguments.iter().any(|argument| !argument.cfgs().is_empty());
+                parts.extend(arguments.iter().map(|argument| key_part(argument, glue)));
+            }
+            Source::Expression(key) => {
+                let key = borrowed_key(key);
+                parts.push(match options.ty("key_type") {
+                    Some(ty) => quote!(#glue::key_of_type::<#ty, _, _>(#key)),
+                    None => quote!(#glue::key_expression(#key)),
+                });
+            }
+        }
+        match &parts[..] {
+            [only] if !conditional => quote!(&#only),
+            _ => quote!(&(#(#parts,)*)),
+        }
+    }
+}
+
+fn key_part(argument: &Argument, glue: &TokenStream) -> TokenStream {
+    let (ident, cfgs) = (&argument.ident, argument.cfgs());
+    let at = Span::call_site().located_at(argument.names.first().unwrap_or(ident).span());
+    let borrowed = quote_spanned!(at=> &#ident);
+    if argument.is_self() {
+        return quote!(#glue::key_receiver(#borrowed));
+    }
+    let call = naming(argument, glue, "key_argument", borrowed);
+    quote!(#cfgs #call)
+}
+
+/// Calls `function::<Name, _>(value)`, where `Name` is a type that is called as the argument is,
+/// so that an unmet bound can name the argument.
+pub fn naming(
+    argument: &Argument,
+    glue: &TokenStream,
+    function: &str,
+    value: impl ToTokens,
+) -> TokenStream {
+    let own_name = argument.names.first().filter(|_| !argument.is_self());
+    let mut name = own_name.cloned().unwrap_or_else(|| format_ident!("__"));
+    let at = Span::call_site().located_at(name.span());
+    name.set_span(at);
+    let (function, inferred) = (format_ident!("{function}"), quote_spanned!(at=> _));
+    quote!({
+        #[allow(non_camel_case_types)]
+        enum #name {}
+        #glue::#function::<#name, #inferred>(#value)
+    })
+}
+
+fn skipped_names(Context { options, function, .. }: &Context<'_>) -> Result<Vec<Ident>> {
+    let parse = |input: ParseStream<'_>| {
+        Punctuated::<Ident, Token![,]>::parse_terminated_with(input, Ident::parse_any)
+    };
+    let skipped: Vec<_> =
+        parse.parse2(options.list("skip").unwrap_or_default())?.into_iter().collect();
+    for name in &skipped {
+        let Some(argument) = function.arguments.iter().find(|it| it.names.contains(name)) else {
+            let names = function.arguments.iter().flat_map(|argument| &argument.names);
+            let names: Vec<_> = names.map(Ident::to_string).collect();
+            let names = names.iter().map(String::as_str);
+            return Err(unknown("argument", &name.to_string(), name.span(), names));
+        };
+        if let Some(other) = argument.names.iter().find(|other| !skipped.contains(other)) {
+            let message =
+                format!("`{name}` and `{other}` are one argument; skip both, or write `key = …`");
+            return Err(Error::new(name.span(), message));
+        }
+    }
+    Ok(skipped)
+}

@@ -1,0 +1,208 @@
+//! `#[cached]`.
+//!
+//! ```text
+//! async fn get(id: u64) -> R { body }
+//! ```
+//! becomes, in outline,
+//! ```text
+//! async fn get(id: u64) -> R {
+//!     static SITE: Site = …;
+//!     let miss = match SITE.get(define).lookup(&id) { Ok(value) => return value, Err(miss) => miss };
+//!     let task = match miss.enter(…).await { Done(r) => return r, Refused(_) => …, Run(task) => task };
+//!     task.run(async move { body }).await
+//! }
+//! ```
+
+mod background;
+mod definition;
+mod handle;
+mod key;
+mod policy;
+
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::{Error, Expr, Result};
+
+use self::definition::Definition;
+use self::key::KeyPlan;
+use self::policy::{Policy, Strategy};
+use crate::function::Function;
+use crate::options::{Form, Known, Options};
+use crate::syntax::{has_impl_trait, local};
+
+const KNOWN: &[Known] = &[
+    ("ttl", Form::Expr, " = \"20s\""),
+    ("strategy", Form::Expr, " = \"logical_expire\""),
+    ("jitter", Form::Expr, " = \"2s\""),
+    ("null_ttl", Form::Expr, " = \"2m\""),
+    ("max_stale", Form::Expr, " = \"1h\""),
+    ("keep_warm", Form::Expr, " = \"10m\""),
+    ("local_ttl", Form::Expr, " = \"10s\""),
+    ("local_only", Form::Flag, ""),
+    ("capacity", Form::Expr, " = 10_000"),
+    ("weigher", Form::Expr, " = |value| …"),
+    ("name", Form::Expr, " = \"shop\""),
+    ("version", Form::Expr, " = 2"),
+    ("skip", Form::List, "(a, b)"),
+    ("key", Form::Expr, " = shop.id"),
+    ("key_type", Form::Type, " = u64"),
+    ("handle", Form::Expr, " = cache"),
+    ("null_if", Form::Expr, " = |value| …"),
+    ("cache_if", Form::Expr, " = |value| …"),
+    ("ttl_from", Form::Expr, " = |value| …"),
+    ("failure_if", Form::Expr, " = |error| …"),
+    ("valid_if", Form::Expr, " = id > 0"),
+    ("bloom", Form::List, "(capacity = 1_000_000, error_rate = 0.01)"),
+    ("max_loads", Form::Expr, " = 10"),
+    ("load_timeout", Form::Expr, " = \"30s\""),
+    ("max_wait", Form::Expr, " = \"1s\""),
+    ("breaker", Form::FlagOrList, "(failure_rate = 0.3)"),
+    ("fallback", Form::Expr, " = |refusal| …"),
+    ("tags", Form::Expr, " = [a, b]"),
+    ("codec", Form::Type, " = \"json\""),
+    ("compress", Form::Flag, ""),
+    ("crate", Form::Expr, " = path"),
+];
+
+/// All that the parts of the expansion share.
+struct Context<'a> {
+    options: &'a Options,
+    function: &'a Function,
+    root: TokenStream,
+    glue: TokenStream,
+}
+
+pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStream> {
+    let options = Options::from_tokens(options, KNOWN)?;
+    if has_impl_trait(function.value_part()) {
+        let message = "a cached value's type must be named; replace the `impl Trait`";
+        return Err(Error::new_spanned(function.value_part(), message));
+    }
+    let root = options.root()?;
+    let glue = quote!(#root::__private);
+    let policy = Policy::parse(&options, &root)?;
+    let copies = match policy.strategy {
+        Strategy::Foreground => None,
+        strategy => Some(background::copy_arguments(&mut function, strategy, &glue)?),
+    };
+    let context =
+        Context { options: &options, function: &function, root: root.clone(), glue: glue.clone() };
+    let key = KeyPlan::parse(&context)?;
+    let definition = Definition::parse(&context, &policy)?;
+    let handle = handle::expand(&context, &key, &definition)?;
+
+    let [shape, absence, miss, task] = ["shape", "absence", "miss", "task"].map(local);
+    let (value, output, closure) = (local("value"), local("output"), local("closure"));
+    let prelude = function.prelude(&glue);
+    let (declaration, define) = (&definition.declaration, &definition.define);
+    let (checks, key_views, key) =
+        (type_checks(&context), key.views(&context), key.value(&context));
+    let (gate, tags, errors) = (gate(&context), tags(&context)?, errors(&context));
+    let (fallback, refused) = refusal(&options, &function, &glue);
+    let can_reload = copies.is_some();
+    let run = match copies {
+        Some(background::Copies { outside, inside, method }) => {
+            let body = function.wrapped_body(&glue, inside);
+            quote!(#outside #task.#method(move || async move { #body }).await)
+        }
+        None => {
+            let body = function.wrapped_body(&glue, function.rebindings());
+            quote!(#task.run(async move { #body }).await)
+        }
+    };
+    let body = quote! {
+        #declaration
+        static __SEAWALL_SITE: #glue::Site<#glue::Function> = #glue::Site::new();
+        #prelude
+        let #absence = #glue::value_of(#shape).absence();
+        #checks
+        #gate
+        #[allow(clippy::used_underscore_binding)]
+        let #miss = {
+            #key_views
+            match __SEAWALL_SITE.get(|#closure| #define).lookup(#key) {
+                ::core::result::Result::Ok(#value) => {
+                    return #shape.join(::core::result::Result::Ok(#value));
+                }
+                ::core::result::Result::Err(#miss) => #miss,
+            }
+        };
+        let #task = #miss.enter(
+            #glue::Returns { shape: #shape, errors: #errors, none: #absence.none() },
+            #tags,
+            #can_reload,
+            #fallback,
+        );
+        let #task = match #task.await {
+            #glue::Step::Done(#output) => return #output,
+            #glue::Step::Refused #refused
+            #glue::Step::Run(#task) => #task,
+        };
+        #run
+    };
+    let function = function.finish(&root, body);
+    Ok(quote!(#function #handle))
+}
+
+/// Checks, each on its option's token, that the return type suits the options.
+fn type_checks(Context { options, glue, .. }: &Context<'_>) -> TokenStream {
+    let check = |option: &str, call: fn(&TokenStream, proc_macro2::Span) -> TokenStream| {
+        let call = call(glue, local("shape").span().located_at(options.name(option)?.span()));
+        Some(quote!(let _ = || #call;))
+    };
+    let absence =
+        check("null_ttl", |glue, at| quote_spanned!(at=> #glue::require_absence(value_of(shape))));
+    let none = check("bloom", |glue, at| quote_spanned!(at=> #glue::none(value_of(shape))));
+    let errors = check("failure_if", |glue, at| quote_spanned!(at=> #glue::require_errors(shape)));
+    let absence = absence.filter(|_| !options.has("null_if"));
+    quote!({ #[allow(unused_imports)] use #glue::value_of; #absence #none #errors })
+}
+
+/// `valid_if`.
+fn gate(Context { options, function, glue, .. }: &Context<'_>) -> Option<TokenStream> {
+    let (test, shape, valid) = (options.expr("valid_if")?, local("shape"), local("valid"));
+    let views = function.views(test);
+    let at = shape.span().located_at(options.name("valid_if")?.span());
+    let value = quote_spanned!(at=> value);
+    Some(quote! {
+        let #valid: bool = { #views #test };
+        if !#valid {
+            let #value = #glue::value_of(#shape);
+            return #shape.join(::core::result::Result::Ok(#glue::none(#value)));
+        }
+    })
+}
+
+fn tags(Context { options, function, .. }: &Context<'_>) -> Result<TokenStream> {
+    let tags = options.array("tags")?;
+    let views = function.views(&quote!(#(#tags)*));
+    Ok(quote!({ #views ::std::vec![#(::std::string::ToString::to_string(&(#tags))),*] }))
+}
+
+fn errors(Context { options, function, glue, .. }: &Context<'_>) -> TokenStream {
+    let errors = function.errors(glue);
+    let failure_if = options.expr("failure_if").into_iter();
+    quote!(#errors #(.failure_if(#failure_if))*)
+}
+
+/// The engine's argument that tells whether the call can be refused, and the rest of the match arm
+/// for a refusal. A closure is inlined, so that it can use the arguments, `?` and `.await`.
+pub fn refusal(
+    options: &Options,
+    function: &Function,
+    glue: &TokenStream,
+) -> (TokenStream, TokenStream) {
+    let refusal = local("refusal");
+    let Some(fallback) = options.expr("fallback") else {
+        return (quote!(#glue::NO_FALLBACK), quote!((#refusal) => match #refusal {},));
+    };
+    let views = function.views(fallback);
+    let result = match fallback {
+        Expr::Closure(closure) if closure.inputs.len() == 1 => {
+            let (parameter, body) = (&closure.inputs[0], &closure.body);
+            quote!(let #parameter = #refusal; return #body;)
+        }
+        other => quote!(return (#other)(#refusal);),
+    };
+    (quote!(#glue::OWN_FALLBACK), quote!((#refusal) => { #views #result }))
+}

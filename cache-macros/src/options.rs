@@ -1,0 +1,220 @@
+//! Reads `name`, `name = value` and `name(…)` against a table of what an attribute knows.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
+use syn::parse::{ParseStream, Parser};
+use syn::{
+    Error, Expr, ExprLit, ExprPath, Ident, Lit, LitStr, Path, Result, Token, Type, parenthesized,
+    token,
+};
+
+/// How an option is written.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Flag,
+    Expr,
+    /// A type, or a string that names a built-in one.
+    Type,
+    List,
+    FlagOrList,
+}
+
+/// An option's name, its form, and an example for messages.
+pub type Known = (&'static str, Form, &'static str);
+
+enum Value {
+    None,
+    Expr(Box<Expr>),
+    Type(Box<Type>),
+    List(TokenStream),
+}
+
+pub struct Options(Vec<(Ident, Value)>);
+
+impl Options {
+    pub fn from_tokens(tokens: TokenStream, known: &[Known]) -> Result<Self> {
+        (|input: ParseStream<'_>| Self::parse(input, known)).parse2(tokens)
+    }
+
+    /// Reads the handle's path, if there is one before the options.
+    pub fn with_handle(tokens: TokenStream, known: &[Known]) -> Result<(Option<ExprPath>, Self)> {
+        let parse = |input: ParseStream<'_>| {
+            let ahead = input.fork();
+            let is_flag = |path: &ExprPath| {
+                known.iter().any(|(name, form, _)| *form == Form::Flag && path.path.is_ident(name))
+            };
+            let has_handle =
+                ahead.parse().is_ok_and(|path| !is_flag(&path)) && !ahead.peek(Token![=]);
+            let handle = has_handle.then(|| input.parse()).transpose()?;
+            if has_handle && !input.is_empty() && input.parse::<Token![,]>().is_err() {
+                return Err(
+                    input.error("expected `,` after the handle, which takes no parentheses")
+                );
+            }
+            Ok((handle, Self::parse(input, known)?))
+        };
+        parse.parse2(tokens)
+    }
+
+    fn parse(input: ParseStream<'_>, known: &[Known]) -> Result<Self> {
+        let mut options = Self(Vec::new());
+        while !input.is_empty() {
+            let name = Ident::parse_any(input)
+                .map_err(|error| Error::new(error.span(), "expected an option's name"))?;
+            let Some(&(text, form, example)) = known.iter().find(|(text, ..)| name == text) else {
+                let names = known.iter().map(|(text, ..)| *text);
+                return Err(unknown("option", &name.to_string(), name.span(), names));
+            };
+            if options.name(text).is_some() {
+                return Err(Error::new(
+                    name.span(),
+                    format!("`{name}` is given twice; remove one"),
+                ));
+            }
+            let value = parse_value(input, form)?.ok_or_else(|| {
+                Error::new(name.span(), format!("write this option as `{name}{example}`"))
+            })?;
+            options.0.push((name, value));
+            if !input.is_empty() && input.parse::<Token![,]>().is_err() {
+                return Err(input.error("expected `,` between options"));
+            }
+        }
+        Ok(options)
+    }
+
+    fn value(&self, option: &str) -> Option<&Value> {
+        self.0.iter().find(|(name, _)| name == option).map(|(_, value)| value)
+    }
+
+    /// The option's own token, if it was given.
+    pub fn name(&self, option: &str) -> Option<&Ident> {
+        self.0.iter().map(|(name, _)| name).find(|name| *name == option)
+    }
+
+    pub fn has(&self, option: &str) -> bool {
+        self.name(option).is_some()
+    }
+
+    pub fn expr(&self, option: &str) -> Option<&Expr> {
+        match self.value(option)? {
+            Value::Expr(expr) => Some(expr),
+            _ => None,
+        }
+    }
+
+    pub fn ty(&self, option: &str) -> Option<&Type> {
+        match self.value(option)? {
+            Value::Type(ty) => Some(ty),
+            _ => None,
+        }
+    }
+
+    pub fn list(&self, option: &str) -> Option<TokenStream> {
+        Some(match self.value(option)? {
+            Value::List(tokens) => tokens.clone(),
+            _ => TokenStream::new(),
+        })
+    }
+
+    pub fn string(&self, option: &str) -> Result<Option<&LitStr>> {
+        self.expr(option).map(|expr| string_of(expr, option)).transpose()
+    }
+
+    /// The elements of `option = [a, b]`.
+    pub fn array(&self, option: &str) -> Result<Vec<&Expr>> {
+        match self.expr(option) {
+            None => Ok(Vec::new()),
+            Some(Expr::Array(array)) => Ok(array.elems.iter().collect()),
+            Some(other) => Err(Error::new_spanned(other, format!("write `{option} = [a, b]`"))),
+        }
+    }
+
+    /// Fails on `option`'s token if it was given and `wrong` holds.
+    pub fn reject(&self, option: &str, wrong: bool, message: &str) -> Result<()> {
+        match self.name(option) {
+            Some(name) if wrong => Err(Error::new(name.span(), message)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The path of the `seawall` crate.
+    pub fn root(&self) -> Result<TokenStream> {
+        match self.expr("crate") {
+            None => Ok(quote!(::seawall)),
+            Some(Expr::Path(path)) => Ok(path.to_token_stream()),
+            Some(other) => Ok(string_of(other, "crate")?.parse::<Path>()?.into_token_stream()),
+        }
+    }
+}
+
+/// `None` if it is written in another form.
+fn parse_value(input: ParseStream<'_>, form: Form) -> Result<Option<Value>> {
+    let at_end = |input: ParseStream<'_>| input.is_empty() || input.peek(Token![,]);
+    Ok(Some(match form {
+        Form::Flag | Form::FlagOrList if at_end(input) => Value::None,
+        Form::List | Form::FlagOrList if input.peek(token::Paren) => {
+            let content;
+            parenthesized!(content in input);
+            Value::List(content.parse()?)
+        }
+        Form::Expr | Form::Type if input.parse::<Token![=]>().is_ok() && !at_end(input) => {
+            match form == Form::Expr || input.peek(LitStr) {
+                true => Value::Expr(Box::new(ungrouped(input.parse()?))),
+                false => Value::Type(input.parse()?),
+            }
+        }
+        _ => return Ok(None),
+    }))
+}
+
+/// Sees through the invisible group around a `macro_rules!` argument.
+fn ungrouped(expr: Expr) -> Expr {
+    match expr {
+        Expr::Group(group) => ungrouped(*group.expr),
+        other => other,
+    }
+}
+
+pub fn literal(expr: &Expr) -> Option<&Lit> {
+    match expr {
+        Expr::Lit(ExprLit { lit, .. }) => Some(lit),
+        _ => None,
+    }
+}
+
+/// The value of a number that is written out.
+pub fn number(expr: &Expr) -> Option<f64> {
+    match literal(expr)? {
+        Lit::Int(int) => int.base10_parse().ok(),
+        Lit::Float(float) => float.base10_parse().ok(),
+        _ => None,
+    }
+}
+
+fn string_of<'a>(expr: &'a Expr, option: &str) -> Result<&'a LitStr> {
+    match literal(expr) {
+        Some(Lit::Str(text)) => Ok(text),
+        _ => {
+            let message = format!("`{option}` takes a string: `{option} = \"{}\"`", quote!(#expr));
+            Err(Error::new_spanned(expr, message))
+        }
+    }
+}
+
+/// The error for a name that is none of `known`, with the nearest of them.
+pub fn unknown<'a>(
+    what: &str,
+    given: &str,
+    span: Span,
+    known: impl Iterator<Item = &'a str> + Clone,
+) -> Error {
+    let likeness = |name: &str| strsim::jaro_winkler(&given.to_lowercase(), name);
+    let nearest = known.clone().max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
+    let hint = match nearest {
+        Some(name) if likeness(name) > 0.75 => format!("did you mean `{name}`?"),
+        Some(_) => format!("expected one of `{}`", known.collect::<Vec<_>>().join("`, `")),
+        None => "there are none".to_owned(),
+    };
+    Error::new(span, format!("unknown {what} `{given}`; {hint}"))
+}
