@@ -1,0 +1,109 @@
+//! Removes a prefix's keys with `SCAN`, from every master.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cache_core::backend::{BackendError, Prefix, Result};
+use futures_util::future::try_join_all;
+use redis::{cmd, pipe};
+
+use crate::RedisBackend;
+use crate::address::Endpoint;
+use crate::connection::Connection;
+use crate::error::unexpected;
+use crate::pool::within;
+
+const PAGE: usize = 1000;
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+/// The engine queues a clear that fails, and retries it in the background.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
+
+impl RedisBackend {
+    /// A key that moves between masters can slip past both scans, so only a pass during which
+    /// nothing moved counts.
+    pub(crate) async fn remove_all(&self, prefix: &Prefix) -> Result<()> {
+        let started = Instant::now();
+        loop {
+            let before = self.ownership().await?;
+            let masters = before.iter().map(|(master, _)| self.sweep(master, prefix));
+            try_join_all(masters).await?;
+            let is_settled = !before.iter().any(|(_, slots)| slots.contains('['));
+            if is_settled && before == self.ownership().await? {
+                return Ok(());
+            }
+            if started.elapsed() >= GIVE_UP_AFTER {
+                return Err(BackendError::Refused("the Cluster is moving slots".into()));
+            }
+            tokio::time::sleep(RETRY_AFTER).await;
+        }
+    }
+
+    /// Each master, and on a Cluster what it says of itself.
+    async fn ownership(&self) -> Result<Vec<(Arc<Endpoint>, String)>> {
+        let masters = self.router.refresh().await?.masters();
+        let describe = async |master: Arc<Endpoint>| {
+            if !self.router.is_cluster() {
+                return Ok((master, String::new()));
+            }
+            let nodes = within(self.patience(), async {
+                self.router
+                    .pool
+                    .get(&master)
+                    .await?
+                    .send(cmd("CLUSTER").arg("NODES"))
+                    .await?
+                    .parse()
+            });
+            let nodes: String = nodes.await?;
+            Ok((master, own_slots(&nodes).ok_or_else(unexpected)?))
+        };
+        try_join_all(masters.into_iter().map(describe)).await
+    }
+
+    fn patience(&self) -> Duration {
+        self.router.pool.timeout * 4
+    }
+
+    async fn sweep(&self, master: &Arc<Endpoint>, prefix: &Prefix) -> Result<()> {
+        let connection = self.router.pool.open(master).await?;
+        let mut cursor = 0;
+        loop {
+            cursor = within(self.patience(), remove_page(&connection, prefix, cursor)).await?;
+            if cursor == 0 {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// The epoch, which rises when a node gains a slot, and then its slots. Those that are migrating
+/// stand in brackets, and so does the role of a node that is no longer a master.
+fn own_slots(nodes: &str) -> Option<String> {
+    let own = nodes.lines().find(|line| line.contains("myself"))?;
+    let slots = own.splitn(7, ' ').nth(6)?;
+    Some(if own.contains("myself,master") { slots.to_owned() } else { "[replica]".to_owned() })
+}
+
+async fn remove_page(connection: &Connection, prefix: &Prefix, cursor: u64) -> Result<u64> {
+    let literal = prefix
+        .as_str()
+        .chars()
+        .flat_map(|c| "*?[]\\".contains(c).then_some('\\').into_iter().chain([c]));
+    let pattern: String = literal.chain(['*']).collect();
+    let mut scan = cmd("SCAN");
+    scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(PAGE);
+    let (cursor, keys): (u64, Vec<Vec<u8>>) = connection.send(&scan).await?.parse()?;
+    let mut removals = pipe();
+    for key in keys.iter().filter(|key| prefix.contains(&String::from_utf8_lossy(key))) {
+        removals.cmd("UNLINK").arg(key);
+    }
+    if !removals.is_empty() {
+        for reply in connection.send_all(&removals).await? {
+            // A move shows in the ownership, and the pass is repeated.
+            if !matches!(reply.error_code(), Some("MOVED" | "ASK")) {
+                reply.into_value()?;
+            }
+        }
+    }
+    Ok(cursor)
+}

@@ -1,0 +1,137 @@
+//! A claim's first step, which settles the two common cases in one round trip: a hit, and a miss
+//! on an empty key.
+//!
+//! Alone, it is `SET key lease NX GET`, which costs what a `GET` does. While the connection is
+//! busy, concurrent ones are merged into one script.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cache_core::backend::{Result, Token};
+use parking_lot::Mutex;
+use redis::{Cmd, Value};
+use tokio::sync::oneshot;
+
+use crate::connection::Connection;
+use crate::error::{from_code, unavailable, unexpected};
+use crate::header::{Millis, bare_lease, millis, token_text};
+use crate::router::Router;
+use crate::scripts::GLANCE;
+use crate::tokens::Tokens;
+
+/// Smaller groups let the server and this process work at the same time.
+const GROUP: usize = 64;
+
+pub(crate) enum Glance {
+    Granted(Token),
+    /// The key's text, and the server's time.
+    Text(Vec<u8>, Millis),
+    /// The full script must decide.
+    Unclear,
+}
+
+struct Group {
+    lease: Duration,
+    keys: Vec<String>,
+    callers: Vec<oneshot::Sender<Result<Glance>>>,
+}
+
+/// The group that is forming on one connection.
+#[derive(Default)]
+pub(crate) struct Merger(Mutex<Option<Group>>);
+
+pub(crate) async fn glance(
+    router: &Router,
+    tokens: &Tokens,
+    key: &str,
+    lease: Duration,
+) -> Result<Glance> {
+    let connection = router.connection_for(key).await?;
+    // A script's keys must share a Cluster slot.
+    if !router.is_cluster()
+        && let Some(merged) = join_group(&connection, tokens, key, lease)
+    {
+        return merged.await.map_err(|_| unavailable("its runtime is shutting down"))?;
+    }
+    let token = tokens.next();
+    let text = bare_lease(token, connection.now() + millis(lease));
+    let mut command = Cmd::with_capacity(7, key.len() + text.len() + 24);
+    command.arg("SET").arg(key).arg(text).arg("NX").arg("GET").arg("PX").arg(millis(lease));
+    let reply = router.send_on(&connection, &command).await?;
+    match reply.value {
+        Value::Nil => Ok(Glance::Granted(token)),
+        Value::BulkString(text) => Ok(Glance::Text(text, reply.now)),
+        // A replica would answer the script too, with entries that are no longer invalidated.
+        Value::ServerError(error) if error.code() == "READONLY" => Err(from_code(error.code())),
+        _ => Ok(Glance::Unclear),
+    }
+}
+
+/// `None` if the caller had better go alone.
+fn join_group(
+    connection: &Arc<Connection>,
+    tokens: &Tokens,
+    key: &str,
+    lease: Duration,
+) -> Option<oneshot::Receiver<Result<Glance>>> {
+    let mut forming = connection.merger.0.lock();
+    if forming.as_ref().map_or(!connection.is_busy(), |group| group.lease != lease) {
+        return None;
+    }
+    let group = forming.get_or_insert_with(|| Group {
+        lease,
+        keys: Vec::with_capacity(GROUP),
+        callers: Vec::with_capacity(GROUP),
+    });
+    let (sender, receiver) = oneshot::channel();
+    group.keys.push(key.to_owned());
+    group.callers.push(sender);
+    let is_first = group.keys.len() == 1;
+    let full = forming.take_if(|group| group.keys.len() == GROUP);
+    drop(forming);
+    if is_first || full.is_some() {
+        let (connection, token) = (Arc::clone(connection), tokens.next());
+        tokio::spawn(async move {
+            if full.is_none() {
+                // Lets the other callers that are ready to run join first.
+                tokio::task::yield_now().await;
+            }
+            if let Some(group) = full.or_else(|| connection.merger.0.lock().take()) {
+                group.send(&connection, token).await;
+            }
+        });
+    }
+    Some(receiver)
+}
+
+impl Group {
+    async fn send(mut self, connection: &Connection, first_token: Token) {
+        let keys = std::mem::take(&mut self.keys);
+        let lease = bare_lease(first_token, connection.now() + millis(self.lease));
+        let asked = async {
+            let token = token_text(first_token);
+            let (before, after) = lease.rsplit_once(&token).ok_or_else(unexpected)?;
+            let arguments = ([before, &token[..14]].concat(), after, millis(self.lease));
+            let reply = GLANCE.run_on(connection, &keys, arguments).await?;
+            let now = reply.now;
+            Ok((reply.into_value()?.into_sequence().map_err(|_| unexpected())?, now))
+        };
+        // Nobody waits for a silent server longer than a lease lasts.
+        match crate::pool::within(self.lease, asked).await {
+            Ok((values, now)) => {
+                for ((caller, value), index) in self.callers.into_iter().zip(values).zip(0..) {
+                    let _ = caller.send(Ok(match value {
+                        Value::BulkString(text) => Glance::Text(text, now),
+                        Value::Int(1) => Glance::Granted(Token(first_token.0 | index)),
+                        _ => Glance::Unclear,
+                    }));
+                }
+            }
+            Err(error) => {
+                for caller in self.callers {
+                    let _ = caller.send(Err(error.clone()));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The stored form of a slot. `docs/redis.md` describes it, and `lua/slot.lua` reads and writes it too.
+//!
+//! ```text
+//! sw1 <lease> <kind> <codec> <fresh until> <keep until> <lease until> <token> <stamp> <payload>
+//! ```
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use cache_core::backend::{Found, Record, Token};
+
+/// Redis's clock, in milliseconds since 1970.
+pub(crate) type Millis = u64;
+
+/// Stands for forever. It is in the year 287,000, and the largest integer that Lua holds exactly.
+const NEVER: Millis = (1 << 53) - 1;
+const COMPRESSED: &str = "+zstd";
+
+/// A span as the scripts take it. They cap sums at [`NEVER`].
+pub(crate) fn millis(span: Duration) -> Millis {
+    Millis::try_from(span.as_millis()).map_or(NEVER, |span| span.min(NEVER))
+}
+
+pub(crate) fn token_text(token: Token) -> String {
+    format!("{:016x}", token.0)
+}
+
+pub(crate) fn parse_token(text: &[u8]) -> Option<Token> {
+    let is_hex = text.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    let text = str::from_utf8(text).ok().filter(|_| is_hex)?;
+    u64::from_str_radix(text, 16).ok().map(Token)
+}
+
+/// A slot that holds a lease and nothing else.
+pub(crate) fn bare_lease(token: Token, until: Millis) -> String {
+    format!("sw1 L none - 0 0 {until} {:016x} 0 ", token.0)
+}
+
+/// The record's `kind` and `codec` fields.
+pub(crate) fn describe(record: &Record) -> (&'static str, String) {
+    let suffix = if record.compressed { COMPRESSED } else { "" };
+    (if record.absent { "absent" } else { "value" }, format!("{}{suffix}", record.codec))
+}
+
+/// The slot's record, unless it has none that is still kept at `now`, or is no slot at all.
+pub(crate) fn parse(mut bytes: Vec<u8>, now: Millis) -> Option<Found> {
+    let mut fields = bytes.strip_prefix(b"sw1 ")?.splitn(9, |byte| *byte == b' ');
+    let time = |field: &[u8]| {
+        let append = |time: Millis, byte: &u8| {
+            time.checked_mul(10)?.checked_add(char::from(*byte).to_digit(10)?.into())
+        };
+        field.iter().try_fold(0, append).filter(|_| !field.is_empty())
+    };
+    let left = |until: Millis| match until {
+        NEVER.. => Duration::MAX,
+        _ => Duration::from_millis(until.saturating_sub(now)),
+    };
+    let mut record = Record::default();
+    fields.next().filter(|lease| matches!(*lease, b"-" | b"L" | b"W"))?;
+    record.absent = match fields.next()? {
+        b"value" => false,
+        b"absent" => true,
+        _ => return None,
+    };
+    let codec = str::from_utf8(fields.next()?).ok()?;
+    record.compressed = codec.ends_with(COMPRESSED);
+    record.codec = match codec.strip_suffix(COMPRESSED).unwrap_or(codec) {
+        "json" => Cow::Borrowed("json"),
+        other => Cow::Owned(other.to_owned()),
+    };
+    record.fresh_for = left(time(fields.next()?)?);
+    record.keep_for = left(time(fields.next()?)?);
+    time(fields.next()?)?;
+    let token = parse_token(fields.next()?)?;
+    record.stamp = parse_token(fields.next()?)?.0;
+    let header_length = bytes.len() - fields.next()?.len();
+    bytes.drain(..header_length);
+    record.payload = bytes;
+    (!record.keep_for.is_zero()).then(|| Found::new(record, token))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::TestRunner;
+
+    use super::*;
+
+    #[test]
+    fn format_version_1_is_read() {
+        let entry = br#"sw1 - value json 1500 9007199254740991 0 00000000000000ff 2a {"a": 1}"#;
+        let found = parse(entry.to_vec(), 1000).unwrap();
+        let record = found.record;
+        assert_eq!((found.token, record.stamp), (Token(255), 42));
+        assert_eq!(
+            (record.fresh_for, record.keep_for),
+            (Duration::from_millis(500), Duration::MAX)
+        );
+        assert_eq!((&*record.codec, &record.payload[..]), ("json", &br#"{"a": 1}"#[..]));
+
+        let entry = b"sw1 W absent bincode+zstd 900 1200 4000 1 0 \x00 \xff";
+        let record = parse(entry.to_vec(), 1000).unwrap().record;
+        assert!(record.absent && record.compressed && record.fresh_for.is_zero());
+        assert_eq!((&*record.codec, &record.payload[..]), ("bincode", &b"\x00 \xff"[..]));
+        assert_eq!(parse(entry.to_vec(), 1200), None);
+
+        assert_eq!(bare_lease(Token(255), 4000), "sw1 L none - 0 0 4000 00000000000000ff 0 ");
+        assert_eq!(parse(bare_lease(Token(255), 4000).into(), 1000), None);
+    }
+
+    #[test]
+    fn any_bytes_are_a_record_or_nothing() {
+        let entry = b"sw1 - value json 1500 2500 0 ff 0 payload";
+        let damage = (0..entry.len(), 0..4usize, any::<Vec<u8>>(), "[0-9 ]{0,30}");
+        let check = |(at, cut, noise, digits): (usize, usize, Vec<u8>, String)| {
+            for insert in [&noise[..], digits.as_bytes()] {
+                let rest = entry.get(at + cut..).unwrap_or_default();
+                let bytes = [&entry[..at], insert, rest].concat();
+                if let Some(found) = parse(bytes.clone(), 1000) {
+                    prop_assert!(bytes.ends_with(&found.record.payload));
+                }
+            }
+            Ok(())
+        };
+        TestRunner::deterministic().run(&damage, check).unwrap();
+    }
+}

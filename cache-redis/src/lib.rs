@@ -1,0 +1,23 @@
+//! The Redis backend of [Seawall](https://docs.rs/seawall). Depend on `seawall`, not on this crate.
+//!
+//! From the top: `backend` and `filters` speak in slots and scripts, `router` finds a key's server
+//! on any topology, and `connection` talks to one server.
+
+mod address;
+mod backend;
+mod clear;
+mod connection;
+mod error;
+mod filters;
+mod glance;
+mod header;
+mod permissions;
+mod pool;
+mod router;
+mod scripts;
+mod subscriber;
+mod tokens;
+mod topology;
+
+pub use address::UrlError;
+pub use backend::RedisBackend;

@@ -1,0 +1,148 @@
+-- Every change to a slot. KEYS[1] is its key, and ARGV[1] the operation.
+-- There is no shebang, so that Redis still lets it delete and publish when it is out of memory.
+
+local key = KEYS[1]
+local NEVER = 9007199254740991
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+local function after(span)
+  return math.min(now + tonumber(span), NEVER)
+end
+
+-- The slot and its text, or nil and whether something else is there.
+local function read()
+  local text = redis.pcall('GET', key)
+  if not text then return nil, false end
+  if type(text) == 'table' then
+    if string.find(text.err, 'WRONGTYPE') then return nil, true end
+    error(text)
+  end
+  local lease, kind, codec, fresh, keep, lease_until, token, stamp, start =
+    string.match(text, '^sw1 ([LW-]) (%l+) ([%l+-]+) (%d+) (%d+) (%d+) ([0-9a-f]+) ([0-9a-f]+) ()')
+  if not lease or #token > 16 or #stamp > 16 or #fresh > 16 or #keep > 16 or #lease_until > 16
+    or (kind ~= 'value' and kind ~= 'absent' and kind ~= 'none') then
+    return nil, true
+  end
+  return {
+    lease = lease, kind = kind, codec = codec, fresh = tonumber(fresh), keep = tonumber(keep),
+    lease_until = tonumber(lease_until), token = token, stamp = stamp, text = text, start = start,
+  }, false
+end
+
+local function has_record(slot)
+  return slot.kind ~= 'none' and now < slot.keep
+end
+
+local function drop_record(slot)
+  slot.kind, slot.codec, slot.fresh, slot.keep, slot.stamp, slot.payload = 'none', '-', 0, 0, '0', ''
+  return slot
+end
+
+-- The key lives as long as its record or its lease does. `call` may be `redis.pcall`.
+local function write(slot, call)
+  if not has_record(slot) then drop_record(slot) end
+  local ends = math.max(slot.keep, slot.lease_until)
+  if ends <= now then return call('DEL', key) end
+  local text = string.format('sw1 %s %s %s %.0f %.0f %.0f %s %s ', slot.lease, slot.kind,
+    slot.codec, slot.fresh, slot.keep, slot.lease_until, slot.token, slot.stamp)
+    .. (slot.payload or string.sub(slot.text, slot.start))
+  if ends >= NEVER then return call('SET', key, text) end
+  return call('SET', key, text, 'PXAT', string.format('%.0f', ends))
+end
+
+-- Ends the lease, even when Redis has no memory left to rewrite the slot.
+local function write_unleased(slot)
+  slot.lease, slot.lease_until = '-', 0
+  local reply = write(slot, redis.pcall)
+  if type(reply) == 'table' and reply.err then redis.call('DEL', key) end
+end
+
+local function holds_lease(slot, token)
+  return slot and slot.token == token and slot.lease ~= '-'
+end
+
+local operations = {}
+
+-- Replies with the outcome, the lease's token, the time, the slot's text and whether it was foreign.
+function operations.claim(token, lease, mode, accept_stale, reject, channel, notice)
+  local slot, foreign = read()
+  local function reply(outcome, holder, text)
+    return { outcome, holder, string.format('%.0f', now), text, foreign and 1 or 0 }
+  end
+  if mode == 'seize' then slot = nil end
+  local text = slot and slot.text or ''
+  if slot then
+    if has_record(slot) and slot.token ~= reject and (now < slot.fresh or accept_stale == '1') then
+      return reply('answered', '0', text)
+    end
+    -- A lease with no record lasts as long as its key, whose expiry Redis itself worked out.
+    if slot.lease ~= '-' and (slot.kind == 'none' and redis.call('PTTL', key) > 0
+      or now < slot.lease_until) then
+      if mode == 'adopt' then return reply('adopted', slot.token, text) end
+      if slot.lease == 'L' then redis.pcall('SETRANGE', key, 4, 'W') end
+      return reply('busy', slot.token, text)
+    end
+  end
+  slot = slot or drop_record({})
+  slot.lease, slot.lease_until, slot.token = slot.lease == 'W' and 'W' or 'L', after(lease), token
+  write(slot, redis.call)
+  if mode == 'seize' then redis.call('PUBLISH', channel, notice) end
+  return reply('granted', token, text)
+end
+
+function operations.renew(token, lease)
+  local slot = read()
+  if not holds_lease(slot, token) then return 0 end
+  slot.lease_until = after(lease)
+  write(slot, redis.call)
+  return 1
+end
+
+function operations.release(token, keep_record, channel, notice)
+  local slot = read()
+  if not holds_lease(slot, token) then return 0 end
+  local awaited = slot.lease == 'W'
+  write_unleased(keep_record == '1' and slot or drop_record(slot))
+  if awaited then redis.call('PUBLISH', channel, notice) end
+  return 1
+end
+
+function operations.store(token, kind, codec, fresh_for, keep_for, stamp, payload, channel, notice)
+  local slot = read()
+  if not holds_lease(slot, token) then return slot and slot.token == token and 1 or 0 end
+  write({
+    lease = '-', kind = kind, codec = codec, fresh = after(fresh_for), keep = after(keep_for),
+    lease_until = 0, token = token, stamp = stamp, payload = payload,
+  }, redis.call)
+  if slot.lease == 'W' then redis.call('PUBLISH', channel, notice) end
+  return 1
+end
+
+function operations.expire(token, channel, notice)
+  local slot = read() or drop_record({})
+  if now < slot.fresh then
+    if slot.keep < NEVER or slot.fresh == slot.keep then slot.keep = now + slot.keep - slot.fresh end
+    slot.fresh = 0
+  end
+  slot.token = token
+  write_unleased(slot)
+  return redis.call('PUBLISH', channel, notice)
+end
+
+function operations.remove(channel, notice)
+  redis.call('DEL', key)
+  return redis.call('PUBLISH', channel, notice)
+end
+
+-- A tag's key holds only its token. Twice the life spares most reads a write.
+function operations.tag(token, life)
+  local text = redis.pcall('GET', key)
+  local current = type(text) == 'string' and #text == 16 and string.match(text, '^[0-9a-f]+$')
+  if not current or redis.call('PTTL', key) < math.min(tonumber(life), NEVER / 4) then
+    redis.call('SET', key, current or token, 'PX', string.format('%.0f', math.min(2 * life + 1, NEVER / 2)))
+  end
+  return current or token
+end
+
+return operations[ARGV[1]](unpack(ARGV, 2))

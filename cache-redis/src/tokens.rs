@@ -1,0 +1,20 @@
+//! Tokens that no other grant, in any process, has had.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use cache_core::backend::Token;
+
+/// Counts up from a random start.
+pub(crate) struct Tokens(AtomicU64);
+
+impl Tokens {
+    pub fn new() -> Self {
+        Self(AtomicU64::new(RandomState::new().hash_one(0) << 8))
+    }
+
+    /// Its last byte is zero, and free to number the members of a merged claim.
+    pub fn next(&self) -> Token {
+        Token(self.0.fetch_add(1 << 8, Ordering::Relaxed))
+    }
+}

@@ -1,0 +1,64 @@
+//! Async memoization that keeps a database safe from cache penetration, breakdown and avalanche.
+//!
+//! ```
+//! use seawall::{cached, invalidates};
+//!
+//! #[cached(strategy = "logical_expire", ttl = "20s", null_ttl = "2m", handle = names)]
+//! async fn shop_name(id: u64) -> std::io::Result<Option<String>> {
+//!     Ok((id < 100).then(|| format!("Shop {id}"))) // your query
+//! }
+//!
+//! #[invalidates(names, key = id)]
+//! async fn rename(id: u64, name: &str) -> std::io::Result<()> {
+//!     Ok(()) // your update
+//! }
+//!
+//! # #[tokio::main] async fn main() -> std::io::Result<()> {
+//! assert_eq!(shop_name(7).await?.as_deref(), Some("Shop 7"));
+//! rename(7, "Tea House").await?;
+//! assert_eq!(names().peek(&7).await, None);
+//! # Ok(()) }
+//! ```
+//!
+//! Start with [`macro@cached`]. [`Cache`] is a function's handle, and [`Cache::builder`] makes one
+//! without a macro. Call [`init`] once, before any cached call.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `moka` (default) | The local tier. Alone, it caches in memory. |
+//! | `redis` | Redis. With `moka` there are two tiers. |
+//! | `redis-tls` | `rediss://` URLs. |
+//! | `bincode`, `zstd` | `codec = "bincode"`, and `compress`. |
+//! | `metrics` | The `seawall_*` metrics. |
+//! | `testing` | The `testing` module. |
+
+mod config;
+
+#[doc(hidden)]
+pub use cache_core::glue as __private;
+#[cfg(feature = "metrics")]
+pub use cache_core::publish_metrics;
+#[cfg(feature = "testing")]
+pub use cache_core::testing;
+pub use cache_core::{
+    AsKey, Bloom, Breaker, BreakerState, BuildError, Builder, Cache, Codec, CodecError, Error,
+    InitError, LockGuard, Mode, NamedCache, Policy, Refusal, Stats, Strategy, Warm, WarmReport,
+    backend, cache, caches, invalidate_tag, lock, shutdown, warm,
+};
+#[doc = include_str!("../docs/cached.md")]
+pub use cache_macros::cached;
+#[doc = include_str!("../docs/cached-batch.md")]
+pub use cache_macros::cached_batch;
+#[doc = include_str!("../docs/invalidates.md")]
+pub use cache_macros::invalidates;
+
+pub use self::config::Config;
+
+/// Sets up caching for the process. Call it once, before any cached call. A program that caches
+/// only in memory may leave it out.
+///
+/// A backend that can't be reached is a warning: the program starts, and caching recovers by
+/// itself. A malformed URL, a refused password or a missing permission is an error.
+pub async fn init(config: Config) -> Result<(), InitError> {
+    cache_core::init(config.into_settings()?).await
+}
