@@ -50,9 +50,9 @@ impl Definition {
 
 impl Drop for Definition {
     fn drop(&mut self) {
-        if let Some(engine) = self.engine.get() {
-            engine.retire();
-        }
+        let isolated = Node::isolated().and_then(|it| it.isolated_engines.lock().remove(&self.id));
+        let isolated = isolated.and_then(|engine| engine.downcast().ok());
+        self.engine.get().into_iter().chain(&isolated).for_each(|engine| engine.retire());
     }
 }
 

@@ -111,7 +111,12 @@ impl Function {
                 Error::new_spanned(item.sig.fn_token, message)
             })?,
         };
-        let arguments = item.sig.inputs.iter_mut().enumerate().map(take_argument).collect();
+        let mut arguments: Vec<_> =
+            item.sig.inputs.iter_mut().enumerate().map(take_argument).collect();
+        // An argument that an option uses is not unused, even if the body ignores it.
+        for argument in arguments.iter_mut().filter(|it| it.is_mentioned_in(&original.2)) {
+            argument.attrs.push(parse_quote!(#[allow(unused_variables)]));
+        }
         Ok(Self { item, arguments, output, body, original })
     }
 

@@ -51,7 +51,7 @@ fn run(attribute: &'static str, expand: Expand, options: Tokens, item: Tokens) -
     match (handle, syn::parse2::<syn::ImplItemFn>(item.clone())) {
         (Some(handle), Ok(function)) => {
             let visibility = function.vis.to_token_stream();
-            quote!(#item #visibility fn #handle() -> #error { loop {} })
+            quote!(#item #visibility fn #handle() -> [(); #error] { loop {} })
         }
         _ => quote!(#item #error),
     }

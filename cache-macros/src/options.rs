@@ -209,7 +209,10 @@ pub fn unknown<'a>(
     span: Span,
     known: impl Iterator<Item = &'a str> + Clone,
 ) -> Error {
-    let likeness = |name: &str| strsim::jaro_winkler(&given.to_lowercase(), name);
+    let likeness = |name: &str| match strsim::damerau_levenshtein(given, name) {
+        0 | 1 => 1.0,
+        _ => strsim::jaro_winkler(&given.to_lowercase(), name),
+    };
     let nearest = known.clone().max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
     let hint = match nearest {
         Some(name) if likeness(name) > 0.75 => format!("did you mean `{name}`?"),

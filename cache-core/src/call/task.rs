@@ -6,7 +6,6 @@
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
-use futures_util::future::Either;
 use tracing::Span;
 
 use super::resolve::serve_stale;
@@ -103,11 +102,17 @@ impl<S: Shape<Value: Cacheable>> Task<S> {
         let body = match self.take_reload() {
             Some(reload) => {
                 reload.spawn(job(self.returns, body), Span::current());
-                Either::Left(std::future::pending())
+                None
             }
-            None => Either::Right(body()),
+            None => Some(body),
         };
-        self.run(body)
+        self.run(async move {
+            match body {
+                Some(body) => body().await,
+                // The answer is known, so this is never polled.
+                None => std::future::pending().await,
+            }
+        })
     }
 
     /// For any strategy, `refresh_ahead` too, which runs the body again and again.

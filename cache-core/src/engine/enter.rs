@@ -91,14 +91,16 @@ impl Engine {
 
     async fn lead(&self, request: &Request, mut load: Load, now: Time) -> Turn {
         // Looked up again, since another flight may have landed before this one was attached.
-        let mut copy = self.usable_copy(request, now);
+        let copy = self.usable_copy(request, now);
         let answers = |copy: &Option<Arc<Entry>>, now| {
             copy.clone().filter(|copy| request.want.is_met_by(copy, now))
         };
         if let Some(copy) = answers(&copy, now) {
             return load.share(copy, Source::Local, now);
         }
-        load.set_stale(copy.take());
+        if copy.is_some() {
+            load.set_stale(copy);
+        }
         let Some(remote) = self.trusted_remote(&request.key, &request.tags) else {
             return Turn::Load(load);
         };

@@ -66,6 +66,7 @@ impl Engine {
         let mode = if adopts { ClaimMode::Adopt } else { ClaimMode::Exclusive };
         let mut claim = Claim::new(mode, remote.lease);
         claim.accept_stale = request.want == Want::Kept;
+        let own_stale = load.stale();
         let (mut awaited, mut wakeup) = (None, None);
         let (mut replacements, mut rejections) = (0, 0);
         loop {
@@ -82,8 +83,7 @@ impl Engine {
                 Some(entry) if request.want.is_met_by(&entry, asked_at) => {
                     return Ok(Fetched::Entry(entry, asked_at));
                 }
-                Some(stale) => load.set_stale(Some(stale)),
-                None => {}
+                stale => load.set_stale(stale.or_else(|| own_stale.clone())),
             }
             match answer.access {
                 Access::Held(lease) => {

@@ -59,8 +59,8 @@ impl Load {
     }
 
     pub(super) fn set_stale(&self, stale: Option<Arc<Entry>>) {
-        if let (Some((_, flight)), Some(stale)) = (&self.flight, stale) {
-            *flight.stale.lock() = Some(stale);
+        if let Some((_, flight)) = &self.flight {
+            *flight.stale.lock() = stale;
         }
     }
 

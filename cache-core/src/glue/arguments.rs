@@ -3,56 +3,55 @@
 
 use std::borrow::Borrow;
 use std::hash::Hash;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use serde::Serialize;
 
 use crate::key::AsKey;
 
-#[diagnostic::on_unimplemented(
-    message = "the argument `{Name}` can't be part of the key",
-    label = "derive `Serialize` and `Hash` for its type, or write `skip({Name})`"
-)]
-pub trait KeyArgument<Name>: Serialize + Hash {}
-
-#[diagnostic::do_not_recommend]
-impl<T: Serialize + Hash + ?Sized, Name> KeyArgument<Name> for T {}
+/// A part of a key. One that lacks the bounds falls to [`NotKey`], which only reports it.
+pub struct Part<'a, Name, T: ?Sized>(&'a T, PhantomData<Name>);
 
 #[inline]
-pub fn key_argument<Name, T: KeyArgument<Name> + ?Sized>(part: &T) -> impl Serialize + Hash {
-    part
+pub fn part<Name, T: ?Sized>(value: &T) -> Part<'_, Name, T> {
+    Part(value, PhantomData)
 }
 
-#[diagnostic::on_unimplemented(
-    message = "`self` can't be part of the key",
-    label = "write `skip(self)` if all instances share their entries, or name the key with `key = …`"
-)]
-pub trait KeyReceiver: Serialize + Hash {}
+macro_rules! key_parts {
+    ($($method:ident $requirement:ident $message:literal $label:literal)*) => {
+        impl<'a, Name, T: Serialize + Hash + ?Sized> Part<'a, Name, T> {
+            $(#[inline]
+            pub fn $method(self) -> &'a T {
+                self.0
+            })*
+        }
 
-#[diagnostic::do_not_recommend]
-impl<T: Serialize + Hash + ?Sized> KeyReceiver for T {}
+        $(#[diagnostic::on_unimplemented(message = $message, label = $label)]
+        pub trait $requirement<Name> {})*
 
-#[inline]
-pub fn key_receiver<T: KeyReceiver + ?Sized>(part: &T) -> impl Serialize + Hash {
-    part
+        pub trait NotKey<Name, T: ?Sized>: Sized {
+            $(fn $method(self) where T: $requirement<Name> {})*
+        }
+    };
 }
 
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` can't be a key",
-    label = "a key must be `Serialize` and `Hash`"
-)]
-pub trait KeyExpression: Serialize + Hash {}
-
-#[diagnostic::do_not_recommend]
-impl<T: Serialize + Hash + ?Sized> KeyExpression for T {}
-
-#[inline]
-pub fn key_expression<T: KeyExpression + ?Sized>(key: &T) -> impl Serialize + Hash {
-    key
+key_parts! {
+    of_argument KeyArgument
+        "the argument `{Name}` can't be part of the key"
+        "derive `Serialize` and `Hash` for its type, or write `skip({Name})`"
+    of_receiver KeyReceiver
+        "`self` can't be part of the key"
+        "write `skip(self)` if all instances share their entries, or name the key with `key = …`"
+    of_expression KeyExpression
+        "`{Self}` can't be a key"
+        "a key must be `Serialize` and `Hash`"
 }
 
+impl<Name, T: ?Sized> NotKey<Name, T> for Part<'_, Name, T> {}
+
 #[inline]
-pub fn key_of_type<K, How, Q: AsKey<K, How> + ?Sized>(key: &Q) -> impl Serialize + Hash {
+pub fn key_of_type<K, How, Q: AsKey<K, How> + ?Sized>(key: &Q) -> &Q {
     key
 }
 

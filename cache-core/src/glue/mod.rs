@@ -13,6 +13,7 @@ pub use probe::*;
 pub use site::{Handle, Site};
 
 pub use crate::call::batch::BatchStep;
+pub use crate::call::rules::Rules;
 pub use crate::call::shape::{Errors, Plain, Returns, Shape};
 pub use crate::call::single::Step;
 pub use crate::call::{Cacheable, Function};
@@ -21,8 +22,9 @@ pub use crate::policy::Options;
 
 /// Imported by every expansion, for the methods that apply where the inherent ones don't.
 pub mod fallbacks {
-    pub use super::arguments::ByReference as _;
+    pub use super::arguments::{ByReference as _, NotKey as _};
     pub use super::probe::{NotClone as _, NotOption as _, NotResult as _, NotSend as _};
+    pub use crate::call::rules::Rules;
     pub use crate::call::shape::Shape as _;
 }
 

@@ -2,7 +2,7 @@
 //! each carry a copy, and the engine evaluates the options once.
 
 use proc_macro2::TokenStream;
-use quote::{format_ident, quote, quote_spanned};
+use quote::{format_ident, quote};
 use syn::spanned::Spanned;
 use syn::{Error, Result};
 
@@ -46,7 +46,9 @@ impl Definition {
             let needs_context = mentions(policy, &format_ident!("Self"))
                 || function.generics().any(|(name, _)| mentions(policy, name));
             let options = if needs_context { none } else { quote!(#some(|| #policy)) };
-            quote!(#glue::inventory::submit! { #glue::Declared { origin: #origin, options: #options } })
+            quote! {
+                #glue::inventory::submit! { #glue::Declared { origin: #origin, options: #options } }
+            }
         });
 
         let (closure, absence) = (local("closure"), local("absence"));
@@ -56,6 +58,9 @@ impl Definition {
                 Some(quote!(.#method(#hook)))
             });
         let (format, has_handle) = (format(context)?, options.has("handle"));
+        // A value that lacks the codec's bounds is reported on the return type.
+        let mut rules = local("rules");
+        rules.set_span(rules.span().located_at(function.value_part().span()));
         let define = quote! {
             #glue::Function::new(
                 #origin,
@@ -63,21 +68,23 @@ impl Definition {
                 #has_handle,
                 || #policy,
                 #absence,
-                |#absence| #absence.rules() #(#hooks)* #format,
+                |#absence| {
+                    let #rules = #absence.rules() #(#hooks)*;
+                    #format(#rules)
+                },
             )
         };
         Ok(Self { define, declaration })
     }
 }
 
-/// The call that gives the rules their codec. A value that lacks its bounds is reported on the
-/// return type.
-fn format(Context { options, function, .. }: &Context<'_>) -> Result<TokenStream> {
+/// The function that gives the rules their codec.
+fn format(Context { options, glue, .. }: &Context<'_>) -> Result<TokenStream> {
     if options.has("local_only") {
-        return Ok(TokenStream::new());
+        return Ok(quote!(::core::convert::identity));
     }
     if let Some(codec) = options.ty("codec") {
-        return Ok(quote!(.custom::<#codec>()));
+        return Ok(quote!(#glue::Rules::custom::<#codec>));
     }
     let codec = options.string("codec")?;
     let method = match codec.map(|codec| (codec.value(), codec.span())) {
@@ -95,7 +102,6 @@ fn format(Context { options, function, .. }: &Context<'_>) -> Result<TokenStream
             return Err(unknown("codec", &name, span, ["json", "bincode"].into_iter()));
         }
     };
-    let at = proc_macro2::Span::call_site().located_at(function.value_part().span());
-    let method = format_ident!("{method}", span = at);
-    Ok(quote_spanned!(at=> .#method()))
+    let method = format_ident!("{method}");
+    Ok(quote!(#glue::Rules::#method))
 }

@@ -5,6 +5,7 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::punctuated::Punctuated;
+use syn::spanned::Spanned;
 use syn::{Error, Expr, GenericParam, Ident, Result, Token};
 
 use super::Context;
@@ -68,10 +69,11 @@ impl<'a> KeyPlan<'a> {
                 parts.extend(arguments.iter().map(|argument| key_part(argument, glue)));
             }
             Source::Expression(key) => {
+                let method = Ident::new("of_expression", key.span());
                 let key = borrowed_key(key);
                 parts.push(match options.ty("key_type") {
                     Some(ty) => quote!(#glue::key_of_type::<#ty, _, _>(#key)),
-                    None => quote!(#glue::key_expression(#key)),
+                    None => quote!(#glue::part::<(), _>(#key).#method()),
                 });
             }
         }
@@ -86,11 +88,9 @@ fn key_part(argument: &Argument, glue: &TokenStream) -> TokenStream {
     let (ident, cfgs) = (&argument.ident, argument.cfgs());
     let at = Span::call_site().located_at(argument.names.first().unwrap_or(ident).span());
     let borrowed = quote_spanned!(at=> &#ident);
-    if argument.is_self() {
-        return quote!(#glue::key_receiver(#borrowed));
-    }
-    let call = naming(argument, glue, "key_argument", borrowed);
-    quote!(#cfgs #call)
+    let method = Ident::new(if argument.is_self() { "of_receiver" } else { "of_argument" }, at);
+    let part = naming(argument, glue, "part", borrowed);
+    quote!(#cfgs (#part.#method()))
 }
 
 /// Calls `function::<Name, _>(value)`, where `Name` is a type that is called as the argument is,

@@ -1,0 +1,18 @@
+//! One suite, run on every backend. In memory and on the example backend the clock is paused; on
+//! Redis, whose clock can't be, lifetimes are short.
+
+#[macro_use]
+mod world;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod batches;
+mod bloom;
+mod builder;
+mod expiry;
+mod failures;
+mod fleet;
+mod invalidation;
+mod limits;
+mod single_flight;
+mod writes;

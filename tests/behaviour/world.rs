@@ -1,0 +1,84 @@
+//! Sets up one backend for one test.
+
+use seawall::testing::Isolation;
+use seawall::{Config, Mode};
+
+use crate::support::{MapBackend, Process, ms, secs, start};
+
+/// The test's runtime is one process. `peer` starts others on the same backend.
+pub struct World {
+    config: Config,
+    pub has_copies: bool,
+    pub is_shared: bool,
+    _isolation: Isolation,
+}
+
+impl World {
+    pub async fn new(backend: &str) -> Self {
+        // A loaded test machine must not look like a sick Redis.
+        let config = Config::new().timeout(secs(10)).lease(ms(1500));
+        let config = match backend {
+            "memory" => config.mode(Mode::Memory),
+            "custom" => config.backend(MapBackend::default()),
+            "redis" => on_redis(config, backend).mode(Mode::Redis),
+            _ => on_redis(config, backend),
+        };
+        Self {
+            has_copies: backend != "redis",
+            is_shared: backend != "memory",
+            _isolation: start(config.clone()).await.isolate(),
+            config,
+        }
+    }
+
+    pub async fn peer(&self) -> Process {
+        start(self.config.clone()).await
+    }
+}
+
+fn on_redis(config: Config, topology: &str) -> Config {
+    use std::sync::LazyLock;
+
+    use test_servers::{Cluster, Sentinels, Server};
+
+    static SERVER: LazyLock<Server> = LazyLock::new(Server::start);
+    static CLUSTER: LazyLock<Cluster> = LazyLock::new(Cluster::start);
+    static SENTINELS: LazyLock<Sentinels> = LazyLock::new(Sentinels::start);
+    let url = match topology {
+        "cluster" => CLUSTER.url(),
+        "sentinel" => SENTINELS.url(),
+        _ => SERVER.url(),
+    };
+    config.redis_url(url).namespace(format!("test{:x}", fastrand::u64(..)))
+}
+
+macro_rules! variant {
+    ($test:ident, $backend:ident, paused: $paused:tt $(, $feature:literal)?) => {
+        $(#[cfg(feature = $feature)])?
+        #[tokio::test(start_paused = $paused)]
+        async fn $backend() {
+            let world = crate::world::World::new(stringify!($backend)).await;
+            // Under a paused clock, a deadlock reaches this at once.
+            let limit = crate::support::secs(if $paused { 1_000_000 } else { 60 });
+            let db = crate::support::Db::new();
+            let test = Box::pin(super::$test(&world, &db));
+            tokio::time::timeout(limit, test).await.expect("the test is stuck");
+        }
+    };
+}
+
+/// Makes each function a test on every backend, or on every `shared` one.
+macro_rules! suite {
+    ($kind:ident: $($test:ident,)*) => {$(
+        mod $test {
+            suite!(@$kind $test);
+            variant!($test, custom, paused: true);
+            variant!($test, redis, paused: false, "redis");
+            variant!($test, tiered, paused: false, "redis");
+            variant!($test, cluster, paused: false, "redis");
+            variant!($test, sentinel, paused: false, "redis");
+        }
+    )*};
+    (@everywhere $test:ident) => { variant!($test, memory, paused: true); };
+    (@shared $test:ident) => {};
+}

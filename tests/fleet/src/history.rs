@@ -1,0 +1,97 @@
+//! What happened in a run. Each row has a version that only rises, so that "old" is a comparison.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Span {
+    pub began: Duration,
+    pub ended: Duration,
+}
+
+impl Span {
+    pub fn overlaps(self, began: Duration, ended: Duration) -> bool {
+        self.began <= ended && began <= self.ended
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Value {
+    pub row: usize,
+    pub version: u64,
+    pub made_at: Duration,
+}
+
+/// A row comes and goes as it is written.
+pub fn exists_at(version: u64) -> bool {
+    !version.is_multiple_of(4)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    Value(Value),
+    /// With the row's version after the call.
+    Absent(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Read {
+    pub process: u32,
+    pub row: usize,
+    pub span: Span,
+    pub answer: Answer,
+    /// It joined no flight and used no copy.
+    pub from_backend: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Invalidation {
+    pub process: u32,
+    pub row: usize,
+    pub span: Span,
+    /// Lower versions must not be served after it.
+    pub floor: u64,
+    /// It returned `Ok`.
+    pub confirmed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Load {
+    pub process: u32,
+    pub row: usize,
+    pub span: Span,
+    pub succeeded: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Event {
+    Read(Read),
+    Invalidation(Invalidation),
+    Load(Load),
+    /// A call was cancelled, or was still waiting at the limit.
+    GaveUp {
+        row: usize,
+        span: Span,
+        stuck: bool,
+    },
+    /// By now the process has had time to deliver all that it had queued.
+    Delivered {
+        process: u32,
+        at: Duration,
+    },
+    /// It may have missed notices. `None` is every process.
+    Deaf {
+        process: Option<u32>,
+        span: Span,
+    },
+    /// Its calls to the backend may have failed.
+    Cut {
+        process: Option<u32>,
+        span: Span,
+    },
+    /// The backend lost keys, or a process died.
+    Loss {
+        at: Duration,
+    },
+}

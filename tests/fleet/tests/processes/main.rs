@@ -1,0 +1,6 @@
+//! Real processes on a real Redis.
+
+mod set_up;
+mod single_flight;
+mod soak;
+mod worker;

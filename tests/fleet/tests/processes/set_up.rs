@@ -1,0 +1,74 @@
+//! `init` and the environment, which a process meets only once.
+
+use test_servers::{Server, free_port};
+
+use crate::worker::command;
+
+const STORED: &str = "Some(\"put\")\n";
+
+/// Its output, and its log with any error.
+fn run(job: &str, variables: &[(&str, &str)]) -> (String, String) {
+    let output = command(&[job], variables).output().unwrap();
+    (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+}
+
+#[test]
+fn the_environment_chooses_the_backend_however_it_is_typed() {
+    let server = Server::start();
+    let url = format!(" \"{}/\"\r\n", server.url());
+    for (backend, output, keys) in
+        [("off", "None\n", 0), (" Memory\r", STORED, 0), ("", STORED, 1), ("REDIS ", STORED, 1)]
+    {
+        server.run("FLUSHALL");
+        let variables =
+            [("REDIS_URL", &*url), ("SEAWALL_BACKEND", backend), ("SEAWALL_NAMESPACE", " eu ")];
+        assert_eq!(run("put", &variables), (output.into(), String::new()), "{backend}");
+        assert_eq!(server.keys(), vec!["eu:hot:1"; keys]);
+    }
+}
+
+#[test]
+fn each_mistake_is_named() {
+    let memory = ("SEAWALL_BACKEND", "memory");
+    for (job, variables, message) in [
+        ("put", &[][..], "REDIS_URL: it is not set"),
+        ("put", &[("REDIS_URL", "localhost:6379")], "must start with redis://"),
+        ("put", &[("SEAWALL_BACKEND", "moka")], "must be memory, redis, tiered or off"),
+        ("put", &[memory, ("SEAWALL_NAMESPACE", "a:b")], "namespace"),
+        ("early", &[memory], "gated` was used before `seawall::init`"),
+        ("twice", &[memory], "called twice"),
+    ] {
+        let (output, log) = run(job, variables);
+        assert!(output.is_empty() && log.contains(message), "{message}: {log}");
+    }
+}
+
+#[test]
+fn without_init_it_caches_in_memory_and_warns_once() {
+    let (output, log) = run("no-init", &[]);
+    assert_eq!((&*output, log.matches("`seawall::init` was not called").count()), (STORED, 1));
+}
+
+#[test]
+fn tls_works_with_a_trusted_certificate_and_with_no_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: String| {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        folder.path().join(name).display().to_string()
+    };
+    let certify = || rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let (ours, port) = (certify(), free_port());
+    let (certificate, key) =
+        (write("ours.pem", ours.cert.pem()), write("key.pem", ours.signing_key.serialize_pem()));
+    let config = format!(
+        "tls-port {port}\ntls-cert-file {certificate}\ntls-key-file {key}\ntls-auth-clients no"
+    );
+    let server = Server::with_config(&config, &[]);
+    let url = format!("rediss://127.0.0.1:{port}");
+
+    let stranger = write("stranger.pem", certify().cert.pem());
+    let (_, log) = run("put", &[("REDIS_URL", &url), ("SSL_CERT_FILE", &stranger)]);
+    assert!(log.contains("error: ") && log.contains("certificate"), "{log}");
+    assert_eq!(run("put", &[("REDIS_URL", &url), ("SSL_CERT_FILE", &certificate)]).0, STORED);
+    assert_eq!(server.keys(), ["cache:hot:1"]);
+}

@@ -1,0 +1,56 @@
+//! The real engine in several simulated processes, over a faulty network and on a paused clock.
+//! `SEEDS=7` replays one run, and `SEEDS=0..100000` runs many.
+
+mod link;
+#[allow(dead_code)]
+#[path = "../../../../examples/custom_backend.rs"]
+mod map_backend;
+mod outage;
+mod run;
+
+use std::ops::Range;
+
+use fleet::{Coverage, check};
+
+fn chosen_seeds() -> Option<Range<u64>> {
+    let text = std::env::var("SEEDS").ok()?.replace(['_', ',', ' '], "");
+    let number = |text: &str| text.parse::<u64>().expect("SEEDS is a number, or two with `..`");
+    Some(match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    })
+}
+
+#[test]
+fn every_history_keeps_the_guarantees() {
+    let (mut coverage, mut breaches) = (Coverage::default(), Vec::new());
+    for seed in chosen_seeds().unwrap_or(0..200) {
+        let history = std::panic::catch_unwind(|| run::history(seed));
+        let verdict = history.map_or(Err("a panic".to_owned()), |history| {
+            if chosen_seeds().is_some_and(|seeds| seeds.count() == 1) {
+                history.iter().for_each(|event| println!("{event:?}"));
+            }
+            check(&history, run::BOUNDS, &mut coverage)
+        });
+        breaches.extend(verdict.err().map(|breach| format!("SEEDS={seed} breaks {breach}")));
+    }
+    let first = breaches[..breaches.len().min(5)].join("\n");
+    assert!(breaches.is_empty(), "{} seeds fail:\n{first}", breaches.len());
+
+    println!("{coverage:?}");
+    let Coverage { own_writes, backend_reads, heard_notices, local_ttl, single_loads } = coverage;
+    let counts = [own_writes, backend_reads, heard_notices, local_ttl, single_loads];
+    assert!(chosen_seeds().is_some() || counts.iter().all(|count| *count > 100));
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..10 {
+        assert!(run::history(seed) == run::history(seed), "seed {seed} differs");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_simulated_backend_conforms() {
+    seawall::testing::conformance(&link::Link::new(&Default::default(), 1.0, 0)).await;
+}

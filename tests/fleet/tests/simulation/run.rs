@@ -1,0 +1,209 @@
+//! One run: a few processes, their clients and a series of faults, all drawn from a seed.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use fastrand::Rng;
+use fleet::{Bounds, Client, Event, Mix, ROWS, Span, Surroundings};
+use parking_lot::Mutex;
+use seawall::backend::Backend;
+use seawall::testing::Process;
+use seawall::{Config, Mode};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use crate::link::{Health, LONGEST_NOTICE, Link};
+use crate::map_backend::MapBackend;
+
+pub const BOUNDS: Bounds =
+    Bounds { notice: LONGEST_NOTICE, settling: Duration::from_millis(1_500) };
+const BUSY_FOR: Duration = Duration::from_secs(6);
+const RESUBSCRIBING: Duration = Duration::from_millis(250);
+
+struct World {
+    started: Instant,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    ticks: u64,
+    versions: [u64; ROWS],
+    being_written: [bool; ROWS],
+    history: Vec<Event>,
+}
+
+#[async_trait]
+impl Surroundings for World {
+    /// The nanoseconds put the events of one millisecond in order.
+    fn now(&self) -> Duration {
+        let mut state = self.state.lock();
+        state.ticks += 1;
+        self.started.elapsed() + Duration::from_nanos(state.ticks)
+    }
+
+    fn record(&self, event: Event) {
+        self.state.lock().history.push(event);
+    }
+
+    async fn versions(&self) -> Vec<u64> {
+        self.state.lock().versions.to_vec()
+    }
+
+    async fn begin_write(&self, row: usize) -> Option<u64> {
+        let mut state = self.state.lock();
+        (!std::mem::replace(&mut state.being_written[row], true)).then(|| {
+            state.versions[row] += 1;
+            state.versions[row]
+        })
+    }
+
+    async fn end_write(&self, row: usize) {
+        self.state.lock().being_written[row] = false;
+    }
+}
+
+struct Node {
+    client: Client,
+    link: Link,
+    clients: JoinSet<()>,
+    process: Process,
+}
+
+struct Run {
+    random: Rng,
+    world: Arc<World>,
+    store: MapBackend,
+    mix: Mix,
+    is_busy: Arc<AtomicBool>,
+    started: u32,
+}
+
+impl Run {
+    fn up_to(&mut self, millis: u64) -> Duration {
+        Duration::from_millis(self.random.u64(..=millis))
+    }
+
+    async fn start_node(&mut self) -> Node {
+        let store_rate = 0.9 + self.random.f64() * 0.2;
+        let link = Link::new(&self.store, store_rate, self.random.u64(..));
+        let sees_backend = self.random.u8(..3) == 0;
+        let mode = if sees_backend { Mode::Redis } else { Mode::Tiered };
+        let config = Config::new().backend(link.clone()).mode(mode).lease(Duration::from_secs(1));
+        let process = Process::start(config.into_settings().unwrap(), self.random.u64(..));
+        let process = process.await.unwrap();
+        self.started += 1;
+        let client = Client {
+            process: self.started,
+            sees_backend,
+            mix: self.mix,
+            world: self.world.clone(),
+            random: Arc::new(Mutex::new(self.random.fork())),
+        };
+        let mut clients = JoinSet::new();
+        for _ in 0..3 {
+            let (client, is_busy) = (client.clone(), Arc::clone(&self.is_busy));
+            clients.spawn(process.run(async move {
+                while is_busy.load(Relaxed) {
+                    client.step().await;
+                }
+            }));
+        }
+        Node { client, link, clients, process }
+    }
+
+    async fn fault(&mut self, nodes: &mut [Node]) {
+        let place = self.random.usize(..nodes.len());
+        let began = self.world.now();
+        let (health, deaf) = match self.random.u8(..10) {
+            0 => {
+                nodes[place].link.set_health(Health::Silent);
+                self.world.record(Event::Loss { at: began });
+                nodes[place].clients.abort_all();
+                nodes[place] = self.start_node().await;
+                return;
+            }
+            1 => {
+                (0..8).for_each(|_| self.store.evict(self.random.usize(..)));
+                if self.random.bool() {
+                    self.store.filters().unwrap().remove("cache:#bloom:{filtered}").await.unwrap();
+                }
+                return self.world.record(Event::Loss { at: began });
+            }
+            2 | 3 => (Health::Good, true),
+            4 | 5 => (Health::Silent, true),
+            6 => (Health::Refusing, false),
+            _ => (Health::Flaky, self.random.bool()),
+        };
+        let struck = if self.random.u8(..4) == 0 { nodes } else { &mut nodes[place..=place] };
+        for node in &*struck {
+            node.link.set_health(health);
+            node.link.set_deaf(deaf);
+        }
+        sleep(self.up_to(3_000)).await;
+        let span = Span { began, ended: self.world.now() };
+        for node in &*struck {
+            node.link.set_health(Health::Good);
+            node.link.set_deaf(false);
+            let process = Some(node.client.process);
+            if deaf {
+                let span = Span { ended: span.ended + RESUBSCRIBING, ..span };
+                self.world.record(Event::Deaf { process, span });
+            }
+            if health != Health::Good {
+                self.world.record(Event::Cut { process, span });
+            }
+        }
+    }
+
+    async fn play(&mut self) {
+        let mut nodes = Vec::new();
+        for _ in 0..self.random.u8(2..=4) {
+            nodes.push(self.start_node().await);
+        }
+        let has_faults = self.random.u8(..5) != 0;
+        while self.world.started.elapsed() < BUSY_FOR {
+            sleep(self.up_to(600)).await;
+            if has_faults {
+                self.fault(&mut nodes).await;
+            }
+        }
+        self.is_busy.store(false, Relaxed);
+        for node in &mut nodes {
+            std::mem::take(&mut node.clients).join_all().await;
+        }
+        sleep(BOUNDS.settling * 2).await;
+        for node in &nodes {
+            let (process, at) = (node.client.process, self.world.now());
+            self.world.record(Event::Delivered { process, at });
+        }
+        sleep(BOUNDS.notice * 2).await;
+        for node in &nodes {
+            node.process.run(node.client.read_all()).await;
+        }
+    }
+}
+
+pub fn history(seed: u64) -> Vec<Event> {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
+        let mut random = Rng::with_seed(seed);
+        let mut run = Run {
+            mix: Mix {
+                writes: random.choice([0, 1, 10, 30]).unwrap(),
+                accidents: random.choice([0, 0, 3, 15]).unwrap(),
+            },
+            random,
+            world: Arc::new(World { started: Instant::now(), state: Mutex::default() }),
+            store: MapBackend::default(),
+            is_busy: Arc::new(AtomicBool::new(true)),
+            started: 0,
+        };
+        // Half of the rows exist at the start.
+        run.world.state.lock().versions = std::array::from_fn(|_| run.random.u64(..2));
+        run.play().await;
+        std::mem::take(&mut run.world.state.lock().history)
+    })
+}

@@ -1,0 +1,28 @@
+//! A function that compiles bare compiles annotated, and behaves the same.
+#![warn(clippy::pedantic)]
+#![allow(clippy::unused_async)]
+
+mod arguments;
+mod placement;
+mod returns;
+
+use std::cell::Cell;
+
+thread_local! {
+    static RUNS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Counts a run of a body, and passes `value` on.
+fn ran<T>(value: T) -> T {
+    RUNS.set(RUNS.get() + 1);
+    value
+}
+
+/// The runs since the last call.
+fn runs() -> usize {
+    RUNS.take()
+}
+
+fn send<F: Future + Send>(future: F) -> F {
+    future
+}

@@ -1,0 +1,38 @@
+//! How often a call waits for Redis, counted by a proxy.
+
+use std::collections::HashMap;
+
+use seawall::{Mode, cached, cached_batch};
+use test_servers::{Proxy, Server};
+
+use crate::patient;
+use crate::support::{Db, DbError, Row, ms, secs, start};
+
+#[cached(ttl = "1h", skip(db), handle = cache)]
+async fn get(db: &Db, id: u64) -> Row {
+    db.read(id).await
+}
+
+#[cached_batch(cache, keys = ids)]
+async fn get_many(db: &Db, ids: &[u64]) -> Result<HashMap<u64, String>, DbError> {
+    db.read_many(ids).await
+}
+
+#[tokio::test]
+async fn a_hit_takes_one_a_miss_two_and_a_batch_at_most_three() {
+    let (server, db) = (Server::start(), Db::new());
+    let proxy = Proxy::to(server.port);
+    let _process = start(patient(proxy.url()).mode(Mode::Redis).lease(secs(60))).await.isolate();
+    let ids: Vec<u64> = (0..100).collect();
+    get_many(&db, &ids[10..]).await.unwrap();
+    proxy.delay_replies(ms(150));
+
+    let before = proxy.round_trips();
+    get(&db, 50).await.unwrap();
+    assert_eq!(proxy.round_trips() - before, 1);
+    get(&db, 404).await.unwrap();
+    assert_eq!(proxy.round_trips() - before, 1 + 2);
+    assert_eq!(get_many(&db, &ids).await.unwrap().len(), 100);
+    assert!(proxy.round_trips() - before <= 1 + 2 + 3);
+    assert_eq!(db.log()[2..], [&ids[..10]]);
+}

@@ -1,0 +1,28 @@
+//! Real Redis servers on free loopback ports, which stop when they are dropped or when the process
+//! ends. `REDIS_SERVER` names the program; the default is `redis-server`.
+#![allow(missing_docs)]
+
+mod proxy;
+mod server;
+mod topologies;
+
+use std::net::TcpListener;
+use std::time::{Duration, Instant};
+
+pub use proxy::Proxy;
+pub use redis;
+pub use server::Server;
+pub use topologies::{Cluster, Sentinels};
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// Blocks until `condition` holds, and fails after a minute.
+pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < Duration::from_secs(60), "timed out waiting for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
