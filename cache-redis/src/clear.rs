@@ -12,6 +12,7 @@ use crate::address::Endpoint;
 use crate::connection::Connection;
 use crate::error::unexpected;
 use crate::pool::within;
+use crate::topology::SLOTS;
 
 const PAGE: usize = 1000;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
@@ -27,7 +28,9 @@ impl RedisBackend {
             let before = self.ownership().await?;
             let masters = before.iter().map(|(master, _)| self.sweep(master, prefix));
             try_join_all(masters).await?;
-            let is_settled = !before.iter().any(|(_, slots)| slots.contains('['));
+            // A lagging node's list can lack a new master, whose slots are then missing here.
+            let owned: Option<u32> = before.iter().map(|(_, slots)| settled_count(slots)).sum();
+            let is_settled = !self.router.is_cluster() || owned == Some(SLOTS.into());
             if is_settled && before == self.ownership().await? {
                 return Ok(());
             }
@@ -82,6 +85,15 @@ fn own_slots(nodes: &str) -> Option<String> {
     let own = nodes.lines().find(|line| line.contains("myself"))?;
     let slots = own.splitn(7, ' ').nth(6)?;
     Some(if own.contains("myself,master") { slots.to_owned() } else { "[replica]".to_owned() })
+}
+
+/// The number of slots in what [`own_slots`] gave, unless one is moving.
+fn settled_count(slots: &str) -> Option<u32> {
+    let count = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(u32::from(last.parse::<u16>().ok()?.checked_sub(first.parse().ok()?)?) + 1)
+    };
+    slots.split_once("connected")?.1.split_whitespace().map(count).sum()
 }
 
 async fn remove_page(connection: &Connection, prefix: &Prefix, cursor: u64) -> Result<u64> {

@@ -11,7 +11,7 @@ use crate::address::Endpoint;
 use crate::error::{unavailable, unexpected};
 use crate::pool::{Pool, within};
 
-const SLOTS: u16 = 16384;
+pub(crate) const SLOTS: u16 = 16384;
 
 /// The master of each range of Cluster slots, in order. Other topologies have one range.
 #[derive(Debug, PartialEq, Eq)]

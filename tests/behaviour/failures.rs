@@ -1,5 +1,7 @@
 //! Guarantee 3, and the defences against avalanche.
 
+use futures_util::FutureExt;
+use futures_util::future::maybe_done;
 use seawall::{BreakerState, Refusal, cached};
 use tokio::time::sleep;
 
@@ -16,6 +18,7 @@ suite! { everywhere:
     max_loads_bounds_the_queries,
     max_wait_refuses_with_its_reason,
     the_breaker_opens_probes_and_closes,
+    an_open_breaker_refuses_a_crowd_at_once,
 }
 
 const DOWN: Row = Err(DbError::Down);
@@ -202,4 +205,23 @@ async fn the_breaker_opens_probes_and_closes(_: &World, db: &Db) {
     drop(gate);
     assert_eq!(get(db.clone(), 24).await, row("old"));
     assert_eq!(cache().stats().breaker, BreakerState::Closed);
+}
+
+async fn an_open_breaker_refuses_a_crowd_at_once(_: &World, db: &Db) {
+    #[cached(ttl = "1h", breaker(min_calls = 1), fallback = refused, skip(db))]
+    async fn get(db: Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    db.fail(Some(DbError::Down));
+    assert_eq!(get(db.clone(), 1).await, DOWN);
+    let mut callers: Vec<_> = (0..20).map(|_| Box::pin(maybe_done(get(db.clone(), 2)))).collect();
+    let mut waiting: Vec<_> = callers.iter_mut().collect();
+    waiting.retain_mut(|caller| caller.now_or_never().is_none());
+    if let Some(leader) = waiting.first_mut() {
+        leader.await;
+    }
+    for mut caller in callers {
+        assert!(caller.as_mut().now_or_never().is_some(), "it asked the backend again");
+        assert_eq!(caller.as_mut().take_output(), Some(refused(Refusal::BreakerOpen)));
+    }
 }

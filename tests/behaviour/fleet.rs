@@ -14,6 +14,8 @@ suite! { shared:
     a_lease_that_keeps_changing_hands_starves_nobody,
     the_fleet_reloads_a_stale_value_once,
     the_fleet_refreshes_a_key_once,
+    a_steady_reader_does_not_keep_the_reload_out,
+    a_nested_call_that_must_not_wait_still_reads_the_backend,
     a_copy_never_outlives_its_entry,
     local_only_values_stay_in_their_process,
     a_lock_has_one_holder_among_processes,
@@ -119,6 +121,31 @@ async fn the_fleet_refreshes_a_key_once(world: &World, db: &Db) {
         assert_eq!(peer.run(get(db, 1)).await, row("new"));
     }
     assert_eq!(db.queries(), 2);
+}
+
+async fn a_steady_reader_does_not_keep_the_reload_out(_: &World, db: &Db) {
+    #[cached(strategy = "logical_expire", ttl = "1h", local_ttl = "0s", skip(db), handle = cache)]
+    async fn get(db: &Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    get(db, 1).await.unwrap();
+    db.set(1, "new");
+    cache().expire(&1).await.unwrap();
+    while get(db, 1).await != row("new") {
+        tokio::task::coop::consume_budget().await;
+    }
+    assert_eq!(db.queries(), 2);
+}
+
+async fn a_nested_call_that_must_not_wait_still_reads_the_backend(world: &World, db: &Db) {
+    #[cached(ttl = "1h", max_loads = 1, skip(db))]
+    async fn outer(db: Db) -> Row {
+        get(db, 1).await
+    }
+    world.peer().await.run(get(db.clone(), 1)).await.unwrap();
+    let mut reading = Box::pin(get(db.clone(), 1));
+    futures_util::FutureExt::now_or_never(&mut reading);
+    assert_eq!((outer(db.clone()).await, db.queries()), (row("old"), 1));
 }
 
 async fn a_copy_never_outlives_its_entry(world: &World, db: &Db) {

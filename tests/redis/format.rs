@@ -98,7 +98,7 @@ async fn pinned_entries_keep_opening() {
     plant(&server, "cache:shop:2", "absent json", "0", b"null");
     server.run("SET cache:#tag:all 00000000000000b1");
     server.run("SET cache:#tag:eu%20west 00000000000000b2");
-    plant(&server, "cache:tagged:()", "value json", "STAMP", b"7");
+    plant(&server, "cache:tagged:()", "value json", "5a981719cf5ab8da", b"7");
     let plain = b"\xfb\x2c\x01\x03tea";
     plant(&server, "cache:packed:v1:1", "value bincode", "0", plain);
     let frame = [b"\x28\xb5\x2f\xfd\x20\x07\x39\x00\x00", &plain[..]].concat();
@@ -121,7 +121,7 @@ async fn the_bloom_filter_is_pinned_and_keeps_its_own_shape() {
     async fn resized(db: &Db, id: u64) -> Row {
         db.read(id).await
     }
-    const BITS: &[u8] = b"BITS";
+    const BITS: &[u8] = b"\x08\x00I\xa6\xb3\x18B\x00\x00\x00\x00\x04\x00 \x01\x00";
     let (server, db) = (Server::start(), Db::new());
     let _process = start(patient(server.url())).await.isolate();
     few().rebuild_bloom(|| stream::iter([1, 2, 3].map(Ok::<_, Infallible>))).await.unwrap();

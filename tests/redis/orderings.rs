@@ -9,7 +9,7 @@ use crate::support::{Db, Row, begin, ms, row, secs, start, until};
 #[cached(
     name = "ordered",
     ttl = "1h",
-    max_stale = "1h",
+    max_stale = "10m",
     jitter = "0s",
     local_ttl = "1h",
     tags = ["all"],
@@ -71,7 +71,7 @@ async fn a_load_that_began_without_a_lease_stays_out_of_redis() {
 #[tokio::test]
 async fn a_lease_leaves_the_life_of_a_stale_value_alone() {
     let (server, db) = (Server::start(), Db::new());
-    let _process = start(patient(server.url()).lease(secs(24 * 3600))).await.isolate();
+    let _process = start(patient(server.url()).lease(secs(3600))).await.isolate();
     get(db.clone(), 1).await.unwrap();
     cache().expire(&1).await.unwrap();
     let ends_at = || server.query::<u64>(&["PEXPIRETIME", "cache:ordered:1"]);

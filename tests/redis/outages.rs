@@ -68,6 +68,18 @@ async fn the_attribute_reports_and_retries_what_redis_did_not_take() {
     until(async || server.keys().is_empty()).await;
 }
 
+#[tokio::test]
+async fn a_replica_is_not_trusted_for_merged_reads() {
+    let (server, db) = (Server::start(), Db::new());
+    let _process = start(patient(server.url()).mode(Mode::Redis)).await.isolate();
+    let read_all = || futures_util::future::join_all((0..10).map(|id| get(&db, id)));
+    read_all().await;
+    let silent_master = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    server.run(&format!("REPLICAOF 127.0.0.1 {}", silent_master.local_addr().unwrap().port()));
+    (0..10).for_each(|id| db.set(id, "new"));
+    assert_eq!(read_all().await, vec![row("new"); 10]);
+}
+
 #[test]
 fn redis_is_used_again_after_the_first_runtime_is_gone() {
     let (server, db) = (Server::start(), Db::new());

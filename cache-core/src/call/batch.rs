@@ -185,8 +185,9 @@ where
         let (keys, loads): (Vec<_>, Vec<_>) = self.owned.drain(..).unzip();
         let mut attempt = Attempt::new(&self.engine, loads);
         if let Err(refusal) = attempt.admit(self.patience).await {
-            for (key, load) in keys.into_iter().zip(&attempt.loads) {
-                self.refuse(key, refusal, load.stale())?;
+            let stale: Vec<_> = attempt.loads.drain(..).map(|load| load.refuse(refusal)).collect();
+            for (key, stale) in keys.into_iter().zip(stale) {
+                self.refuse(key, refusal, stale)?;
             }
             return Ok(None);
         }

@@ -76,7 +76,9 @@ impl Miss {
                         let mut attempt = Attempt::new(&engine, [load]);
                         match attempt.admit(patience).await {
                             Ok(()) => break Work::Load(attempt),
-                            Err(refusal) => (refusal, attempt.loads.iter().find_map(Load::stale)),
+                            Err(refusal) => {
+                                (refusal, attempt.loads.pop().and_then(|it| it.refuse(refusal)))
+                            }
                         }
                     }
                 };

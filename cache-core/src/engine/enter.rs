@@ -64,11 +64,12 @@ impl Engine {
             if nesting::is_loading(self, &request.key) {
                 return Turn::Load(Load::alone(self, &request.rules));
             }
+            let wants_fresh = request.want != Want::Kept;
             let start = || {
                 let tags = self.node.tags.current(&request.tags);
-                Flight::new(tags, request.want != Want::Kept, now + self.policy.load_timeout)
+                Flight::new(tags, wants_fresh, now + self.policy.load_timeout)
             };
-            match self.flights.join(&request.key, now, start) {
+            match self.flights.join(&request.key, wants_fresh, now, start) {
                 Role::Leader(flight) => {
                     let load = Load::leading(self, request, flight, now);
                     return self.lead(request, load, now).await;
@@ -104,8 +105,11 @@ impl Engine {
         let Some(remote) = self.trusted_remote(&request.key, &request.tags) else {
             return Turn::Load(load);
         };
+        load.give_way(request.want == Want::Kept);
         // Boxed, to keep the future of a cache in memory small.
-        match Box::pin(self.fetch(remote, request, &mut load)).await {
+        let fetched = Box::pin(self.fetch(remote, request, &mut load)).await;
+        load.give_way(false);
+        match fetched {
             Fetched::Entry(entry, asked_at) => load.share(entry, Source::Backend, asked_at),
             Fetched::Filtered => load.filtered(),
             Fetched::Nothing => Turn::Load(load),
@@ -125,8 +129,8 @@ impl Engine {
 
     /// `None` sends the caller round again.
     async fn follow(self: &Arc<Self>, request: &Request, flight: &Flight) -> Option<Turn> {
-        if flight.passes_over_stale
-            && request.want == Want::Kept
+        let takes_stale = flight.passes_over_stale && request.want == Want::Kept;
+        if (takes_stale || request.patience.must_not_wait)
             && let Some((entry, source, at)) = Box::pin(self.peek(request)).await
         {
             return Some(answer(entry, source, at));
@@ -153,8 +157,11 @@ impl Engine {
             Some(Outcome::Answered(error)) => {
                 Some(Turn::Failed { stale: None, error, is_failure: false })
             }
+            Some(Outcome::Refused(refusal)) if request.patience.refusable => {
+                Some(Turn::Refused(refusal, stale()))
+            }
             None if now >= deadline => Some(Turn::Refused(Refusal::WaitedTooLong, stale())),
-            Some(Outcome::Stale(_) | Outcome::Abandoned) | None => None,
+            Some(Outcome::Stale(_) | Outcome::Refused(_) | Outcome::Abandoned) | None => None,
         }
     }
 

@@ -66,6 +66,10 @@ impl Meta {
         self.tags.as_ref().is_some_and(|tags| tags.is_invalidated())
     }
 
+    pub fn is_alive(&self, now: Time) -> bool {
+        self.is_kept(now) && !self.has_invalidated_tag()
+    }
+
     /// Makes it stale now, to be kept as long as it would have been once stale.
     pub fn expire(&self, now: Time) {
         if self.is_fresh(now) {

@@ -11,7 +11,7 @@
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::RandomState;
@@ -21,6 +21,7 @@ use tokio::sync::Notify;
 use super::entry::Entry;
 use super::turn::SharedError;
 use crate::clock::{AtomicTime, Clock, Time};
+use crate::error::Refusal;
 use crate::key::Key;
 use crate::node::TagSet;
 
@@ -39,6 +40,8 @@ pub(crate) enum Outcome {
     Failed(Option<SharedError>),
     /// An error that is the function's answer: return it, else retry in growing numbers.
     Answered(Option<SharedError>),
+    /// Return the stale value, else the fallback. A caller that has none tries again.
+    Refused(Refusal),
     /// The leader left. Try again, and one will lead.
     Abandoned,
 }
@@ -47,6 +50,9 @@ pub(crate) struct Flight {
     pub tags: Option<Arc<TagSet>>,
     /// Its leader loads even if there is a stale value, so a caller that takes one need not wait.
     pub passes_over_stale: bool,
+    /// Its leader is asking the backend, and will take a stale value. A caller that wants a fresh
+    /// one replaces it, or steady readers would keep a reload out for good.
+    pub gives_way: AtomicBool,
     /// When it stops holding others back.
     pub overdue_at: AtomicTime,
     /// What its callers get if it fails, or if they are refused.
@@ -61,6 +67,7 @@ impl Flight {
         Self {
             tags,
             passes_over_stale,
+            gives_way: AtomicBool::new(false),
             overdue_at: AtomicTime::new(overdue_at),
             stale: Mutex::new(None),
             extra_loaders: AtomicUsize::new(0),
@@ -71,6 +78,12 @@ impl Flight {
 
     pub fn has_invalidated_tag(&self) -> bool {
         self.tags.as_ref().is_some_and(|tags| tags.is_invalidated())
+    }
+
+    fn can_be_joined(&self, wants_fresh: bool, now: Time) -> bool {
+        now < self.overdue_at.get()
+            && !self.has_invalidated_tag()
+            && !(wants_fresh && self.gives_way.load(Ordering::Relaxed))
     }
 
     /// Whether a caller that has seen `failures` loads fail may load beside the leader. The number
@@ -119,10 +132,16 @@ impl Flights {
     }
 
     /// Joins the key's flight, or attaches a new one.
-    pub fn join(&self, key: &Key, now: Time, start: impl FnOnce() -> Flight) -> Role {
+    pub fn join(
+        &self,
+        key: &Key,
+        wants_fresh: bool,
+        now: Time,
+        start: impl FnOnce() -> Flight,
+    ) -> Role {
         let mut shard = self.lock(key);
         match shard.get(key) {
-            Some(flight) if now < flight.overdue_at.get() && !flight.has_invalidated_tag() => {
+            Some(flight) if flight.can_be_joined(wants_fresh, now) => {
                 Role::Waiter(Arc::clone(flight))
             }
             _ => {
@@ -160,6 +179,12 @@ impl Flights {
     pub fn detach(&self, key: &Key, write: impl FnOnce()) {
         let mut shard = self.lock(key);
         shard.remove(key);
+        write();
+    }
+
+    /// Runs `write` while no flight of the key can land.
+    pub fn exclude(&self, key: &Key, write: impl FnOnce()) {
+        let _shard = self.lock(key);
         write();
     }
 

@@ -1,6 +1,7 @@
 //! The right to load one key, and what is done with the result.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Engine;
@@ -10,6 +11,7 @@ use super::flight::{Flight, Outcome};
 use super::local::Local;
 use super::turn::{Request, SharedError, Source, Turn, ValueRules};
 use crate::clock::Time;
+use crate::error::Refusal;
 use crate::key::Key;
 use crate::node::TagSet;
 use crate::remote::HeldLease;
@@ -61,6 +63,12 @@ impl Load {
     pub(super) fn set_stale(&self, stale: Option<Arc<Entry>>) {
         if let Some((_, flight)) = &self.flight {
             *flight.stale.lock() = stale;
+        }
+    }
+
+    pub(super) fn give_way(&self, gives_way: bool) {
+        if let Some((_, flight)) = &self.flight {
+            flight.gives_way.store(gives_way, Ordering::Relaxed);
         }
     }
 
@@ -188,15 +196,35 @@ impl Load {
         None
     }
 
+    /// Ends a load that was not let in, and returns the stale value to serve in its place.
+    pub fn refuse(mut self, refusal: Refusal) -> Option<Arc<Entry>> {
+        let stale = self.stale();
+        // The waiters would be refused too, one round trip at a time. A deadline is each one's own.
+        if refusal == Refusal::BreakerOpen {
+            self.land(Outcome::Refused(refusal), |_, _| {});
+        }
+        stale
+    }
+
     /// Frees expired entries, which capacity alone would keep until they are pushed out.
     fn sweep_if_due(&self, now: Time) {
         if self.engine.local.is_some() && self.engine.next_sweep.claim_period(now, SWEEP_INTERVAL) {
             let engine = Arc::clone(&self.engine);
-            self.engine.node.spawn_here(async move {
-                if let Some(local) = &engine.local {
-                    local.remove_dead(now);
+            self.engine.node.spawn_here(async move { engine.remove_dead(now).await });
+        }
+    }
+}
+
+impl Engine {
+    async fn remove_dead(&self, now: Time) {
+        let Some(local) = &self.local else { return };
+        for key in local.dead_keys(now) {
+            self.flights.exclude(&key, || {
+                if self.local_copy(&key, now).is_none() {
+                    local.remove(&key);
                 }
             });
+            tokio::task::coop::consume_budget().await;
         }
     }
 }

@@ -146,17 +146,15 @@ impl Local {
         }
     }
 
-    /// Removes every entry that was there when the call began and that `keep` does not want.
-    pub fn retain(&self, keep: impl Fn(&Entry) -> bool) {
-        for (key, entry) in self.index.pin().iter() {
-            if !keep(entry) {
-                self.remove(key);
-            }
-        }
+    /// Removes every entry that was there when the call began.
+    pub fn clear(&self) {
+        self.index.pin().keys().for_each(|key| self.remove(key));
     }
 
-    pub fn remove_dead(&self, now: Time) {
-        self.retain(|entry| entry.meta.is_kept(now) && !entry.meta.has_invalidated_tag());
+    pub fn dead_keys(&self, now: Time) -> Vec<Key> {
+        let index = self.index.pin();
+        let dead = index.iter().filter(|(_, entry)| !entry.meta.is_alive(now));
+        dead.map(|(key, _)| key.clone()).collect()
     }
 
     pub fn len(&self) -> usize {

@@ -129,10 +129,9 @@ impl Engine {
 
     /// The local copy, fresh or stale, however long ago the backend was asked about it.
     fn local_copy(&self, key: &Key, now: Time) -> Option<Arc<Entry>> {
-        self.local.as_ref()?.with(key.as_ref(), |_, entry| {
-            let alive = entry.meta.is_kept(now) && !entry.meta.has_invalidated_tag();
-            alive.then(|| Arc::clone(entry))
-        })
+        self.local
+            .as_ref()?
+            .with(key.as_ref(), |_, entry| entry.meta.is_alive(now).then(|| Arc::clone(entry)))
     }
 
     /// The backend, unless it is down or lacks an invalidation that this process made.

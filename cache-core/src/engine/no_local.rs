@@ -28,9 +28,11 @@ impl Local {
 
     pub fn remove(&self, _: &Key) {}
 
-    pub fn retain(&self, _: impl Fn(&Entry) -> bool) {}
+    pub fn clear(&self) {}
 
-    pub fn remove_dead(&self, _: Time) {}
+    pub fn dead_keys(&self, _: Time) -> Vec<Key> {
+        match *self {}
+    }
 
     pub fn len(&self) -> usize {
         match *self {}

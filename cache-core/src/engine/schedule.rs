@@ -21,9 +21,13 @@ const SHORTEST_DELAY: Duration = Duration::from_millis(5);
 /// The limit on keys where `capacity` is a weight.
 const WEIGHTED_KEYS: u64 = 10_000;
 
+type MakeJob = Box<dyn Fn() -> Job + Send>;
+
 struct Warm {
     request: Request,
-    make_job: Box<dyn Fn() -> Job + Send>,
+    /// It owns the caller's arguments, whose `Clone` or `Drop` may come back here. So it is never
+    /// called or dropped under the plan's lock.
+    make_job: Arc<Mutex<MakeJob>>,
     last_read: Time,
     due: Time,
 }
@@ -36,18 +40,17 @@ struct Plan {
 }
 
 impl Plan {
-    /// Moves a key to `due`, or without one drops it.
-    fn set_due(&mut self, key: &Key, due: Option<Time>) {
-        let Some(warm) = self.keys.get_mut(key) else {
-            return;
-        };
+    /// Moves a key to `due`, or without one takes it out.
+    fn set_due(&mut self, key: &Key, due: Option<Time>) -> Option<Warm> {
+        let warm = self.keys.get_mut(key)?;
         self.by_due.remove(&(warm.due, key.clone()));
         match due {
             Some(due) => {
                 warm.due = due;
                 self.by_due.insert((due, key.clone()));
+                None
             }
-            None => drop(self.keys.remove(key)),
+            None => self.keys.remove(key),
         }
     }
 
@@ -67,7 +70,6 @@ impl Schedule {
         let mut plan = self.plan.lock();
         plan.by_due.clear();
         let keys = std::mem::take(&mut plan.keys);
-        // The jobs own the caller's arguments, whose drop may come back here.
         drop(plan);
         drop(keys);
         self.changed.notify_one();
@@ -119,16 +121,13 @@ impl Engine {
         if self.policy.weighted { WEIGHTED_KEYS } else { self.policy.capacity }
     }
 
-    pub fn keep_warm(
-        self: &Arc<Self>,
-        request: Request,
-        entry: &Entry,
-        make_job: Box<dyn Fn() -> Job + Send>,
-    ) {
-        let key = request.key.clone();
+    pub fn keep_warm(self: &Arc<Self>, request: Request, entry: &Entry, make_job: MakeJob) {
+        let (key, make_job) = (request.key.clone(), Arc::new(Mutex::new(make_job)));
         let warm = Warm { request, make_job, last_read: self.clock.now(), due: Time::NEVER };
         let mut plan = self.schedule.plan.lock();
-        plan.keys.entry(key.clone()).or_insert(warm);
+        if !plan.keys.contains_key(&key) {
+            plan.keys.insert(key.clone(), warm);
+        }
         let was_running = std::mem::replace(&mut plan.running, true);
         drop(plan);
         self.reschedule(&key, Some(entry));
@@ -143,10 +142,11 @@ impl Engine {
         let due = entry.and_then(|entry| self.due(entry, self.clock.now()));
         let mut plan = self.schedule.plan.lock();
         let earliest = plan.next_due();
-        plan.set_due(key, due);
+        let _removed = plan.set_due(key, due);
         if plan.next_due() < earliest {
             self.schedule.changed.notify_one();
         }
+        drop(plan);
     }
 
     async fn refresh_until_idle(self: Arc<Self>, mut running: Running) {
@@ -175,17 +175,18 @@ impl Engine {
             warm.last_read = warm.last_read.max(copy.meta.last_read.get());
         }
         if now - warm.last_read > self.policy.keep_warm {
-            plan.set_due(&key, None);
+            let _removed = plan.set_due(&key, None);
+            drop(plan);
             return Some(now);
         }
         let lead = self.ttl() / LEAD;
         let reload = self.reserve_reload(&warm.request, Want::FreshFor(lead));
-        let reload = reload.map(|reload| (reload, (warm.make_job)()));
+        let make_job = Arc::clone(&warm.make_job);
         // A reload that succeeds plans the next. This is the retry for one that does not.
         plan.set_due(&key, Some(now + (lead / 4).max(SHORTEST_DELAY)));
         drop(plan);
-        if let Some((reload, job)) = reload {
-            reload.spawn(job, Span::none());
+        if let Some(reload) = reload {
+            reload.spawn(make_job.lock()(), Span::none());
         }
         Some(now)
     }

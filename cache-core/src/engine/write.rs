@@ -47,7 +47,7 @@ impl Engine {
         // Earlier flights must not insert behind the removal.
         self.flights.detach_all();
         if let Some(local) = &self.local {
-            local.retain(|_| false);
+            local.clear();
             // Flights that began meanwhile may have picked up a copy, and must not hand it on.
             self.flights.detach_all();
         }

@@ -76,10 +76,15 @@ impl Node {
         Ok(())
     }
 
-    /// Applies an invalidation here and now, and leaves the backend's part to the backlog.
+    /// Queues an invalidation that should have been sent at once, and counts that.
     pub fn defer(&self, target: Target) {
+        target.scope.counters.queued_invalidations.add(target.scope.shared.into());
+        self.queue(target);
+    }
+
+    /// Applies an invalidation here and now, and leaves the backend's part to the backlog.
+    pub(super) fn queue(&self, target: Target) {
         if let Some(remote) = self.remote.as_ref().filter(|_| target.scope.shared) {
-            target.scope.counters.queued_invalidations.increment();
             remote.backlog.push(target.clone());
         }
         self.apply(target.scope.prefix.as_str(), &target.action);

@@ -119,7 +119,7 @@ impl Node {
 
     /// Sends every delayed and queued invalidation, and gives the leases back.
     pub async fn shutdown(self: &Arc<Self>) -> Result<(), Error> {
-        self.reminders.take_all().for_each(|target| self.defer(target));
+        self.reminders.take_all().for_each(|target| self.queue(target));
         let Some(remote) = &self.remote else {
             return Ok(());
         };

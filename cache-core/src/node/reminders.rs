@@ -26,17 +26,21 @@ impl Reminders {
         std::mem::take(&mut *self.by_due.lock()).into_values()
     }
 
-    /// Those that are due, and when the next one is.
-    fn take_due(&self, now: Time) -> (Vec<Target>, Time) {
-        let mut by_due = self.by_due.lock();
-        let mut due = Vec::new();
-        while let Some(first) = by_due.first_entry() {
-            if first.key().0 > now {
-                return (due, first.key().0);
+    /// Hands over those that are due, and tells when the next one is. Each stays here until it has
+    /// been handed over, so that a shutdown always finds it in one place or the other.
+    fn hand_over(&self, now: Time, take: impl Fn(Target)) -> Time {
+        loop {
+            let first =
+                self.by_due.lock().first_key_value().map(|(at, it)| (at.clone(), it.clone()));
+            match first {
+                None => return Time::NEVER,
+                Some(((due, _), _)) if due > now => return due,
+                Some((place, target)) => {
+                    take(target);
+                    self.by_due.lock().remove(&place);
+                }
             }
-            due.push(first.remove());
         }
-        (due, Time::NEVER)
     }
 }
 
@@ -62,9 +66,7 @@ impl Node {
         let (weak, env, signal) = (Arc::downgrade(self), self.env.clone(), added.clone());
         self.spawn(async move {
             while let Some(node) = weak.upgrade() {
-                let (due, next) = node.reminders.take_due(env.now());
-                // Whatever fails is queued.
-                let _ = node.invalidate(due).await;
+                let next = node.reminders.hand_over(env.now(), |target| node.queue(target));
                 drop(node);
                 env.clock.before(next, signal.notified()).await;
             }

@@ -33,6 +33,9 @@ pub(crate) struct Backlog {
     in_use: AtomicBool,
     serials: AtomicU64,
     added: Notify,
+    /// Where the last pass gave up. The next goes on from there, so that a dead shard's keys hold
+    /// back no others.
+    resume_after: Mutex<String>,
 }
 
 impl Backlog {
@@ -83,7 +86,10 @@ impl Backlog {
 impl Remote {
     /// Tries each queued invalidation once, unless a whole group fails and the backend is down.
     pub async fn send_backlog(&self) -> Result<()> {
-        let queued: Vec<_> = self.backlog.by_address.lock().values().cloned().collect();
+        let mut queued: Vec<_> = self.backlog.by_address.lock().values().cloned().collect();
+        let resume_after = self.backlog.resume_after.lock().clone();
+        let tried = queued.partition_point(|pending| pending.target.address() <= resume_after);
+        queued.rotate_left(tried);
         let mut outcome = Ok(());
         for group in queued.chunks(AT_ONCE) {
             let sent = join_all(group.iter().map(|pending| self.deliver(&pending.target))).await;
@@ -94,7 +100,8 @@ impl Remote {
                     Err(error) => outcome = Err(error),
                 }
             }
-            if all_failed && !self.health.is_up() {
+            if let Some(last) = group.last().filter(|_| all_failed && !self.health.is_up()) {
+                *self.backlog.resume_after.lock() = last.target.address();
                 break;
             }
         }

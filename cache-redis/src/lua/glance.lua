@@ -10,4 +10,6 @@ for index = 1, #KEYS do
     texts[index] = type(reply) == 'table' and reply.ok and 1 or 0
   end
 end
+-- A write that changes nothing. A replica refuses it, and so is not trusted for its hits.
+redis.call('DEL', KEYS[1] .. ':#none')
 return texts

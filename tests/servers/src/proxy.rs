@@ -23,13 +23,17 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn to(server_port: u16) -> Self {
+        Self::to_host("127.0.0.1".into(), server_port)
+    }
+
+    pub fn to_host(host: String, server_port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (port, state) = (listener.local_addr().unwrap().port(), Arc::<State>::default());
         let shared = Arc::clone(&state);
         thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !shared.stopped.load(SeqCst))
             {
-                if let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) {
+                if let Ok(server) = TcpStream::connect((&*host, server_port)) {
                     connect(client, server, &shared);
                 }
             }

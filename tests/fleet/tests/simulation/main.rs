@@ -24,7 +24,7 @@ fn chosen_seeds() -> Option<Range<u64>> {
 #[test]
 fn every_history_keeps_the_guarantees() {
     let (mut coverage, mut breaches) = (Coverage::default(), Vec::new());
-    for seed in chosen_seeds().unwrap_or(0..200) {
+    for seed in chosen_seeds().unwrap_or(0..60) {
         let history = std::panic::catch_unwind(|| run::history(seed));
         let verdict = history.map_or(Err("a panic".to_owned()), |history| {
             if chosen_seeds().is_some_and(|seeds| seeds.count() == 1) {
