@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ran, runs, send};
 
+#[allow(clippy::unsafe_derive_deserialize, reason = "it sees the constructor that lists a name")]
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 struct Shop(u64);
 

@@ -10,8 +10,10 @@ struct Metric {
     help: &'static str,
     /// The label that tells its series apart, if it has several.
     label: &'static str,
-    series: &'static [(&'static str, fn(&Stats) -> u64)],
+    series: &'static [(&'static str, Reader)],
 }
+
+type Reader = fn(&Stats) -> u64;
 
 macro_rules! metrics {
     ($($name:literal $help:literal $($label:ident)? { $($value:literal => $read:expr),* })*) => {

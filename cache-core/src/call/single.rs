@@ -14,6 +14,7 @@ use crate::engine::{Attempt, Engine, Load, Reload};
 use crate::error::Refusal;
 use crate::policy::Strategy;
 
+#[allow(clippy::large_enum_variant, reason = "it is matched as soon as it is returned")]
 pub enum Step<S: Shape, R> {
     Done(S::Output),
     Refused(R),

@@ -1,0 +1,125 @@
+//! Hits in memory.
+
+use std::collections::HashMap;
+use std::hint::black_box;
+use std::sync::{Arc, Barrier};
+use std::time::Instant;
+
+use cached::macros::concurrent_cached;
+use tokio::runtime::Runtime;
+
+use super::{HOUR, Shop, skewed};
+
+const CALLS: usize = 2_000_000;
+/// Short enough for the sequence of keys to stay in the processor's cache.
+const SEQUENCE: usize = 50_000;
+/// Twice the keys, so that no sharded cache evicts.
+const CAPACITY: u64 = 20_000;
+
+#[seawall::cached(ttl = "1h", capacity = CAPACITY)]
+async fn ours(id: u64) -> u64 {
+    id
+}
+
+#[concurrent_cached(ttl_secs = 3600, max_size = 20_000)]
+async fn theirs(id: u64) -> u64 {
+    id
+}
+
+#[seawall::cached(ttl = "1h", capacity = CAPACITY)]
+async fn ours_by_name(name: &str) -> Arc<Shop> {
+    shop(name)
+}
+
+#[concurrent_cached(
+    ttl_secs = 3600,
+    max_size = 20_000,
+    key = "String",
+    convert = "{ name.to_owned() }"
+)]
+async fn theirs_by_name(name: &str) -> Arc<Shop> {
+    shop(name)
+}
+
+fn shop(name: &str) -> Arc<Shop> {
+    Arc::new(Shop::new(name.len() as u64))
+}
+
+pub fn future_sizes() -> Vec<f64> {
+    async fn bare(id: u64) -> u64 {
+        id
+    }
+    [size_of_val(&ours(0)), size_of_val(&theirs(0)), size_of_val(&bare(0))]
+        .map(|it| it as f64)
+        .into()
+}
+
+/// The mean time of a call on the slowest thread, after every key has been read once.
+fn time<T>(runtime: &Runtime, threads: u64, keys: u64, call: impl AsyncFn(u64) -> T + Sync) -> f64 {
+    let start = Barrier::new(threads as usize);
+    let measure = async |thread| {
+        let sequence = skewed(keys, SEQUENCE, thread);
+        for key in 0..keys {
+            call(key).await;
+        }
+        start.wait();
+        let started = Instant::now();
+        for _ in 0..CALLS / SEQUENCE {
+            for key in &sequence {
+                black_box(call(black_box(*key)).await);
+            }
+        }
+        started.elapsed().as_nanos() as f64 / CALLS as f64
+    };
+    std::thread::scope(|scope| {
+        let measure = &measure;
+        let spawn = |thread| scope.spawn(move || runtime.block_on(measure(thread)));
+        let threads: Vec<_> = (0..threads).map(spawn).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).fold(0.0, f64::max)
+    })
+}
+
+pub fn nanoseconds(runtime: &Runtime, contender: &str, text: bool, threads: u64, keys: u64) -> f64 {
+    macro_rules! time {
+        ($call:expr) => {
+            time(runtime, threads, keys, $call)
+        };
+    }
+    let names: Vec<_> = (0..keys).map(|id| format!("shop-{id}-eu")).collect();
+    let name = |id: u64| names[id as usize].as_str();
+    let shops = || names.iter().map(|name| (name.clone(), shop(name)));
+    match (contender, text) {
+        ("Seawall", false) => time!(async |id| ours(id).await),
+        ("Seawall", true) => time!(async |id| ours_by_name(name(id)).await),
+        ("cached", false) => time!(async |id| theirs(id).await),
+        ("cached", true) => time!(async |id| theirs_by_name(name(id)).await),
+        ("moka", false) => {
+            let cache =
+                moka::future::Cache::builder().max_capacity(CAPACITY).time_to_live(HOUR).build();
+            time!(async |id| cache.get_with(id, async { id }).await)
+        }
+        ("moka", true) => {
+            let cache: moka::future::Cache<String, _> =
+                moka::future::Cache::builder().max_capacity(CAPACITY).time_to_live(HOUR).build();
+            time!(async |id| cache.get_with_by_ref(name(id), async { shop(name(id)) }).await)
+        }
+        ("quick_cache", false) => {
+            let cache = quick_cache::sync::Cache::new(CAPACITY as usize);
+            (0..keys).for_each(|id| cache.insert(id, id));
+            time!(async |id| cache.get(&id).unwrap())
+        }
+        ("quick_cache", true) => {
+            let cache = quick_cache::sync::Cache::new(CAPACITY as usize);
+            shops().for_each(|(name, shop)| cache.insert(name, shop));
+            time!(async |id| cache.get(name(id)).unwrap())
+        }
+        (_, false) => {
+            let map: HashMap<_, _> = (0..keys).map(|id| (id, id)).collect();
+            time!(async |id| map[&id])
+        }
+        (_, true) => {
+            let map: HashMap<_, _> = shops().collect();
+            time!(async |id| map[name(id)].clone())
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The measurements themselves, which run in a worker. Every cache that can has a `ttl` and a
+//! capacity, and Seawall's stats are always on.
+
+mod hits;
+mod misses;
+mod on_redis;
+mod scale;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Runtime;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// About 300 bytes, in memory and as JSON.
+#[derive(Clone, Serialize, Deserialize)]
+struct Shop {
+    id: u64,
+    name: String,
+    about: String,
+    scores: [u32; 8],
+}
+
+impl Shop {
+    fn new(id: u64) -> Self {
+        Self { id, name: format!("Shop {id}"), about: "tea ".repeat(52), scores: [1_000; 8] }
+    }
+}
+
+/// `count` keys below `keys`, each as likely as the inverse of its rank.
+pub fn skewed(keys: u64, count: usize, seed: u64) -> Vec<u64> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    (0..count).map(|_| (((keys + 1) as f64).powf(random.f64()) as u64).clamp(1, keys) - 1).collect()
+}
+
+pub fn run(runtime: &Runtime, case: &[&str]) -> Vec<f64> {
+    let number = |text: &str| text.parse::<u64>().unwrap();
+    match *case {
+        ["hit", contender, kind, threads, keys] => {
+            let (threads, keys) = (number(threads), number(keys));
+            vec![hits::nanoseconds(runtime, contender, kind == "text", threads, keys)]
+        }
+        ["future-sizes"] => hits::future_sizes(),
+        ["miss", contender] => vec![runtime.block_on(misses::nanoseconds(contender))],
+        ["redis", contender, callers] => {
+            vec![runtime.block_on(on_redis::thousands_a_second(contender, number(callers)))]
+        }
+        ["slow-load", key] => vec![runtime.block_on(on_redis::slow(number(key)))],
+        ["wait", contender, key] => vec![runtime.block_on(on_redis::delay(contender, number(key)))],
+        ["entries", contender, count] => runtime.block_on(scale::entries(contender, number(count))),
+        ["waiters", contender, count] => scale::waiters(contender == "Seawall", number(count)),
+        _ => unreachable!("no case is called {case:?}"),
+    }
+}

@@ -1,0 +1,69 @@
+//! `cargo run --release -p benches` prints the tables of `docs/performance.md`.
+
+mod build_time;
+mod cases;
+mod chart;
+mod hit_ratio;
+mod sections;
+mod table;
+mod worker;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, ValueEnum};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Section {
+    Hits,
+    Misses,
+    Redis,
+    Scale,
+    HitRatio,
+    BuildTime,
+}
+
+/// Measures Seawall beside its peers. It starts its own `redis-server`, or REDIS_SERVER.
+#[derive(Parser)]
+struct Arguments {
+    /// Traces for the hit ratio: UTF-8, one number on each line. Without any, one is made up.
+    traces: Vec<PathBuf>,
+    /// Runs only these sections.
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Section>,
+    /// How often each contender is measured.
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Draws the memory hits into this SVG file.
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    /// Serves measurements to the process that started it.
+    #[arg(long, hide = true)]
+    worker: bool,
+}
+
+fn run(Arguments { traces, only, rounds, chart, worker }: Arguments) -> Result<()> {
+    if worker {
+        return worker::serve();
+    }
+    let traces = hit_ratio::read(&traces)?;
+    for section in Section::value_variants() {
+        match section {
+            _ if !only.is_empty() && !only.contains(section) => {}
+            Section::Hits => sections::hits(rounds, chart.as_deref())?,
+            Section::Misses => sections::misses(rounds),
+            Section::Redis => sections::redis(rounds),
+            Section::Scale => sections::scale(rounds.min(3)),
+            Section::HitRatio => hit_ratio::print(&traces),
+            Section::BuildTime => build_time::print(rounds.min(3))?,
+        }
+    }
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    let outcome = run(Arguments::parse()).inspect_err(|error| eprintln!("error: {error}"));
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

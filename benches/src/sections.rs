@@ -1,0 +1,99 @@
+//! Which cases make up each table.
+
+use std::path::Path;
+use std::time::Duration;
+
+use test_servers::{Proxy, Server};
+
+use crate::table::{heading, interleave, row};
+use crate::worker::Worker;
+use crate::{Result, chart};
+
+pub fn hits(rounds: u16, chart: Option<&Path>) -> Result<()> {
+    let server = Server::start();
+    let (mut memory, mut tiered) = (Worker::in_memory(), Worker::start("tiered", &server.url()));
+    let contenders = ["Seawall", "tiered", "cached", "moka", "quick_cache", "HashMap"];
+    let columns =
+        ["Seawall", "Seawall, two tiers", "`cached`", "moka", "`quick_cache`", "`HashMap`"];
+    heading("Memory hit, ns", &columns);
+    let mut groups = Vec::new();
+    for (title, case) in [
+        ("1 thread", "number 1 10000"),
+        ("2 threads", "number 2 10000"),
+        ("2 threads, one key", "number 2 1"),
+        ("`&str` key, `Arc` value", "text 1 10000"),
+    ] {
+        let mut figures = interleave(rounds, &contenders, |contender| match contender {
+            "tiered" => tiered.run(&format!("hit Seawall {case}")),
+            _ => memory.run(&format!("hit {contender} {case}")),
+        });
+        row(title, &figures[0]);
+        groups.push((title, figures.remove(0)));
+    }
+    heading("Size of the future, bytes", &["Seawall", "`cached`", "Not annotated"]);
+    let sizes = memory.run("future-sizes");
+    println!("| `u64` to `u64` | {} | {} | {} |", sizes[0], sizes[1], sizes[2]);
+    if let Some(path) = chart {
+        std::fs::write(path, chart::bars("Nanoseconds per memory hit", &columns, &groups))?;
+    }
+    Ok(())
+}
+
+pub fn misses(rounds: u16) {
+    let mut worker = Worker::in_memory();
+    heading("Memory miss, ns", &["Seawall", "moka `get_with`", "The same with LRU", "`cached`"]);
+    let contenders = ["Seawall", "moka", "moka-lru", "cached"];
+    let figures = interleave(rounds, &contenders, |it| worker.run(&format!("miss {it}")));
+    row("Load and store in a full cache", &figures[0]);
+}
+
+pub fn redis(rounds: u16) {
+    let server = Server::start();
+    let [mut worker, mut other] = [(); 2].map(|()| Worker::start("redis", &server.url()));
+    heading("Redis hits, thousands a second", &["Seawall", "`GET` and `serde_json`", "`cached`"]);
+    for (title, callers) in [("1 caller", 1), ("256 callers", 256)] {
+        let measure = |contender: &str| worker.run(&format!("redis {contender} {callers}"));
+        row(title, &interleave(rounds, &["Seawall", "hand", "cached"], measure)[0]);
+    }
+
+    heading("A waiter in another process, ms", &["Seawall", "Polling every 50 ms"]);
+    let mut key = 0;
+    let delays = interleave(rounds * 5, &["Seawall", "polling"], |contender| {
+        key += 1;
+        worker.begin(&format!("slow-load {key}"));
+        test_servers::wait_for("the lease", || server.get(&format!("cache:slow:{key}")).is_some());
+        let delay = other.run(&format!("wait {contender} {key}"));
+        worker.finish();
+        delay
+    });
+    row("From the load's end to its answer", &delays[0]);
+
+    let proxy = Proxy::to(server.port);
+    let mut worker = Worker::start("redis", &proxy.url());
+    worker.run("slow-load 0");
+    proxy.delay_replies(Duration::from_millis(50));
+    let before = proxy.round_trips();
+    worker.run(&format!("slow-load {}", key + 1));
+    println!("\nA Redis miss takes {} round trips.", proxy.round_trips() - before);
+}
+
+/// Each measurement has a new process, whose growth is the memory used.
+pub fn scale(rounds: u16) {
+    heading("Scale", &["Seawall", "moka"]);
+    let measure = |case: &str, count: u32| {
+        let in_new_process = |it: &str| Worker::in_memory().run(&format!("{case} {it} {count}"));
+        interleave(rounds, &["Seawall", "moka"], in_new_process)
+    };
+    for (count, text) in [(100_000, "100,000"), (1_000_000, "1,000,000")] {
+        for (figure, unit) in
+            measure("entries", count).iter().zip(["bytes each", "ns per store", "ns per hit"])
+        {
+            row(&format!("{text} entries, {unit}"), figure);
+        }
+    }
+    for (count, text) in [(1_000, "1,000"), (10_000, "10,000")] {
+        for (figure, unit) in measure("waiters", count).iter().zip(["bytes each", "ns each"]) {
+            row(&format!("{text} waiters, {unit}"), figure);
+        }
+    }
+}

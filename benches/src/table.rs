@@ -1,0 +1,50 @@
+//! Interleaved measurements, and their Markdown.
+
+#[derive(Clone)]
+pub struct Samples(Vec<f64>);
+
+impl Samples {
+    pub fn new(mut samples: Vec<f64>) -> Self {
+        samples.sort_by(f64::total_cmp);
+        Self(samples)
+    }
+
+    pub fn median(&self) -> f64 {
+        self.0[self.0.len() / 2]
+    }
+
+    /// The median, and the quartiles in brackets.
+    pub fn text(&self) -> String {
+        let decimals = match self.median() {
+            ..10.0 => 2,
+            ..100.0 => 1,
+            _ => 0,
+        };
+        let [low, median, high] = [1, 2, 3].map(|quarter| self.0[self.0.len() * quarter / 4]);
+        format!("{median:.decimals$} ({low:.decimals$}–{high:.decimals$})")
+    }
+}
+
+/// Measures each contender once in each round, so that noise falls on all alike. The result has,
+/// for each of the figures that a measurement gives, each contender's samples.
+pub fn interleave(
+    rounds: u16,
+    contenders: &[&str],
+    mut measure: impl FnMut(&str) -> Vec<f64>,
+) -> Vec<Vec<Samples>> {
+    let round = |_| contenders.iter().map(|contender| measure(contender)).collect();
+    let rounds: Vec<Vec<Vec<f64>>> = (0..rounds).map(round).collect();
+    let samples = |figure: usize, contender: usize| {
+        Samples::new(rounds.iter().map(|round| round[contender][figure]).collect())
+    };
+    let figure = |figure| (0..contenders.len()).map(|it| samples(figure, it)).collect();
+    (0..rounds[0][0].len()).map(figure).collect()
+}
+
+pub fn heading(title: &str, columns: &[&str]) {
+    println!("\n| {title} | {} |\n|---|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}
+
+pub fn row(title: &str, cells: &[Samples]) {
+    println!("| {title} | {} |", cells.iter().map(Samples::text).collect::<Vec<_>>().join(" | "));
+}

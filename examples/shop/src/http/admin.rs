@@ -1,0 +1,76 @@
+//! The routes that need the admin token.
+
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::http::header::AUTHORIZATION;
+use serde::Deserialize;
+use subtle::ConstantTimeEq;
+
+use super::App;
+use super::input::{Body, Path};
+use crate::audit::{self, Refresh};
+use crate::error::{Error, Result};
+use crate::lab::{Drill, Measures, Probe};
+use crate::model::Shop;
+use crate::reads::Shops;
+
+pub async fn require_token(State(app): App, request: Request) -> Result<Request> {
+    let header = request.headers().get(AUTHORIZATION).map(|value| value.as_bytes());
+    let (scheme, token) = header.and_then(|it| it.split_at_checked(7)).unwrap_or_default();
+    let is_right = token.trim_ascii().ct_eq(app.admin_token.as_bytes());
+    match scheme.eq_ignore_ascii_case(b"bearer ") && is_right.into() {
+        true => Ok(request),
+        false => Err(Error::Unauthorized),
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Reason {
+    reason: String,
+}
+
+pub async fn refresh(
+    State(app): App,
+    Path(id): Path<i64>,
+    Body(body): Body<Reason>,
+) -> Result<Json<Shop>> {
+    audit::admit_refresh(&app.shops.db, id, &body.reason).await?;
+    Shops::details().invalidate(&id).await?;
+    app.shops.get(id).await?.map(Json).ok_or(Error::NotFound("shop"))
+}
+
+pub async fn audit(State(app): App) -> Result<Json<Vec<Refresh>>> {
+    audit::latest(&app.shops.db).await.map(Json)
+}
+
+pub async fn clear(State(app): App, Path(name): Path<String>) -> Result<StatusCode> {
+    let cache = seawall::cache(&name)?;
+    cache.clear().await?;
+    if cache.name() == Shops::details().name() {
+        // A clear leaves the filter unbuilt.
+        app.shops.rebuild_filter().await?;
+    }
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn set_enabled(
+    Path(name): Path<String>,
+    Body(enabled): Body<bool>,
+) -> Result<StatusCode> {
+    seawall::cache(&name)?.set_enabled(enabled);
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+pub struct Order {
+    drill: Drill,
+    defended: bool,
+}
+
+pub async fn drill(State(app): App, Body(order): Body<Order>) -> Result<Json<Measures>> {
+    let _alone = app.drill.try_lock().map_err(|_| Error::Conflict("another drill is running"))?;
+    let probe = Probe::new(&app.shops.db, app.requests.clone());
+    order.drill.run(&probe, order.defended).await?;
+    Ok(Json(probe.measures()))
+}

@@ -1,0 +1,89 @@
+//! The routes.
+
+mod admin;
+mod input;
+mod shops;
+mod watch;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::StatusCode;
+use axum::middleware::map_request_with_state;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post, put};
+use axum::{Json, Router};
+use metrics_exporter_prometheus::PrometheusHandle;
+
+use crate::error::Error;
+use crate::reads::Shops;
+
+struct Service {
+    shops: Shops,
+    metrics: PrometheusHandle,
+    admin_token: String,
+    /// Requests for data, and the drills' calls.
+    requests: Arc<AtomicU64>,
+    drill: tokio::sync::Mutex<()>,
+}
+
+type App = State<Arc<Service>>;
+
+pub fn router(shops: Shops, metrics: PrometheusHandle, admin_token: String) -> Router {
+    let (requests, drill) = Default::default();
+    let service = Arc::new(Service { shops, metrics, admin_token, requests, drill });
+    let admin = Router::new()
+        .route("/audit", get(admin::audit))
+        .route("/shops/{id}/refresh", post(admin::refresh))
+        .route("/caches/{name}/clear", post(admin::clear))
+        .route("/caches/{name}/enabled", put(admin::set_enabled))
+        .route("/drills", post(admin::drill))
+        .route_layer(map_request_with_state(service.clone(), admin::require_token));
+    Router::new()
+        .route("/shops", get(shops::get_many).post(shops::create))
+        .route("/shops/{id}", get(shops::get).put(shops::update).delete(shops::delete))
+        .route("/shops/{id}/open", get(shops::is_open))
+        .route("/shops/{id}/coupons", get(shops::coupons).post(shops::claim_coupon))
+        .route("/shops/{id}/delivery-area", get(shops::delivery_area))
+        .route("/shop-types", get(shops::types))
+        .route("/regions/{region}/shops", get(shops::in_region))
+        .route("/brands/{brand}/branches/{id}", get(shops::branch))
+        .route_layer(map_request_with_state(service.clone(), count))
+        .route("/", get(watch::page))
+        .route("/page.js", get(watch::script))
+        .route("/status", get(watch::status))
+        .route("/metrics", get(watch::metrics))
+        .nest("/admin", admin)
+        .fallback(async || Error::NotFound("route"))
+        .layer(DefaultBodyLimit::max(input::LARGEST_BODY))
+        .with_state(service)
+}
+
+async fn count(State(service): App, request: Request) -> Request {
+    service.requests.fetch_add(1, Relaxed);
+    request
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let status = match &self {
+            Self::BadRequest(_) => StatusCode::BAD_REQUEST,
+            Self::Unauthorized => StatusCode::UNAUTHORIZED,
+            Self::NotFound(_) => StatusCode::NOT_FOUND,
+            Self::Conflict(_) => StatusCode::CONFLICT,
+            Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TooOften(..) => StatusCode::TOO_MANY_REQUESTS,
+            Self::Refused(_) | Self::Cache(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Database(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        let message = match self {
+            Self::Database(error) => {
+                tracing::error!(%error, "a query failed");
+                "the database failed".to_owned()
+            }
+            other => other.to_string(),
+        };
+        (status, Json(serde_json::json!({ "error": message }))).into_response()
+    }
+}

@@ -1,0 +1,116 @@
+//! Start-up and shutdown, in the order that a service needs.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use tokio::net::TcpListener;
+
+use crate::db::Db;
+use crate::error::{Fatal, Result};
+use crate::reads::Shops;
+use crate::{http, outbox};
+
+const WARM_SHOPS: i64 = 200;
+const LOAD_SECONDS: [f64; 7] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.0, 10.0];
+
+pub async fn run(
+    database: &Path,
+    port: u16,
+    token: Option<String>,
+) -> std::result::Result<(), Fatal> {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    let metrics = PrometheusBuilder::new().set_buckets(&LOAD_SECONDS)?.install_recorder()?;
+    seawall::init(seawall::Config::from_env()?).await?;
+    let listener = TcpListener::bind(("127.0.0.1", port)).await;
+    let listener = listener.map_err(|error| Fatal::Port(port, error))?;
+
+    let (db, is_new) = Db::open(database).await?;
+    let shops = Shops { db: db.clone() };
+    if let Err(error) = prepare(&shops, is_new).await {
+        tracing::warn!(%error, "starting with cold caches");
+    }
+    tokio::spawn(outbox::keep_draining(db));
+    tokio::spawn(keep_filter_built(shops.clone()));
+    tokio::spawn(keep_metrics_bounded(metrics.clone()));
+
+    let token = token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
+    let shown = token.is_none().then(|| uuid::Uuid::new_v4().simple().to_string());
+    let app = http::router(shops, metrics, token.or(shown.clone()).unwrap_or_default());
+    let stopped = stop_signal()?;
+    greet(listener.local_addr()?, shown);
+    axum::serve(listener, app).with_graceful_shutdown(stopped).await?;
+    if let Err(error) = seawall::shutdown().await {
+        tracing::warn!(%error, "the outbox keeps what Redis lacks for the next start");
+    }
+    Ok(())
+}
+
+async fn prepare(shops: &Shops, is_new: bool) -> Result<()> {
+    if is_new {
+        // Redis may hold an earlier database's rows.
+        let caches = seawall::caches();
+        let cleared = futures_util::future::join_all(caches.iter().map(|it| it.clear())).await;
+        cleared.into_iter().try_for_each(|outcome| outcome)?;
+    }
+    outbox::drain(&shops.db).await?;
+    let count = shops.rebuild_filter().await?;
+    shops.types().await?;
+    let report = seawall::warm(1..=WARM_SHOPS, |id| shops.get(id)).rate(2_000).await;
+    tracing::info!(shops = count, warmed = report.done - report.failed, "ready");
+    Ok(())
+}
+
+/// A rebuild forgets deleted shops, and replaces a filter that Redis has lost.
+async fn keep_filter_built(shops: Shops) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(10 * 60)).await;
+        if let Err(error) = shops.rebuild_filter().await {
+            tracing::warn!(%error, "the Bloom filter was not rebuilt");
+        }
+    }
+}
+
+/// The exporter keeps every sample until it is scraped or told this.
+async fn keep_metrics_bounded(metrics: PrometheusHandle) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        metrics.run_upkeep();
+    }
+}
+
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}
+
+fn greet(address: SocketAddr, new_token: Option<String>) {
+    let fragment = new_token.as_ref().map(|token| format!("#token={token}")).unwrap_or_default();
+    println!(
+        "Listening on http://{address}
+
+  Open http://{address}/{fragment} to set off a stampede, or try:
+
+  curl http://{address}/shops/1
+  curl http://{address}/shops/1 -X PUT -d '{{\"name\": \"Corner Café\"}}'
+  curl 'http://{address}/shops?ids=1,2,99999'
+  curl http://{address}/metrics
+
+Admin token: {}",
+        new_token.as_deref().unwrap_or("the one that you set")
+    );
+}

@@ -1,0 +1,83 @@
+//! The admin routes, the metrics and the alert rules.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use tempfile::tempdir;
+
+use crate::process::{MEMORY, Shop, execute};
+
+#[test]
+fn every_admin_route_needs_the_token() {
+    let folder = tempdir().unwrap();
+    let shop = Shop::start(folder.path(), &[MEMORY[0], ("SHOP_ADMIN_TOKEN", " sesame\r\n")]);
+    assert!(!shop.token.contains("sesame"), "a token from the environment is not printed");
+    for (line, body) in [
+        ("GET /admin/audit", ""),
+        ("POST /admin/shops/1/refresh", r#"{"reason": "a test"}"#),
+        ("POST /admin/caches/shop/clear", ""),
+        ("PUT /admin/caches/open/enabled", "false"),
+        ("POST /admin/drills", r#"{"drill": "scan", "defended": true}"#),
+    ] {
+        for wrong in ["", "sesam", "sesame2"] {
+            assert_eq!(shop.send_as(wrong, line, body).0, 401, "{line}");
+        }
+        assert!(matches!(shop.send_as("sesame", line, body).0, 200 | 204), "{line}");
+    }
+    assert_eq!(shop.send_as("sesame", "POST /admin/caches/typo/clear", "").0, 404);
+
+    let before = shop.queries();
+    for path in ["/shops/1/open", "/shops/1/open", "/shops/1", "/shops/1", "/shops/88888"] {
+        shop.get(path);
+    }
+    assert_eq!(shop.queries() - before, 3, "`open` is off, and `shop` is empty but has its filter");
+}
+
+#[test]
+fn a_forced_refresh_has_a_reason_a_limit_and_a_record() {
+    let folder = tempdir().unwrap();
+    let shop = Shop::start(folder.path(), MEMORY);
+    let refresh = |id, reason| {
+        shop.send(
+            &format!("POST /admin/shops/{id}/refresh"),
+            &format!(r#"{{"reason": "{reason}"}}"#),
+        )
+    };
+    execute(
+        folder.path(),
+        "DROP TRIGGER shop_edited; UPDATE shops SET name = 'Fixed' WHERE id = 1",
+    );
+    assert_eq!(shop.get("/shops/1")["name"], "Tea House 1");
+    assert_eq!(refresh(1, " ").0, 400);
+    assert_eq!(refresh(1, "a fix by hand").1["name"], "Fixed");
+    assert_eq!([1, 1, 1, 2].map(|id| refresh(id, "again").0), [200, 200, 429, 200]);
+    let audit = shop.get("/admin/audit");
+    assert_eq!(
+        (audit.as_array().unwrap().len(), &audit[3]["reason"]),
+        (4, &"a fix by hand".into())
+    );
+    execute(folder.path(), "UPDATE audit SET at = at - 601");
+    assert_eq!(refresh(1, "later").0, 200);
+}
+
+fn promtool(arguments: &[&str], input: &str) {
+    let mut command = Command::new(std::env::var("PROMTOOL").unwrap_or("promtool".into()));
+    let child = command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::null()).spawn();
+    let mut child = child.expect("install promtool, or set PROMTOOL to its path");
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    assert!(child.wait().unwrap().success(), "promtool {arguments:?}");
+}
+
+#[test]
+fn the_metrics_and_the_alerts_on_them_pass_promtool() {
+    let folder = tempdir().unwrap();
+    let (_, metrics) = Shop::start(folder.path(), MEMORY).send_as("", "GET /metrics", "");
+    assert!(metrics.contains("seawall_loads_total{cache=\"shop\"} 200\n"));
+    promtool(&["check", "metrics"], &metrics);
+    promtool(&["check", "rules", "alerts.yml"], "");
+    promtool(&["test", "rules", "tests/alerts.yml"], "");
+    let words = include_str!("../../alerts.yml").split(|c: char| !c.is_alphanumeric() && c != '_');
+    for name in words.filter(|word| word.starts_with("seawall_")) {
+        assert!(metrics.contains(&format!("# TYPE {name} ")), "{name}");
+    }
+}
