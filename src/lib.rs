@@ -62,3 +62,14 @@ pub use self::config::Config;
 pub async fn init(config: Config) -> Result<(), InitError> {
     cache_core::init(config.into_settings()?).await
 }
+
+/// Compiles and runs the manual's snippets.
+#[cfg(doctest)]
+#[doc = concat!(
+    include_str!("../README.md"),
+    include_str!("../docs/guide.md"),
+    include_str!("../docs/defences.md"),
+    include_str!("../docs/operating.md"),
+    include_str!("../docs/testing.md"),
+)]
+struct Manual;

@@ -73,7 +73,7 @@ impl AtomicTime {
 #[derive(Clone, Debug)]
 pub(crate) enum Clock {
     /// The CPU's counter, which costs a third of `Instant::now`.
-    Counter { clock: quanta::Clock, origin: u64 },
+    Counter { clock: quanta::Clock, origin: u64, nanos_per_2_32_ticks: u64 },
     /// Tokio's clock, which tests can pause and advance.
     #[cfg(feature = "testing")]
     Tokio { origin: tokio::time::Instant },
@@ -83,13 +83,16 @@ impl Clock {
     pub fn counter() -> Self {
         let clock = quanta::Clock::new();
         let origin = clock.raw();
-        Self::Counter { clock, origin }
+        Self::Counter { nanos_per_2_32_ticks: clock.delta_as_nanos(0, 1 << 32), clock, origin }
     }
 
     #[inline]
     pub fn now(&self) -> Time {
         match self {
-            Self::Counter { clock, origin } => Time(clock.delta_as_nanos(*origin, clock.raw())),
+            Self::Counter { clock, origin, nanos_per_2_32_ticks } => {
+                let ticks = u128::from(clock.raw().saturating_sub(*origin));
+                Time(((ticks * u128::from(*nanos_per_2_32_ticks)) >> 32) as u64)
+            }
             #[cfg(feature = "testing")]
             Self::Tokio { origin } => Time::ZERO + origin.elapsed(),
         }

@@ -1,8 +1,7 @@
 //! A cache's options, and their defaults.
 
+use std::f64::consts::LN_2;
 use std::time::Duration;
-
-use crate::backend::FilterShape;
 
 /// What a cache does on a miss and past `ttl`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,6 +45,17 @@ pub struct Bloom {
 }
 
 impl Bloom {
+    /// The size that it needs, unless its numbers are out of range.
+    pub(crate) fn bits(self) -> Option<u64> {
+        let bits = (self.bits_per_key() * self.capacity as f64).ceil();
+        (self.error_rate < 1.0 && (1.0..=f64::from(1u32 << 31)).contains(&bits))
+            .then_some(bits as u64)
+    }
+
+    pub(crate) fn bits_per_key(self) -> f64 {
+        -self.error_rate.ln() / (LN_2 * LN_2)
+    }
+
     /// A filter for `capacity` keys that lets `error_rate` of absent ones through.
     pub fn new(capacity: u64, error_rate: f64) -> Self {
         Self { capacity, error_rate }
@@ -198,7 +208,7 @@ impl Options {
                 "`local_ttl` and `compress` mean nothing with `local_only`",
             ),
             (
-                self.bloom.is_some_and(|bloom| FilterShape::fitting(bloom).is_none()),
+                self.bloom.is_some_and(|bloom| bloom.bits().is_none()),
                 "`bloom` needs a capacity of at least 1 and an error rate between 0 and 1, \
                  and must fit in 256 MiB",
             ),

@@ -25,7 +25,8 @@ macro_rules! counts {
         /// A cache's counts in this process since it started, and its present state.
         ///
         /// A call counts once, in `local_hits`, `backend_hits`, `coalesced`, `bloom_rejections` or
-        /// `misses`. A batch counts once for each key.
+        /// `misses`, unless `valid_if` rejects it or its key is unusable. A batch counts once for
+        /// each key.
         #[derive(Clone, Debug, Default, PartialEq, Eq)]
         #[non_exhaustive]
         pub struct Stats {
@@ -94,7 +95,7 @@ counts! {
     unusable_keys,
     /// Calls to the backend that failed or timed out.
     backend_errors,
-    /// Invalidations that the backend did not take at once.
+    /// Invalidations left to the background: the backend failed, or their caller was dropped.
     queued_invalidations,
 }
 

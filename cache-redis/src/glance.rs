@@ -2,14 +2,15 @@
 //! on an empty key.
 //!
 //! Alone, it is `SET key lease NX GET`, which costs what a `GET` does. While the connection is
-//! busy, concurrent ones are merged into one script.
+//! busy, concurrent ones are merged into an `MGET` and a script, which travel together.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use cache_core::backend::{Result, Token};
+use futures_util::future::try_join;
 use parking_lot::Mutex;
-use redis::{Cmd, Value};
+use redis::{Arg, Cmd, Value};
 use tokio::sync::oneshot;
 
 use crate::connection::Connection;
@@ -32,7 +33,8 @@ pub(crate) enum Glance {
 
 struct Group {
     lease: Duration,
-    keys: Vec<String>,
+    /// `MGET` and the keys.
+    read: Cmd,
     callers: Vec<oneshot::Sender<Result<Glance>>>,
 }
 
@@ -53,11 +55,21 @@ pub(crate) async fn glance(
     {
         return merged.await.map_err(|_| unavailable("its runtime is shutting down"))?;
     }
-    let token = tokens.next();
+    // Boxed, since every merged caller would carry its size.
+    Box::pin(alone(router, &connection, tokens.next(), key, lease)).await
+}
+
+async fn alone(
+    router: &Router,
+    connection: &Connection,
+    token: Token,
+    key: &str,
+    lease: Duration,
+) -> Result<Glance> {
     let text = bare_lease(token, connection.now() + millis(lease));
     let mut command = Cmd::with_capacity(7, key.len() + text.len() + 24);
     command.arg("SET").arg(key).arg(text).arg("NX").arg("GET").arg("PX").arg(millis(lease));
-    let reply = router.send_on(&connection, &command).await?;
+    let reply = router.send_on(connection, &command).await?;
     match reply.value {
         Value::Nil => Ok(Glance::Granted(token)),
         Value::BulkString(text) => Ok(Glance::Text(text, reply.now)),
@@ -78,16 +90,16 @@ fn join_group(
     if forming.as_ref().map_or(!connection.is_busy(), |group| group.lease != lease) {
         return None;
     }
-    let group = forming.get_or_insert_with(|| Group {
-        lease,
-        keys: Vec::with_capacity(GROUP),
-        callers: Vec::with_capacity(GROUP),
+    let group = forming.get_or_insert_with(|| {
+        let mut read = Cmd::with_capacity(GROUP + 1, GROUP * key.len());
+        read.arg("MGET");
+        Group { lease, read, callers: Vec::with_capacity(GROUP) }
     });
     let (sender, receiver) = oneshot::channel();
-    group.keys.push(key.to_owned());
+    group.read.arg(key);
     group.callers.push(sender);
-    let is_first = group.keys.len() == 1;
-    let full = forming.take_if(|group| group.keys.len() == GROUP);
+    let is_first = group.callers.len() == 1;
+    let full = forming.take_if(|group| group.callers.len() == GROUP);
     drop(forming);
     if is_first || full.is_some() {
         let (connection, token) = (Arc::clone(connection), tokens.next());
@@ -105,26 +117,12 @@ fn join_group(
 }
 
 impl Group {
-    async fn send(mut self, connection: &Connection, first_token: Token) {
-        let keys = std::mem::take(&mut self.keys);
-        let lease = bare_lease(first_token, connection.now() + millis(self.lease));
-        let asked = async {
-            let token = token_text(first_token);
-            let (before, after) = lease.rsplit_once(&token).ok_or_else(unexpected)?;
-            let arguments = ([before, &token[..14]].concat(), after, millis(self.lease));
-            let reply = GLANCE.run_on(connection, &keys, arguments).await?;
-            let now = reply.now;
-            Ok((reply.into_value()?.into_sequence().map_err(|_| unexpected())?, now))
-        };
+    async fn send(self, connection: &Connection, first_token: Token) {
         // Nobody waits for a silent server longer than a lease lasts.
-        match crate::pool::within(self.lease, asked).await {
-            Ok((values, now)) => {
-                for ((caller, value), index) in self.callers.into_iter().zip(values).zip(0..) {
-                    let _ = caller.send(Ok(match value {
-                        Value::BulkString(text) => Glance::Text(text, now),
-                        Value::Int(1) => Glance::Granted(Token(first_token.0 | index)),
-                        _ => Glance::Unclear,
-                    }));
+        match crate::pool::within(self.lease, self.ask(connection, first_token)).await {
+            Ok(glances) => {
+                for (caller, glance) in self.callers.into_iter().zip(glances) {
+                    let _ = caller.send(Ok(glance));
                 }
             }
             Err(error) => {
@@ -133,5 +131,26 @@ impl Group {
                 }
             }
         }
+    }
+
+    async fn ask(&self, connection: &Connection, first_token: Token) -> Result<Vec<Glance>> {
+        let key = |argument| if let Arg::Simple(key) = argument { Some(key) } else { None };
+        let keys: Vec<&[u8]> = self.read.args_iter().skip(1).filter_map(key).collect();
+        let lease = bare_lease(first_token, connection.now() + millis(self.lease));
+        let token = token_text(first_token);
+        let (before, after) = lease.rsplit_once(&token).ok_or_else(unexpected)?;
+        let arguments = ([before, &token[..14]].concat(), after, millis(self.lease));
+        let leasing = GLANCE.run_on(connection, &keys, arguments);
+        let (granted, texts) = try_join(leasing, connection.send(&self.read)).await?;
+        let (granted, now): (Vec<u64>, _) = (granted.parse()?, texts.now);
+        // A refused `MGET` leaves every key unclear, so that no grant is lost.
+        let texts = texts.value.into_sequence().unwrap_or_else(|_| vec![Value::Nil; keys.len()]);
+        // Another's command may come between the two, which leaves a key granted or unclear.
+        let glance = |(text, index)| match text {
+            _ if granted.contains(&index) => Glance::Granted(Token(first_token.0 | index)),
+            Value::BulkString(text) => Glance::Text(text, now),
+            _ => Glance::Unclear,
+        };
+        Ok(texts.into_iter().zip(0..).map(glance).collect())
     }
 }

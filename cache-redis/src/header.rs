@@ -26,9 +26,25 @@ pub(crate) fn token_text(token: Token) -> String {
 }
 
 pub(crate) fn parse_token(text: &[u8]) -> Option<Token> {
-    let is_hex = text.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    let text = str::from_utf8(text).ok().filter(|_| is_hex)?;
-    u64::from_str_radix(text, 16).ok().map(Token)
+    number::<16>(text).map(Token)
+}
+
+/// One to sixteen digits in lower case, as the scripts accept. So few can't overflow.
+fn number<const RADIX: u64>(text: &[u8]) -> Option<u64> {
+    // A table, since a branch on random hex digits is mispredicted.
+    const DIGITS: [u8; 256] = {
+        let (mut digits, mut value) = ([u8::MAX; 256], 0);
+        while value < 16 {
+            digits[b"0123456789abcdef"[value] as usize] = value as u8;
+            value += 1;
+        }
+        digits
+    };
+    let append = |number: u64, byte: &u8| {
+        let digit = u64::from(DIGITS[usize::from(*byte)]);
+        (digit < RADIX).then(|| number * RADIX + digit)
+    };
+    (1..=16).contains(&text.len()).then(|| text.iter().try_fold(0, append))?
 }
 
 /// A slot that holds a lease and nothing else.
@@ -45,12 +61,7 @@ pub(crate) fn describe(record: &Record) -> (&'static str, String) {
 /// The slot's record, unless it has none that is still kept at `now`, or is no slot at all.
 pub(crate) fn parse(mut bytes: Vec<u8>, now: Millis) -> Option<Found> {
     let mut fields = bytes.strip_prefix(b"sw1 ")?.splitn(9, |byte| *byte == b' ');
-    let time = |field: &[u8]| {
-        let append = |time: Millis, byte: &u8| {
-            time.checked_mul(10)?.checked_add(char::from(*byte).to_digit(10)?.into())
-        };
-        field.iter().try_fold(0, append).filter(|_| !field.is_empty())
-    };
+    let time = number::<10>;
     let left = |until: Millis| match until {
         NEVER.. => Duration::MAX,
         _ => Duration::from_millis(until.saturating_sub(now)),

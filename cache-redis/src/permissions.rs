@@ -9,7 +9,8 @@ use crate::RedisBackend;
 use crate::connection::Connection;
 
 /// Every command that is used on a key, with stand-in arguments.
-const ON_KEYS: [&str; 14] = [
+const ON_KEYS: [&str; 15] = [
+    "exists KEY",
     "get KEY",
     "mget KEY",
     "set KEY 0 NX GET",

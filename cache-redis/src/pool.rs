@@ -58,17 +58,23 @@ impl Pool {
         Self { login, timeout, samples_clock, links: RwLock::default() }
     }
 
+    /// This runtime's connection, if it is open and well.
+    pub fn ready(&self, endpoint: &Arc<Endpoint>) -> Option<Arc<Connection>> {
+        let runtime = Handle::try_current().ok()?.id();
+        let links = self.links.read();
+        let link =
+            links.iter().find(|link| link.runtime == runtime && link.endpoint == *endpoint)?;
+        link.opening.peek()?.as_ref().ok().filter(|connection| connection.is_usable()).cloned()
+    }
+
     pub async fn get(&self, endpoint: &Arc<Endpoint>) -> Result<Arc<Connection>> {
+        if let Some(connection) = self.ready(endpoint) {
+            return Ok(connection);
+        }
         let runtime =
             Handle::try_current().map_err(|_| unavailable("there is no tokio runtime"))?;
         let id = runtime.id();
         let is_ours = |link: &Link| link.runtime == id && link.endpoint == *endpoint;
-        if let Some(link) = self.links.read().iter().find(|link| is_ours(link))
-            && let Some(Ok(connection)) = link.opening.peek()
-            && connection.is_usable()
-        {
-            return Ok(Arc::clone(connection));
-        }
         let opening = {
             let mut links = self.links.write();
             links.retain(|link| !(link.is_forgotten() || is_ours(link) && link.needs_reopening()));

@@ -76,7 +76,11 @@ impl Router {
     }
 
     pub async fn connection_for(&self, key: &str) -> Result<Arc<Connection>> {
-        self.pool.get(&self.master_of(key).await?).await
+        let ready = |layout: &Arc<Layout>| self.pool.ready(layout.master_of(key).ok()?);
+        if let Some(connection) = self.layout.read().as_ref().and_then(ready) {
+            return Ok(connection);
+        }
+        Box::pin(async { self.pool.get(&self.master_of(key).await?).await }).await
     }
 
     pub async fn send(&self, key: &str, command: Cmd) -> Result<Reply> {

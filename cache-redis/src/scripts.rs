@@ -50,7 +50,7 @@ impl Script {
     pub async fn run_on(
         &self,
         connection: &Connection,
-        keys: &[String],
+        keys: &[&[u8]],
         arguments: impl ToRedisArgs,
     ) -> Result<Reply> {
         let reply = connection.send(&call("EVALSHA", &self.sha, keys, &arguments)).await?;

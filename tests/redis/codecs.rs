@@ -1,10 +1,10 @@
 //! Other codecs, compression and the limits on values.
 
-use seawall::{Codec, CodecError, Mode, cached};
+use seawall::{BuildError, Cache, Codec, CodecError, Mode, cached};
 use test_servers::Server;
 
 use crate::patient;
-use crate::support::start;
+use crate::support::{secs, start};
 
 #[cached(name = "text", ttl = "1h", codec = "bincode", version = 1, compress, handle = texts)]
 async fn text(length: usize) -> String {
@@ -76,4 +76,24 @@ async fn a_codec_of_ones_own_needs_no_serde() {
     assert_eq!([point(b' ').await, point(b' ').await], [Point(32, 10), Point(32, 10)]);
     assert_eq!(points().stats().backend_hits, 1);
     assert!(server.get("cache:point:32").unwrap().ends_with(" 0  \n"));
+
+    let built = Cache::<u8, _>::builder("built").ttl(secs(60)).build_with::<TwoBytes>().unwrap();
+    built.put(&1, Point(b'a', b'b')).await.unwrap();
+    assert_eq!(built.peek(&1).await, Some(Point(b'a', b'b')));
+    assert!(server.get("cache:built:1").unwrap().ends_with(" ab"));
+}
+
+#[tokio::test]
+async fn the_builder_stores_bincode_or_keeps_its_values_local() {
+    let server = Server::start();
+    let _process = start(patient(server.url())).await.isolate();
+    let builder = |name| Cache::<u8, String>::builder(name).ttl(secs(60));
+    assert!(matches!(builder("packed").build_bincode(), Err(BuildError::Option(_))));
+    for cache in [builder("packed").version(3).build_bincode(), builder("local").build_local()] {
+        let cache = cache.unwrap();
+        cache.put(&1, "tea".into()).await.unwrap();
+        assert_eq!(cache.peek(&1).await.as_deref(), Some("tea"));
+    }
+    assert_eq!(server.keys(), ["cache:packed:v3:1"]);
+    assert!(server.get("cache:packed:v3:1").unwrap().ends_with(" \x03tea"));
 }

@@ -68,6 +68,19 @@ async fn the_attribute_reports_and_retries_what_redis_did_not_take() {
     until(async || server.keys().is_empty()).await;
 }
 
+#[cfg(feature = "metrics")]
+#[tokio::test]
+async fn a_tag_that_redis_did_not_take_shows_in_the_metrics() {
+    let mut server = Server::start();
+    let _process = start(quick(server.url())).await.isolate();
+    server.kill();
+    assert!(matches!(seawall::invalidate_tag("eu").await, Err(Error::Queued(_))));
+    let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
+    metrics::with_local_recorder(&recorder, seawall::publish_metrics);
+    let page = recorder.handle().render();
+    assert!(page.contains("seawall_pending_invalidations{cache=\"#tag\"} 1\n"), "{page}");
+}
+
 #[tokio::test]
 async fn a_replica_is_not_trusted_for_merged_reads() {
     let (server, db) = (Server::start(), Db::new());

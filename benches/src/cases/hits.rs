@@ -10,7 +10,7 @@ use tokio::runtime::Runtime;
 
 use super::{HOUR, Shop, skewed};
 
-const CALLS: usize = 2_000_000;
+const CALLS: usize = 1_000_000;
 /// Short enough for the sequence of keys to stay in the processor's cache.
 const SEQUENCE: usize = 50_000;
 /// Twice the keys, so that no sharded cache evicts.

@@ -1,8 +1,11 @@
 //! Copies the counts to the `metrics` recorder, so that a hit pays nothing for them.
 
+use std::sync::Arc;
+
 use metrics::{Label, counter, describe_counter, describe_gauge, describe_histogram, gauge};
 
 use super::registry::caches;
+use crate::node::Node;
 use crate::stats::{BreakerState, Stats};
 
 struct Metric {
@@ -26,7 +29,18 @@ macro_rules! metrics {
     };
 }
 
-const METRICS: &[Metric] = metrics! {
+/// These are published for tags too, which belong to no cache.
+const OF_BACKEND: &[Metric] = metrics! {
+    "backend_errors_total" "Failed calls to the backend." { "" => |s| s.backend_errors }
+    "queued_invalidations_total" "Invalidations that the backend did not take at once." {
+        "" => |s| s.queued_invalidations
+    }
+    "pending_invalidations" "Invalidations waiting for the backend." {
+        "" => |s| s.pending_invalidations
+    }
+};
+
+const OF_CACHE: &[Metric] = metrics! {
     "hits_total" "Calls answered by a tier." tier {
         "local" => |s| s.local_hits, "backend" => |s| s.backend_hits
     }
@@ -48,13 +62,6 @@ const METRICS: &[Metric] = metrics! {
     "bypasses_total" "Keys and values that could not be stored." cause {
         "key" => |s| s.unusable_keys, "value" => |s| s.unstorable_values
     }
-    "backend_errors_total" "Failed calls to the backend." { "" => |s| s.backend_errors }
-    "queued_invalidations_total" "Invalidations that the backend did not take at once." {
-        "" => |s| s.queued_invalidations
-    }
-    "pending_invalidations" "Invalidations waiting for the backend." {
-        "" => |s| s.pending_invalidations
-    }
     "entries" "Values and absences in the local tier." { "" => |s| s.entries }
     "breaker_state" "0 is closed, 1 half open and 2 open." breaker {
         "function" => |s| level(s.breaker), "backend" => |s| level(s.backend_breaker)
@@ -75,19 +82,25 @@ pub fn publish_metrics() {
     let duration = "How long the function ran.";
     describe_histogram!("seawall_load_duration_seconds", metrics::Unit::Seconds, duration);
     for cache in caches() {
-        let stats = cache.stats();
-        for metric in METRICS {
-            for &(value, read) in metric.series {
-                let mut labels = vec![Label::new("cache", cache.0.name.clone())];
-                labels.extend((!value.is_empty()).then(|| Label::new(metric.label, value)));
-                // Handles are made anew, since one made before the recorder would stay dead.
-                if metric.name.ends_with("_total") {
-                    describe_counter!(metric.name, metric.help);
-                    counter!(metric.name, labels).absolute(read(&stats));
-                } else {
-                    describe_gauge!(metric.name, metric.help);
-                    gauge!(metric.name, labels).set(read(&stats) as f64);
-                }
+        publish(&cache.0.name, &cache.stats(), OF_CACHE.iter().chain(OF_BACKEND));
+    }
+    if let Some(node) = Node::current_if_started().filter(|node| node.remote.is_some()) {
+        publish(&"#tag".into(), &node.stats_of(&node.tag_scope), OF_BACKEND.iter());
+    }
+}
+
+fn publish(cache: &Arc<str>, stats: &Stats, metrics: impl Iterator<Item = &'static Metric>) {
+    for metric in metrics {
+        for &(value, read) in metric.series {
+            let mut labels = vec![Label::new("cache", Arc::clone(cache))];
+            labels.extend((!value.is_empty()).then(|| Label::new(metric.label, value)));
+            // Handles are made anew, since one made before the recorder would stay dead.
+            if metric.name.ends_with("_total") {
+                describe_counter!(metric.name, metric.help);
+                counter!(metric.name, labels).absolute(read(stats));
+            } else {
+                describe_gauge!(metric.name, metric.help);
+                gauge!(metric.name, labels).set(read(stats) as f64);
             }
         }
     }

@@ -73,7 +73,7 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
             Returns { shape: Fallible(PhantomData), errors: self.errors(), none: hooks.none };
         let tags = hooks.tags.as_ref().map_or_else(Vec::new, |tags| tags(&key.to_key()));
         let fallback = self.fallback::<E>().map(|it| move |refusal| it(&key.to_key(), refusal));
-        match miss.enter(returns, tags, can_reload, fallback).await {
+        match miss.decide(returns, tags, can_reload, fallback).await {
             Step::Done(result) | Step::Refused(result) => ControlFlow::Break(result),
             Step::Run(task) => ControlFlow::Continue(task),
         }

@@ -8,7 +8,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep_until};
 
-use crate::call::outcome::has_failed;
+use crate::call::failed::has_failed;
 
 const MOST_FAILED_KEYS: usize = 1_000;
 /// How far the pace may catch up after a stall. Tokio's timers are too coarse to allow none.

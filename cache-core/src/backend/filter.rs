@@ -19,15 +19,11 @@ pub struct FilterShape {
 }
 
 impl FilterShape {
-    const MOST_BITS: f64 = (1u64 << 31) as f64;
-
     /// The smallest shape for `bloom`, unless its numbers are out of range.
     pub(crate) fn fitting(bloom: Bloom) -> Option<Self> {
-        let bits_per_key = -bloom.error_rate.ln() / (LN_2 * LN_2);
-        let bits = (bits_per_key * bloom.capacity as f64).ceil();
-        (bloom.error_rate < 1.0 && (1.0..=Self::MOST_BITS).contains(&bits)).then(|| Self {
-            bits: (bits as u64).next_multiple_of(64),
-            hashes: ((bits_per_key * LN_2).round() as u32).clamp(1, 30),
+        Some(Self {
+            bits: bloom.bits()?.next_multiple_of(64),
+            hashes: ((bloom.bits_per_key() * LN_2).round() as u32).clamp(1, 30),
         })
     }
 }

@@ -17,7 +17,7 @@ use serde::Serialize;
 use super::resolve::{Resolved, refuse, resolve};
 use super::shape::{Errors, Shape};
 use super::task::fail;
-use super::{Cacheable, Function, outcome};
+use super::{Cacheable, Function, failed};
 use crate::engine::entry::Entry;
 use crate::engine::turn::{Patience, Request, Turn};
 use crate::engine::{Attempt, Engine, Load};
@@ -29,7 +29,7 @@ const AT_ONCE: usize = 1024;
 pub enum BatchStep<O, K, R> {
     Done(O),
     Refused(R),
-    /// Run the body on these keys, with [`Batch::run`].
+    /// Run the body on these keys, with `Batch::run`.
     Run(Vec<K>),
 }
 
@@ -204,7 +204,7 @@ where
                 return Some(self.shape.join(Err(fail(attempt, self.errors, error).error)));
             }
         };
-        outcome::note(false);
+        failed::note(false);
         let now = attempt.finish(false);
         let mut stores = Vec::new();
         for ((key, value), load) in keys.into_iter().zip(values).zip(attempt.loads.drain(..)) {

@@ -2,7 +2,7 @@
 #![allow(missing_docs)]
 
 pub mod batch;
-pub mod outcome;
+pub mod failed;
 mod resolve;
 pub mod rules;
 pub mod shape;
@@ -17,7 +17,7 @@ use serde::Serialize;
 use crate::catalog::Definition;
 use crate::engine::Engine;
 use crate::engine::turn::ValueRules;
-use crate::key::{Key, KeyError, with_key};
+use crate::key::{Key, KeyError, encode, with_key};
 
 /// What every cached value must be.
 #[diagnostic::on_unimplemented(
@@ -46,30 +46,36 @@ pub struct Miss {
 impl Function {
     /// The fast path.
     #[inline]
-    pub fn lookup<V, Q>(&self, key: &Q) -> Result<V, Miss>
+    pub fn lookup<V: Cacheable, Q: Serialize + Hash + ?Sized>(&self, key: &Q) -> Result<V, Miss> {
+        match self.definition.running_engine() {
+            Some(engine) => self.lookup_in(engine, key),
+            None => self.start_and_look_up(key),
+        }
+    }
+
+    #[inline]
+    fn lookup_in<V: Cacheable, Q>(&self, engine: &Arc<Engine>, key: &Q) -> Result<V, Miss>
     where
-        V: Cacheable,
         Q: Serialize + Hash + ?Sized,
     {
-        let started;
-        let engine = match self.definition.running_engine() {
-            Some(engine) => engine,
-            None => {
-                started = self.definition.engine();
-                &started
-            }
-        };
-        let found =
-            with_key(key, engine.max_key_bytes, |key| engine.hit(key).ok_or_else(|| key.to_key()));
-        match found {
-            Ok(Ok(value)) => Ok(value),
-            Ok(Err(key)) => Err(self.miss(engine, Ok(key))),
-            Err(error) => Err(self.miss(engine, Err(error))),
+        match with_key(key, engine.max_key_bytes, |key| engine.hit(key)) {
+            Ok(Some(value)) => Ok(value),
+            _ => Err(self.miss(engine, key)),
         }
     }
 
     #[cold]
-    fn miss(&self, engine: &Arc<Engine>, key: Result<Key, KeyError>) -> Miss {
+    fn start_and_look_up<V: Cacheable, Q>(&self, key: &Q) -> Result<V, Miss>
+    where
+        Q: Serialize + Hash + ?Sized,
+    {
+        self.lookup_in(&self.definition.engine(), key)
+    }
+
+    /// Encodes the key again, which keeps owned keys and reference counts off the fast path.
+    #[cold]
+    fn miss<Q: Serialize + Hash + ?Sized>(&self, engine: &Arc<Engine>, key: &Q) -> Miss {
+        let key = encode(key, engine.max_key_bytes);
         Miss { engine: Arc::clone(engine), rules: Arc::clone(&self.rules), key }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::shape::Errors;
-use super::{Cacheable, outcome};
+use super::{Cacheable, failed};
 use crate::engine::entry::Entry;
 use crate::engine::turn::{Request, Turn};
 use crate::engine::{Engine, Load};
@@ -30,7 +30,7 @@ pub(super) fn resolve<V: Cacheable, E>(
     if request.failures == 0 {
         engine.count(&request.key, &turn);
     }
-    outcome::note(matches!(turn, Turn::Failed { is_failure: true, .. }));
+    failed::note(matches!(turn, Turn::Failed { is_failure: true, .. }));
     let is_stale = matches!(turn, Turn::Stale(..));
     let value = match turn {
         Turn::Fresh(entry, _) | Turn::Stale(entry, _) => {
@@ -63,7 +63,7 @@ pub(super) fn refuse<V: Cacheable>(
     refusal: Refusal,
     stale: Option<Arc<Entry>>,
 ) -> Option<V> {
-    outcome::note(true);
+    failed::note(true);
     engine.counters().refused(refusal);
     serve_stale(engine, stale)
 }

@@ -2,17 +2,14 @@
 //! its arguments when it is refused, and gives them up only to a load.
 
 use std::pin::Pin;
-use std::sync::Arc;
 
 use super::resolve::{Resolved, refuse, resolve};
 use super::shape::{Returns, Shape};
 use super::task::{Task, Work};
 use super::{Cacheable, Miss};
-use crate::engine::entry::Entry;
 use crate::engine::turn::{Request, Want};
-use crate::engine::{Attempt, Engine, Load, Reload};
+use crate::engine::{Attempt, Load};
 use crate::error::Refusal;
-use crate::policy::Strategy;
 
 #[allow(clippy::large_enum_variant, reason = "it is matched as soon as it is returned")]
 pub enum Step<S: Shape, R> {
@@ -33,7 +30,7 @@ impl Miss {
 
     /// The first step. Without `fallback` the call is never refused, and without `can_reload` it
     /// loads in place of returning a stale value.
-    pub fn enter<S: Shape<Value: Cacheable>, R, F: FnOnce(Refusal) -> R>(
+    pub fn decide<S: Shape<Value: Cacheable>, R, F: FnOnce(Refusal) -> R>(
         self,
         returns: Returns<S>,
         tags: Vec<String>,
@@ -91,20 +88,5 @@ impl Miss {
             };
             Step::Run(Task { engine, returns, request, work })
         })
-    }
-}
-
-impl Engine {
-    /// `Some` if an entry that answered a call needs the body: for a reload, or to be kept warm.
-    fn tending(
-        self: &Arc<Self>,
-        request: &Request,
-        entry: &Entry,
-        is_stale: bool,
-    ) -> Option<Option<Reload>> {
-        let reload = is_stale.then(|| self.reserve_reload(request, Want::FRESH)).flatten();
-        let warms = self.policy.strategy == Strategy::RefreshAhead
-            && self.needs_warming(&request.key, entry);
-        (warms || reload.is_some()).then_some(reload)
     }
 }

@@ -10,7 +10,7 @@ use tracing::Span;
 
 use super::resolve::serve_stale;
 use super::shape::{Errors, Returns, Shape};
-use super::{Cacheable, outcome};
+use super::{Cacheable, failed};
 use crate::engine::entry::Entry;
 use crate::engine::turn::Request;
 use crate::engine::{Attempt, Engine, Job, Reload};
@@ -39,7 +39,7 @@ pub(super) struct Failure<E> {
 
 pub(super) fn fail<E>(mut attempt: Attempt, errors: Errors<E>, error: E) -> Failure<E> {
     let is_failure = (errors.is_failure)(&error);
-    outcome::note(is_failure);
+    failed::note(is_failure);
     attempt.finish(is_failure);
     let shared = (errors.share)(&error);
     let loads = attempt.loads.drain(..);
@@ -57,7 +57,7 @@ async fn load<S: Shape<Value: Cacheable>>(
         Ok(value) => value,
         Err(error) => return Err(fail(attempt, returns.errors, error)),
     };
-    outcome::note(false);
+    failed::note(false);
     let now = attempt.finish(false);
     let Some(load) = attempt.loads.pop().filter(|load| load.key().is_some()) else {
         return Ok((value, None));

@@ -10,14 +10,15 @@ use crate::node::TagSet;
 
 pub(crate) type Value = dyn Any + Send + Sync;
 
-/// All about an entry but its value.
+/// All about an entry but its value. What a hit reads comes last, next to the value.
+#[repr(C)]
 pub(crate) struct Meta {
-    pub fresh_until: AtomicTime,
-    pub keep_until: AtomicTime,
-    /// Until when it may be used without asking the backend.
-    pub checked_until: AtomicTime,
     /// Kept only under `refresh_ahead`.
     pub last_read: AtomicTime,
+    pub keep_until: AtomicTime,
+    pub fresh_until: AtomicTime,
+    /// Until when it may be used without asking the backend.
+    pub checked_until: AtomicTime,
     pub tags: Option<Arc<TagSet>>,
     #[cfg_attr(not(feature = "moka"), allow(dead_code))]
     pub weight: u32,

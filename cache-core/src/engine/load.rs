@@ -16,8 +16,6 @@ use crate::key::Key;
 use crate::node::TagSet;
 use crate::remote::HeldLease;
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
-
 /// Dropping it, on cancellation or a panic, hands the key to a waiter.
 pub(crate) struct Load {
     engine: Arc<Engine>,
@@ -124,7 +122,7 @@ impl Load {
         };
         if let Source::Backend = source {
             self.land(outcome, |local, key| local.insert(key, &entry));
-            self.sweep_if_due(now);
+            self.engine.sweep_if_due(now);
         } else {
             self.land(outcome, |_, _| {});
         }
@@ -177,7 +175,7 @@ impl Load {
         if fenced || !attached {
             self.engine.counters().fenced_stores.increment();
         }
-        self.sweep_if_due(now);
+        self.engine.sweep_if_due(now);
     }
 
     /// Ends a load that gave an error, and returns the stale value to serve in its place.
@@ -204,28 +202,6 @@ impl Load {
             self.land(Outcome::Refused(refusal), |_, _| {});
         }
         stale
-    }
-
-    /// Frees expired entries, which capacity alone would keep until they are pushed out.
-    fn sweep_if_due(&self, now: Time) {
-        if self.engine.local.is_some() && self.engine.next_sweep.claim_period(now, SWEEP_INTERVAL) {
-            let engine = Arc::clone(&self.engine);
-            self.engine.node.spawn_here(async move { engine.remove_dead(now).await });
-        }
-    }
-}
-
-impl Engine {
-    async fn remove_dead(&self, now: Time) {
-        let Some(local) = &self.local else { return };
-        for key in local.dead_keys(now) {
-            self.flights.exclude(&key, || {
-                if self.local_copy(&key, now).is_none() {
-                    local.remove(&key);
-                }
-            });
-            tokio::task::coop::consume_budget().await;
-        }
     }
 }
 

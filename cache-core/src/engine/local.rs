@@ -35,6 +35,17 @@ impl Equivalent<Key> for KeyRef<'_> {
     }
 }
 
+/// A type of its own gives the commonest key a search that is compiled for it alone.
+#[derive(Hash)]
+struct Number(u64);
+
+impl Equivalent<Key> for Number {
+    #[inline]
+    fn equivalent(&self, key: &Key) -> bool {
+        matches!(key, Key::Number(number) if *number == self.0)
+    }
+}
+
 pub(crate) struct Local {
     index: Arc<Index>,
     values: Budget,
@@ -102,7 +113,10 @@ impl Local {
         read: impl FnOnce(&Key, &Arc<Entry>) -> Option<R>,
     ) -> Option<R> {
         let index = self.index.pin();
-        let (key, entry) = index.get_key_value(&key)?;
+        let (key, entry) = match key {
+            KeyRef::Number(number) => index.get_key_value(&Number(number)),
+            text => index.get_key_value(&text),
+        }?;
         read(key, entry)
     }
 

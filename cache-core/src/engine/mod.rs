@@ -14,6 +14,7 @@ mod nesting;
 mod records;
 mod reload;
 mod schedule;
+mod sweep;
 pub(crate) mod turn;
 mod write;
 
@@ -36,7 +37,7 @@ use crate::policy::{Policy, Strategy};
 use crate::remote::Remote;
 use crate::scope::Scope;
 use crate::settings::Mode;
-use crate::stats::{BreakerState, Counters, Stats};
+use crate::stats::{Counters, Stats};
 
 pub(crate) struct Engine {
     pub name: Arc<str>,
@@ -109,9 +110,9 @@ impl Engine {
     #[inline]
     pub fn hit<V: Clone + 'static>(&self, key: KeyRef<'_>) -> Option<V> {
         let local = self.local.as_ref()?;
-        let now = self.clock.now();
         local.with(key, |key, entry| {
-            let meta = &entry.meta;
+            // Read here, while the entry is on its way from memory.
+            let (now, meta) = (self.clock.now(), &entry.meta);
             if !meta.is_fresh(now) || !meta.is_checked(now) || meta.has_invalidated_tag() {
                 return None;
             }
@@ -148,16 +149,10 @@ impl Engine {
     }
 
     pub fn stats(&self) -> Stats {
-        let mut stats = self.counters().read();
+        let mut stats = self.node.stats_of(&self.scope);
         stats.entries = self.local.as_ref().map_or(0, |local| local.len() as u64);
         if let Some(breaker) = &self.breaker {
             stats.breaker = breaker.state(self.clock.now());
-        }
-        if let Some(remote) = &self.remote {
-            stats.pending_invalidations = remote.backlog.count_in(&self.scope) as u64;
-            if !remote.health.is_up() {
-                stats.backend_breaker = BreakerState::Open;
-            }
         }
         stats
     }

@@ -14,6 +14,7 @@ use super::turn::{Patience, Request, Turn, Want};
 use super::{Attempt, Engine};
 use crate::clock::{AtomicTime, Time};
 use crate::key::Key;
+use crate::policy::Strategy;
 
 /// The most keys that are queued, running or backing off. Others stay stale until there is room.
 const MOST_KEYS: usize = 10_000;
@@ -59,6 +60,19 @@ pub(crate) struct Reload {
 }
 
 impl Engine {
+    /// `Some` if an entry that answered a call needs the body: for a reload, or to be kept warm.
+    pub fn tending(
+        self: &Arc<Self>,
+        request: &Request,
+        entry: &Entry,
+        is_stale: bool,
+    ) -> Option<Option<Reload>> {
+        let reload = is_stale.then(|| self.reserve_reload(request, Want::FRESH)).flatten();
+        let warms = self.policy.strategy == Strategy::RefreshAhead
+            && self.needs_warming(&request.key, entry);
+        (warms || reload.is_some()).then_some(reload)
+    }
+
     /// `None` if the key is being reloaded already, or is backing off.
     pub fn reserve_reload(self: &Arc<Self>, request: &Request, want: Want) -> Option<Reload> {
         let now = self.clock.now();

@@ -23,7 +23,7 @@ const WEIGHTED_KEYS: u64 = 10_000;
 
 type MakeJob = Box<dyn Fn() -> Job + Send>;
 
-struct Warm {
+struct WarmKey {
     request: Request,
     /// It owns the caller's arguments, whose `Clone` or `Drop` may come back here. So it is never
     /// called or dropped under the plan's lock.
@@ -34,14 +34,14 @@ struct Warm {
 
 #[derive(Default)]
 struct Plan {
-    keys: HashMap<Key, Warm>,
+    keys: HashMap<Key, WarmKey>,
     by_due: BTreeSet<(Time, Key)>,
     running: bool,
 }
 
 impl Plan {
     /// Moves a key to `due`, or without one takes it out.
-    fn set_due(&mut self, key: &Key, due: Option<Time>) -> Option<Warm> {
+    fn set_due(&mut self, key: &Key, due: Option<Time>) -> Option<WarmKey> {
         let warm = self.keys.get_mut(key)?;
         self.by_due.remove(&(warm.due, key.clone()));
         match due {
@@ -123,7 +123,7 @@ impl Engine {
 
     pub fn keep_warm(self: &Arc<Self>, request: Request, entry: &Entry, make_job: MakeJob) {
         let (key, make_job) = (request.key.clone(), Arc::new(Mutex::new(make_job)));
-        let warm = Warm { request, make_job, last_read: self.clock.now(), due: Time::NEVER };
+        let warm = WarmKey { request, make_job, last_read: self.clock.now(), due: Time::NEVER };
         let mut plan = self.schedule.plan.lock();
         if !plan.keys.contains_key(&key) {
             plan.keys.insert(key.clone(), warm);

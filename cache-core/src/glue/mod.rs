@@ -12,11 +12,11 @@ pub use inventory;
 pub use probe::*;
 pub use site::{Handle, Site};
 
+pub use crate::call::Function;
 pub use crate::call::batch::BatchStep;
 pub use crate::call::rules::Rules;
-pub use crate::call::shape::{Errors, Plain, Returns, Shape};
+pub use crate::call::shape::{Plain, Returns, Shape};
 pub use crate::call::single::Step;
-pub use crate::call::{Cacheable, Function};
 pub use crate::catalog::{Declared, Origin};
 pub use crate::policy::Options;
 
@@ -24,7 +24,6 @@ pub use crate::policy::Options;
 pub mod fallbacks {
     pub use super::arguments::{ByReference as _, NotKey as _};
     pub use super::probe::{NotClone as _, NotOption as _, NotResult as _, NotSend as _};
-    pub use crate::call::rules::Rules;
     pub use crate::call::shape::Shape as _;
 }
 

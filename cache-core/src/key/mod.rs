@@ -7,7 +7,8 @@ mod tests;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+
+use smol_str::SmolStr;
 
 pub use borrowed::AsKey;
 pub(crate) use encode::{KeyError, encode, starts_with_version, with_key};
@@ -17,7 +18,8 @@ pub(crate) use encode::{KeyError, encode, starts_with_version, with_key};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {
     Number(u64),
-    Text(Arc<[u8]>),
+    /// Short text is held inline, which spares a hit one trip to memory.
+    Text(SmolStr),
 }
 
 /// A [`Key`] that still lives on the stack.
@@ -45,7 +47,7 @@ impl<'a> KeyRef<'a> {
     pub fn to_key(self) -> Key {
         match self {
             Self::Number(number) => Key::Number(number),
-            Self::Text(text) => Key::Text(text.into()),
+            Self::Text(text) => Key::Text(String::from_utf8_lossy(text).into()),
         }
     }
 
@@ -62,7 +64,7 @@ impl Key {
     pub fn as_ref(&self) -> KeyRef<'_> {
         match self {
             Self::Number(number) => KeyRef::Number(*number),
-            Self::Text(text) => KeyRef::Text(text),
+            Self::Text(text) => KeyRef::Text(text.as_bytes()),
         }
     }
 }

@@ -27,6 +27,7 @@ use crate::key::Key;
 use crate::remote::Remote;
 use crate::scope::{Action, Scope};
 use crate::settings::Settings;
+use crate::stats::{BreakerState, Stats};
 
 /// Something in this process that holds values under a scope.
 pub(crate) trait Copies: Send + Sync {
@@ -115,6 +116,18 @@ impl Node {
         });
         let prefix = scope.prefix.as_str().to_owned();
         all.entry(prefix).or_default().push(copies);
+    }
+
+    /// A scope's counts, and what the backend still lacks of it.
+    pub fn stats_of(&self, scope: &Arc<Scope>) -> Stats {
+        let mut stats = scope.counters.read();
+        if let Some(remote) = self.remote.as_ref().filter(|_| scope.shared) {
+            stats.pending_invalidations = remote.backlog.count_in(scope) as u64;
+            if !remote.health.is_up() {
+                stats.backend_breaker = BreakerState::Open;
+            }
+        }
+        stats
     }
 
     /// Sends every delayed and queued invalidation, and gives the leases back.

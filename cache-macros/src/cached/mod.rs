@@ -8,7 +8,7 @@
 //! async fn get(id: u64) -> R {
 //!     static SITE: Site = …;
 //!     let miss = match SITE.get(define).lookup(&id) { Ok(value) => return value, Err(miss) => miss };
-//!     let task = match miss.enter(…).await { Done(r) => return r, Refused(_) => …, Run(task) => task };
+//!     let task = match miss.decide(…).await { Done(r) => return r, Refused(_) => …, Run(task) => task };
 //!     task.run(async move { body }).await
 //! }
 //! ```
@@ -127,7 +127,7 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
                 ::core::result::Result::Err(#miss) => #miss,
             }
         };
-        let #task = #miss.enter(
+        let #task = #miss.decide(
             #glue::Returns { shape: #shape, errors: #errors, none: #absence.none() },
             #tags,
             #can_reload,

@@ -1,0 +1,30 @@
+//! Frees expired entries, which capacity alone would keep until they are pushed out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Engine;
+use crate::clock::Time;
+
+const INTERVAL: Duration = Duration::from_secs(60);
+
+impl Engine {
+    pub(super) fn sweep_if_due(self: &Arc<Self>, now: Time) {
+        if self.local.is_some() && self.next_sweep.claim_period(now, INTERVAL) {
+            let engine = Arc::clone(self);
+            self.node.spawn_here(async move { engine.sweep(now).await });
+        }
+    }
+
+    async fn sweep(&self, now: Time) {
+        let Some(local) = &self.local else { return };
+        for key in local.dead_keys(now) {
+            self.flights.exclude(&key, || {
+                if self.local_copy(&key, now).is_none() {
+                    local.remove(&key);
+                }
+            });
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+}
