@@ -88,12 +88,14 @@ async fn the_builder_stores_bincode_or_keeps_its_values_local() {
     let server = Server::start();
     let _process = start(patient(server.url())).await.isolate();
     let builder = |name| Cache::<u8, String>::builder(name).ttl(secs(60));
-    assert!(matches!(builder("packed").build_bincode(), Err(BuildError::Option(_))));
-    for cache in [builder("packed").version(3).build_bincode(), builder("local").build_local()] {
+    assert!(matches!(builder("built.packed").build_bincode(), Err(BuildError::Option(_))));
+    for cache in
+        [builder("built.packed").version(3).build_bincode(), builder("local").build_local()]
+    {
         let cache = cache.unwrap();
         cache.put(&1, "tea".into()).await.unwrap();
         assert_eq!(cache.peek(&1).await.as_deref(), Some("tea"));
     }
-    assert_eq!(server.keys(), ["cache:packed:v3:1"]);
-    assert!(server.get("cache:packed:v3:1").unwrap().ends_with(" \x03tea"));
+    assert_eq!(server.keys(), ["cache:built.packed:v3:1"]);
+    assert!(server.get("cache:built.packed:v3:1").unwrap().ends_with(" \x03tea"));
 }

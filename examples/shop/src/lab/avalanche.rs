@@ -110,7 +110,6 @@ pub async fn redis_dies(
         redis.proxy.cut();
     });
     redis.proxy.mend();
-
     Ok(())
 }
 

@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use seawall::{BreakerState, NamedCache};
-
 use super::{Measures, Probe};
 use crate::db::Db;
 use crate::error::Result;
@@ -36,9 +34,8 @@ pub async fn with_progress<T>(calls: &AtomicU64, work: impl Future<Output = T>) 
 
 /// One experiment must not meet the end of another's outage.
 pub async fn until_redis_is_up() {
-    let is_down = |cache: &NamedCache| cache.stats().backend_breaker == BreakerState::Open;
     let started = Instant::now();
-    while seawall::caches().iter().any(is_down) && started.elapsed().as_secs() < 30 {
+    while seawall::invalidate_tag("probe").await.is_err() && started.elapsed().as_secs() < 30 {
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }
