@@ -36,18 +36,22 @@ pub fn print(rounds: u16) -> Result<()> {
     let (root, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")).join(".."), tempfile::tempdir()?);
     let manifest = format!(
         "[package]\nname = 'hundred'\nedition = '2024'\n[workspace]\n[dependencies]\n\
-         seawall = {{ path = {root:?} }}\ncached = {{ version = '4.1', features = ['async'] }}\n\
+         seawall = {{ path = {root:?} }}\ncached = {{ version = '4.2', features = ['async'] }}\n\
          serde = {{ version = '1', features = ['derive'] }}"
     );
     std::fs::write(folder.path().join("Cargo.toml"), manifest)?;
     std::fs::copy(root.join("Cargo.lock"), folder.path().join("Cargo.lock"))?;
     std::fs::create_dir(folder.path().join("src"))?;
     heading("Building 100 functions, s", &["Seawall", "`cached`", "Not annotated"]);
-    for (title, command) in [("`cargo check`", "check"), ("`cargo build`", "build")] {
+    for command in ["check", "build", "build --release"] {
         let mut build = |contender: &str| {
             std::fs::write(folder.path().join("src/main.rs"), source(contender)).unwrap();
             let mut cargo = Command::new(env!("CARGO"));
-            cargo.args([command, "--quiet"]).current_dir(&folder).env("CARGO_INCREMENTAL", "0");
+            cargo
+                .args(command.split(' '))
+                .arg("--quiet")
+                .current_dir(&folder)
+                .env("CARGO_INCREMENTAL", "0");
             let started = Instant::now();
             assert!(
                 cargo
@@ -59,7 +63,10 @@ pub fn print(rounds: u16) -> Result<()> {
             vec![started.elapsed().as_secs_f64()]
         };
         build("bare");
-        row(title, &interleave(rounds, &["Seawall", "cached", "bare"], &mut build)[0]);
+        row(
+            &format!("`cargo {command}`"),
+            &interleave(rounds, &["Seawall", "cached", "bare"], &mut build)[0],
+        );
     }
     Ok(())
 }

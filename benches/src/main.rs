@@ -34,7 +34,7 @@ struct Arguments {
     #[arg(long, value_delimiter = ',')]
     only: Vec<Section>,
     /// How often each contender is measured.
-    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 31, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// Draws the memory hits into this SVG file.
     #[arg(long)]

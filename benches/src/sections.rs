@@ -30,6 +30,10 @@ pub fn hits(rounds: u16, chart: Option<&Path>) -> Result<()> {
         row(title, &figures[0]);
         groups.push((title, figures.remove(0)));
     }
+    heading("Memory hit, ratio of times", &["`cached` to Seawall", "Two tiers to memory"]);
+    for (title, times) in &groups {
+        row(title, &[times[2].over(&times[0]), times[1].over(&times[0])]);
+    }
     heading("Size of the future, bytes", &["Seawall", "`cached`", "Not annotated"]);
     let sizes = memory.run("future-sizes");
     println!("| `u64` to `u64` | {} | {} | {} |", sizes[0], sizes[1], sizes[2]);
@@ -43,8 +47,12 @@ pub fn misses(rounds: u16) {
     let mut worker = Worker::in_memory();
     heading("Memory miss, ns", &["Seawall", "moka `get_with`", "The same with LRU", "`cached`"]);
     let contenders = ["Seawall", "moka", "moka-lru", "cached"];
-    let figures = interleave(rounds, &contenders, |it| worker.run(&format!("miss {it}")));
-    row("Load and store in a full cache", &figures[0]);
+    let times = &interleave(rounds, &contenders, |it| worker.run(&format!("miss {it}")))[0];
+    row("Load and store in a full cache", times);
+    row(
+        "Seawall's time, as a multiple",
+        &times.iter().map(|it| times[0].over(it)).collect::<Vec<_>>(),
+    );
 }
 
 pub fn redis(rounds: u16) {
@@ -53,12 +61,15 @@ pub fn redis(rounds: u16) {
     heading("Redis hits, thousands a second", &["Seawall", "`GET` and `serde_json`", "`cached`"]);
     for (title, callers) in [("1 caller", 1), ("256 callers", 256)] {
         let measure = |contender: &str| worker.run(&format!("redis {contender} {callers}"));
-        row(title, &interleave(rounds, &["Seawall", "hand", "cached"], measure)[0]);
+        let rates = &interleave(rounds, &["Seawall", "hand", "cached"], measure)[0];
+        row(title, rates);
+        let multiples: Vec<_> = rates.iter().map(|it| rates[0].over(it)).collect();
+        row("Seawall's rate, as a multiple", &multiples);
     }
 
     heading("A waiter in another process, ms", &["Seawall", "Polling every 50 ms"]);
     let mut key = 0;
-    let delays = interleave(rounds * 5, &["Seawall", "polling"], |contender| {
+    let delays = interleave(rounds, &["Seawall", "polling"], |contender| {
         key += 1;
         worker.begin(&format!("slow-load {key}"));
         test_servers::wait_for("the lease", || server.get(&format!("cache:slow:{key}")).is_some());

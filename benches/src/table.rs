@@ -1,16 +1,23 @@
 //! Interleaved measurements, and their Markdown.
 
+/// One figure for each round.
 #[derive(Clone)]
 pub struct Samples(Vec<f64>);
 
 impl Samples {
-    pub fn new(mut samples: Vec<f64>) -> Self {
-        samples.sort_by(f64::total_cmp);
-        Self(samples)
+    /// The ratio within each round, which a machine's slow spells disturb least.
+    pub fn over(&self, other: &Self) -> Self {
+        Self(self.0.iter().zip(&other.0).map(|(ours, theirs)| ours / theirs).collect())
+    }
+
+    fn quartile(&self, quarter: usize) -> f64 {
+        let mut sorted = self.0.clone();
+        sorted.sort_by(f64::total_cmp);
+        sorted[sorted.len() * quarter / 4]
     }
 
     pub fn median(&self) -> f64 {
-        self.0[self.0.len() / 2]
+        self.quartile(2)
     }
 
     /// The median, and the quartiles in brackets.
@@ -20,7 +27,7 @@ impl Samples {
             ..100.0 => 1,
             _ => 0,
         };
-        let [low, median, high] = [1, 2, 3].map(|quarter| self.0[self.0.len() * quarter / 4]);
+        let [low, median, high] = [1, 2, 3].map(|quarter| self.quartile(quarter));
         format!("{median:.decimals$} ({low:.decimals$}–{high:.decimals$})")
     }
 }
@@ -35,7 +42,7 @@ pub fn interleave(
     let round = |_| contenders.iter().map(|contender| measure(contender)).collect();
     let rounds: Vec<Vec<Vec<f64>>> = (0..rounds).map(round).collect();
     let samples = |figure: usize, contender: usize| {
-        Samples::new(rounds.iter().map(|round| round[contender][figure]).collect())
+        Samples(rounds.iter().map(|round| round[contender][figure]).collect())
     };
     let figure = |figure| (0..contenders.len()).map(|it| samples(figure, it)).collect();
     (0..rounds[0][0].len()).map(figure).collect()

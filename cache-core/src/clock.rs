@@ -2,7 +2,10 @@
 
 use std::ops::{Add, Sub};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+/// How far [`Clock::recent`] is taken to lag at most: ten of the slowest kernel's ticks.
+const LONGEST_LAG: Duration = Duration::from_millis(100);
 
 /// Nanoseconds since a clock's origin. Arithmetic saturates, so `Duration::MAX` means forever.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +49,12 @@ pub(crate) fn nanos(span: Duration) -> u64 {
 #[derive(Debug, Default)]
 pub(crate) struct AtomicTime(AtomicU64);
 
+impl Clone for AtomicTime {
+    fn clone(&self) -> Self {
+        Self::new(self.get())
+    }
+}
+
 impl AtomicTime {
     pub fn new(time: Time) -> Self {
         Self(AtomicU64::new(time.0))
@@ -70,32 +79,57 @@ impl AtomicTime {
     }
 }
 
+/// The monotonic time of the kernel's last tick, which costs a fifth of `Instant::now`.
+#[inline]
+fn last_tick() -> Option<u64> {
+    #[cfg(target_os = "linux")]
+    {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
+        Some(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    }
+    #[cfg(not(target_os = "linux"))]
+    None
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Clock {
-    /// The CPU's counter, which costs a third of `Instant::now`.
-    Counter { clock: quanta::Clock, origin: u64, nanos_per_2_32_ticks: u64 },
+    System {
+        first_tick: u64,
+        origin: Instant,
+    },
     /// Tokio's clock, which tests can pause and advance.
     #[cfg(feature = "testing")]
-    Tokio { origin: tokio::time::Instant },
+    Tokio {
+        origin: tokio::time::Instant,
+    },
 }
 
 impl Clock {
-    pub fn counter() -> Self {
-        let clock = quanta::Clock::new();
-        let origin = clock.raw();
-        Self::Counter { nanos_per_2_32_ticks: clock.delta_as_nanos(0, 1 << 32), clock, origin }
+    pub fn system() -> Self {
+        Self::System { first_tick: last_tick().unwrap_or(0), origin: Instant::now() }
     }
 
-    #[inline]
     pub fn now(&self) -> Time {
         match self {
-            Self::Counter { clock, origin, nanos_per_2_32_ticks } => {
-                let ticks = u128::from(clock.raw().saturating_sub(*origin));
-                Time(((ticks * u128::from(*nanos_per_2_32_ticks)) >> 32) as u64)
-            }
+            Self::System { origin, .. } => Time::ZERO + origin.elapsed(),
             #[cfg(feature = "testing")]
             Self::Tokio { origin } => Time::ZERO + origin.elapsed(),
         }
+    }
+
+    /// A cheap time that is within a few milliseconds of [`Clock::now`].
+    #[inline]
+    pub fn recent(&self) -> Time {
+        match (self, last_tick()) {
+            (Self::System { first_tick, .. }, Some(tick)) => Time(tick.saturating_sub(*first_tick)),
+            _ => self.now(),
+        }
+    }
+
+    /// Whether `deadline` is still ahead. It reads the exact time only when `recent` is close.
+    #[inline]
+    pub fn is_before(&self, deadline: Time, recent: Time) -> bool {
+        recent + LONGEST_LAG < deadline || self.now() < deadline
     }
 
     /// Runs `future` until `deadline`. Outside tokio there are no timers, and so no deadline.
@@ -104,5 +138,27 @@ impl Clock {
             return Some(future.await);
         }
         tokio::time::timeout(deadline - self.now(), future).await.ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lagging_tick_never_extends_a_deadline() {
+        let clock = Clock::system();
+        let (recent, passed) = (clock.recent(), clock.now());
+        assert!(!clock.is_before(passed, recent));
+        assert!(clock.is_before(passed + Duration::from_secs(3600), recent));
+    }
+
+    #[test]
+    fn the_cheap_time_follows_the_exact_one() {
+        let clock = Clock::system();
+        std::thread::sleep(2 * LONGEST_LAG);
+        let (before, recent, after) = (clock.now(), clock.recent(), clock.now());
+        assert!(before < recent + LONGEST_LAG && recent < after + LONGEST_LAG);
+        assert!(!clock.is_before(before, Time::ZERO + (before - Time::ZERO - LONGEST_LAG)));
     }
 }

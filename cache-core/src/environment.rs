@@ -34,7 +34,7 @@ pub(crate) struct Environment {
 impl Environment {
     pub fn real() -> Self {
         Self {
-            clock: Clock::counter(),
+            clock: Clock::system(),
             random: Mutex::new(fastrand::Rng::with_seed(RandomState::new().hash_one(0))),
             test_runtime: None,
         }

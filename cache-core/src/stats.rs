@@ -134,7 +134,8 @@ impl Counters {
     #[inline]
     pub fn fast_hit(&self, absent: bool) -> u64 {
         // Only this thread writes its counter, so it needs no locked instruction.
-        let counter = &self.fast_hits.get_or_default().0[usize::from(absent)];
+        let hits = self.fast_hits.get().unwrap_or_else(|| self.fast_hits.get_or_default());
+        let counter = &hits.0[usize::from(absent)];
         let count = counter.load(Relaxed) + 1;
         counter.store(count, Relaxed);
         count

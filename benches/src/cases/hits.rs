@@ -10,7 +10,7 @@ use tokio::runtime::Runtime;
 
 use super::{HOUR, Shop, skewed};
 
-const CALLS: usize = 1_000_000;
+const CALLS: usize = 500_000;
 /// Short enough for the sequence of keys to stay in the processor's cache.
 const SEQUENCE: usize = 50_000;
 /// Twice the keys, so that no sharded cache evicts.
@@ -54,12 +54,12 @@ pub fn future_sizes() -> Vec<f64> {
         .into()
 }
 
-/// The mean time of a call on the slowest thread, after every key has been read once.
+/// The mean time of a call on the slowest thread, after every key has been loaded and then read.
 fn time<T>(runtime: &Runtime, threads: u64, keys: u64, call: impl AsyncFn(u64) -> T + Sync) -> f64 {
     let start = Barrier::new(threads as usize);
     let measure = async |thread| {
         let sequence = skewed(keys, SEQUENCE, thread);
-        for key in 0..keys {
+        for key in (0..keys).chain(0..keys) {
             call(key).await;
         }
         start.wait();

@@ -8,7 +8,7 @@ use moka::policy::EvictionPolicy;
 use super::HOUR;
 
 const CAPACITY: u64 = 10_000;
-const CALLS: u64 = 200_000;
+const CALLS: u64 = 50_000;
 
 #[seawall::cached(ttl = "1h", capacity = CAPACITY)]
 async fn ours(id: u64) -> u64 {

@@ -59,7 +59,7 @@ async fn rate<F: Future + Send>(
         calls as f64 / started.elapsed().as_secs_f64() / 1e3
     };
     run(KEYS).await;
-    run(if callers == 1 { 10_000 } else { 150_000 }).await
+    run(if callers == 1 { 3_000 } else { 50_000 }).await
 }
 
 pub async fn thousands_a_second(contender: &str, callers: u64) -> f64 {

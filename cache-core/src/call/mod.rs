@@ -58,10 +58,7 @@ impl Function {
     where
         Q: Serialize + Hash + ?Sized,
     {
-        match with_key(key, engine.max_key_bytes, |key| engine.hit(key)) {
-            Ok(Some(value)) => Ok(value),
-            _ => Err(self.miss(engine, key)),
-        }
+        hit(engine, key).ok_or_else(|| self.miss(engine, key))
     }
 
     #[cold]
@@ -78,4 +75,10 @@ impl Function {
         let key = encode(key, engine.max_key_bytes);
         Miss { engine: Arc::clone(engine), rules: Arc::clone(&self.rules), key }
     }
+}
+
+/// Kept out of line, so that functions of the same types share it and it has registers of its own.
+#[inline(never)]
+fn hit<V: Cacheable, Q: Serialize + Hash + ?Sized>(engine: &Engine, key: &Q) -> Option<V> {
+    with_key(key, engine.max_key_bytes, |key| engine.hit(key)).ok()?
 }

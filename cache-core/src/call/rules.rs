@@ -7,6 +7,7 @@ use super::Cacheable;
 use crate::codec::{Codec, CodecError, Format, Storable};
 use crate::engine::entry::{Entry, Meta, Value};
 use crate::engine::turn::{ValueRules, Verdict};
+use crate::engine::{AnyIndex, new_index};
 
 type Hook<V, R> = Option<Box<dyn Fn(&V) -> R + Send + Sync>>;
 
@@ -117,6 +118,10 @@ impl<V: Cacheable> ValueRules for Rules<V> {
             own_ttl: ttl_from.map(|ttl_of| ttl_of(value)),
             weight: self.weight(value, absent),
         }
+    }
+
+    fn new_index(&self) -> AnyIndex {
+        new_index::<V>()
     }
 
     fn codec(&self) -> &'static str {

@@ -53,9 +53,7 @@ impl Engine {
                 return Turn::Load(Load::alone(self, &request.rules));
             }
             let now = self.clock.now();
-            if let Some(copy) = self.usable_copy(request, now)
-                && request.want.is_met_by(&copy, now)
-            {
+            if let Some(copy) = self.usable_copy(request, request.want, now) {
                 return answer(copy, Source::Local, now);
             }
             if self.local_filter_rejects(&request.key) {
@@ -84,17 +82,25 @@ impl Engine {
     }
 
     /// The local copy, if it may be used without asking the backend.
-    pub(super) fn usable_copy(&self, request: &Request, now: Time) -> Option<Arc<Entry>> {
-        self.local_copy(&request.key, now).filter(|copy| {
-            copy.meta.is_checked(now) || self.trusted_remote(&request.key, &request.tags).is_none()
+    pub(super) fn usable_copy(
+        &self,
+        request: &Request,
+        want: Want,
+        now: Time,
+    ) -> Option<Arc<Entry>> {
+        let stands_alone = || self.trusted_remote(&request.key, &request.tags).is_none();
+        self.local.as_ref()?.get(&request.key, |meta| {
+            meta.is_alive(now)
+                && want.is_met_by(meta, now)
+                && (meta.is_checked(now) || stands_alone())
         })
     }
 
     async fn lead(&self, request: &Request, mut load: Load, now: Time) -> Turn {
         // Looked up again, since another flight may have landed before this one was attached.
-        let copy = self.usable_copy(request, now);
+        let copy = self.usable_copy(request, Want::Kept, now);
         let answers = |copy: &Option<Arc<Entry>>, now| {
-            copy.clone().filter(|copy| request.want.is_met_by(copy, now))
+            copy.clone().filter(|copy| request.want.is_met_by(&copy.meta, now))
         };
         if let Some(copy) = answers(&copy, now) {
             return load.share(copy, Source::Local, now);

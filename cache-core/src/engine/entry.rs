@@ -1,4 +1,5 @@
-//! A value with its lifetime, as the local tier, flights and callers share it.
+//! A value with its lifetime, as flights and callers share it.
+#![cfg_attr(not(feature = "moka"), allow(dead_code))]
 
 use std::any::Any;
 use std::sync::Arc;
@@ -10,22 +11,36 @@ use crate::node::TagSet;
 
 pub(crate) type Value = dyn Any + Send + Sync;
 
-/// All about an entry but its value. What a hit reads comes last, next to the value.
+/// All about an entry but its value. What a hit reads comes first.
 #[repr(C)]
 pub(crate) struct Meta {
-    /// Kept only under `refresh_ahead`.
-    pub last_read: AtomicTime,
-    pub keep_until: AtomicTime,
     pub fresh_until: AtomicTime,
     /// Until when it may be used without asking the backend.
     pub checked_until: AtomicTime,
     pub tags: Option<Arc<TagSet>>,
-    #[cfg_attr(not(feature = "moka"), allow(dead_code))]
-    pub weight: u32,
     /// The local tier's epoch in which its eviction order last heard of a read.
-    #[cfg_attr(not(feature = "moka"), allow(dead_code))]
     pub reported_in: AtomicU16,
     pub absent: bool,
+    pub weight: u32,
+    pub keep_until: AtomicTime,
+    /// Kept only under `refresh_ahead`.
+    pub last_read: AtomicTime,
+}
+
+impl Clone for Meta {
+    fn clone(&self) -> Self {
+        Self {
+            // Read first, since `expire` writes it last.
+            fresh_until: self.fresh_until.clone(),
+            checked_until: self.checked_until.clone(),
+            tags: self.tags.clone(),
+            reported_in: AtomicU16::new(0),
+            absent: self.absent,
+            weight: self.weight,
+            keep_until: self.keep_until.clone(),
+            last_read: self.last_read.clone(),
+        }
+    }
 }
 
 /// The value's type is erased, so that the engine is compiled once for all functions.
@@ -48,12 +63,16 @@ impl Meta {
         }
     }
 
+    /// Until when it is both fresh and checked.
     #[inline]
+    pub fn usable_until(&self) -> Time {
+        self.fresh_until.get().min(self.checked_until.get())
+    }
+
     pub fn is_fresh(&self, now: Time) -> bool {
         now < self.fresh_until.get()
     }
 
-    #[inline]
     pub fn is_checked(&self, now: Time) -> bool {
         now < self.checked_until.get()
     }

@@ -80,7 +80,7 @@ impl Engine {
             }
             let seen = answer.found.as_ref().map(|found| found.token);
             match answer.found.and_then(|found| reading.entry(found, stamp, asked_at)) {
-                Some(entry) if request.want.is_met_by(&entry, asked_at) => {
+                Some(entry) if request.want.is_met_by(&entry.meta, asked_at) => {
                     return Ok(Fetched::Entry(entry, asked_at));
                 }
                 stale => load.set_stale(stale.or_else(|| own_stale.clone())),
@@ -124,7 +124,7 @@ impl Engine {
         let passes = self.shared_filter_passes(remote, &request.key);
         let (found, stamp, passes) = try_join3(found, stamp, passes).await?;
         Ok(match found.and_then(|found| reading.entry(found, stamp, asked_at)) {
-            Some(entry) if request.want.is_met_by(&entry, asked_at) => {
+            Some(entry) if request.want.is_met_by(&entry.meta, asked_at) => {
                 Fetched::Entry(entry, asked_at)
             }
             None if !passes => Fetched::Filtered,
@@ -137,10 +137,10 @@ impl Engine {
     pub async fn peek(&self, request: &Request) -> Option<(Arc<Entry>, Source, Time)> {
         let now = self.clock.now();
         let from_here = |copy: Option<Arc<Entry>>| {
-            let copy = copy.filter(|copy| request.want.is_met_by(copy, now))?;
+            let copy = copy.filter(|copy| request.want.is_met_by(&copy.meta, now))?;
             Some((copy, Source::Local, now))
         };
-        if let Some(found) = from_here(self.usable_copy(request, now)) {
+        if let Some(found) = from_here(self.usable_copy(request, Want::Kept, now)) {
             return Some(found);
         }
         let remote = self.trusted_remote(&request.key, &request.tags)?;

@@ -121,7 +121,8 @@ impl Load {
             false => Outcome::Stale(Arc::clone(&entry)),
         };
         if let Source::Backend = source {
-            self.land(outcome, |local, key| local.insert(key, &entry));
+            let copy = self.engine.prepare(&*self.rules, &entry);
+            self.land(outcome, |local, key| local.set(key, copy));
             self.engine.sweep_if_due(now);
         } else {
             self.land(outcome, |_, _| {});
@@ -165,13 +166,9 @@ impl Load {
                 None => lease.discard_record(),
             }
         }
-        let attached =
-            self.land(Outcome::Value(Arc::clone(entry)), |local, key| {
-                match worth_keeping && !fenced {
-                    true => local.insert(key, entry),
-                    false => local.remove(key),
-                }
-            });
+        let copy = (worth_keeping && !fenced).then(|| self.engine.prepare(&*self.rules, entry));
+        let write = |local: &Local, key: &Key| local.set(key, copy.flatten());
+        let attached = self.land(Outcome::Value(Arc::clone(entry)), write);
         if fenced || !attached {
             self.engine.counters().fenced_stores.increment();
         }

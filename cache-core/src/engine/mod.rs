@@ -28,6 +28,7 @@ use tokio::sync::Semaphore;
 pub(crate) use self::attempt::Attempt;
 use self::entry::Entry;
 pub(crate) use self::load::Load;
+pub(crate) use self::local::{AnyIndex, new_index};
 pub(crate) use self::reload::{Job, Reload};
 use crate::backend::MemoryFilters;
 use crate::clock::{AtomicTime, Clock, Time};
@@ -110,29 +111,30 @@ impl Engine {
     #[inline]
     pub fn hit<V: Clone + 'static>(&self, key: KeyRef<'_>) -> Option<V> {
         let local = self.local.as_ref()?;
-        local.with(key, |key, entry| {
-            // Read here, while the entry is on its way from memory.
-            let (now, meta) = (self.clock.now(), &entry.meta);
-            if !meta.is_fresh(now) || !meta.is_checked(now) || meta.has_invalidated_tag() {
+        let recent = self.clock.recent();
+        local.with(key, |key, meta, value: &V| {
+            if !self.clock.is_before(meta.usable_until(), recent) || meta.has_invalidated_tag() {
                 return None;
             }
-            let value = entry.cloned()?;
-            local.note_read(key, entry, self.counters().fast_hit(meta.absent));
+            local.note_read(key, meta, self.counters().fast_hit(meta.absent));
             if self.policy.strategy == Strategy::RefreshAhead {
-                schedule::note_read(entry, now);
+                schedule::note_read(meta, recent);
             }
             if tracing::level_enabled!(tracing::Level::DEBUG) {
                 self.trace(key, "local hit");
             }
-            Some(value)
+            Some(value.clone())
         })
     }
 
     /// The local copy, fresh or stale, however long ago the backend was asked about it.
     fn local_copy(&self, key: &Key, now: Time) -> Option<Arc<Entry>> {
-        self.local
-            .as_ref()?
-            .with(key.as_ref(), |_, entry| entry.meta.is_alive(now).then(|| Arc::clone(entry)))
+        self.local.as_ref()?.get(key, |meta| meta.is_alive(now))
+    }
+
+    /// `None` if there is no local tier.
+    fn prepare(&self, rules: &dyn turn::ValueRules, entry: &Entry) -> Option<local::Prepared> {
+        self.local.as_ref()?.prepare(entry, || rules.new_index())
     }
 
     /// The backend, unless it is down or lacks an invalidation that this process made.

@@ -2,10 +2,19 @@
 
 use std::sync::Arc;
 
-use super::entry::Entry;
+use super::entry::{Entry, Meta};
 use crate::clock::Time;
 use crate::key::{Key, KeyRef};
 use crate::policy::Policy;
+
+pub(crate) struct AnyIndex;
+
+#[allow(clippy::extra_unused_type_parameters, reason = "the real one has it")]
+pub(crate) fn new_index<V>() -> AnyIndex {
+    AnyIndex
+}
+
+pub(crate) enum Prepared {}
 
 pub(crate) enum Local {}
 
@@ -14,27 +23,41 @@ impl Local {
         None
     }
 
-    pub fn with<R>(
+    pub fn with<V, R>(
         &self,
         _: KeyRef<'_>,
-        _: impl FnOnce(&Key, &Arc<Entry>) -> Option<R>,
+        _: impl FnOnce(&Key, &Meta, &V) -> Option<R>,
     ) -> Option<R> {
-        match *self {}
+        None
     }
 
-    pub fn note_read(&self, _: &Key, _: &Entry, _: u64) {}
+    pub fn get(&self, _: &Key, _: impl Fn(&Meta) -> bool) -> Option<Arc<Entry>> {
+        None
+    }
 
-    pub fn insert(&self, _: &Key, _: &Arc<Entry>) {}
+    pub fn meta(&self, _: &Key) -> Option<Meta> {
+        None
+    }
+
+    pub fn note_read(&self, _: &Key, _: &Meta, _: u64) {}
+
+    pub fn prepare(&self, _: &Entry, _: impl Fn() -> AnyIndex) -> Option<Prepared> {
+        None
+    }
+
+    pub fn set(&self, _: &Key, _: Option<Prepared>) {}
 
     pub fn remove(&self, _: &Key) {}
+
+    pub fn expire(&self, _: &Key, _: Time) {}
 
     pub fn clear(&self) {}
 
     pub fn dead_keys(&self, _: Time) -> Vec<Key> {
-        match *self {}
+        Vec::new()
     }
 
     pub fn len(&self) -> usize {
-        match *self {}
+        0
     }
 }

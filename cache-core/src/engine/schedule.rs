@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tracing::Span;
 
 use super::Engine;
-use super::entry::Entry;
+use super::entry::{Entry, Meta};
 use super::reload::Job;
 use super::turn::{Request, Want};
 use crate::clock::Time;
@@ -78,9 +78,9 @@ impl Schedule {
 
 /// Notes a hit, rarely enough that readers don't fight over the entry's cache line.
 #[inline]
-pub(super) fn note_read(entry: &Entry, now: Time) {
-    if entry.meta.last_read.get() + Duration::from_millis(1) <= now {
-        entry.meta.last_read.set(now);
+pub(super) fn note_read(meta: &Meta, now: Time) {
+    if meta.last_read.get() + Duration::from_millis(1) <= now {
+        meta.last_read.set(now);
     }
 }
 
@@ -171,8 +171,8 @@ impl Engine {
             return Some(due);
         }
         let warm = plan.keys.get_mut(&key)?;
-        if let Some(copy) = self.local_copy(&key, now) {
-            warm.last_read = warm.last_read.max(copy.meta.last_read.get());
+        if let Some(meta) = self.local.as_ref().and_then(|local| local.meta(&key)) {
+            warm.last_read = warm.last_read.max(meta.last_read.get());
         }
         if now - warm.last_read > self.policy.keep_warm {
             let _removed = plan.set_due(&key, None);

@@ -20,7 +20,7 @@ impl Engine {
         let Some(local) = &self.local else { return };
         for key in local.dead_keys(now) {
             self.flights.exclude(&key, || {
-                if self.local_copy(&key, now).is_none() {
+                if local.meta(&key).is_some_and(|meta| !meta.is_alive(now)) {
                     local.remove(&key);
                 }
             });

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::entry::{Entry, Meta, Value};
 use super::load::Load;
+use super::local::AnyIndex;
 use crate::clock::Time;
 use crate::codec::CodecError;
 use crate::error::Refusal;
@@ -26,6 +27,7 @@ pub(crate) struct Verdict {
 /// All that depends on the value's type.
 pub(crate) trait ValueRules: Send + Sync {
     fn judge(&self, value: &Value) -> Verdict;
+    fn new_index(&self) -> AnyIndex;
     fn codec(&self) -> &'static str;
     fn encode(&self, value: &Value, absent: bool) -> Result<Vec<u8>, CodecError>;
     fn decode(&self, bytes: &[u8], meta: Meta) -> Result<Arc<Entry>, CodecError>;
@@ -43,10 +45,10 @@ pub(crate) enum Want {
 impl Want {
     pub const FRESH: Self = Self::FreshFor(Duration::ZERO);
 
-    pub fn is_met_by(self, entry: &Entry, now: Time) -> bool {
+    pub fn is_met_by(self, meta: &Meta, now: Time) -> bool {
         match self {
-            Self::FreshFor(margin) => entry.meta.is_fresh(now + margin),
-            Self::Kept => entry.meta.is_kept(now),
+            Self::FreshFor(margin) => meta.is_fresh(now + margin),
+            Self::Kept => meta.is_kept(now),
         }
     }
 }

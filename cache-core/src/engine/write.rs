@@ -26,9 +26,8 @@ impl Copies for Engine {
                 }
             }),
             Action::Expire(key) => self.flights.detach(key, || {
-                let now = self.clock.now();
-                if let Some(copy) = self.local_copy(key, now) {
-                    copy.meta.expire(now);
+                if let Some(local) = &self.local {
+                    local.expire(key, self.clock.now());
                 }
             }),
             Action::Clear => self.drop_copies(),
@@ -88,9 +87,10 @@ impl Engine {
         }
         let Some(remote) = &self.remote else {
             self.announce_locally(&removal);
+            let copy = self.prepare(&*request.rules, &entry);
             self.flights.detach(&request.key, || {
                 if let Some(local) = self.local.as_ref().filter(|_| self.is_enabled()) {
-                    local.insert(&request.key, &entry);
+                    local.set(&request.key, copy);
                 }
             });
             return Ok(());
