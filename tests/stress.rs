@@ -56,3 +56,33 @@ fn no_thread_sees_a_value_from_before_a_finished_invalidation() {
     assert!(stats.entries <= CAPACITY);
     assert!(stats.fenced_stores > 0 && stats.local_hits > 0 && stats.coalesced > 0, "{stats:?}");
 }
+
+/// Its `Drop` takes the locks that an eviction holds.
+#[derive(Clone)]
+struct Watcher;
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        watchers().stats();
+    }
+}
+
+#[cached(ttl = "1h", capacity = 10, local_only, handle = watchers)]
+async fn watcher(_id: u32) -> Watcher {
+    Watcher
+}
+
+#[test]
+fn a_value_is_dropped_outside_every_lock() {
+    let (done, is_done) = std::sync::mpsc::channel();
+    thread::spawn(move || {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            for id in 0..1_000 {
+                watcher(id).await;
+                watchers().put(&(id + 5_000), Watcher).await.unwrap();
+            }
+        });
+        done.send(watchers().stats().entries)
+    });
+    assert_eq!(is_done.recv_timeout(std::time::Duration::from_secs(60)), Ok(10));
+}

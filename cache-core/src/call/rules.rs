@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::Cacheable;
 use crate::codec::{Codec, CodecError, Format, Storable};
+use crate::engine::IndexMaker;
 use crate::engine::entry::{Entry, Meta, Value};
 use crate::engine::turn::{ValueRules, Verdict};
-use crate::engine::{AnyIndex, new_index};
 
 type Hook<V, R> = Option<Box<dyn Fn(&V) -> R + Send + Sync>>;
 
@@ -120,8 +120,8 @@ impl<V: Cacheable> ValueRules for Rules<V> {
         }
     }
 
-    fn new_index(&self) -> AnyIndex {
-        new_index::<V>()
+    fn index_maker(&self) -> IndexMaker {
+        IndexMaker::of::<V>()
     }
 
     fn codec(&self) -> &'static str {

@@ -140,7 +140,7 @@ impl Engine {
             let copy = copy.filter(|copy| request.want.is_met_by(&copy.meta, now))?;
             Some((copy, Source::Local, now))
         };
-        if let Some(found) = from_here(self.usable_copy(request, Want::Kept, now)) {
+        if let Some(found) = from_here(self.usable_copy(request, request.want, now)) {
             return Some(found);
         }
         let remote = self.trusted_remote(&request.key, &request.tags)?;

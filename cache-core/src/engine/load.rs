@@ -107,6 +107,7 @@ impl Load {
             return true;
         };
         let engine = &self.engine;
+        let _drops = engine.defer_drops();
         engine.flights.land(&key, &flight, outcome, || {
             if let Some(local) = engine.local.as_ref().filter(|_| engine.is_enabled()) {
                 write(local, &key);
@@ -121,7 +122,7 @@ impl Load {
             false => Outcome::Stale(Arc::clone(&entry)),
         };
         if let Source::Backend = source {
-            let copy = self.engine.prepare(&*self.rules, &entry);
+            let copy = &mut self.engine.prepare(&*self.rules, &entry);
             self.land(outcome, |local, key| local.set(key, copy));
             self.engine.sweep_if_due(now);
         } else {
@@ -166,9 +167,10 @@ impl Load {
                 None => lease.discard_record(),
             }
         }
-        let copy = (worth_keeping && !fenced).then(|| self.engine.prepare(&*self.rules, entry));
-        let write = |local: &Local, key: &Key| local.set(key, copy.flatten());
-        let attached = self.land(Outcome::Value(Arc::clone(entry)), write);
+        let keeps = worth_keeping && !fenced;
+        let copy = &mut keeps.then(|| self.engine.prepare(&*self.rules, entry)).flatten();
+        let attached =
+            self.land(Outcome::Value(Arc::clone(entry)), |local, key| local.set(key, copy));
         if fenced || !attached {
             self.engine.counters().fenced_stores.increment();
         }

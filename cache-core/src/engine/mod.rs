@@ -28,7 +28,7 @@ use tokio::sync::Semaphore;
 pub(crate) use self::attempt::Attempt;
 use self::entry::Entry;
 pub(crate) use self::load::Load;
-pub(crate) use self::local::{AnyIndex, new_index};
+pub(crate) use self::local::IndexMaker;
 pub(crate) use self::reload::{Job, Reload};
 use crate::backend::MemoryFilters;
 use crate::clock::{AtomicTime, Clock, Time};
@@ -134,7 +134,11 @@ impl Engine {
 
     /// `None` if there is no local tier.
     fn prepare(&self, rules: &dyn turn::ValueRules, entry: &Entry) -> Option<local::Prepared> {
-        self.local.as_ref()?.prepare(entry, || rules.new_index())
+        self.local.as_ref()?.prepare(entry, rules.index_maker())
+    }
+
+    fn defer_drops(&self) -> impl Sized {
+        self.local.as_ref().map(local::Local::defer_drops)
     }
 
     /// The backend, unless it is down or lacks an invalidation that this process made.

@@ -7,11 +7,13 @@ use crate::clock::Time;
 use crate::key::{Key, KeyRef};
 use crate::policy::Policy;
 
-pub(crate) struct AnyIndex;
+pub(crate) struct IndexMaker;
 
-#[allow(clippy::extra_unused_type_parameters, reason = "the real one has it")]
-pub(crate) fn new_index<V>() -> AnyIndex {
-    AnyIndex
+impl IndexMaker {
+    #[allow(clippy::extra_unused_type_parameters, reason = "the real one has it")]
+    pub fn of<V>() -> Self {
+        Self
+    }
 }
 
 pub(crate) enum Prepared {}
@@ -22,6 +24,8 @@ impl Local {
     pub fn new(_: &Policy, _: bool) -> Option<Self> {
         None
     }
+
+    pub fn defer_drops(&self) -> impl Sized {}
 
     pub fn with<V, R>(
         &self,
@@ -41,11 +45,11 @@ impl Local {
 
     pub fn note_read(&self, _: &Key, _: &Meta, _: u64) {}
 
-    pub fn prepare(&self, _: &Entry, _: impl Fn() -> AnyIndex) -> Option<Prepared> {
+    pub fn prepare(&self, _: &Entry, _: IndexMaker) -> Option<Prepared> {
         None
     }
 
-    pub fn set(&self, _: &Key, _: Option<Prepared>) {}
+    pub fn set(&self, _: &Key, _: &mut Option<Prepared>) {}
 
     pub fn remove(&self, _: &Key) {}
 

@@ -161,7 +161,7 @@ impl Engine {
 
     /// Handles the first key if it is due, and tells when to look again. `None` ends the task.
     fn start_next_refresh(self: &Arc<Self>) -> Option<Time> {
-        let now = self.clock.now();
+        let (now, _drops) = (self.clock.now(), self.defer_drops());
         let mut plan = self.schedule.plan.lock();
         let Some((due, key)) = plan.by_due.first().cloned() else {
             plan.running = !plan.keys.is_empty();

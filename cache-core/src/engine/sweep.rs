@@ -19,11 +19,14 @@ impl Engine {
     async fn sweep(&self, now: Time) {
         let Some(local) = &self.local else { return };
         for key in local.dead_keys(now) {
-            self.flights.exclude(&key, || {
-                if local.meta(&key).is_some_and(|meta| !meta.is_alive(now)) {
-                    local.remove(&key);
-                }
-            });
+            {
+                let _drops = local.defer_drops();
+                self.flights.exclude(&key, || {
+                    if local.meta(&key).is_some_and(|meta| !meta.is_alive(now)) {
+                        local.remove(&key);
+                    }
+                });
+            }
             tokio::task::coop::consume_budget().await;
         }
     }

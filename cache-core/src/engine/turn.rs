@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::entry::{Entry, Meta, Value};
 use super::load::Load;
-use super::local::AnyIndex;
+use super::local::IndexMaker;
 use crate::clock::Time;
 use crate::codec::CodecError;
 use crate::error::Refusal;
@@ -27,7 +27,7 @@ pub(crate) struct Verdict {
 /// All that depends on the value's type.
 pub(crate) trait ValueRules: Send + Sync {
     fn judge(&self, value: &Value) -> Verdict;
-    fn new_index(&self) -> AnyIndex;
+    fn index_maker(&self) -> IndexMaker;
     fn codec(&self) -> &'static str;
     fn encode(&self, value: &Value, absent: bool) -> Result<Vec<u8>, CodecError>;
     fn decode(&self, bytes: &[u8], meta: Meta) -> Result<Arc<Entry>, CodecError>;

@@ -19,6 +19,7 @@ use crate::scope::{Action, Target};
 impl Copies for Engine {
     fn apply(&self, action: &Action) {
         self.announce_locally(action);
+        let _drops = self.defer_drops();
         match action {
             Action::Remove(key) => self.flights.detach(key, || {
                 if let Some(local) = &self.local {
@@ -87,7 +88,8 @@ impl Engine {
         }
         let Some(remote) = &self.remote else {
             self.announce_locally(&removal);
-            let copy = self.prepare(&*request.rules, &entry);
+            let copy = &mut self.prepare(&*request.rules, &entry);
+            let _drops = self.defer_drops();
             self.flights.detach(&request.key, || {
                 if let Some(local) = self.local.as_ref().filter(|_| self.is_enabled()) {
                     local.set(&request.key, copy);

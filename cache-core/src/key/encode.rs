@@ -31,26 +31,28 @@ type Written = Result<(), KeyError>;
 pub(crate) fn with_key<Q: Serialize + Hash + ?Sized, R>(
     value: &Q,
     limit: usize,
-    read: impl Fn(KeyRef<'_>) -> R,
+    read: impl FnOnce(KeyRef<'_>) -> R,
 ) -> Result<R, KeyError> {
-    let (mut text, mut answer) = (SmallVec::new(), None);
+    let mut text = SmallVec::new();
     let mut encoder = Encoder {
         text: &mut text,
         limit,
         number: None,
-        lend: &mut |word| answer = Some(read(KeyRef::from_encoded(word))),
         nested: false,
         mark_text: holds_enum(value),
     };
     value.serialize(&mut encoder)?;
-    let number = encoder.number;
-    Ok(answer.unwrap_or_else(|| {
-        if starts_with_version(&text) {
-            text.remove(0);
-            text.insert_from_slice(0, &percent(b'v'));
+    let key = match encoder.number {
+        Some(number) => KeyRef::Number(number),
+        None => {
+            if starts_with_version(encoder.text) {
+                encoder.text.remove(0);
+                encoder.text.insert_from_slice(0, &percent(b'v'));
+            }
+            KeyRef::from_encoded(encoder.text)
         }
-        read(number.map_or_else(|| KeyRef::from_encoded(&text), KeyRef::Number))
-    }))
+    };
+    Ok(read(key))
 }
 
 pub(crate) fn encode<Q: Serialize + Hash + ?Sized>(
@@ -120,8 +122,6 @@ struct Encoder<'t> {
     limit: usize,
     /// Set in place of `text` when the whole key is one unsigned number.
     number: Option<u64>,
-    /// Called in place of writing `text` when the whole key is one plain word, to spare a copy.
-    lend: &'t mut dyn FnMut(&[u8]),
     nested: bool,
     /// Whether text that reads as a number or a boolean must be told apart from one.
     mark_text: bool,
@@ -149,32 +149,25 @@ impl<'t> Encoder<'t> {
     }
 
     #[inline]
-    fn is_marked(&self, word: &str) -> bool {
-        self.mark_text && (matches!(word, "true" | "false") || word.parse::<f64>().is_ok())
-    }
-
-    /// Whether `word` stands in a key as it is.
-    #[inline]
-    fn is_plain(&self, word: &str) -> bool {
-        let reserved = |any: bool, byte: u8| any | RESERVED[usize::from(byte)];
-        (1..=self.limit).contains(&word.len())
-            && !word.bytes().fold(false, reserved)
-            && !self.is_marked(word)
-    }
-
-    #[inline]
     fn word(&mut self, word: &str) -> Written {
-        if self.is_plain(word) { self.raw(word.as_bytes()) } else { self.awkward_word(word) }
+        let bytes = word.as_bytes();
+        if bytes.len() > self.limit {
+            return Err(KeyError::TooLong);
+        }
+        let marked =
+            self.mark_text && (matches!(word, "true" | "false") || word.parse::<f64>().is_ok());
+        let reserved = |any: bool, byte: &u8| any | RESERVED[usize::from(*byte)];
+        match marked || bytes.is_empty() || bytes.iter().fold(false, reserved) {
+            true => self.awkward_word(bytes, marked),
+            false => self.raw(bytes),
+        }
     }
 
     #[cold]
-    fn awkward_word(&mut self, word: &str) -> Written {
-        if word.len() > self.limit {
-            return Err(KeyError::TooLong);
-        }
-        let quote: &[u8] = if word.is_empty() || self.is_marked(word) { b"\"" } else { b"" };
+    fn awkward_word(&mut self, bytes: &[u8], marked: bool) -> Written {
+        let quote: &[u8] = if marked || bytes.is_empty() { b"\"" } else { b"" };
         self.raw(quote)?;
-        for byte in word.bytes() {
+        for &byte in bytes {
             match RESERVED[usize::from(byte)] {
                 true => self.raw(&percent(byte))?,
                 false => self.raw(&[byte])?,
@@ -241,13 +234,9 @@ impl<'a, 't> ser::Serializer for &'a mut Encoder<'t> {
         self.word(character.encode_utf8(&mut [0; 4]))
     }
 
-    #[inline(always)]
+    #[inline]
     fn serialize_str(self, text: &str) -> Written {
-        if self.nested || starts_with_version(text.as_bytes()) || !self.is_plain(text) {
-            return self.word(text);
-        }
-        (self.lend)(text.as_bytes());
-        Ok(())
+        self.word(text)
     }
 
     fn serialize_bytes(self, bytes: &[u8]) -> Written {

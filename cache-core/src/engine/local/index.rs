@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::RandomState;
 use papaya::Equivalent;
+use seize::Collector;
 
 use crate::clock::Time;
 use crate::engine::entry::{Entry, Meta};
@@ -59,7 +60,7 @@ impl<V> Typed<V> {
 }
 
 /// What the rest of the engine sees of a [`Typed`].
-pub(crate) trait Index: Any + Send + Sync {
+pub(super) trait Index: Any + Send + Sync {
     /// Clones an entry for [`Index::insert`].
     fn copy(&self, entry: &Entry, serial: u64) -> Option<Box<dyn Any>>;
     /// Tells whether what it replaced was an absence.
@@ -73,10 +74,23 @@ pub(crate) trait Index: Any + Send + Sync {
     fn len(&self) -> usize;
 }
 
-pub(crate) type AnyIndex = Arc<dyn Index>;
+pub(super) type AnyIndex = Arc<dyn Index>;
 
-pub(crate) fn new_index<V: Any + Clone + Send + Sync>() -> AnyIndex {
-    Arc::new(Typed::<V>(papaya::HashMap::default()))
+/// Makes an index for one value type.
+#[derive(Clone, Copy)]
+pub(crate) struct IndexMaker(fn(Arc<Collector>) -> AnyIndex);
+
+impl IndexMaker {
+    pub fn of<V: Any + Clone + Send + Sync>() -> Self {
+        Self(|collector| {
+            let map = papaya::HashMap::builder().shared_collector(collector);
+            Arc::new(Typed::<V>(map.hasher(RandomState::default()).build()))
+        })
+    }
+
+    pub(super) fn make(self, collector: &Arc<Collector>) -> AnyIndex {
+        self.0(Arc::clone(collector))
+    }
 }
 
 /// One index for each value type, made by its first store. A cache has several only when it is a

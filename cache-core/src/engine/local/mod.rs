@@ -13,7 +13,8 @@ use std::sync::{Arc, OnceLock};
 use foldhash::fast::RandomState;
 use moka::policy::EvictionPolicy;
 
-pub(crate) use self::index::{AnyIndex, new_index};
+use self::index::AnyIndex;
+pub(crate) use self::index::IndexMaker;
 use super::entry::{Entry, Meta};
 use crate::clock::Time;
 use crate::key::{Key, KeyRef};
@@ -47,6 +48,7 @@ pub(crate) struct Prepared {
 
 pub(crate) struct Local {
     indexes: index::Indexes,
+    collector: Arc<seize::Collector>,
     /// One for values and one for absences, so that a scan of those evicts no value.
     budgets: [OnceLock<Budget>; 2],
     capacity: u64,
@@ -65,6 +67,7 @@ impl Local {
     pub fn new(policy: &Policy, exact: bool) -> Option<Self> {
         Some(Self {
             indexes: index::Indexes::default(),
+            collector: Arc::default(),
             budgets: Default::default(),
             capacity: policy.capacity,
             weighted: policy.weighted,
@@ -89,6 +92,12 @@ impl Local {
             };
             builder.build_with_hasher(RandomState::default())
         })
+    }
+
+    /// No value is dropped on this thread until the result is. Take it before a lock under which
+    /// this tier is used, since a user's `Drop` may panic or come back here.
+    pub fn defer_drops(&self) -> impl Sized {
+        self.collector.enter()
     }
 
     /// Lends the value to `read`, with no lock and no reference count.
@@ -126,10 +135,10 @@ impl Local {
         self.budgets[usize::from(meta.absent)].get().and_then(|budget| budget.get(key));
     }
 
-    pub fn prepare(&self, entry: &Entry, new_index: impl Fn() -> AnyIndex) -> Option<Prepared> {
+    pub fn prepare(&self, entry: &Entry, maker: IndexMaker) -> Option<Prepared> {
         let Meta { weight, absent, .. } = entry.meta;
         let serial = self.inserted_weight.0.fetch_add(weight.max(1).into(), Relaxed);
-        let (index, copy) = self.indexes.copy(entry, serial, &new_index)?;
+        let (index, copy) = self.indexes.copy(entry, serial, &|| maker.make(&self.collector))?;
         Some(Prepared {
             copy,
             receipt: Receipt { index: Arc::clone(index), serial, weight },
@@ -138,8 +147,8 @@ impl Local {
     }
 
     /// Replaces the key's entry, or with `None` removes it.
-    pub fn set(&self, key: &Key, entry: Option<Prepared>) {
-        let Some(Prepared { copy, receipt, absent }) = entry else {
+    pub fn set(&self, key: &Key, entry: &mut Option<Prepared>) {
+        let Some(Prepared { copy, receipt, absent }) = entry.take() else {
             return self.remove(key);
         };
         let epoch = receipt.serial / (self.capacity / EPOCHS_PER_TURNOVER).max(1) + 1;
@@ -188,6 +197,7 @@ impl Local {
     }
 
     pub fn len(&self) -> usize {
+        let _drops = self.defer_drops();
         self.budgets.iter().filter_map(OnceLock::get).for_each(Budget::run_pending_tasks);
         self.indexes.iter().map(|index| index.len()).sum()
     }
