@@ -55,12 +55,13 @@ pub use cache_macros::invalidates;
 pub use self::config::Config;
 
 /// Sets up caching for the process. Call it once, before any cached call. A program that caches
-/// only in memory may leave it out.
+/// only in memory may leave it out, and then reads nothing from the environment. In a test that
+/// has called `testing::isolate`, it only checks the caches' names.
 ///
 /// A backend that can't be reached is a warning: the program starts, and caching recovers by
 /// itself. A malformed URL, a refused password or a missing permission is an error.
 pub async fn init(config: Config) -> Result<(), InitError> {
-    cache_core::init(config.into_settings()?).await
+    cache_core::init(config.into_settings()).await
 }
 
 /// Compiles and runs the manual's snippets.

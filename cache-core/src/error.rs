@@ -1,5 +1,7 @@
 //! What can go wrong outside a cached call. A cached call itself has only its function's errors.
 
+use std::fmt;
+
 use crate::backend::BackendError;
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -42,7 +44,7 @@ pub enum Error {
 }
 
 /// Why `init` failed. No variant holds a password.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum InitError {
     /// A setting is missing or malformed.
@@ -75,6 +77,13 @@ pub enum InitError {
     /// `init` has already succeeded.
     #[error("`seawall::init` was called twice")]
     Repeated,
+}
+
+/// The message, since that is what a `main` that returns it should print.
+impl fmt::Debug for InitError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
 }
 
 /// Why [`Builder::build`](crate::Builder::build) failed.

@@ -31,6 +31,7 @@ const BY_KEY: [&str; 3] = ["key", "keys", "key_from"];
 pub fn expand(options: TokenStream, function: Function) -> Result<TokenStream> {
     let (handle, options) = Options::with_handle(options, KNOWN)?;
     validate(handle.as_ref(), &options)?;
+    crate::quoted::reject(&options, &function)?;
     let root = options.root()?;
     let glue = quote!(#root::__private);
     let [shape, guard, output, value] = ["shape", "guard", "output", "value"].map(local);

@@ -8,6 +8,7 @@ mod duration;
 mod function;
 mod invalidates;
 mod options;
+mod quoted;
 mod syntax;
 
 use proc_macro::TokenStream;

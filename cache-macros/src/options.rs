@@ -202,6 +202,16 @@ fn string_of<'a>(expr: &'a Expr, option: &str) -> Result<&'a LitStr> {
     }
 }
 
+/// What other libraries call our options.
+const PEERS_NAMES: &[(&str, &str)] = &[
+    ("max_size", "capacity"),
+    ("max_capacity", "capacity"),
+    ("size", "capacity"),
+    ("time", "ttl"),
+    ("convert", "key"),
+    ("unless", "cache_if"),
+];
+
 /// The error for a name that is none of `known`, with the nearest of them.
 pub fn unknown<'a>(
     what: &str,
@@ -210,6 +220,7 @@ pub fn unknown<'a>(
     known: impl Iterator<Item = &'a str> + Clone,
 ) -> Error {
     let likeness = |name: &str| match strsim::damerau_levenshtein(given, name) {
+        _ if PEERS_NAMES.contains(&(given, name)) => 1.0,
         0 | 1 => 1.0,
         _ => strsim::jaro_winkler(&given.to_lowercase(), name),
     };

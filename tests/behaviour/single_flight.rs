@@ -138,7 +138,7 @@ async fn awkward_keys_stay_apart(_: &World, db: &Db) {
         db.read(0).await.unwrap();
         (left.to_owned(), right.to_owned())
     }
-    let words = ["", ":", "a:b", "*", "{", "}", "{a}", " ", "\n", "茶馆", "v2", "%3A"];
+    let words = ["", ":", "a", "a:a", "*", "{", "}", "{a}", " ", "\n", "茶馆", "v2", "%3A"];
     for _ in 0..2 {
         for (left, right) in words.iter().flat_map(|left| words.map(|right| (*left, right))) {
             assert_eq!(pair(db, left, right).await, (left.to_owned(), right.to_owned()));

@@ -26,3 +26,12 @@ fn runs() -> usize {
 fn send<F: Future + Send>(future: F) -> F {
     future
 }
+
+#[tokio::test]
+async fn an_isolated_test_may_run_the_programs_own_start_up() {
+    let _guard = seawall::testing::isolate();
+    for _ in 0..2 {
+        let config = seawall::Config::new().mode(seawall::Mode::Tiered);
+        assert!(seawall::init(config).await.is_ok());
+    }
+}

@@ -5,13 +5,23 @@ use std::fmt::Display;
 use crate::catalog::check_names;
 use crate::error::{Error, InitError};
 use crate::node::{Node, install};
-use crate::settings::Settings;
+use crate::settings::{Mode, Settings};
 
 #[allow(missing_docs)]
-pub async fn init(settings: Settings) -> Result<(), InitError> {
+pub async fn init(settings: Result<Settings, InitError>) -> Result<(), InitError> {
     check_names()?;
+    if Node::isolated().is_some() {
+        return Ok(());
+    }
+    let settings = settings?;
+    let mode = settings.mode;
     super::start_exporting();
-    install(settings).await
+    install(settings).await?;
+    tracing::info!(?mode, "caching has started");
+    if matches!(mode, Mode::Memory | Mode::Tiered) && !cfg!(feature = "moka") {
+        tracing::warn!(?mode, "without seawall's feature `moka`, nothing is kept in memory");
+    }
+    Ok(())
 }
 
 /// Invalidates every entry that has `tag`, in every cache and process, in constant time.

@@ -52,7 +52,8 @@ impl NamedCache {
         self.clone().act_on([key], false).await
     }
 
-    /// Invalidates the key of a function with several arguments, given one text for each.
+    /// Invalidates the key of a function with several arguments, given one text for each. Parts
+    /// that are too few, too many or already joined name no entry, which is no error.
     pub async fn invalidate_parts(&self, parts: &[impl AsRef<str>]) -> Result<(), Error> {
         let parts = Parts(parts.iter().map(AsRef::as_ref).collect());
         self.invalidate(&parts).await

@@ -39,7 +39,7 @@ macro_rules! key_parts {
 key_parts! {
     of_argument KeyArgument
         "the argument `{Name}` can't be part of the key"
-        "derive `Serialize` and `Hash` for its type, or write `skip({Name})`"
+        "derive `Serialize` and `Hash` for its type, or write `key = …`, or `skip({Name})` if the result does not depend on it"
     of_receiver KeyReceiver
         "`self` can't be part of the key"
         "write `skip(self)` if all instances share their entries, or name the key with `key = …`"

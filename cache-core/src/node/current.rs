@@ -41,7 +41,8 @@ impl Node {
     pub fn global(user: &str) -> Arc<Self> {
         let global = GLOBAL.get_or_init(|| {
             if cfg!(feature = "expect-init") {
-                tracing::warn!(used = user, "`seawall::init` was not called; caching in memory");
+                let kept = if cfg!(feature = "moka") { "only in memory" } else { "nothing" };
+                tracing::warn!(used = user, "`seawall::init` was not called; caching {kept}");
             }
             Global {
                 node: Self::new(Settings::default(), Environment::real()),

@@ -6,11 +6,11 @@ use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{Error, Expr, GenericParam, Ident, Result, Token};
+use syn::{Error, Expr, GenericParam, Ident, Lit, Result, Token};
 
 use super::Context;
 use crate::function::Argument;
-use crate::options::unknown;
+use crate::options::{literal, unknown};
 use crate::syntax::{borrowed_key, mentions};
 
 pub enum Source<'a> {
@@ -29,6 +29,10 @@ impl<'a> KeyPlan<'a> {
         let &Context { options, function, .. } = context;
         let message = "`key` replaces all of the arguments; remove `skip`";
         options.reject("skip", options.has("key"), message)?;
+        let message = "a fixed text gives every call the same entry; write an expression over the \
+                       arguments, or `skip` them";
+        let is_text = matches!(options.expr("key").and_then(literal), Some(Lit::Str(_)));
+        options.reject("key", is_text, message)?;
         options.reject("key_type", !options.has("key"), "`key_type` goes with `key = …`")?;
         let message = "with `handle`, `key` needs its type, as in `key_type = u64`";
         options.reject("key", options.has("handle") && !options.has("key_type"), message)?;

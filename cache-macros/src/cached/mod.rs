@@ -78,6 +78,13 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
         let message = "a cached value's type must be named; replace the `impl Trait`";
         return Err(Error::new_spanned(function.value_part(), message));
     }
+    crate::quoted::reject(&options, &function)?;
+    let message = "`valid_if` takes an expression over the arguments, as in `valid_if = id > 0`";
+    options.reject(
+        "valid_if",
+        matches!(options.expr("valid_if"), Some(Expr::Closure(_))),
+        message,
+    )?;
     let root = options.root()?;
     let glue = quote!(#root::__private);
     let policy = Policy::parse(&options, &root)?;

@@ -17,8 +17,11 @@ use tokio::time::{Instant, sleep};
 use crate::link::{Health, LONGEST_NOTICE, Link};
 use crate::map_backend::MapBackend;
 
-pub const BOUNDS: Bounds =
-    Bounds { notice: LONGEST_NOTICE, settling: Duration::from_millis(1_500) };
+pub const BOUNDS: Bounds = Bounds {
+    // A call may come before a notice that is due in the same millisecond.
+    notice: LONGEST_NOTICE.saturating_add(Duration::from_millis(1)),
+    settling: Duration::from_millis(1_500),
+};
 const BUSY_FOR: Duration = Duration::from_secs(6);
 const RESUBSCRIBING: Duration = Duration::from_millis(250);
 
