@@ -53,6 +53,9 @@ fn replay(Arguments { trace, port, database }: Arguments) -> Result<()> {
         Some(trace) => read_trace(&trace)?,
         None => (0..20_000).map(|_| 30_000f64.powf(fastrand::f64()) as i64).collect(),
     };
+    if ids.is_empty() {
+        return Err("the trace has no ids".into());
+    }
     let rows = rows(database)?;
 
     let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);

@@ -22,7 +22,9 @@ fn the_environment_chooses_the_backend_however_it_is_typed() {
         server.run("FLUSHALL");
         let variables =
             [("REDIS_URL", &*url), ("SEAWALL_BACKEND", backend), ("SEAWALL_NAMESPACE", " eu ")];
-        assert_eq!(run("put", &variables), (output.into(), String::new()), "{backend}");
+        let (printed, log) = run("put", &variables);
+        assert_eq!((&*printed, log.lines().count()), (output, 1), "{backend}: {log}");
+        assert!(log.contains("caching has started"), "{log}");
         assert_eq!(server.keys(), vec!["eu:hot:1"; keys]);
     }
 }
