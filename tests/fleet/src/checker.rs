@@ -72,6 +72,10 @@ pub fn check(history: &[Event], bounds: Bounds, coverage: &mut Coverage) -> Resu
     for (index, row) in rows.iter_mut().enumerate() {
         let lifetimes = lifetimes(index);
         row.disturbances.extend(fleet.cut.iter().map(|(_, span)| span).chain(&fleet.losses));
+        if lifetimes.loads_per_process {
+            // The end of a gap detaches flights, and no lease holds these callers back.
+            row.disturbances.extend(fleet.deaf.iter().map(|(_, span)| span));
+        }
         row.loads.sort_by_key(|load| load.span.began);
         check_loads(row, &lifetimes, bounds, coverage)?;
         for read in &row.reads {

@@ -1,6 +1,7 @@
 //! Many callers for one key, and one caller for many.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use seawall::{cached, cached_batch};
 
@@ -42,6 +43,8 @@ pub async fn one_key(
     plain(probe.clone(), id).await?;
     cache().expire(&id).await?;
     probe.reset();
+    // SQLite alone can answer before the second caller has started.
+    probe.delay_queries(Duration::from_millis(20));
     match defended {
         true => probe.crowd(callers, calls, move |probe, _| plain(probe, id)).await,
         false => probe.crowd(callers, calls, move |probe, _| by_hand(probe, id)).await,

@@ -73,6 +73,8 @@ pub async fn run(database: &Path, quick: bool) -> std::result::Result<(), Fatal>
     let config = config.redis_url(&lab.redis.url);
     seawall::init(config).await?;
     println!("The caches are {}.", if cfg!(feature = "redis") { "on Redis" } else { "in memory" });
+    // First, while the process has no freed memory to hide its growth in.
+    lab.large_filter().await?;
     lab.one_key().await?;
     lab.absent_keys().await?;
     lab.many_keys().await?;
@@ -91,8 +93,8 @@ async fn clear_caches() -> Result<()> {
 impl Lab {
     async fn one_key(&self) -> Result<()> {
         let (callers, calls) = (8_000 / self.shrink, 10_000 / self.shrink);
-        let hot = format!("A hot key expires under {callers} callers");
-        let absent = format!("One absent id, {calls} times from 100 callers");
+        let hot = format!("A hot key expires under {callers} callers (20 ms queries)");
+        let absent = format!("One absent id, {calls} times from 100 callers (20 ms queries)");
         for (title, defence, id, callers, calls) in [
             (&hot, "single flight", 1, callers as usize, callers),
             (&absent, "null_ttl", ABSENT, 100, calls),
@@ -107,7 +109,7 @@ impl Lab {
         Ok(())
     }
 
-    async fn absent_keys(&self) -> Result<()> {
+    async fn large_filter(&self) -> Result<()> {
         let (idle, probe) = (AtomicU64::new(0), Probe::new(&self.db, Default::default()));
         let ids = 5_000_000 / self.shrink;
         heading(&format!("A filter for 5,000,000 ids, rebuilt from a stream of {ids}"));
@@ -119,7 +121,11 @@ impl Lab {
             let key = format!("{NAMESPACE}:#bloom:{{{}}}", penetration::large().name());
             println!("  {:.1} MB in Redis", self.redis.length_of(&key).unwrap_or(0) as f64 / 1e6);
         }
+        Ok(())
+    }
 
+    async fn absent_keys(&self) -> Result<()> {
+        let (idle, probe) = (AtomicU64::new(0), Probe::new(&self.db, Default::default()));
         let keys = 10_000_000 / self.shrink;
         heading(&format!("{keys} distinct keys, half of them absent, through the local tier"));
         let [early, late] = with_progress(&idle, penetration::flood(keys)).await;

@@ -23,6 +23,7 @@ struct Tally {
     latencies: Vec<Duration>,
     failed_calls: u64,
     is_broken: bool,
+    delay: Option<Duration>,
 }
 
 #[derive(Serialize)]
@@ -59,6 +60,10 @@ impl Probe {
         self.tally.lock().is_broken = is_broken;
     }
 
+    pub fn delay_queries(&self, delay: Duration) {
+        self.tally.lock().delay = Some(delay);
+    }
+
     pub async fn shop(&self, id: i64) -> Result<Option<Shop>> {
         Ok(self.shops(&[id]).await?.remove(&id))
     }
@@ -74,6 +79,10 @@ impl Probe {
                 false => "SELECT * FROM shops WHERE id IN (SELECT value FROM json_each(?))",
             }
         };
+        let delay = self.tally.lock().delay;
+        if let Some(delay) = delay {
+            tokio::time::sleep(delay).await;
+        }
         let query = sqlx::query_as(query).bind(serde_json::json!(ids).to_string());
         let shops: sqlx::Result<Vec<Shop>> = query.fetch_all(self.db.read()).await;
         let mut tally = self.tally.lock();
