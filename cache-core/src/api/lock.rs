@@ -36,7 +36,7 @@ async fn take_lease(node: &Node, name: &Key) -> Result<Option<HeldLease>, Error>
     let (key, mut wakeup) = (node.lock_scope.whole_key(name).into(), None);
     let mut claim = Claim::new(ClaimMode::Exclusive, remote.lease);
     loop {
-        let answer = remote.claim(&key, claim.clone()).await?;
+        let answer = remote.claim(&key, &claim).await?;
         if let Access::Held(lease) = answer.access {
             lease.renew_until(Time::NEVER);
             return Ok(Some(lease));

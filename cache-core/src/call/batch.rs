@@ -201,13 +201,13 @@ where
         let values: Vec<_> = match self.shape.split(attempt.run(pin!(body)).await) {
             Ok(mut loaded) => keys.iter().map(|key| loaded.remove(key)).collect(),
             Err(error) => {
-                return Some(self.shape.join(Err(fail(attempt, self.errors, error).error)));
+                return Some(self.shape.join(Err(fail(&mut attempt, self.errors, error).error)));
             }
         };
         failed::note(false);
         let now = attempt.finish(false);
         let mut stores = Vec::new();
-        for ((key, value), load) in keys.into_iter().zip(values).zip(attempt.loads.drain(..)) {
+        for ((key, value), mut load) in keys.into_iter().zip(values).zip(attempt.loads.drain(..)) {
             let entry = Entry::new(load.describe(&value, now), value.clone());
             stores.push(async move { load.store(&entry, now).await });
             self.found.extend(value.map(|value| (key, value)));

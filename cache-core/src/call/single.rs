@@ -71,7 +71,7 @@ impl Miss {
                 let (refusal, stale) = match admitted {
                     Err(refused) => refused,
                     Ok(load) => {
-                        let mut attempt = Attempt::new(&engine, [load]);
+                        let mut attempt = Box::new(Attempt::new(&engine, [load]));
                         match attempt.admit(patience).await {
                             Ok(()) => break Work::Load(attempt),
                             Err(refusal) => {

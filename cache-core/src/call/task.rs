@@ -25,7 +25,9 @@ pub struct Task<S: Shape> {
 }
 
 pub(super) enum Work<V> {
-    Load(Attempt),
+    /// Boxed, since each `async fn` that takes it would hold two copies, and glibc is slow to
+    /// allocate a future of more than 1 KiB.
+    Load(Box<Attempt>),
     /// The answer is known, and its entry is to be reloaded now or kept warm.
     Tend(V, Arc<Entry>, Option<Reload>),
 }
@@ -37,7 +39,7 @@ pub(super) struct Failure<E> {
     stale: Option<Arc<Entry>>,
 }
 
-pub(super) fn fail<E>(mut attempt: Attempt, errors: Errors<E>, error: E) -> Failure<E> {
+pub(super) fn fail<E>(attempt: &mut Attempt, errors: Errors<E>, error: E) -> Failure<E> {
     let is_failure = (errors.is_failure)(&error);
     failed::note(is_failure);
     attempt.finish(is_failure);
@@ -49,17 +51,17 @@ pub(super) fn fail<E>(mut attempt: Attempt, errors: Errors<E>, error: E) -> Fail
 
 /// Runs the body and stores its value.
 async fn load<S: Shape<Value: Cacheable>>(
-    mut attempt: Attempt,
+    mut attempt: Box<Attempt>,
     returns: Returns<S>,
     body: Pin<&mut impl Future<Output = S::Output>>,
 ) -> Result<(S::Value, Option<Arc<Entry>>), Failure<S::Error>> {
     let value = match returns.shape.split(attempt.run(body).await) {
         Ok(value) => value,
-        Err(error) => return Err(fail(attempt, returns.errors, error)),
+        Err(error) => return Err(fail(&mut attempt, returns.errors, error)),
     };
     failed::note(false);
     let now = attempt.finish(false);
-    let Some(load) = attempt.loads.pop().filter(|load| load.key().is_some()) else {
+    let Some(mut load) = attempt.loads.pop().filter(|load| load.key().is_some()) else {
         return Ok((value, None));
     };
     let entry = Entry::new(load.describe(&value, now), value.clone());
@@ -75,7 +77,7 @@ where
 {
     Box::new(move |attempt| {
         Box::pin(async move {
-            match load(attempt, returns, pin!(body())).await {
+            match load(Box::new(attempt), returns, pin!(body())).await {
                 Ok((_, entry)) => entry.ok_or(false),
                 Err(failure) => Err(failure.is_failure),
             }
@@ -89,7 +91,7 @@ impl<S: Shape<Value: Cacheable>> Task<S> {
     where
         F: Future<Output = S::Output>,
     {
-        Box::pin(self.answer(body, |_, _, _| {}))
+        self.answer(body, |_, _, _| {})
     }
 
     /// For `logical_expire`, whose body may run once, here or in the background.
@@ -127,13 +129,13 @@ impl<S: Shape<Value: Cacheable>> Task<S> {
             reload.spawn(job(returns, body.clone()), Span::current());
         }
         let first = body.clone();
-        Box::pin(self.answer(async move { first().await }, move |engine, request, entry| {
+        self.answer(async move { first().await }, move |engine, request, entry| {
             if engine.policy.strategy == Strategy::RefreshAhead
                 && engine.needs_warming(&request.key, entry)
             {
                 engine.keep_warm(request, entry, Box::new(move || job(returns, body.clone())));
             }
-        }))
+        })
     }
 
     fn take_reload(&mut self) -> Option<Reload> {
@@ -144,24 +146,26 @@ impl<S: Shape<Value: Cacheable>> Task<S> {
     }
 
     /// Runs `body` only if the answer is not known yet, and shows `then` the answer's entry.
-    async fn answer(
+    fn answer(
         self,
         body: impl Future<Output = S::Output>,
         then: impl FnOnce(&Arc<Engine>, Request, &Entry),
-    ) -> S::Output {
-        let (value, entry) = match self.work {
-            Work::Tend(value, entry, _) => (value, Some(entry)),
-            Work::Load(attempt) => match load(attempt, self.returns, pin!(body)).await {
-                Ok(loaded) => loaded,
-                Err(failure) => {
-                    let stale = serve_stale(&self.engine, failure.stale);
-                    return self.returns.shape.join(stale.ok_or(failure.error));
-                }
-            },
-        };
-        if let (Some(request), Some(entry)) = (self.request, entry) {
-            then(&self.engine, request, &entry);
-        }
-        self.returns.shape.join(Ok(value))
+    ) -> Pin<Box<impl Future<Output = S::Output>>> {
+        Box::pin(async move {
+            let (value, entry) = match self.work {
+                Work::Tend(value, entry, _) => (value, Some(entry)),
+                Work::Load(attempt) => match load(attempt, self.returns, pin!(body)).await {
+                    Ok(loaded) => loaded,
+                    Err(failure) => {
+                        let stale = serve_stale(&self.engine, failure.stale);
+                        return self.returns.shape.join(stale.ok_or(failure.error));
+                    }
+                },
+            };
+            if let (Some(request), Some(entry)) = (self.request, entry) {
+                then(&self.engine, request, &entry);
+            }
+            self.returns.shape.join(Ok(value))
+        })
     }
 }

@@ -73,7 +73,7 @@ impl Engine {
             load.extend(remote.longest_round());
             let asked_at = self.clock.now();
             let stamp = self.stamp(remote, &request.tags);
-            let (answer, stamp) = join(remote.claim(&key, claim.clone()), stamp).await;
+            let (answer, stamp) = join(remote.claim(&key, &claim), stamp).await;
             let (answer, stamp) = (answer?, stamp?);
             if answer.replaced_foreign {
                 reading.report_unreadable();

@@ -145,7 +145,7 @@ impl Load {
     }
 
     /// Stores a loaded value under the lease, then locally, and answers the waiters.
-    pub async fn store(mut self, entry: &Arc<Entry>, now: Time) {
+    pub async fn store(&mut self, entry: &Arc<Entry>, now: Time) {
         let worth_keeping = entry.meta.is_kept(now);
         let mut fenced = false;
         if let Some((lease, stamp)) = self.lease.take() {

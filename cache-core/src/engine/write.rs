@@ -124,7 +124,7 @@ impl Engine {
         remote.health.require_up()?;
         let key = target.address().into();
         let seize = Claim::new(ClaimMode::Seize(remote.notice(target)), remote.lease);
-        let (claim, stamp) = (remote.claim(&key, seize), self.stamp(remote, &request.tags));
+        let (claim, stamp) = (remote.claim(&key, &seize), self.stamp(remote, &request.tags));
         let (answer, stamp, ()) = try_join3(claim, stamp, remote.announce(target)).await?;
         record.stamp = stamp;
         if let Access::Held(lease) = answer.access {

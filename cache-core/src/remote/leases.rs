@@ -85,11 +85,11 @@ impl Drop for Unanswered<'_> {
 
 impl Remote {
     /// Claims `key`. A granted lease is renewed until it is dropped.
-    pub async fn claim(self: &Arc<Self>, key: &Arc<str>, claim: Claim) -> Result<Answer> {
+    pub async fn claim(self: &Arc<Self>, key: &Arc<str>, claim: &Claim) -> Result<Answer> {
         let sent_at = self.env.now();
         let mut unanswered = Unanswered { remote: self, key, answer: None };
         let request = async {
-            let (backend, key) = (Arc::clone(&self.backend), Arc::clone(key));
+            let (backend, key, claim) = (Arc::clone(&self.backend), Arc::clone(key), claim.clone());
             let answer = Box::pin(async move { backend.claim(&key, &claim).await });
             let claimed = unanswered.answer.insert(answer).await;
             unanswered.answer = None;
