@@ -145,6 +145,8 @@ impl Load {
     }
 
     /// Stores a loaded value under the lease, then locally, and answers the waiters.
+    ///
+    /// This ends the load, but only borrows it: taking `self` would copy it into the future again.
     pub async fn store(&mut self, entry: &Arc<Entry>, now: Time) {
         let worth_keeping = entry.meta.is_kept(now);
         let mut fenced = false;
