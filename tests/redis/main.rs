@@ -8,6 +8,7 @@ mod codecs;
 mod conformance;
 mod faults;
 mod format;
+mod golden;
 mod orderings;
 mod outages;
 mod round_trips;
