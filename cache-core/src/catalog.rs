@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 
 use crate::engine::Engine;
 use crate::error::{BuildError, InitError};
-use crate::node::{Node, is_isolating};
 use crate::policy::{Options, Policy};
+use crate::process::{Process, is_isolating};
 
 /// A cache's name and policy. It gets its engine at first use, so it can be made before `init`.
 pub(crate) struct Definition {
@@ -17,7 +17,7 @@ pub(crate) struct Definition {
     pub policy: Policy,
     /// What an error calls it: the function, or else the name.
     label: String,
-    /// The isolated node that it was built in, and that alone sees it.
+    /// The isolated process that it was built in, and that alone sees it.
     private_to: Option<u64>,
     engine: OnceLock<Arc<Engine>>,
 }
@@ -31,26 +31,27 @@ impl Definition {
 
     #[cold]
     pub fn engine(&self) -> Arc<Engine> {
-        let start = |node| Engine::new(&self.name, &self.policy, node);
-        let isolated = Node::isolated().and_then(|node| {
-            let mut engines = node.isolated_engines.lock();
-            let engine = engines.entry(self.id).or_insert_with(|| start(node.clone()));
+        let start = |process| Engine::new(&self.name, &self.policy, process);
+        let isolated = Process::isolated().and_then(|process| {
+            let mut engines = process.isolated_engines.lock();
+            let engine = engines.entry(self.id).or_insert_with(|| start(process.clone()));
             Arc::clone(engine).downcast().ok()
         });
         isolated.unwrap_or_else(|| {
-            Arc::clone(self.engine.get_or_init(|| start(Node::global(&self.label))))
+            Arc::clone(self.engine.get_or_init(|| start(Process::global(&self.label))))
         })
     }
 
     /// For looking at a cache, which must not make a later `init` fail.
     pub fn engine_if_started(&self) -> Option<Arc<Engine>> {
-        Node::current_if_started().map(|_| self.engine())
+        Process::current_if_started().map(|_| self.engine())
     }
 }
 
 impl Drop for Definition {
     fn drop(&mut self) {
-        let isolated = Node::isolated().and_then(|it| it.isolated_engines.lock().remove(&self.id));
+        let isolated =
+            Process::isolated().and_then(|it| it.isolated_engines.lock().remove(&self.id));
         let isolated = isolated.and_then(|engine| engine.downcast().ok());
         self.engine.get().into_iter().chain(&isolated).for_each(|engine| engine.retire());
     }
@@ -141,9 +142,9 @@ fn list(
     if taken { Err(definition) } else { Ok(definition) }
 }
 
-fn visible_to(listed: &[Weak<Definition>], node: Option<u64>) -> Vec<Arc<Definition>> {
+fn visible_to(listed: &[Weak<Definition>], process: Option<u64>) -> Vec<Arc<Definition>> {
     let alive = listed.iter().filter_map(Weak::upgrade);
-    alive.filter(|it| it.private_to.is_none() || it.private_to == node).collect()
+    alive.filter(|it| it.private_to.is_none() || it.private_to == process).collect()
 }
 
 /// Defines an annotated function's cache. A call can't fail, so a taken name keeps it local.
@@ -167,7 +168,7 @@ pub(crate) fn define_built(name: &str, options: Options) -> Result<Arc<Definitio
     if declarations().any(|declared| declared.origin.name == Some(name)) {
         return Err(taken());
     }
-    let private_to = Node::isolated().map(|node| node.id);
+    let private_to = Process::isolated().map(|process| process.id);
     list(name, name, options, private_to, true).map_err(|_| taken())
 }
 
@@ -182,8 +183,8 @@ pub(crate) fn definitions() -> Vec<Arc<Definition>> {
             meet(origin, None, || define_function(name, origin.function, options()));
         }
     }
-    let node = Node::isolated().map(|node| node.id);
-    let mut definitions = visible_to(&DEFINITIONS.lock(), node);
+    let process = Process::isolated().map(|process| process.id);
+    let mut definitions = visible_to(&DEFINITIONS.lock(), process);
     definitions.sort_by(|left, right| left.name.cmp(&right.name));
     definitions.dedup_by(|later, first| later.name == first.name);
     definitions

@@ -12,10 +12,11 @@ mod policy;
 mod scope;
 mod settings;
 mod stats;
+mod tags;
 
-mod remote;
+mod client;
 
-mod node;
+mod process;
 
 mod engine;
 

@@ -13,17 +13,17 @@ pub(crate) struct Scope {
     /// The key of its Bloom filter, which all of its versions share.
     pub filter_key: Option<String>,
     /// Whether its keys reach the backend.
-    pub shared: bool,
+    pub in_backend: bool,
     pub counters: Counters,
 }
 
 impl Scope {
-    pub fn new(namespace: &str, name: &str, version: Option<u32>, shared: bool) -> Self {
+    pub fn new(namespace: &str, name: &str, version: Option<u32>, in_backend: bool) -> Self {
         let version = version.map(|number| format!("v{number}:"));
         Self {
             prefix: Prefix(format!("{namespace}:{name}:{}", version.unwrap_or_default())),
             filter_key: None,
-            shared,
+            in_backend,
             counters: Counters::default(),
         }
     }
@@ -33,7 +33,7 @@ impl Scope {
         key.as_ref().with_text(|text| [prefix, text].concat())
     }
 
-    /// Parts a whole key into its scope's prefix and the rest.
+    /// Splits a whole key into its scope's prefix and the rest.
     pub fn split(whole_key: &str) -> Option<(&str, KeyRef<'_>)> {
         let mut rest = whole_key.splitn(3, ':').nth(2)?;
         if starts_with_version(rest.as_bytes()) {

@@ -1,11 +1,11 @@
-//! Copies the counts to the `metrics` recorder, so that a hit pays nothing for them.
+//! Holder the counts to the `metrics` recorder, so that a hit pays nothing for them.
 
 use std::sync::Arc;
 
 use metrics::{Label, counter, describe_counter, describe_gauge, describe_histogram, gauge};
 
 use super::registry::caches;
-use crate::node::Node;
+use crate::process::Process;
 use crate::stats::{BreakerState, Stats};
 
 struct Metric {
@@ -84,8 +84,9 @@ pub fn publish_metrics() {
     for cache in caches() {
         publish(&cache.0.name, &cache.stats(), OF_CACHE.iter().chain(OF_BACKEND));
     }
-    if let Some(node) = Node::current_if_started().filter(|node| node.remote.is_some()) {
-        publish(&"#tag".into(), &node.stats_of(&node.tag_scope), OF_BACKEND.iter());
+    if let Some(process) = Process::current_if_started().filter(|process| process.client.is_some())
+    {
+        publish(&"#tag".into(), &process.stats_of(&process.tag_scope), OF_BACKEND.iter());
     }
 }
 

@@ -6,11 +6,11 @@ use std::sync::{Arc, Weak};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::backend::{Claim, ClaimMode};
+use crate::client::HeldLease;
 use crate::clock::Time;
 use crate::error::Error;
 use crate::key::{Key, encode};
-use crate::node::Node;
-use crate::remote::{Access, HeldLease};
+use crate::process::Process;
 
 /// Waits for the lock called `name`, which one holder among all processes has at a time.
 ///
@@ -20,52 +20,53 @@ use crate::remote::{Access, HeldLease};
 pub fn lock<N: Display>(name: N) -> impl Future<Output = Result<LockGuard, Error>> + Send {
     let name = name.to_string();
     async move {
-        let node = Node::current("seawall::lock");
-        let limit = node.settings.max_key_bytes;
+        let process = Process::current("seawall::lock");
+        let limit = process.settings.max_key_bytes;
         let name = encode(&name, limit).map_err(|_| Error::NameTooLong { limit })?;
-        let place = Place::join(&node, name);
+        let place = Place::join(&process, name);
         let turn = Arc::clone(&place.queue).lock_owned().await;
-        Ok(LockGuard { lease: take_lease(&node, &place.name).await?, _turn: turn, place })
+        Ok(LockGuard { lease: take_lease(&process, &place.name).await?, _turn: turn, place })
     }
 }
 
-async fn take_lease(node: &Node, name: &Key) -> Result<Option<HeldLease>, Error> {
-    let Some(remote) = &node.remote else {
+async fn take_lease(process: &Process, name: &Key) -> Result<Option<HeldLease>, Error> {
+    let Some(client) = &process.client else {
         return Ok(None);
     };
-    let (key, mut wakeup) = (node.lock_scope.whole_key(name).into(), None);
-    let mut claim = Claim::new(ClaimMode::Exclusive, remote.lease);
+    let key = process.lock_scope.whole_key(name).into();
+    let mut watch = client.wakeups.watch(&key);
+    let mut claim = Claim::new(ClaimMode::Exclusive, client.leases.length);
     loop {
-        let answer = remote.claim(&key, &claim).await?;
-        if let Access::Held(lease) = answer.access {
+        let (claimed, held) = client.leases.claim(&key, &claim).await?;
+        if let Some(lease) = held {
             lease.renew_until(Time::NEVER);
             return Ok(Some(lease));
         }
-        claim.reject = answer.found.map(|found| found.token);
-        remote.pause(&mut wakeup, &key, Time::NEVER).await;
+        claim.reject = claimed.found.map(|found| found.token);
+        watch.pause(Time::NEVER).await;
     }
 }
 
 /// A place in this process's queue for one lock, so that only its head asks the backend.
 struct Place {
-    node: Arc<Node>,
+    process: Arc<Process>,
     name: Key,
     queue: Arc<Mutex<()>>,
 }
 
 impl Place {
-    fn join(node: &Arc<Node>, name: Key) -> Self {
-        let mut queues = node.lock_queues.lock();
+    fn join(process: &Arc<Process>, name: Key) -> Self {
+        let mut queues = process.lock_queues.lock();
         let queue = queues.get(&name).and_then(Weak::upgrade).unwrap_or_default();
         queues.insert(name.clone(), Arc::downgrade(&queue));
-        let node = Arc::clone(node);
-        Self { node, name, queue }
+        let process = Arc::clone(process);
+        Self { process, name, queue }
     }
 }
 
 impl Drop for Place {
     fn drop(&mut self) {
-        let mut queues = self.node.lock_queues.lock();
+        let mut queues = self.process.lock_queues.lock();
         // Given up under the lock, so that exactly one place finds itself the last.
         if Arc::into_inner(std::mem::take(&mut self.queue)).is_some() {
             queues.remove(&self.name);

@@ -4,13 +4,13 @@ use std::fmt::Display;
 
 use crate::catalog::check_names;
 use crate::error::{Error, InitError};
-use crate::node::{Node, install};
+use crate::process::{Process, install};
 use crate::settings::{Mode, Settings};
 
 #[allow(missing_docs)]
 pub async fn init(settings: Result<Settings, InitError>) -> Result<(), InitError> {
     check_names()?;
-    if Node::isolated().is_some() {
+    if Process::isolated().is_some() {
         return Ok(());
     }
     let settings = settings?;
@@ -30,8 +30,8 @@ pub async fn init(settings: Result<Settings, InitError>) -> Result<(), InitError
 pub fn invalidate_tag<T: Display>(tag: T) -> impl Future<Output = Result<(), Error>> + Send {
     let tag = tag.to_string();
     async move {
-        let node = Node::current("seawall::invalidate_tag");
-        node.invalidate(node.tag_target(&tag).into_iter().collect()).await
+        let process = Process::current("seawall::invalidate_tag");
+        process.invalidator.invalidate(process.tag_target(&tag).into_iter().collect()).await
     }
 }
 
@@ -40,8 +40,8 @@ pub fn invalidate_tag<T: Display>(tag: T) -> impl Future<Output = Result<(), Err
 ///
 /// An error means that the backend still lacks some, which are lost if the program exits now.
 pub async fn shutdown() -> Result<(), Error> {
-    match Node::current_if_started() {
-        Some(node) => node.shutdown().await,
+    match Process::current_if_started() {
+        Some(process) => process.shutdown().await,
         None => Ok(()),
     }
 }

@@ -5,7 +5,8 @@ use std::f64::consts::LN_2;
 use async_trait::async_trait;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Result, Token};
+use super::cell::Token;
+use super::error::Result;
 use crate::policy::Bloom;
 
 /// A filter's dimensions. A stored filter keeps its own, so they can change between releases.

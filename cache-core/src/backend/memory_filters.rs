@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use async_trait::async_trait;
 use parking_lot::RwLock;
 
-use super::{Filter, FilterHash, FilterShape, FilterStore, Result, Token};
+use super::cell::Token;
+use super::error::Result;
+use super::filter::{Filter, FilterHash, FilterShape, FilterStore};
 
 #[derive(Default)]
 struct Pair {

@@ -1,44 +1,28 @@
 //! The shared tier's contract. Implement [`Backend`] to put caches on another store.
 //!
-//! A backend holds one **slot** for each key. A slot has a [`Token`], and may have a [`Record`], a
-//! lease, or both. Every method acts on its slot atomically. The token is the fence: a load may
-//! store only while the token that it was granted is still the slot's.
+//! A backend holds one **cell** for each key. A cell has a [`Token`], and may have a [`Record`], a
+//! lease, or both. Every method acts on its cell atomically. The token is the fence: a load may
+//! store only while the token that it was granted is still the cell's.
 //!
 //! The engine puts a deadline on each call, and retries invalidations itself. Lifetimes cross the
 //! trait as durations, so that only the store's own clock decides them.
 
+mod cell;
+mod error;
 mod filter;
 mod memory_filters;
 mod notice;
-mod slot;
 
 use std::time::Duration;
 
 pub use async_trait::async_trait;
+pub use cell::{Claim, ClaimMode, Claimed, Found, Lease, Record, Token};
+pub use error::{BackendError, Result};
 pub use filter::{Filter, FilterHash, FilterShape, FilterStore};
 pub use memory_filters::MemoryFilters;
 pub use notice::{Change, Event, Notice};
-pub use slot::{Claim, ClaimMode, Claimed, Found, Lease, Record, Token};
 
 use crate::key::starts_with_version;
-
-/// The failure of a call to a backend. Its text must hold no password, key or value.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum BackendError {
-    /// The store could not be reached in time. A run of these opens the backend's breaker.
-    #[error("the backend is unavailable: {0}")]
-    Unavailable(String),
-    /// The store answered promptly with a refusal, as when it is out of memory.
-    #[error("the backend refused: {0}")]
-    Refused(String),
-    /// Credentials, permissions or the address are wrong. This fails `init`.
-    #[error("the backend is misconfigured: {0}")]
-    Misconfigured(String),
-}
-
-/// The result of a call to a backend.
-pub type Result<T> = std::result::Result<T, BackendError>;
 
 /// The keys of one cache, at one version.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,12 +49,12 @@ pub trait Backend: Send + Sync + 'static {
     /// Tells whether the store can be used. It is called by `init`, and while the breaker is open.
     async fn check(&self) -> Result<()>;
 
-    /// The slot's record, fresh or stale.
+    /// The cell's record, fresh or stale.
     async fn read(&self, key: &str) -> Result<Option<Found>>;
 
-    /// Reads the slot and, unless [`Claim::accepts`] its record, tries to lease it.
+    /// Reads the cell and, unless [`Claim::accepts`] its record, tries to lease it.
     ///
-    /// A grant gives the slot a token that no grant has had before, also when the request is sent
+    /// A grant gives the cell a token that no grant has had before, also when the request is sent
     /// twice. A lease neither shortens nor extends the record's life.
     async fn claim(&self, key: &str, claim: &Claim) -> Result<Claimed>;
 
@@ -82,21 +66,21 @@ pub trait Backend: Send + Sync + 'static {
     async fn release(&self, key: &str, token: Token, keep_record: bool) -> Result<()>;
 
     /// Replaces the lease that `token` holds with `record`, and tells waiters with
-    /// [`Notice::settled`]. Returns whether `token` is still the slot's; if it is, and its lease
+    /// [`Notice::settled`]. Returns whether `token` is still the cell's; if it is, and its lease
     /// has already ended, nothing changes.
     async fn store(&self, key: &str, token: Token, record: &Record) -> Result<bool>;
 
-    /// Fences the slot at `notice.key` and publishes `notice`, even if the slot is empty.
+    /// Fences the cell at `notice.key` and publishes `notice`, even if the cell is empty.
     ///
     /// [`Change::Invalidated`] empties it. [`Change::Expired`] ends its lease, changes its token
     /// and makes its record stale now, to be kept as long as it would have been once stale.
     async fn invalidate(&self, notice: &Notice) -> Result<()>;
 
-    /// Empties every slot in `prefix`, and then publishes `notice`. Its deadline is ten minutes.
+    /// Empties every cell in `prefix`, and then publishes `notice`. Its deadline is ten minutes.
     async fn clear(&self, prefix: &Prefix, notice: &Notice) -> Result<()>;
 
     /// The token of the tag at `key`, made anew if it has none, and kept for `life` at least.
-    /// `invalidate` and `clear` remove tags as they do slots.
+    /// `invalidate` and `clear` remove tags as they do cells.
     async fn tag(&self, key: &str, life: Duration) -> Result<Token>;
 
     /// Subscribes, reports [`Event::Subscribed`], and then reports every notice. It returns as

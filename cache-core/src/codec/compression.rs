@@ -9,7 +9,7 @@ pub(crate) use without_zstd::*;
 mod with_zstd {
     use std::io::Read;
 
-    use crate::codec::CodecError;
+    use crate::codec::error::CodecError;
 
     const THRESHOLD: usize = 1024;
 
@@ -36,7 +36,7 @@ mod with_zstd {
 
 #[cfg(not(feature = "zstd"))]
 mod without_zstd {
-    use crate::codec::CodecError;
+    use crate::codec::error::CodecError;
 
     pub fn compress(_: &[u8]) -> Option<Vec<u8>> {
         None

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::ser::{self, Serialize};
 
-use super::CodecError;
+use super::error::CodecError;
 
 type Print = Result<u64, serde_json::Error>;
 type Name = &'static str;

@@ -1,12 +1,13 @@
 //! How values become the bytes that a backend stores.
 
 pub(crate) mod compression;
+mod error;
 mod fingerprint;
 
 use serde::Serialize;
 use serde::de::{DeserializeOwned, Deserializer, Visitor};
 
-use crate::error::BoxError;
+pub use self::error::CodecError;
 
 /// A format of your own for a cache's values, such as Protobuf.
 ///
@@ -18,29 +19,6 @@ pub trait Codec<V>: 'static {
 
     /// Reads bytes that may have been written by anyone.
     fn decode(bytes: &[u8]) -> Result<V, CodecError>;
-}
-
-/// Why a value could not be encoded or decoded. It is counted, and its text is never logged,
-/// because it may quote the value.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum CodecError {
-    /// The format's own error.
-    #[error(transparent)]
-    Format(BoxError),
-    /// The value would come back different.
-    #[error("the encoding loses part of the value")]
-    Lossy,
-    /// The value is over the size limit.
-    #[error("the value is over the size limit")]
-    TooLarge,
-}
-
-impl CodecError {
-    /// Wraps a format's own error, or a message.
-    pub fn new(error: impl Into<BoxError>) -> Self {
-        Self::Format(error.into())
-    }
 }
 
 /// What the built-in formats need of a value.

@@ -8,14 +8,14 @@ use serde::Serialize;
 
 use super::Engine;
 use crate::backend::{self, BackendError, Filter, FilterHash, FilterShape, FilterStore};
+use crate::client::{BULK_TIMEOUT, Client};
 use crate::error::{BoxError, Error};
 use crate::key::{Key, with_key};
-use crate::remote::{BULK_TIMEOUT, Remote};
 use crate::scope::Action;
 
 impl Engine {
     pub(super) fn local_filter_rejects(&self, key: &Key) -> bool {
-        self.remote.is_none()
+        self.client.is_none()
             && self
                 .scope
                 .filter_entry(key)
@@ -24,12 +24,12 @@ impl Engine {
 
     pub(super) async fn shared_filter_passes(
         &self,
-        remote: &Remote,
+        client: &Client,
         key: &Key,
     ) -> backend::Result<bool> {
-        match (remote.backend.filters(), self.scope.filter_entry(key)) {
+        match (client.link.backend.filters(), self.scope.filter_entry(key)) {
             (Some(filters), Some((filter_key, hash))) => {
-                remote.call(filters.may_contain(filter_key, hash)).await
+                client.link.call(filters.may_contain(filter_key, hash)).await
             }
             _ => Ok(true),
         }
@@ -56,13 +56,13 @@ impl Engine {
         let (Some(filter_key), Some(shape)) = (&self.scope.filter_key, shape) else {
             return Err(Error::NoBloomFilter(self.name.to_string()));
         };
-        let store: &dyn FilterStore = match &self.remote {
-            None => &self.local_filter,
-            Some(remote) => remote
-                .backend
-                .filters()
-                .ok_or_else(|| BackendError::Refused("it does not keep Bloom filters".into()))?,
-        };
+        let store: &dyn FilterStore =
+            match &self.client {
+                None => &self.local_filter,
+                Some(client) => client.link.backend.filters().ok_or_else(|| {
+                    BackendError::Refused("it does not keep Bloom filters".into())
+                })?,
+            };
         // Registered first: a row that the stream misses is then announced into the new filter.
         let token = self.in_bulk(store.begin_rebuild(filter_key, shape)).await?;
         let (mut built, mut count) = (Filter::new(shape), 0);
@@ -95,10 +95,10 @@ impl Engine {
         &self,
         operation: impl Future<Output = backend::Result<T>>,
     ) -> backend::Result<T> {
-        let Some(remote) = &self.remote else {
+        let Some(client) = &self.client else {
             return operation.await;
         };
-        remote.call(remote.backend.check()).await?;
-        remote.call_within(BULK_TIMEOUT, operation).await
+        client.link.call(client.link.backend.check()).await?;
+        client.link.call_within(BULK_TIMEOUT, operation).await
     }
 }

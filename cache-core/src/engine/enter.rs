@@ -64,7 +64,7 @@ impl Engine {
             }
             let wants_fresh = request.want != Want::Kept;
             let start = || {
-                let tags = self.node.tags.current(&request.tags);
+                let tags = self.process.tags.current(&request.tags);
                 Flight::new(tags, wants_fresh, now + self.policy.load_timeout)
             };
             match self.flights.join(&request.key, wants_fresh, now, start) {
@@ -88,7 +88,7 @@ impl Engine {
         want: Want,
         now: Time,
     ) -> Option<Arc<Entry>> {
-        let stands_alone = || self.trusted_remote(&request.key, &request.tags).is_none();
+        let stands_alone = || self.trusted_client(&request.key, &request.tags).is_none();
         self.local.as_ref()?.get(&request.key, |meta| {
             meta.is_alive(now)
                 && want.is_met_by(meta, now)
@@ -108,12 +108,12 @@ impl Engine {
         if copy.is_some() {
             load.set_stale(copy);
         }
-        let Some(remote) = self.trusted_remote(&request.key, &request.tags) else {
+        let Some(client) = self.trusted_client(&request.key, &request.tags) else {
             return Turn::Load(load);
         };
         load.give_way(request.want == Want::Kept);
         // Boxed, to keep the future of a cache in memory small.
-        let fetched = Box::pin(self.fetch(remote, request, &mut load)).await;
+        let fetched = Box::pin(self.fetch(client, request, &mut load)).await;
         load.give_way(false);
         match fetched {
             Fetched::Entry(entry, asked_at) => load.share(entry, Source::Backend, asked_at),

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU16;
 use std::time::Duration;
 
 use crate::clock::{AtomicTime, Time};
-use crate::node::TagSet;
+use crate::tags::TagSet;
 
 pub(crate) type Value = dyn Any + Send + Sync;
 

@@ -10,10 +10,10 @@ use super::entry::Entry;
 use super::load::Load;
 use super::records::Reading;
 use super::turn::{Request, Source, Want};
-use crate::backend::{Claim, ClaimMode, Result};
+use crate::backend::{Claim, ClaimMode, Lease, Result};
+use crate::client::{Client, LONGEST_PAUSE};
 use crate::clock::Time;
 use crate::policy::Strategy;
-use crate::remote::{Access, Remote};
 
 /// A flight that sees the lease change hands this often loads without it, so that a key that is
 /// written faster than it loads starves nobody.
@@ -35,11 +35,11 @@ pub(super) enum Fetched {
 impl Engine {
     pub(super) async fn fetch(
         &self,
-        remote: &Arc<Remote>,
+        client: &Arc<Client>,
         request: &Request,
         load: &mut Load,
     ) -> Fetched {
-        self.try_fetch(remote, request, load).await.unwrap_or_else(|_| {
+        self.try_fetch(client, request, load).await.unwrap_or_else(|_| {
             self.counters().backend_errors.increment();
             Fetched::Unavailable
         })
@@ -47,7 +47,7 @@ impl Engine {
 
     async fn try_fetch(
         &self,
-        remote: &Arc<Remote>,
+        client: &Arc<Client>,
         request: &Request,
         load: &mut Load,
     ) -> Result<Fetched> {
@@ -55,8 +55,8 @@ impl Engine {
         let mut reading = Reading::new(self, request, load.tags());
         if self.scope.filter_key.is_some() {
             // A claim would leave a lease behind for every key that the filter rejects.
-            load.extend(remote.timeout);
-            match Box::pin(self.read(remote, &key, &mut reading)).await? {
+            load.extend(client.link.timeout);
+            match Box::pin(self.read(client, &key, &mut reading)).await? {
                 Fetched::Nothing => {}
                 answered => return Ok(answered),
             }
@@ -64,17 +64,17 @@ impl Engine {
         let adopts =
             self.policy.strategy == Strategy::PassThrough || request.patience.must_not_wait;
         let mode = if adopts { ClaimMode::Adopt } else { ClaimMode::Exclusive };
-        let mut claim = Claim::new(mode, remote.lease);
+        let mut claim = Claim::new(mode, client.leases.length);
         claim.accept_stale = request.want == Want::Kept;
         let own_stale = load.stale();
-        let (mut awaited, mut wakeup) = (None, None);
+        let (mut awaited, mut watch) = (None, client.wakeups.watch(&key));
         let (mut replacements, mut rejections) = (0, 0);
         loop {
-            load.extend(remote.longest_round());
+            load.extend(client.link.timeout + LONGEST_PAUSE);
             let asked_at = self.clock.now();
-            let stamp = self.stamp(remote, &request.tags);
-            let (answer, stamp) = join(remote.claim(&key, &claim), stamp).await;
-            let (answer, stamp) = (answer?, stamp?);
+            let stamp = self.stamp(client, &request.tags);
+            let (answer, stamp) = join(client.leases.claim(&key, &claim), stamp).await;
+            let ((answer, held), stamp) = (answer?, stamp?);
             if answer.replaced_foreign {
                 reading.report_unreadable();
             }
@@ -85,17 +85,17 @@ impl Engine {
                 }
                 stale => load.set_stale(stale.or_else(|| own_stale.clone())),
             }
-            match answer.access {
-                Access::Held(lease) => {
-                    load.hold(lease, stamp);
+            match answer.lease {
+                Lease::Granted(_) | Lease::Adopted(_) => {
+                    held.into_iter().for_each(|lease| load.hold(lease, stamp));
                     return Ok(Fetched::Nothing);
                 }
-                Access::NotNeeded => {
+                Lease::NotNeeded => {
                     claim.reject = seen;
                     rejections += 1;
                 }
-                Access::Busy(_) if request.returns_busy => return Ok(Fetched::Busy),
-                Access::Busy(token) => {
+                Lease::Busy(_) if request.returns_busy => return Ok(Fetched::Busy),
+                Lease::Busy(token) => {
                     if awaited.replace(token).is_some_and(|earlier| earlier != token) {
                         replacements += 1;
                     }
@@ -106,7 +106,7 @@ impl Engine {
                         return Ok(Fetched::OutOfTime);
                     }
                     rejections = 0;
-                    remote.pause(&mut wakeup, &key, request.patience.deadline).await;
+                    watch.pause(request.patience.deadline).await;
                 }
             }
             if rejections > MOST_REJECTIONS {
@@ -116,12 +116,12 @@ impl Engine {
     }
 
     /// Reads the entry, its tags and the Bloom filter in one round trip, and takes no lease.
-    async fn read(&self, remote: &Remote, key: &str, reading: &mut Reading<'_>) -> Result<Fetched> {
+    async fn read(&self, client: &Client, key: &str, reading: &mut Reading<'_>) -> Result<Fetched> {
         let request = reading.request;
         let asked_at = self.clock.now();
-        let found = remote.call(remote.backend.read(key));
-        let stamp = self.stamp(remote, &request.tags);
-        let passes = self.shared_filter_passes(remote, &request.key);
+        let found = client.link.call(client.link.backend.read(key));
+        let stamp = self.stamp(client, &request.tags);
+        let passes = self.shared_filter_passes(client, &request.key);
         let (found, stamp, passes) = try_join3(found, stamp, passes).await?;
         Ok(match found.and_then(|found| reading.entry(found, stamp, asked_at)) {
             Some(entry) if request.want.is_met_by(&entry.meta, asked_at) => {
@@ -143,10 +143,10 @@ impl Engine {
         if let Some(found) = from_here(self.usable_copy(request, request.want, now)) {
             return Some(found);
         }
-        let remote = self.trusted_remote(&request.key, &request.tags)?;
+        let client = self.trusted_client(&request.key, &request.tags)?;
         let mut reading = Reading::new(self, request, None);
         let key = self.scope.whole_key(&request.key);
-        match self.read(remote, &key, &mut reading).await {
+        match self.read(client, &key, &mut reading).await {
             Ok(Fetched::Entry(entry, asked_at)) => Some((entry, Source::Backend, asked_at)),
             Ok(_) => None,
             Err(_) => {

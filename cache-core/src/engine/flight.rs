@@ -23,7 +23,7 @@ use super::turn::SharedError;
 use crate::clock::{AtomicTime, Clock, Time};
 use crate::error::Refusal;
 use crate::key::Key;
-use crate::node::TagSet;
+use crate::tags::TagSet;
 
 const SHARDS: usize = 32;
 

@@ -10,11 +10,11 @@ use super::entry::{Entry, Meta, Value};
 use super::flight::{Flight, Outcome};
 use super::local::Local;
 use super::turn::{Request, SharedError, Source, Turn, ValueRules};
+use crate::client::HeldLease;
 use crate::clock::Time;
 use crate::error::Refusal;
 use crate::key::Key;
-use crate::node::TagSet;
-use crate::remote::HeldLease;
+use crate::tags::TagSet;
 
 /// Dropping it, on cancellation or a panic, hands the key to a waiter.
 pub(crate) struct Load {
@@ -154,7 +154,7 @@ impl Load {
             match worth_keeping.then(|| self.engine.record(&*self.rules, entry)).flatten() {
                 Some(mut record) => {
                     record.stamp = stamp;
-                    self.extend(self.engine.node.settings.timeout);
+                    self.extend(self.engine.process.settings.timeout);
                     // A tag's invalidation leaves the lease alone, so the store proves nothing
                     // about tags.
                     let vouched_at = if stamp == 0 { now } else { self.began_at };

@@ -31,11 +31,11 @@ pub(crate) use self::load::Load;
 pub(crate) use self::local::IndexMaker;
 pub(crate) use self::reload::{Job, Reload};
 use crate::backend::MemoryFilters;
+use crate::client::Client;
 use crate::clock::{AtomicTime, Clock, Time};
 use crate::key::{Key, KeyError, KeyRef};
-use crate::node::Node;
 use crate::policy::{Policy, Strategy};
-use crate::remote::Remote;
+use crate::process::Process;
 use crate::scope::Scope;
 use crate::settings::Mode;
 use crate::stats::{Counters, Stats};
@@ -43,12 +43,12 @@ use crate::stats::{Counters, Stats};
 pub(crate) struct Engine {
     pub name: Arc<str>,
     pub policy: Policy,
-    pub node: Arc<Node>,
+    pub process: Arc<Process>,
     pub scope: Arc<Scope>,
     pub max_key_bytes: usize,
     clock: Clock,
     local: Option<local::Local>,
-    remote: Option<Arc<Remote>>,
+    client: Option<Arc<Client>>,
     flights: flight::Flights,
     slots: Option<Arc<Semaphore>>,
     breaker: Option<breaker::CircuitBreaker>,
@@ -72,25 +72,25 @@ enum Trouble {
 }
 
 impl Engine {
-    pub fn new(name: &Arc<str>, policy: &Policy, node: Arc<Node>) -> Arc<Self> {
-        let settings = &node.settings;
-        let remote = node.remote.clone().filter(|_| !policy.local_only);
-        let mut scope = Scope::new(&settings.namespace, name, policy.version, remote.is_some());
+    pub fn new(name: &Arc<str>, policy: &Policy, process: Arc<Process>) -> Arc<Self> {
+        let settings = &process.settings;
+        let client = process.client.clone().filter(|_| !policy.local_only);
+        let mut scope = Scope::new(&settings.namespace, name, policy.version, client.is_some());
         // The braces keep the filter's keys in one Cluster slot.
         let filter_key = format!("{}:#bloom:{{{name}}}", settings.namespace);
         scope.filter_key = policy.bloom.map(|_| filter_key);
-        let keeps_copies = remote.is_none() || settings.mode == Mode::Tiered;
+        let keeps_copies = client.is_none() || settings.mode == Mode::Tiered;
         let slots = |most: usize| Arc::new(Semaphore::new(most.min(Semaphore::MAX_PERMITS)));
         let engine = Arc::new(Self {
             name: Arc::clone(name),
             policy: policy.clone(),
             scope: Arc::new(scope),
             max_key_bytes: settings.max_key_bytes,
-            clock: node.env.clock.clone(),
+            clock: process.env.clock.clone(),
             local: keeps_copies
-                .then(|| local::Local::new(policy, node.env.is_simulated()))
+                .then(|| local::Local::new(policy, process.env.is_simulated()))
                 .flatten(),
-            remote,
+            client,
             flights: flight::Flights::new(),
             slots: policy.max_loads.map(slots),
             breaker: policy.breaker.map(|limits| breaker::CircuitBreaker::new(name, limits)),
@@ -101,9 +101,9 @@ impl Engine {
             ttl: RwLock::new(policy.ttl),
             next_sweep: AtomicTime::default(),
             next_warning: Default::default(),
-            node,
+            process,
         });
-        engine.node.register(&engine.scope, Arc::downgrade(&engine) as _);
+        engine.process.invalidator.holders.register(&engine.scope, Arc::downgrade(&engine) as _);
         engine
     }
 
@@ -142,10 +142,10 @@ impl Engine {
     }
 
     /// The backend, unless it is down or lacks an invalidation that this process made.
-    fn trusted_remote(&self, key: &Key, tags: &[Key]) -> Option<&Arc<Remote>> {
-        self.remote.as_ref().filter(|remote| {
-            remote.is_trusted_for(&self.scope, key)
-                && tags.iter().all(|tag| remote.is_trusted_for(&self.node.tag_scope, tag))
+    fn trusted_client(&self, key: &Key, tags: &[Key]) -> Option<&Arc<Client>> {
+        self.client.as_ref().filter(|client| {
+            client.is_trusted_for(&self.scope, key)
+                && tags.iter().all(|tag| client.is_trusted_for(&self.process.tag_scope, tag))
         })
     }
 
@@ -155,7 +155,7 @@ impl Engine {
     }
 
     pub fn stats(&self) -> Stats {
-        let mut stats = self.node.stats_of(&self.scope);
+        let mut stats = self.process.stats_of(&self.scope);
         stats.entries = self.local.as_ref().map_or(0, |local| local.len() as u64);
         if let Some(breaker) = &self.breaker {
             stats.breaker = breaker.state(self.clock.now());
@@ -164,7 +164,7 @@ impl Engine {
     }
 
     pub fn is_enabled(&self) -> bool {
-        self.enabled.load(Ordering::SeqCst) && self.node.settings.mode != Mode::Off
+        self.enabled.load(Ordering::SeqCst) && self.process.settings.mode != Mode::Off
     }
 
     /// While it is off the local tier stays empty, so the fast path needs no check of its own.

@@ -10,11 +10,11 @@ use super::entry::{Entry, Meta, Value};
 use super::turn::{Request, ValueRules};
 use super::{Engine, Trouble};
 use crate::backend::{Found, Record, Result};
+use crate::client::Client;
 use crate::clock::Time;
 use crate::codec::{CodecError, compression};
 use crate::key::Key;
-use crate::node::TagSet;
-use crate::remote::Remote;
+use crate::tags::TagSet;
 
 impl Engine {
     /// Decides a new value's lifetime. One that is not to be stored gets none.
@@ -25,7 +25,7 @@ impl Engine {
         let jittered = |span: Duration| {
             let share = policy.jitter.as_secs_f64() / policy.ttl.as_secs_f64();
             let most = Duration::try_from_secs_f64(span.as_secs_f64() * share);
-            span.saturating_add(self.node.env.random_up_to(most.unwrap_or_default()))
+            span.saturating_add(self.process.env.random_up_to(most.unwrap_or_default()))
         };
         let (fresh_for, stale_for) = match verdict.own_ttl {
             _ if !verdict.wanted => (Duration::ZERO, Duration::ZERO),
@@ -43,7 +43,7 @@ impl Engine {
     pub(super) fn record(&self, rules: &dyn ValueRules, entry: &Entry) -> Option<Record> {
         let encoded = rules.encode(entry.value(), entry.meta.absent);
         let why = match encoded {
-            Ok(plain) if plain.len() <= self.node.settings.max_value_bytes => {
+            Ok(plain) if plain.len() <= self.process.settings.max_value_bytes => {
                 let packed = self.policy.compress.then(|| compression::compress(&plain)).flatten();
                 let now = self.clock.now();
                 return Some(Record {
@@ -66,7 +66,7 @@ impl Engine {
     }
 
     /// A digest of the tags' present tokens. A record whose stamp differs was invalidated by tag.
-    pub(super) async fn stamp(&self, remote: &Remote, tags: &[Key]) -> Result<u64> {
+    pub(super) async fn stamp(&self, client: &Client, tags: &[Key]) -> Result<u64> {
         if tags.is_empty() {
             return Ok(0);
         }
@@ -76,8 +76,8 @@ impl Engine {
             .into_iter()
             .fold(self.ttl().max(policy.null_ttl), Duration::saturating_add);
         let tokens = try_join_all(tags.iter().map(|tag| async move {
-            let key = self.node.tag_scope.whole_key(tag);
-            remote.call(remote.backend.tag(&key, life)).await
+            let key = self.process.tag_scope.whole_key(tag);
+            client.link.call(client.link.backend.tag(&key, life)).await
         }));
         let tokens = Box::pin(tokens).await?.into_iter();
         Ok(tokens.fold(0, |digest, token| xxh3_64_with_seed(&token.0.to_le_bytes(), digest)))
@@ -85,7 +85,7 @@ impl Engine {
 
     /// Until when a copy may go unchecked, if the backend vouched for it at `time`.
     pub(super) fn checked_until(&self, time: Time) -> Time {
-        match self.remote {
+        match self.client {
             Some(_) => time + self.policy.local_ttl,
             None => Time::NEVER,
         }
@@ -115,7 +115,7 @@ impl<'a> Reading<'a> {
         meta.checked_until.set(self.engine.checked_until(asked_at));
         meta.tags.clone_from(&self.tags);
         let rules = &self.request.rules;
-        let limit = self.engine.node.settings.max_value_bytes;
+        let limit = self.engine.process.settings.max_value_bytes;
         let entry = if record.codec != rules.codec() {
             None
         } else if record.compressed {

@@ -106,8 +106,8 @@ impl Engine {
 
 impl Reload {
     pub fn spawn(mut self, job: Job, caused_by: Span) {
-        let node = Arc::clone(&self.engine.node);
-        node.spawn_here(async move {
+        let process = Arc::clone(&self.engine.process);
+        process.spawn_here(async move {
             let ending = self.run(job, caused_by).await;
             self.end(ending);
         });

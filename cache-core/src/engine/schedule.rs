@@ -133,7 +133,7 @@ impl Engine {
         self.reschedule(&key, Some(entry));
         if !was_running {
             let running = Running(Some(Arc::clone(self)));
-            self.node.spawn_here(Arc::clone(self).refresh_until_idle(running));
+            self.process.spawn_here(Arc::clone(self).refresh_until_idle(running));
         }
     }
 

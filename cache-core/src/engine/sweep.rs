@@ -12,7 +12,7 @@ impl Engine {
     pub(super) fn sweep_if_due(self: &Arc<Self>, now: Time) {
         if self.local.is_some() && self.next_sweep.claim_period(now, INTERVAL) {
             let engine = Arc::clone(self);
-            self.node.spawn_here(async move { engine.sweep(now).await });
+            self.process.spawn_here(async move { engine.sweep(now).await });
         }
     }
 

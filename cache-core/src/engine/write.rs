@@ -10,13 +10,13 @@ use super::Engine;
 use super::entry::{Entry, Meta, Value};
 use super::turn::Request;
 use crate::backend::{self, Claim, ClaimMode, Record};
+use crate::client::Client;
 use crate::error::Error;
 use crate::key::{KeyError, encode};
-use crate::node::{Copies, Unsent};
-use crate::remote::{Access, Remote};
+use crate::process::{Holder, Unsent};
 use crate::scope::{Action, Target};
 
-impl Copies for Engine {
+impl Holder for Engine {
     fn apply(&self, action: &Action) {
         self.announce_locally(action);
         let _drops = self.defer_drops();
@@ -36,7 +36,7 @@ impl Copies for Engine {
     }
 
     fn after_gap(&self) {
-        if self.scope.shared {
+        if self.scope.in_backend {
             self.drop_copies();
         }
     }
@@ -70,13 +70,13 @@ impl Engine {
     pub async fn invalidate(&self, actions: impl IntoIterator<Item = Action>) -> Result<(), Error> {
         let targets = actions.into_iter().map(|action| Target::new(&self.scope, action));
         let targets = targets.collect();
-        self.node.invalidate(targets).await
+        self.process.invalidator.invalidate(targets).await
     }
 
     /// The lifetime of a value that is put.
     pub fn describe_put(&self, request: &Request, value: &Value) -> Meta {
         let mut meta = self.describe(&*request.rules, value, self.clock.now());
-        meta.tags = self.node.tags.current(&request.tags);
+        meta.tags = self.process.tags.current(&request.tags);
         meta
     }
 
@@ -86,7 +86,7 @@ impl Engine {
         if !self.is_enabled() || !entry.meta.is_kept(self.clock.now()) {
             return self.invalidate([removal]).await;
         }
-        let Some(remote) = &self.remote else {
+        let Some(client) = &self.client else {
             self.announce_locally(&removal);
             let copy = &mut self.prepare(&*request.rules, &entry);
             let _drops = self.defer_drops();
@@ -103,8 +103,8 @@ impl Engine {
         // The local copy is dropped, not filled: of two writers, the backend alone knows which
         // came last.
         let target = Target::new(&self.scope, removal);
-        let unsent = Unsent::new(&self.node, vec![target.clone()]);
-        if let Err(error) = self.overwrite(remote, request, &target, record).await {
+        let unsent = Unsent::new(&self.process.invalidator, vec![target.clone()]);
+        if let Err(error) = self.overwrite(client, request, &target, record).await {
             self.counters().backend_errors.increment();
             return Err(Error::Queued(error));
         }
@@ -116,18 +116,18 @@ impl Engine {
     /// a load would be.
     async fn overwrite(
         &self,
-        remote: &Arc<Remote>,
+        client: &Arc<Client>,
         request: &Request,
         target: &Target,
         mut record: Record,
     ) -> backend::Result<()> {
-        remote.health.require_up()?;
+        client.link.health.require_up()?;
         let key = target.address().into();
-        let seize = Claim::new(ClaimMode::Seize(remote.notice(target)), remote.lease);
-        let (claim, stamp) = (remote.claim(&key, &seize), self.stamp(remote, &request.tags));
-        let (answer, stamp, ()) = try_join3(claim, stamp, remote.announce(target)).await?;
+        let seize = Claim::new(ClaimMode::Seize(client.link.notice(target)), client.leases.length);
+        let (claim, stamp) = (client.leases.claim(&key, &seize), self.stamp(client, &request.tags));
+        let ((_, held), stamp, ()) = try_join3(claim, stamp, client.link.announce(target)).await?;
         record.stamp = stamp;
-        if let Access::Held(lease) = answer.access {
+        if let Some(lease) = held {
             lease.store(&record).await?;
         }
         Ok(())

@@ -9,7 +9,7 @@ use crate::api::cache::Cache;
 use crate::call::shape::Shape;
 use crate::engine::Engine;
 use crate::key::AsKey;
-use crate::node::Node;
+use crate::process::Process;
 use crate::scope::{Action, Target};
 
 /// How long a commit may still be on its way after its caller has gone.
@@ -17,7 +17,7 @@ const AGAIN_AFTER_DROP: Duration = Duration::from_secs(5);
 
 /// Made before the body runs. If it is dropped, the body panicked or its caller left.
 pub struct Invalidation {
-    node: Arc<Node>,
+    process: Arc<Process>,
     targets: Vec<Target>,
     soft: bool,
     again_after: Option<Duration>,
@@ -25,7 +25,7 @@ pub struct Invalidation {
 
 impl Invalidation {
     pub fn new(function: &str, soft: bool, again_after: Option<Duration>) -> Self {
-        Self { node: Node::current(function), targets: Vec::new(), soft, again_after }
+        Self { process: Process::current(function), targets: Vec::new(), soft, again_after }
     }
 
     pub fn key<K, V, How>(&mut self, cache: &Cache<K, V>, key: &(impl AsKey<K, How> + ?Sized)) {
@@ -41,7 +41,7 @@ impl Invalidation {
     }
 
     pub fn tag(&mut self, tag: &dyn Display) {
-        self.targets.extend(self.node.tag_target(&tag.to_string()));
+        self.targets.extend(self.process.tag_target(&tag.to_string()));
     }
 
     fn add(&mut self, engine: &Engine, action: Action) {
@@ -86,8 +86,8 @@ impl Invalidation {
 
     async fn send(mut self) {
         let targets = self.take_targets(self.again_after);
-        let was_clear = self.node.remote.as_ref().is_some_and(|it| it.backlog.is_empty());
-        match self.node.invalidate(targets).await {
+        let was_clear = self.process.client.as_ref().is_some_and(|it| it.backlog.is_empty());
+        match self.process.invalidator.invalidate(targets).await {
             Err(error) if was_clear => tracing::warn!(%error, "invalidations are being queued"),
             Err(error) => tracing::debug!(%error, "another invalidation was queued"),
             Ok(()) => {}
@@ -96,14 +96,14 @@ impl Invalidation {
 
     fn defer(&mut self, again_after: Option<Duration>) {
         for target in self.take_targets(again_after) {
-            self.node.defer(target);
+            self.process.invalidator.defer(target);
         }
     }
 
     fn take_targets(&mut self, again_after: Option<Duration>) -> Vec<Target> {
         if let Some(delay) = again_after {
             for target in &self.targets {
-                self.node.invalidate_after(delay, target.clone());
+                self.process.invalidate_after(delay, target.clone());
             }
         }
         std::mem::take(&mut self.targets)

@@ -8,7 +8,7 @@ use std::hash::{Hash, Hasher};
 use serde::ser::{self, Serialize};
 use smallvec::SmallVec;
 
-use super::{Key, KeyRef};
+use super::encoded::{Key, KeyRef};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum KeyError {

@@ -2,95 +2,13 @@
 
 mod borrowed;
 mod encode;
+mod encoded;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
-use std::hash::{Hash, Hasher};
-
-use smol_str::SmolStr;
-
 pub use borrowed::AsKey;
 pub(crate) use encode::{KeyError, encode, starts_with_version, with_key};
-
-/// An encoded key. Text that is a plain number is always held as `Number`, so that the commonest
-/// key is hashed and compared without being formatted.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Key {
-    Number(u64),
-    /// Short text is held inline, which spares a hit one trip to memory.
-    Text(SmolStr),
-}
-
-/// A [`Key`] that still lives on the stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum KeyRef<'a> {
-    Number(u64),
-    Text(&'a [u8]),
-}
-
-impl<'a> KeyRef<'a> {
-    #[inline]
-    pub fn from_encoded(text: &'a [u8]) -> Self {
-        let append = |number: u64, byte: &u8| {
-            let digit = char::from(*byte).to_digit(10)?;
-            number.checked_mul(10)?.checked_add(digit.into())
-        };
-        match text {
-            [b'0'] | [b'1'..=b'9', ..] => {
-                text.iter().try_fold(0, append).map_or(Self::Text(text), Self::Number)
-            }
-            _ => Self::Text(text),
-        }
-    }
-
-    pub fn to_key(self) -> Key {
-        match self {
-            Self::Number(number) => Key::Number(number),
-            Self::Text(text) => Key::Text(String::from_utf8_lossy(text).into()),
-        }
-    }
-
-    pub fn with_text<R>(self, read: impl FnOnce(&str) -> R) -> R {
-        match self {
-            Self::Number(number) => read(itoa::Buffer::new().format(number)),
-            Self::Text(text) => read(&String::from_utf8_lossy(text)),
-        }
-    }
-}
-
-impl Key {
-    #[inline]
-    pub fn as_ref(&self) -> KeyRef<'_> {
-        match self {
-            Self::Number(number) => KeyRef::Number(*number),
-            Self::Text(text) => KeyRef::Text(text.as_bytes()),
-        }
-    }
-}
-
-impl Hash for KeyRef<'_> {
-    #[inline]
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        match self {
-            Self::Number(number) => hasher.write_u64(*number),
-            Self::Text(text) => hasher.write(text),
-        }
-    }
-}
-
-impl Hash for Key {
-    #[inline]
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.as_ref().hash(hasher);
-    }
-}
-
-impl fmt::Display for KeyRef<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.with_text(|text| formatter.write_str(text))
-    }
-}
+pub(crate) use encoded::{Key, KeyRef};
 
 /// Whether `name` can stand between colons in a key: as a cache's name or as the namespace.
 pub(crate) fn is_valid_name(name: &str) -> bool {

@@ -90,7 +90,7 @@ impl Suite<'_> {
     async fn grant(&self, key: &str, lease: Duration) -> Token {
         match self.lease(key, lease).await {
             Lease::Granted(token) => token,
-            other => panic!("a slot with no fresh record and no lease is granted, not {other:?}"),
+            other => panic!("a cell with no fresh record and no lease is granted, not {other:?}"),
         }
     }
 
@@ -119,12 +119,12 @@ impl Suite<'_> {
     async fn invalidate(&mut self, key: &str, change: Change) {
         let notice = Notice { origin: 7, ..Notice::new(change, key) };
         self.backend.invalidate(&notice).await.expect("`invalidate` succeeds");
-        self.expect(Event::Notice(notice), "`invalidate` publishes, even for an empty slot").await;
+        self.expect(Event::Notice(notice), "`invalidate` publishes, even for an empty cell").await;
     }
 
     async fn stores_under_a_lease(&mut self) {
         let key = self.key("茶%20stored");
-        assert_eq!(self.read(&key).await, None, "a new slot is empty");
+        assert_eq!(self.read(&key).await, None, "a new cell is empty");
         assert!(!self.store(&key, Token(1), &record(LONG, LONG)).await, "a store needs a grant");
         let token = self.fill(&key, record(LONG, LONG * 2)).await;
         let read = self.read(&key).await.expect("a stored record is read");
@@ -217,7 +217,7 @@ impl Suite<'_> {
         assert_eq!(claimed.lease, Lease::NotNeeded, "a stale record answers if it is accepted");
         let token = self.grant(&key, LONG).await;
         let claimed = self.claim(&key, Claim::new(ClaimMode::Exclusive, LONG)).await;
-        assert!(claimed.found.is_some(), "a busy slot still shows its record");
+        assert!(claimed.found.is_some(), "a busy cell still shows its record");
         self.release(&key, token, true).await;
         assert!(self.read(&key).await.is_some(), "a release can keep the record");
         let token = self.grant(&key, LONG).await;
@@ -237,7 +237,7 @@ impl Suite<'_> {
         let seize = Claim::new(ClaimMode::Seize(notice.clone()), LONG);
         for _ in 0..2 {
             let lease = self.claim(&key, seize.clone()).await.lease;
-            assert!(matches!(lease, Lease::Granted(_)), "`Seize` takes any slot");
+            assert!(matches!(lease, Lease::Granted(_)), "`Seize` takes any cell");
             self.expect(Event::Notice(notice.clone()), "`Seize` publishes").await;
         }
         assert_eq!(self.read(&key).await, None, "`Seize` drops the record");

@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 pub use self::conformance::conformance;
 use crate::environment::Environment;
 use crate::error::InitError;
-use crate::node::{Node, isolation};
+use crate::process::{self, isolation};
 use crate::settings::Settings;
 
 /// Gives the current tokio runtime its own empty caches, in memory and on tokio's clock, until the
@@ -22,7 +22,7 @@ use crate::settings::Settings;
 /// Outside a tokio runtime.
 pub fn isolate() -> Isolation {
     let env = Environment::simulated(Handle::current(), 0);
-    Process::new(Node::new(Settings::default(), env)).isolate()
+    Process::new(process::Process::new(Settings::default(), env)).isolate()
 }
 
 /// Keeps a runtime's caches apart. See [`isolate`].
@@ -31,24 +31,24 @@ pub struct Isolation(Process);
 
 impl Drop for Isolation {
     fn drop(&mut self) {
-        isolation::OF_RUNTIME.write().retain(|(_, node)| node.id != self.0.0.id);
+        isolation::OF_RUNTIME.write().retain(|(_, process)| process.id != self.0.0.id);
     }
 }
 
 /// Stands for one process of a fleet, in Seawall's own tests. Dropping it is a crash.
 #[doc(hidden)]
-pub struct Process(Arc<Node>);
+pub struct Process(Arc<process::Process>);
 
 #[allow(missing_docs)]
 impl Process {
-    fn new(node: Arc<Node>) -> Self {
+    fn new(process: Arc<process::Process>) -> Self {
         isolation::IN_USE.store(true, Ordering::SeqCst);
-        Self(node)
+        Self(process)
     }
 
     pub async fn start(settings: Settings, seed: u64) -> Result<Self, InitError> {
         let env = Environment::simulated(Handle::current(), seed);
-        Node::start(settings, env).await.map(Self::new)
+        process::Process::start(settings, env).await.map(Self::new)
     }
 
     /// Makes the cached calls inside `future` this process's.

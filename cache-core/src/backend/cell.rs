@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use super::Notice;
+use super::notice::Notice;
 
 /// Names one grant of a lease, and afterwards the record that was stored under it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,12 +35,12 @@ pub struct Record {
 pub struct Found {
     /// The record.
     pub record: Record,
-    /// The slot's token.
+    /// The cell's token.
     pub token: Token,
 }
 
 impl Found {
-    /// A record, and the token of its slot.
+    /// A record, and the token of its cell.
     pub fn new(record: Record, token: Token) -> Self {
         Self { record, token }
     }
@@ -53,11 +53,11 @@ pub enum ClaimMode {
     Exclusive,
     /// Shares it, and reports [`Lease::Adopted`].
     Adopt,
-    /// Takes the slot whatever it holds, drops its record and publishes the notice.
+    /// Takes the cell whatever it holds, drops its record and publishes the notice.
     Seize(Notice),
 }
 
-/// A request for a slot's record, or else for its lease.
+/// A request for a cell's record, or else for its lease.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Claim {
@@ -85,7 +85,7 @@ impl Claim {
     }
 }
 
-/// How a claim left the slot's lease.
+/// How a claim left the cell's lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lease {
     /// The record answers the claim.
@@ -102,11 +102,11 @@ pub enum Lease {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Claimed {
-    /// The slot's record, whether or not it answers the claim.
+    /// The cell's record, whether or not it answers the claim.
     pub found: Option<Found>,
     /// What became of the lease.
     pub lease: Lease,
-    /// Whether something that was no slot stood under the key, and was replaced.
+    /// Whether something that was no cell stood under the key, and was replaced.
     pub replaced_foreign: bool,
 }
 

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Remote;
+use super::link::Link;
 use crate::backend::Result;
 use crate::key::Key;
 use crate::scope::{Action, Scope, Target};
@@ -29,7 +29,7 @@ struct Pending {
 #[derive(Default)]
 pub(crate) struct Backlog {
     by_address: Mutex<BTreeMap<String, Pending>>,
-    /// Spares the lock while the backlog is empty. It changes only under the lock.
+    /// Lets readers skip the lock while the backlog is empty. It changes only under the lock.
     in_use: AtomicBool,
     serials: AtomicU64,
     added: Notify,
@@ -81,37 +81,35 @@ impl Backlog {
             self.in_use.store(!queue.is_empty(), Ordering::SeqCst);
         }
     }
-}
 
-impl Remote {
     /// Tries each queued invalidation once, unless a whole group fails and the backend is down.
-    pub async fn send_backlog(&self) -> Result<()> {
-        let mut queued: Vec<_> = self.backlog.by_address.lock().values().cloned().collect();
-        let resume_after = self.backlog.resume_after.lock().clone();
+    pub async fn send(&self, link: &Link) -> Result<()> {
+        let mut queued: Vec<_> = self.by_address.lock().values().cloned().collect();
+        let resume_after = self.resume_after.lock().clone();
         let tried = queued.partition_point(|pending| pending.target.address() <= resume_after);
         queued.rotate_left(tried);
         let mut outcome = Ok(());
         for group in queued.chunks(AT_ONCE) {
-            let sent = join_all(group.iter().map(|pending| self.deliver(&pending.target))).await;
+            let sent = join_all(group.iter().map(|pending| link.deliver(&pending.target))).await;
             let all_failed = sent.iter().all(Result::is_err);
             for (pending, result) in group.iter().zip(sent) {
                 match result {
-                    Ok(()) => self.backlog.remove(pending),
+                    Ok(()) => self.remove(pending),
                     Err(error) => outcome = Err(error),
                 }
             }
-            if let Some(last) = group.last().filter(|_| all_failed && !self.health.is_up()) {
-                *self.backlog.resume_after.lock() = last.target.address();
+            if let Some(last) = group.last().filter(|_| all_failed && !link.health.is_up()) {
+                *self.resume_after.lock() = last.target.address();
                 break;
             }
         }
         outcome
     }
 
-    pub(super) async fn retry_backlog(&self) {
+    pub(super) async fn keep_retrying(&self, link: &Link) {
         loop {
-            self.backlog.added.notified().await;
-            while self.send_backlog().await.is_err() {
+            self.added.notified().await;
+            while self.send(link).await.is_err() {
                 tokio::time::sleep(RETRY_INTERVAL).await;
             }
         }

@@ -3,17 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Remote;
-use crate::backend::{Claim, Claimed, Found, Lease, Record, Result, Token};
+use super::link::Link;
+use crate::backend::{Claim, Claimed, Lease, Record, Result, Token};
 use crate::clock::{AtomicTime, Time};
 
-#[derive(Default)]
-pub(super) struct Leases {
+pub(crate) struct Leases {
+    link: Arc<Link>,
+    /// How long a lease lasts unless it is renewed.
+    pub length: Duration,
     held: Mutex<BTreeMap<u64, Arc<Grant>>>,
     ids: AtomicU64,
 }
@@ -24,7 +27,7 @@ struct Grant {
     token: Token,
     /// An adopted lease is renewed too, but only its owner ends it.
     owned: bool,
-    /// When the last request that the backend confirmed it to was sent.
+    /// When the last successful claim or renewal was sent.
     confirmed_at: AtomicTime,
     renew_until: AtomicTime,
     lost: AtomicBool,
@@ -38,22 +41,9 @@ impl Grant {
     }
 }
 
-/// What a claim gave its caller.
-pub(crate) enum Access {
-    NotNeeded,
-    Held(HeldLease),
-    Busy(Token),
-}
-
-pub(crate) struct Answer {
-    pub found: Option<Found>,
-    pub access: Access,
-    pub replaced_foreign: bool,
-}
-
 /// The right to store under a token. Dropping it releases the lease in the background.
 pub(crate) struct HeldLease {
-    remote: Arc<Remote>,
+    leases: Arc<Leases>,
     grant: Arc<Grant>,
     needs_release: bool,
     keep_record: bool,
@@ -62,7 +52,7 @@ pub(crate) struct HeldLease {
 /// A claim on its way. If its caller leaves, the claim may still be granted, so a task awaits the
 /// answer and gives the lease back.
 struct Unanswered<'a> {
-    remote: &'a Arc<Remote>,
+    leases: &'a Arc<Leases>,
     key: &'a Arc<str>,
     answer: Option<BoxFuture<'static, Result<Claimed>>>,
 }
@@ -72,74 +62,74 @@ impl Drop for Unanswered<'_> {
         let Some(answer) = self.answer.take() else {
             return;
         };
-        let (remote, key) = (Arc::clone(self.remote), Arc::clone(self.key));
+        let (leases, key) = (Arc::clone(self.leases), Arc::clone(self.key));
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move {
-                if let Ok(Ok(claimed)) = tokio::time::timeout(remote.lease, answer).await {
-                    drop(remote.access(&key, claimed.lease, remote.env.now()));
+                if let Ok(Ok(claimed)) = tokio::time::timeout(leases.length, answer).await {
+                    drop(leases.hold(&key, claimed.lease, leases.link.env.now()));
                 }
             });
         }
     }
 }
 
-impl Remote {
-    /// Claims `key`. A granted lease is renewed until it is dropped.
-    pub async fn claim(self: &Arc<Self>, key: &Arc<str>, claim: &Claim) -> Result<Answer> {
-        let sent_at = self.env.now();
-        let mut unanswered = Unanswered { remote: self, key, answer: None };
+impl Leases {
+    pub fn new(link: Arc<Link>, length: Duration) -> Self {
+        Self { link, length, held: Mutex::default(), ids: AtomicU64::new(0) }
+    }
+
+    /// Claims `key`. A granted or adopted lease comes with a guard, and is renewed until that drops.
+    pub async fn claim(
+        self: &Arc<Self>,
+        key: &Arc<str>,
+        claim: &Claim,
+    ) -> Result<(Claimed, Option<HeldLease>)> {
+        let sent_at = self.link.env.now();
+        let mut unanswered = Unanswered { leases: self, key, answer: None };
         let request = async {
-            let (backend, key, claim) = (Arc::clone(&self.backend), Arc::clone(key), claim.clone());
+            let (backend, key, claim) =
+                (Arc::clone(&self.link.backend), Arc::clone(key), claim.clone());
             let answer = Box::pin(async move { backend.claim(&key, &claim).await });
             let claimed = unanswered.answer.insert(answer).await;
             unanswered.answer = None;
             claimed
         };
-        let claimed = self.call(request).await?;
-        Ok(Answer {
-            access: self.access(key, claimed.lease, sent_at),
-            found: claimed.found,
-            replaced_foreign: claimed.replaced_foreign,
-        })
+        let claimed = self.link.call(request).await?;
+        let held = self.hold(key, claimed.lease, sent_at);
+        Ok((claimed, held))
     }
 
-    fn access(self: &Arc<Self>, key: &Arc<str>, lease: Lease, sent_at: Time) -> Access {
+    fn hold(self: &Arc<Self>, key: &Arc<str>, lease: Lease, sent_at: Time) -> Option<HeldLease> {
         let (token, owned) = match lease {
-            Lease::NotNeeded => return Access::NotNeeded,
-            Lease::Busy(token) => return Access::Busy(token),
+            Lease::NotNeeded | Lease::Busy(_) => return None,
             Lease::Granted(token) => (token, true),
             Lease::Adopted(token) => (token, false),
         };
         let grant = Arc::new(Grant {
-            id: self.leases.ids.fetch_add(1, Relaxed),
+            id: self.ids.fetch_add(1, Relaxed),
             key: Arc::clone(key),
             token,
             owned,
             confirmed_at: AtomicTime::new(sent_at),
-            renew_until: AtomicTime::new(sent_at + self.lease),
+            renew_until: AtomicTime::new(sent_at + self.length),
             lost: AtomicBool::new(false),
             on_lost: Notify::new(),
         });
-        self.leases.held.lock().insert(grant.id, Arc::clone(&grant));
-        Access::Held(HeldLease {
-            remote: Arc::clone(self),
-            grant,
-            needs_release: owned,
-            keep_record: true,
-        })
+        self.held.lock().insert(grant.id, Arc::clone(&grant));
+        Some(HeldLease { leases: Arc::clone(self), grant, needs_release: owned, keep_record: true })
     }
 
     fn grants(&self) -> Vec<Arc<Grant>> {
-        self.leases.held.lock().values().cloned().collect()
+        self.held.lock().values().cloned().collect()
     }
 
-    pub(super) async fn renew_leases(&self) {
+    pub async fn keep_renewing(&self) {
         loop {
-            tokio::time::sleep(self.lease / 6).await;
-            let now = self.env.now();
+            tokio::time::sleep(self.length / 6).await;
+            let now = self.link.env.now();
             let mut due = self.grants();
             due.retain(|grant| {
-                now - grant.confirmed_at.get() >= self.lease / 4
+                now - grant.confirmed_at.get() >= self.length / 4
                     && now < grant.renew_until.get()
                     && !grant.lost.load(Relaxed)
             });
@@ -148,8 +138,8 @@ impl Remote {
     }
 
     async fn renew(&self, grant: &Grant, now: Time) {
-        let renewal = self.backend.renew(&grant.key, grant.token, self.lease);
-        match self.call_within(self.timeout, renewal).await {
+        let renewal = self.link.backend.renew(&grant.key, grant.token, self.length);
+        match self.link.call_within(self.link.timeout, renewal).await {
             Ok(true) => grant.confirmed_at.set(now),
             Ok(false) => grant.lose(),
             Err(_) => {}
@@ -157,8 +147,8 @@ impl Remote {
     }
 
     async fn release(&self, grant: &Grant, keep_record: bool) -> Result<()> {
-        let release = self.backend.release(&grant.key, grant.token, keep_record);
-        self.call_within(self.timeout, release).await
+        let release = self.link.backend.release(&grant.key, grant.token, keep_record);
+        self.link.call_within(self.link.timeout, release).await
     }
 
     pub async fn release_all(&self) -> Result<()> {
@@ -177,9 +167,9 @@ impl HeldLease {
 
     /// Whether the record was stored, and not fenced.
     pub async fn store(mut self, record: &Record) -> Result<bool> {
-        let (remote, grant) = (&self.remote, &self.grant);
-        let store = remote.backend.store(&grant.key, grant.token, record);
-        let stored = remote.call(store).await?;
+        let (leases, grant) = (&self.leases, &self.grant);
+        let store = leases.link.backend.store(&grant.key, grant.token, record);
+        let stored = leases.link.call(store).await?;
         self.needs_release = false;
         Ok(stored)
     }
@@ -191,18 +181,18 @@ impl HeldLease {
     }
 
     pub async fn release(mut self) -> Result<()> {
-        self.remote.release(&self.grant, true).await?;
+        self.leases.release(&self.grant, true).await?;
         self.needs_release = false;
         Ok(())
     }
 
     fn lapses_at(&self) -> Time {
-        self.grant.confirmed_at.get() + self.remote.lease
+        self.grant.confirmed_at.get() + self.leases.length
     }
 
     /// True once another process may hold it.
     pub fn is_lost(&self) -> bool {
-        if self.remote.env.now() >= self.lapses_at() {
+        if self.leases.link.env.now() >= self.lapses_at() {
             self.grant.lose();
         }
         self.grant.lost.load(Relaxed)
@@ -214,7 +204,7 @@ impl HeldLease {
             if self.is_lost() {
                 return;
             }
-            self.remote.env.clock.before(self.lapses_at(), told).await;
+            self.leases.link.env.clock.before(self.lapses_at(), told).await;
         }
     }
 }
@@ -222,18 +212,20 @@ impl HeldLease {
 impl Drop for HeldLease {
     fn drop(&mut self) {
         if !self.needs_release {
-            self.remote.leases.held.lock().remove(&self.grant.id);
+            self.leases.held.lock().remove(&self.grant.id);
             return;
         }
         self.renew_until(Time::ZERO);
-        let (remote, grant) = (Arc::clone(&self.remote), Arc::clone(&self.grant));
+        let (leases, grant) = (Arc::clone(&self.leases), Arc::clone(&self.grant));
         let keep_record = self.keep_record;
-        self.remote.env.spawn_upkeep(async move {
-            let lapsed = remote.env.now() + remote.lease;
-            while remote.release(&grant, keep_record).await.is_err() && remote.env.now() < lapsed {
-                tokio::time::sleep(remote.lease / 12).await;
+        self.leases.link.env.spawn_upkeep(async move {
+            let lapsed = leases.link.env.now() + leases.length;
+            while leases.release(&grant, keep_record).await.is_err()
+                && leases.link.env.now() < lapsed
+            {
+                tokio::time::sleep(leases.length / 12).await;
             }
-            remote.leases.held.lock().remove(&grant.id);
+            leases.held.lock().remove(&grant.id);
         });
     }
 }

@@ -5,13 +5,10 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use super::Remote;
 use crate::backend::{BackendError, Result};
-use crate::clock::AtomicTime;
-use crate::environment::Environment;
+use crate::clock::{AtomicTime, Clock};
 
 const FAILURES_TO_OPEN: u32 = 3;
-const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(crate) struct Health {
@@ -33,7 +30,7 @@ impl Health {
         }
     }
 
-    pub(super) fn record(&self, error: Option<&BackendError>, env: &Environment) {
+    pub(super) fn record(&self, error: Option<&BackendError>, clock: &Clock) {
         match error {
             // Reading first keeps the cache line shared while all is well.
             None if self.failures_in_a_row.load(Relaxed) == 0 => {}
@@ -41,7 +38,7 @@ impl Health {
             // A prompt refusal costs no wait, and reads may still work.
             Some(error @ BackendError::Refused(_)) => {
                 let period = Duration::from_secs(60);
-                if self.next_refusal_warning.claim_period(env.now(), period) {
+                if self.next_refusal_warning.claim_period(clock.now(), period) {
                     tracing::warn!(%error, "the cache backend is refusing calls");
                 }
             }
@@ -59,21 +56,14 @@ impl Health {
             self.opened.notify_one();
         }
     }
-}
 
-impl Remote {
-    pub(super) async fn probe_while_down(&self) {
-        loop {
-            self.health.opened.notified().await;
-            while !self.health.is_up() {
-                tokio::time::sleep(PROBE_INTERVAL).await;
-                let answer = self.call_within(self.timeout, self.backend.check()).await;
-                if let Ok(()) | Err(BackendError::Refused(_)) = answer {
-                    self.health.failures_in_a_row.store(0, Relaxed);
-                    self.health.open.store(false, Relaxed);
-                    tracing::info!("the cache backend is back");
-                }
-            }
-        }
+    pub(super) async fn opened(&self) {
+        self.opened.notified().await;
+    }
+
+    pub(super) fn close(&self) {
+        self.failures_in_a_row.store(0, Relaxed);
+        self.open.store(false, Relaxed);
+        tracing::info!("the cache backend is back");
     }
 }

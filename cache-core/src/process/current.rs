@@ -1,21 +1,21 @@
-//! Which node a call belongs to: the process's, unless a test has put another in its place.
+//! Which [`Process`] a call belongs to: the program's own, unless a test has put another in its place.
 
 use std::sync::{Arc, OnceLock};
 
-use super::Node;
+use super::state::Process;
 use crate::environment::Environment;
 use crate::error::InitError;
 use crate::settings::Settings;
 
 struct Global {
-    node: Arc<Node>,
+    process: Arc<Process>,
     /// What was used first, if that came before `init`.
     started_by: Option<String>,
 }
 
 static GLOBAL: OnceLock<Global> = OnceLock::new();
 
-/// Starts the process's node.
+/// Starts the program's own process.
 pub(crate) async fn install(settings: Settings) -> Result<(), InitError> {
     let taken = |global: &Global| match global.started_by.clone() {
         Some(used) => InitError::TooLate { used },
@@ -24,16 +24,16 @@ pub(crate) async fn install(settings: Settings) -> Result<(), InitError> {
     if let Some(global) = GLOBAL.get() {
         return Err(taken(global));
     }
-    let node = Node::start(settings, Environment::real()).await?;
-    let global = GLOBAL.get_or_init(|| Global { node: Arc::clone(&node), started_by: None });
-    match global.node.id == node.id {
+    let process = Process::start(settings, Environment::real()).await?;
+    let global = GLOBAL.get_or_init(|| Global { process: Arc::clone(&process), started_by: None });
+    match global.process.id == process.id {
         true => Ok(()),
         false => Err(taken(global)),
     }
 }
 
-impl Node {
-    /// The caller's node. Without `init`, `user` starts one in memory.
+impl Process {
+    /// The caller's process. Without `init`, `user` starts one in memory.
     pub fn current(user: &str) -> Arc<Self> {
         Self::isolated().unwrap_or_else(|| Self::global(user))
     }
@@ -45,15 +45,15 @@ impl Node {
                 tracing::warn!(used = user, "`seawall::init` was not called; caching {kept}");
             }
             Global {
-                node: Self::new(Settings::default(), Environment::real()),
+                process: Self::new(Settings::default(), Environment::real()),
                 started_by: Some(user.to_owned()),
             }
         });
-        Arc::clone(&global.node)
+        Arc::clone(&global.process)
     }
 
     pub fn current_if_started() -> Option<Arc<Self>> {
-        Self::isolated().or_else(|| GLOBAL.get().map(|global| Arc::clone(&global.node)))
+        Self::isolated().or_else(|| GLOBAL.get().map(|global| Arc::clone(&global.process)))
     }
 
     pub fn isolated() -> Option<Arc<Self>> {
@@ -64,7 +64,7 @@ impl Node {
         None
     }
 
-    /// Starts a task on the caller's runtime, where the cached calls inside it find this node.
+    /// Starts a task on the caller's runtime, where the cached calls inside it find this process.
     pub fn spawn_here(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
         let Ok(runtime) = tokio::runtime::Handle::try_current() else {
             return;
@@ -82,7 +82,7 @@ impl Node {
     }
 }
 
-/// Whether any test in this process has made a node of its own.
+/// Whether any test in this program has made a process of its own.
 #[inline]
 pub(crate) fn is_isolating() -> bool {
     #[cfg(feature = "testing")]
@@ -99,21 +99,21 @@ pub(crate) mod isolation {
     use parking_lot::RwLock;
     use tokio::runtime::{Handle, Id};
 
-    use super::Node;
+    use crate::process::state::Process;
 
     pub static IN_USE: AtomicBool = AtomicBool::new(false);
-    pub static OF_RUNTIME: RwLock<Vec<(Id, Arc<Node>)>> = RwLock::new(Vec::new());
+    pub static OF_RUNTIME: RwLock<Vec<(Id, Arc<Process>)>> = RwLock::new(Vec::new());
 
     tokio::task_local! {
-        pub static OF_TASK: Arc<Node>;
+        pub static OF_TASK: Arc<Process>;
     }
 
-    pub fn find() -> Option<Arc<Node>> {
+    pub fn find() -> Option<Arc<Process>> {
         OF_TASK.try_with(Arc::clone).ok().or_else(|| {
             let runtime = Handle::try_current().ok()?.id();
-            let nodes = OF_RUNTIME.read();
-            let (_, node) = nodes.iter().rfind(|(id, _)| *id == runtime)?;
-            Some(Arc::clone(node))
+            let processes = OF_RUNTIME.read();
+            let (_, process) = processes.iter().rfind(|(id, _)| *id == runtime)?;
+            Some(Arc::clone(process))
         })
     }
 }

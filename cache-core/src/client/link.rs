@@ -1,10 +1,4 @@
-//! The backend as the engine uses it: behind a deadline and a breaker, with its leases kept alive
-//! and its missed invalidations retried.
-
-mod backlog;
-mod health;
-mod leases;
-mod wakeups;
+//! Calls to the backend, each behind a deadline and the backend's breaker.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -13,47 +7,27 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::join;
 
-pub(crate) use self::leases::{Access, HeldLease};
+use super::health::Health;
 use crate::backend::{Backend, BackendError, Notice, Result};
 use crate::environment::Environment;
-use crate::key::Key;
-use crate::scope::{Action, Scope, Target};
-use crate::settings::Settings;
+use crate::scope::{Action, Target};
 
 /// The deadline of work that grows with the data: a clear, or a filter's upload.
 pub(crate) const BULK_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 
-pub(crate) struct Remote {
+pub(crate) struct Link {
     pub backend: Arc<dyn Backend>,
     pub timeout: Duration,
-    pub lease: Duration,
     /// Marks this process's notices, which it has no need to apply again.
     pub origin: u64,
-    pub health: health::Health,
-    pub backlog: backlog::Backlog,
-    pub wakeups: Arc<wakeups::Wakeups>,
-    leases: leases::Leases,
-    env: Arc<Environment>,
+    pub health: Health,
+    pub env: Arc<Environment>,
 }
 
-impl Remote {
-    pub fn new(backend: Arc<dyn Backend>, settings: &Settings, env: Arc<Environment>) -> Self {
-        Self {
-            backend,
-            timeout: settings.timeout,
-            lease: settings.lease,
-            origin: env.random().max(1),
-            health: health::Health::default(),
-            backlog: backlog::Backlog::default(),
-            wakeups: Arc::default(),
-            leases: leases::Leases::default(),
-            env,
-        }
-    }
-
-    /// Whether the backend is up, and has every invalidation of `key` that this process made.
-    pub fn is_trusted_for(&self, scope: &Scope, key: &Key) -> bool {
-        self.health.is_up() && !self.backlog.covers(scope, key)
+impl Link {
+    pub fn new(backend: Arc<dyn Backend>, timeout: Duration, env: Arc<Environment>) -> Self {
+        Self { backend, timeout, origin: env.random().max(1), health: Health::default(), env }
     }
 
     /// Makes a call that somebody waits for.
@@ -78,7 +52,7 @@ impl Remote {
             Ok(Err(_)) => unavailable("it panicked".into()),
             Err(_) => unavailable(format!("no answer within {timeout:?}")),
         };
-        self.health.record(result.as_ref().err(), &self.env);
+        self.health.record(result.as_ref().err(), &self.env.clock);
         result
     }
 
@@ -90,7 +64,7 @@ impl Remote {
     pub async fn deliver(&self, target: &Target) -> Result<()> {
         let notice = self.notice(target);
         if let Action::Clear = target.action {
-            // A silent backend is found out by the short deadline, not by the long one.
+            // Checked first, so that a dead backend fails the clear at once, not in ten minutes.
             self.call_within(self.timeout, self.backend.check()).await?;
             self.announce(target).await?;
             let cleared = self.backend.clear(&target.scope.prefix, &notice);
@@ -114,9 +88,17 @@ impl Remote {
         self.call_within(self.timeout, told).await
     }
 
-    /// Runs for as long as the process uses the backend.
-    pub async fn maintain(self: Arc<Self>) {
-        let (probe, retry) = (self.probe_while_down(), self.retry_backlog());
-        join(join(probe, retry), self.renew_leases()).await;
+    /// Closes the breaker each time the backend answers again.
+    pub(super) async fn keep_probing(&self) {
+        loop {
+            self.health.opened().await;
+            while !self.health.is_up() {
+                tokio::time::sleep(PROBE_INTERVAL).await;
+                let answer = self.call_within(self.timeout, self.backend.check()).await;
+                if let Ok(()) | Err(BackendError::Refused(_)) = answer {
+                    self.health.close();
+                }
+            }
+        }
     }
 }

@@ -1,0 +1,60 @@
+//! The backend as a cache uses it: behind a deadline and a breaker, with its leases kept alive and
+//! its missed invalidations retried.
+
+mod backlog;
+mod health;
+mod leases;
+mod link;
+mod wakeups;
+
+use std::sync::Arc;
+
+use futures_util::future::join3;
+
+use self::backlog::Backlog;
+pub(crate) use self::leases::HeldLease;
+use self::leases::Leases;
+pub(crate) use self::link::BULK_TIMEOUT;
+use self::link::Link;
+pub(crate) use self::wakeups::LONGEST_PAUSE;
+use self::wakeups::Wakeups;
+use crate::backend::{Backend, Result};
+use crate::environment::Environment;
+use crate::key::Key;
+use crate::scope::Scope;
+use crate::settings::Settings;
+
+/// One process's use of its backend. All of its caches share it.
+pub(crate) struct Client {
+    pub link: Arc<Link>,
+    pub leases: Arc<Leases>,
+    pub backlog: Backlog,
+    pub wakeups: Wakeups,
+}
+
+impl Client {
+    pub fn new(backend: Arc<dyn Backend>, settings: &Settings, env: &Arc<Environment>) -> Self {
+        let link = Arc::new(Link::new(backend, settings.timeout, Arc::clone(env)));
+        Self {
+            leases: Arc::new(Leases::new(Arc::clone(&link), settings.lease)),
+            backlog: Backlog::default(),
+            wakeups: Wakeups::new(Arc::clone(env)),
+            link,
+        }
+    }
+
+    /// Whether the backend is up, and has every invalidation of `key` that this process made.
+    pub fn is_trusted_for(&self, scope: &Scope, key: &Key) -> bool {
+        self.link.health.is_up() && !self.backlog.covers(scope, key)
+    }
+
+    pub async fn send_backlog(&self) -> Result<()> {
+        self.backlog.send(&self.link).await
+    }
+
+    /// Runs for as long as the process uses the backend.
+    pub async fn maintain(self: Arc<Self>) {
+        let (probe, retry) = (self.link.keep_probing(), self.backlog.keep_retrying(&self.link));
+        join3(probe, retry, self.leases.keep_renewing()).await;
+    }
+}

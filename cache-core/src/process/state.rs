@@ -1,0 +1,163 @@
+//! One process's state, and its background tasks. A program has one; tests and simulations make
+//! several, each of which stands for a process.
+
+use std::any::Any;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::AbortHandle;
+
+use super::invalidation::Invalidator;
+use super::notices::keep_listening;
+use super::repeats::Repeats;
+use crate::backend::BackendError;
+use crate::client::Client;
+use crate::environment::Environment;
+use crate::error::{Error, InitError};
+use crate::key::{Key, encode};
+use crate::scope::{Action, Scope, Target};
+use crate::settings::Settings;
+use crate::stats::{BreakerState, Stats};
+use crate::tags::TagTable;
+
+pub(crate) struct Process {
+    /// Unique in the program.
+    pub id: u64,
+    pub settings: Settings,
+    pub env: Arc<Environment>,
+    /// `None` without a backend.
+    pub client: Option<Arc<Client>>,
+    pub invalidator: Arc<Invalidator>,
+    pub tags: Arc<TagTable>,
+    pub tag_scope: Arc<Scope>,
+    pub lock_scope: Scope,
+    /// This process's queue for each lock in use.
+    pub lock_queues: Mutex<HashMap<Key, Weak<tokio::sync::Mutex<()>>>>,
+    /// A test's engines, by their definition's id. Outside tests the definition holds its own.
+    pub isolated_engines: Mutex<BTreeMap<u64, Arc<dyn Any + Send + Sync>>>,
+    /// Made with the task that sends them, when the first is added.
+    repeats: OnceLock<Arc<Repeats>>,
+    pub(super) tasks: Mutex<Vec<AbortHandle>>,
+}
+
+impl Process {
+    pub fn new(settings: Settings, env: Environment) -> Arc<Self> {
+        static IDS: AtomicU64 = AtomicU64::new(0);
+        let env = Arc::new(env);
+        let backend = settings.backend.clone();
+        let client = backend.map(|backend| Arc::new(Client::new(backend, &settings, &env)));
+        let scope = |name| Scope::new(&settings.namespace, name, None, client.is_some());
+        let process = Self {
+            id: IDS.fetch_add(1, Ordering::Relaxed),
+            invalidator: Arc::new(Invalidator::new(client.clone())),
+            tags: Arc::default(),
+            tag_scope: Arc::new(scope("#tag")),
+            lock_scope: scope("#lock"),
+            lock_queues: Mutex::default(),
+            isolated_engines: Mutex::default(),
+            repeats: OnceLock::new(),
+            tasks: Mutex::default(),
+            settings,
+            env,
+            client,
+        };
+        let tags = Arc::downgrade(&process.tags);
+        process.invalidator.holders.register(&process.tag_scope, tags);
+        Arc::new(process)
+    }
+
+    /// Makes a process, and connects it to its backend if that answers.
+    pub async fn start(settings: Settings, env: Environment) -> Result<Arc<Self>, InitError> {
+        settings.validate()?;
+        let process = Self::new(settings, env);
+        let Some(client) = &process.client else {
+            return Ok(process);
+        };
+        let link = &client.link;
+        // Longer than usual, since the first call also resolves a name, connects and logs in.
+        let timeout = link.timeout * 8;
+        match link.call_within(timeout, link.backend.check()).await {
+            Err(error @ BackendError::Misconfigured(_)) => return Err(InitError::Backend(error)),
+            Err(error @ BackendError::Unavailable(_)) => link.health.open(&error),
+            Ok(()) | Err(BackendError::Refused(_)) => {}
+        }
+        process.spawn(Arc::clone(client).maintain());
+        let subscribed = process.listen(Arc::clone(client));
+        if link.health.is_up() {
+            let deadline = process.env.now() + timeout;
+            process.env.clock.before(deadline, subscribed.notified()).await;
+        }
+        Ok(process)
+    }
+
+    /// Starts the subscriber. The result is notified when it has subscribed.
+    fn listen(&self, client: Arc<Client>) -> Arc<Notify> {
+        let subscribed = Arc::new(Notify::new());
+        let (invalidator, signal) = (Arc::clone(&self.invalidator), Arc::clone(&subscribed));
+        self.spawn(async move { keep_listening(&client, &invalidator.holders, &signal).await });
+        subscribed
+    }
+
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.lock().extend(self.env.spawn_upkeep(task));
+    }
+
+    /// `None` for a tag that is too long for anything to have been cached under it.
+    pub fn tag_target(&self, tag: &str) -> Option<Target> {
+        let tag = encode(tag, self.settings.max_key_bytes).ok()?;
+        Some(Target::new(&self.tag_scope, Action::Remove(tag)))
+    }
+
+    pub fn invalidate_after(&self, delay: Duration, target: Target) {
+        let repeats = self.repeats.get_or_init(|| {
+            let repeats = Arc::new(Repeats::default());
+            let (due, clock) = (Arc::clone(&repeats), self.env.clock.clone());
+            let invalidator = Arc::clone(&self.invalidator);
+            self.spawn(async move { due.keep_sending(&clock, |it| invalidator.queue(it)).await });
+            repeats
+        });
+        repeats.add(self.env.now() + delay, target);
+    }
+
+    /// A scope's counts, and what the backend still lacks of it.
+    pub fn stats_of(&self, scope: &Arc<Scope>) -> Stats {
+        let mut stats = scope.counters.read();
+        if let Some(client) = self.client.as_ref().filter(|_| scope.in_backend) {
+            stats.pending_invalidations = client.backlog.count_in(scope) as u64;
+            if !client.link.health.is_up() {
+                stats.backend_breaker = BreakerState::Open;
+            }
+        }
+        stats
+    }
+
+    /// Sends every delayed and queued invalidation, and gives the leases back.
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        if let Some(repeats) = self.repeats.get() {
+            repeats.take_all().for_each(|target| self.invalidator.queue(target));
+        }
+        let Some(client) = &self.client else {
+            return Ok(());
+        };
+        let sent = client.send_backlog().await.map_err(Error::Queued);
+        let released = client.leases.release_all().await;
+        sent.and(released.map_err(Error::Backend))
+    }
+
+    /// Ends the process as a crash would, with nothing sent.
+    pub fn stop(&self) {
+        self.tasks.lock().drain(..).for_each(|task| task.abort());
+        let engines = std::mem::take(&mut *self.isolated_engines.lock());
+        drop(engines);
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,77 @@
+//! Tags within one process. Entries and flights hold their tags' flags, so that marking one flag
+//! invalidates them all in constant time.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use crate::key::Key;
+
+#[derive(Default)]
+pub(crate) struct TagTable(Mutex<HashMap<Key, Weak<Flag>>>);
+
+/// A tag from one invalidation to the next.
+struct Flag {
+    tag: Key,
+    invalidated: AtomicBool,
+    table: Weak<TagTable>,
+}
+
+pub(crate) struct TagSet(Box<[Arc<Flag>]>);
+
+impl TagSet {
+    #[inline]
+    pub fn is_invalidated(&self) -> bool {
+        let mut flags = self.0.iter();
+        flags.any(|flag| flag.invalidated.load(Ordering::Acquire))
+    }
+}
+
+impl TagTable {
+    pub fn current(self: &Arc<Self>, tags: &[Key]) -> Option<Arc<TagSet>> {
+        let flags = tags.iter().map(|tag| self.flag(tag));
+        (!tags.is_empty()).then(|| Arc::new(TagSet(flags.collect())))
+    }
+
+    fn flag(self: &Arc<Self>, tag: &Key) -> Arc<Flag> {
+        let mut flags = self.0.lock();
+        flags.get(tag).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let flag = Arc::new(Flag {
+                tag: tag.clone(),
+                invalidated: AtomicBool::new(false),
+                table: Arc::downgrade(self),
+            });
+            flags.insert(tag.clone(), Arc::downgrade(&flag));
+            flag
+        })
+    }
+
+    /// Invalidates one tag, or with `None` all of them.
+    pub fn invalidate(&self, tag: Option<&Key>) {
+        let mut table = self.0.lock();
+        let removed: Vec<_> = match tag {
+            Some(tag) => table.remove(tag).iter().filter_map(Weak::upgrade).collect(),
+            None => table.drain().filter_map(|(_, flag)| flag.upgrade()).collect(),
+        };
+        // Marked under the lock, so that a second invalidation can't find the flag gone and
+        // return while it is still unmarked.
+        for flag in &removed {
+            flag.invalidated.store(true, Ordering::Release);
+        }
+        // Released before `removed` drops, since dropping a flag's last owner takes the lock.
+        drop(table);
+    }
+}
+
+impl Drop for Flag {
+    fn drop(&mut self) {
+        if let Some(table) = self.table.upgrade() {
+            let mut flags = table.0.lock();
+            if flags.get(&self.tag).is_some_and(|flag| flag.strong_count() == 0) {
+                flags.remove(&self.tag);
+            }
+        }
+    }
+}
