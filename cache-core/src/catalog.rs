@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 
 use crate::engine::Engine;
 use crate::error::{BuildError, InitError};
-use crate::policy::{Options, Policy};
 use crate::process::{Process, is_isolating};
+use cache_policy::{Options, Policy};
 
 /// A cache's name and policy. It gets its engine at first use, so it can be made before `init`.
 pub(crate) struct Definition {
@@ -149,8 +149,8 @@ fn visible_to(listed: &[Weak<Definition>], process: Option<u64>) -> Vec<Arc<Defi
 
 /// Defines an annotated function's cache. A call can't fail, so a taken name keeps it local.
 pub(crate) fn define_function(name: &str, label: &str, mut options: Options) -> Arc<Definition> {
-    if let Some(problem) = options.problem() {
-        tracing::error!(cache = name, "{problem}");
+    if let Err(problem) = options.validate() {
+        tracing::error!(cache = name, "{}", problem.message);
     }
     list(name, label, options.clone(), None, true).unwrap_or_else(|_| {
         tracing::error!(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::backend::Backend;
 use crate::error::InitError;
-use crate::key::is_valid_name;
+use cache_policy::is_valid_name;
 
 /// Where cached values live.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

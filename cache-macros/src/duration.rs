@@ -14,7 +14,8 @@ const LONGEST: Duration = Duration::from_secs(100 * 366 * 24 * 60 * 60);
 pub struct Span {
     /// An expression of type `Duration`.
     pub tokens: TokenStream,
-    pub is_zero: bool,
+    /// `None` if only run time can tell.
+    pub value: Option<Duration>,
 }
 
 impl Options {
@@ -26,7 +27,7 @@ impl Options {
             None => {
                 let typed = quote_spanned!(expr.span()=> ::core::time::Duration);
                 let tokens = quote!(::core::convert::identity::<#typed>(#expr));
-                return Ok(Some(Span { tokens, is_zero: false }));
+                return Ok(Some(Span { tokens, value: None }));
             }
             Some(Lit::Str(text)) => parse(option, &text.value()),
             Some(other) => {
@@ -39,13 +40,13 @@ impl Options {
         let (seconds, nanos) = (span.as_secs(), span.subsec_nanos());
         Ok(Some(Span {
             tokens: quote!(::core::time::Duration::new(#seconds, #nanos)),
-            is_zero: span.is_zero(),
+            value: Some(span),
         }))
     }
 
     pub fn positive_duration(&self, option: &str) -> Result<Option<Span>> {
         match self.duration(option)? {
-            Some(span) if span.is_zero => {
+            Some(span) if span.value == Some(Duration::ZERO) => {
                 let message = format!("`{option}` must be longer than zero");
                 Err(Error::new_spanned(self.expr(option), message))
             }

@@ -1,5 +1,7 @@
 //! Reads `name`, `name = value` and `name(…)` against a table of what an attribute knows.
 
+use std::str::FromStr;
+
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
@@ -184,10 +186,10 @@ pub fn literal(expr: &Expr) -> Option<&Lit> {
 }
 
 /// The value of a number that is written out.
-pub fn number(expr: &Expr) -> Option<f64> {
+pub fn number<N: FromStr>(expr: &Expr) -> Option<N> {
     match literal(expr)? {
-        Lit::Int(int) => int.base10_parse().ok(),
-        Lit::Float(float) => float.base10_parse().ok(),
+        Lit::Int(int) => int.base10_digits().parse().ok(),
+        Lit::Float(float) => float.base10_digits().parse().ok(),
         _ => None,
     }
 }

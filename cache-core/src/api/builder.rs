@@ -12,8 +12,8 @@ use crate::call::{Cacheable, Function};
 use crate::catalog::define_built;
 use crate::codec::{Codec, Storable, none_of};
 use crate::error::{BuildError, Refusal};
-use crate::key::is_valid_name;
-use crate::policy::{Bloom, Breaker, Options, Strategy};
+use cache_policy::is_valid_name;
+use cache_policy::{Bloom, Breaker, Options, Strategy};
 
 /// Makes a [`Cache`]. Each method is the option of `#[cached]` with the same name and default.
 ///
@@ -92,7 +92,6 @@ impl<K, V: Cacheable> Builder<K, V> {
 
     /// Makes `capacity` a total weight.
     pub fn weigher(mut self, weigh: impl Fn(&V) -> u32 + Send + Sync + 'static) -> Self {
-        self.options.weighted = true;
         self.rules = self.rules.weigher(weigh);
         self
     }
@@ -167,9 +166,7 @@ impl<K, V: Cacheable> Builder<K, V> {
     where
         V: Storable,
     {
-        if self.options.version.is_none() {
-            return Err(BuildError::Option("bincode needs a `version`"));
-        }
+        self.options.codec = Some(cache_policy::CodecKind::Bincode);
         self.rules = self.rules.with_none(none_of).bincode();
         self.finish()
     }
@@ -189,21 +186,15 @@ impl<K, V: Cacheable> Builder<K, V> {
     }
 
     fn finish(self) -> Result<Cache<K, V>, BuildError> {
-        let Self { name, options, rules, mut hooks } = self;
+        let Self { name, mut options, rules, mut hooks } = self;
         if !is_valid_name(&name) {
             return Err(BuildError::InvalidName(name));
         }
-        if let Some(problem) = options.problem() {
-            return Err(BuildError::Option(problem));
-        }
-        let can_refuse = options.max_wait.is_some() || options.breaker.is_some();
-        if can_refuse && hooks.fallback.is_none() && hooks.fallback_error.is_none() {
-            let problem = "`max_wait` and `breaker` need `fallback` or `fallback_error`";
-            return Err(BuildError::Option(problem));
-        }
-        if options.null_ttl.is_some() && rules.none.is_none() && rules.null_if.is_none() {
-            return Err(BuildError::Option("`null_ttl` needs `null_if` to recognise an absence"));
-        }
+        options.has_weigher = rules.weigher.is_some();
+        options.has_ttl_from = rules.ttl_from.is_some();
+        options.has_fallback = hooks.fallback.is_some() || hooks.fallback_error.is_some();
+        options.is_never_absent = rules.none.is_none() && rules.null_if.is_none();
+        options.validate().map_err(|problem| BuildError::Option(problem.message))?;
         hooks.none = rules.none;
         super::start_exporting();
         let function =

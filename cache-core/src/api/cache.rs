@@ -16,8 +16,8 @@ use crate::engine::entry::Entry;
 use crate::engine::turn::{Request, Want};
 use crate::error::{Error, Refusal};
 use crate::key::{AsKey, encode};
-use crate::policy::Policy;
 use crate::stats::Stats;
+use cache_policy::Policy;
 
 type KeyHook<K, R> = Option<Arc<dyn Fn(&K) -> R + Send + Sync>>;
 pub(crate) type Fallback<K, R> = Arc<dyn Fn(&K, Refusal) -> R + Send + Sync>;
@@ -145,7 +145,7 @@ impl<K, V: Cacheable> Cache<K, V> {
     {
         let engine = self.function.definition.engine();
         let mut request = self.request(&engine, key).filter(|_| engine.is_enabled())?;
-        if engine.policy.strategy.reloads_in_background() {
+        if engine.policy.strategy.plan().reloads_in_background {
             request.want = Want::Kept;
         }
         engine.peek(&request).await?.0.cloned()

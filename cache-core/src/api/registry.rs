@@ -9,9 +9,9 @@ use serde::ser::{Serialize, SerializeTuple, Serializer};
 
 use crate::catalog::{Definition, definitions};
 use crate::error::Error;
-use crate::policy::Policy;
 use crate::scope::Action;
 use crate::stats::Stats;
+use cache_policy::Policy;
 
 /// Every cache, by name. One with a `name` is listed from start-up, and others from first use.
 pub fn caches() -> Vec<NamedCache> {

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::cell::Token;
 use super::error::Result;
-use crate::policy::Bloom;
+use cache_policy::Bloom;
 
 /// A filter's dimensions. A stored filter keeps its own, so they can change between releases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

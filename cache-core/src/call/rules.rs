@@ -16,8 +16,8 @@ pub struct Rules<V> {
     pub(crate) none: Option<fn() -> Option<V>>,
     pub(crate) null_if: Hook<V, bool>,
     cache_if: Hook<V, bool>,
-    ttl_from: Hook<V, Duration>,
-    weigher: Hook<V, u32>,
+    pub(crate) ttl_from: Hook<V, Duration>,
+    pub(crate) weigher: Hook<V, u32>,
     format: Option<Format<V>>,
     /// Which variant `None` is, so that no value need be made to recognise one.
     none_variant: Option<std::mem::Discriminant<V>>,

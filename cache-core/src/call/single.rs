@@ -40,7 +40,7 @@ impl Miss {
         let refusable = fallback.is_some();
         let mut request = self.request(&tags, refusable);
         let Self { engine, rules, .. } = self;
-        let reloads = can_reload && engine.policy.strategy.reloads_in_background();
+        let reloads = can_reload && engine.policy.strategy.plan().reloads_in_background;
         if let Some(request) = request.as_mut().filter(|_| reloads) {
             request.want = Want::Kept;
         }

@@ -14,7 +14,7 @@ use super::{Cacheable, failed};
 use crate::engine::entry::Entry;
 use crate::engine::turn::Request;
 use crate::engine::{Attempt, Engine, Job, Reload};
-use crate::policy::Strategy;
+use cache_policy::Strategy;
 
 pub struct Task<S: Shape> {
     pub(super) engine: Arc<Engine>,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::clock::Time;
-use crate::policy::Breaker;
 use crate::stats::BreakerState;
+use cache_policy::Breaker;
 
 /// The window slides in steps of this share of itself.
 const BUCKETS: u32 = 60;

@@ -13,7 +13,7 @@ use super::turn::{Request, Source, Want};
 use crate::backend::{Claim, ClaimMode, Lease, Result};
 use crate::client::{Client, LONGEST_PAUSE};
 use crate::clock::Time;
-use crate::policy::Strategy;
+use cache_policy::Strategy;
 
 /// A flight that sees the lease change hands this often loads without it, so that a key that is
 /// written faster than it loads starves nobody.

@@ -34,11 +34,11 @@ use crate::backend::MemoryFilters;
 use crate::client::Client;
 use crate::clock::{AtomicTime, Clock, Time};
 use crate::key::{Key, KeyError, KeyRef};
-use crate::policy::{Policy, Strategy};
 use crate::process::Process;
 use crate::scope::Scope;
 use crate::settings::Mode;
 use crate::stats::{Counters, Stats};
+use cache_policy::{Policy, Strategy};
 
 pub(crate) struct Engine {
     pub name: Arc<str>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::entry::{Entry, Meta};
 use crate::clock::Time;
 use crate::key::{Key, KeyRef};
-use crate::policy::Policy;
+use cache_policy::Policy;
 
 pub(crate) struct IndexMaker;
 

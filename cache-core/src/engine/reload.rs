@@ -14,7 +14,7 @@ use super::turn::{Patience, Request, Turn, Want};
 use super::{Attempt, Engine};
 use crate::clock::{AtomicTime, Time};
 use crate::key::Key;
-use crate::policy::Strategy;
+use cache_policy::Strategy;
 
 /// The most keys that are queued, running or backing off. Others stay stale until there is room.
 const MOST_KEYS: usize = 10_000;

@@ -18,7 +18,7 @@ pub use crate::call::rules::Rules;
 pub use crate::call::shape::{Plain, Returns, Shape};
 pub use crate::call::single::Step;
 pub use crate::catalog::{Declared, Origin};
-pub use crate::policy::Options;
+pub use cache_policy::Options;
 
 /// Imported by every expansion, for the methods that apply where the inherent ones don't.
 pub mod fallbacks {

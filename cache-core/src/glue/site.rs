@@ -7,7 +7,7 @@ use crate::api::cache::{Cache, Hooks};
 use crate::call::rules::Rules;
 use crate::call::{Cacheable, Function};
 use crate::catalog::{Origin, define_function, meet};
-use crate::policy::Options;
+use cache_policy::Options;
 
 /// One `T` for each implementor and instantiation of a function, which all share its statics.
 /// The type of a closure inside the function tells them apart.

@@ -12,7 +12,7 @@ use crate::backend::{
     Backend, Change, Claim, ClaimMode, Claimed, Event, Filter, FilterHash, FilterShape,
     FilterStore, Lease, Notice, Prefix, Record, Token,
 };
-use crate::policy::Bloom;
+use cache_policy::Bloom;
 
 const LONG: Duration = Duration::from_secs(60);
 const SHORT: Duration = Duration::from_millis(300);

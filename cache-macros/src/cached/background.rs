@@ -14,7 +14,6 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{Error, ExprPath, Ident, Item, LitStr, Macro, Result};
 
 use super::key::naming;
-use super::policy::Strategy;
 use crate::function::{Argument, Function};
 use crate::syntax::{as_borrow, borrows, local, option_of};
 
@@ -29,12 +28,12 @@ pub struct Copies {
     pub method: Ident,
 }
 
+/// `repeats` is set where the body may run more than once.
 pub fn copy_arguments(
     function: &mut Function,
-    strategy: Strategy,
+    repeats: bool,
     glue: &TokenStream,
 ) -> Result<Copies> {
-    let repeats = strategy == Strategy::RefreshAhead;
     let (mut outside, mut inside) = (TokenStream::new(), TokenStream::new());
     for (position, argument) in function.arguments.iter().enumerate() {
         let owned = local(&format!("owned_{position}"));

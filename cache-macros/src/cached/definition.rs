@@ -1,14 +1,14 @@
 //! The expression that defines a function's cache. The function, its handle and its declaration
 //! each carry a copy, and the engine evaluates the options once.
 
+use cache_policy::{CodecKind, is_valid_name};
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::spanned::Spanned;
 use syn::{Error, Result};
 
-use super::Context;
+use super::context::Context;
 use super::policy::Policy;
-use crate::options::unknown;
 use crate::syntax::{local, mentions};
 
 pub struct Definition {
@@ -22,9 +22,7 @@ impl Definition {
     pub fn parse(context: &Context<'_>, policy: &Policy) -> Result<Self> {
         let Context { options, function, glue, .. } = context;
         let name = options.string("name")?;
-        let reserved = |c: char| ":#{}".contains(c) || c.is_whitespace() || c.is_control();
-        if let Some(name) = name.filter(|it| it.value().is_empty() || it.value().contains(reserved))
-        {
+        if let Some(name) = name.filter(|name| !is_valid_name(&name.value())) {
             let message =
                 "a name can't be empty or hold `:`, `#`, braces or spaces; use `.` or `_`";
             return Err(Error::new(name.span(), message));
@@ -41,7 +39,7 @@ impl Definition {
             }
         };
 
-        let policy = &policy.tokens;
+        let (codec, policy) = (policy.codec, &policy.tokens);
         let declaration = name.map(|_| {
             let needs_context = mentions(policy, &format_ident!("Self"))
                 || function.generics().any(|(name, _)| mentions(policy, name));
@@ -57,7 +55,7 @@ impl Definition {
                 let (method, hook) = (options.name(option)?, options.expr(option)?);
                 Some(quote!(.#method(#hook)))
             });
-        let (format, has_handle) = (format(context)?, options.has("handle"));
+        let (format, has_handle) = (format(context, codec), options.has("handle"));
         // A value that lacks the codec's bounds is reported on the return type.
         let mut rules = local("rules");
         rules.set_span(rules.span().located_at(function.value_part().span()));
@@ -79,29 +77,12 @@ impl Definition {
 }
 
 /// The function that gives the rules their codec.
-fn format(Context { options, glue, .. }: &Context<'_>) -> Result<TokenStream> {
-    if options.has("local_only") {
-        return Ok(quote!(::core::convert::identity));
+fn format(Context { options, glue, .. }: &Context<'_>, codec: Option<CodecKind>) -> TokenStream {
+    let custom = options.ty("codec");
+    match codec {
+        None if options.has("local_only") => quote!(::core::convert::identity),
+        None | Some(CodecKind::Json) => quote!(#glue::Rules::json),
+        Some(CodecKind::Bincode) => quote!(#glue::Rules::bincode),
+        Some(CodecKind::Custom) => quote!(#glue::Rules::custom::<#custom>),
     }
-    if let Some(codec) = options.ty("codec") {
-        return Ok(quote!(#glue::Rules::custom::<#codec>));
-    }
-    let codec = options.string("codec")?;
-    let method = match codec.map(|codec| (codec.value(), codec.span())) {
-        None => "json",
-        Some((name, _)) if name.trim() == "json" => "json",
-        Some((name, _)) if name.trim() == "bincode" => {
-            let message = "bincode has no field names, so it needs `version = 1`, \
-                           raised whenever the value's shape changes";
-            options.reject("codec", !options.has("version"), message)?;
-            let message = "this needs seawall's feature `bincode`";
-            options.reject("codec", !cfg!(feature = "bincode"), message)?;
-            "bincode"
-        }
-        Some((name, span)) => {
-            return Err(unknown("codec", &name, span, ["json", "bincode"].into_iter()));
-        }
-    };
-    let method = format_ident!("{method}");
-    Ok(quote!(#glue::Rules::#method))
 }

@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{Error, Expr, Result, Type, parse_quote};
 
-use super::Context;
+use super::context::Context;
 use super::definition::Definition;
 use super::key::{KeyPlan, Source};
 use crate::function::Argument;

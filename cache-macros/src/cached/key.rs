@@ -8,7 +8,7 @@ use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{Error, Expr, GenericParam, Ident, Lit, Result, Token};
 
-use super::Context;
+use super::context::Context;
 use crate::function::Argument;
 use crate::options::{literal, unknown};
 use crate::syntax::{borrowed_key, mentions};

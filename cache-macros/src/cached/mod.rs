@@ -14,6 +14,7 @@
 //! ```
 
 mod background;
+mod context;
 mod definition;
 mod handle;
 mod key;
@@ -23,9 +24,10 @@ use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::{Error, Expr, Result};
 
+use self::context::Context;
 use self::definition::Definition;
 use self::key::KeyPlan;
-use self::policy::{Policy, Strategy};
+use self::policy::Policy;
 use crate::function::Function;
 use crate::options::{Form, Known, Options};
 use crate::syntax::{has_impl_trait, local};
@@ -64,14 +66,6 @@ const KNOWN: &[Known] = &[
     ("crate", Form::Expr, " = path"),
 ];
 
-/// All that the parts of the expansion share.
-struct Context<'a> {
-    options: &'a Options,
-    function: &'a Function,
-    root: TokenStream,
-    glue: TokenStream,
-}
-
 pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStream> {
     let options = Options::from_tokens(options, KNOWN)?;
     if has_impl_trait(function.value_part()) {
@@ -88,9 +82,9 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
     let root = options.root()?;
     let glue = quote!(#root::__private);
     let policy = Policy::parse(&options, &root)?;
-    let copies = match policy.strategy {
-        Strategy::Foreground => None,
-        strategy => Some(background::copy_arguments(&mut function, strategy, &glue)?),
+    let copies = match policy.plan.reloads_in_background {
+        true => Some(background::copy_arguments(&mut function, policy.plan.keeps_warm, &glue)?),
+        false => None,
     };
     let context =
         Context { options: &options, function: &function, root: root.clone(), glue: glue.clone() };

@@ -1,24 +1,21 @@
-//! The options that are plain data, checked against each other.
+//! The options that are plain data.
+//!
+//! Each is read into two places: the expression that the engine evaluates, and a draft that the
+//! shared validation checks now. In the draft, a valid value stands in for one that only run time
+//! can tell. The engine validates the real one then.
 
+use std::str::FromStr;
+use std::time::Duration;
+
+use cache_policy::{Blame, Bloom, Breaker, CodecKind, Plan, Problem, Strategy};
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::{Error, Result};
 
 use crate::options::{Form, Known, Options, number, unknown};
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Strategy {
-    Foreground,
-    LogicalExpire,
-    RefreshAhead,
-}
-
-const STRATEGIES: [(&str, &str, Strategy); 4] = [
-    ("mutex", "Mutex", Strategy::Foreground),
-    ("pass_through", "PassThrough", Strategy::Foreground),
-    ("logical_expire", "LogicalExpire", Strategy::LogicalExpire),
-    ("refresh_ahead", "RefreshAhead", Strategy::RefreshAhead),
-];
+const STRATEGIES: [Strategy; 4] =
+    [Strategy::Mutex, Strategy::PassThrough, Strategy::LogicalExpire, Strategy::RefreshAhead];
 
 const BLOOM: &[Known] =
     &[("capacity", Form::Expr, " = 1_000_000"), ("error_rate", Form::Expr, " = 0.01")];
@@ -31,131 +28,166 @@ const BREAKER: &[Known] = &[
 ];
 
 pub struct Policy {
-    pub strategy: Strategy,
-    /// An expression of the engine's type `Options`.
+    pub plan: Plan,
+    pub codec: Option<CodecKind>,
+    /// An expression of the type `cache_policy::Options`.
     pub tokens: TokenStream,
 }
 
 impl Policy {
     pub fn parse(options: &Options, root: &TokenStream) -> Result<Self> {
-        let (variant, strategy) = strategy(options)?;
-        if !options.has("ttl") {
-            let message = "`ttl` is required, as in `#[cached(ttl = \"20s\")]`";
-            return Err(Error::new(Span::call_site(), message));
-        }
-        let mut given = Vec::new();
-        for option in ["ttl", "load_timeout", "keep_warm"] {
-            given.extend(options.positive_duration(option)?.map(|span| (option, span.tokens)));
-        }
-        for option in ["jitter", "null_ttl", "max_stale", "local_ttl", "max_wait"] {
-            given.extend(options.duration(option)?.map(|span| (option, span.tokens)));
-        }
-        given.extend(options.expr("version").map(|version| ("version", quote!(#version))));
-        for option in ["capacity", "max_loads"] {
-            given.extend(count(options, option)?.map(|count| (option, count)));
-        }
-        given.extend(bloom(options, root)?.map(|bloom| ("bloom", bloom)));
-        given.extend(breaker(options, root)?.map(|breaker| ("breaker", breaker)));
-        check_combinations(options, strategy)?;
+        let mut reader = Reader::new(options);
+        let draft = cache_policy::Options {
+            strategy: strategy(options)?,
+            ttl: reader.duration("ttl")?,
+            jitter: reader.duration("jitter")?,
+            null_ttl: reader.duration("null_ttl")?,
+            max_stale: reader.duration("max_stale")?,
+            keep_warm: reader.duration("keep_warm")?,
+            local_ttl: reader.duration("local_ttl")?,
+            load_timeout: reader.duration("load_timeout")?,
+            max_wait: reader.duration("max_wait")?,
+            capacity: reader.number("capacity", 1),
+            version: reader.number("version", 1),
+            max_loads: reader.number("max_loads", 1),
+            bloom: reader.bloom(root)?,
+            breaker: reader.breaker(root)?,
+            codec: codec(options)?,
+            local_only: options.has("local_only"),
+            compress: options.has("compress"),
+            has_weigher: options.has("weigher"),
+            has_ttl_from: options.has("ttl_from"),
+            has_fallback: options.has("fallback"),
+            // The compiler checks this one, since only it knows the return type.
+            is_never_absent: false,
+        };
+        draft.validate().map_err(|problem| compile_error(options, problem))?;
+        let lacks_bincode = draft.codec == Some(CodecKind::Bincode) && !cfg!(feature = "bincode");
+        options.reject("codec", lacks_bincode, "this needs seawall's feature `bincode`")?;
+        let message = "`compress` needs seawall's feature `zstd`";
+        options.reject("compress", !cfg!(feature = "zstd"), message)?;
 
-        let variant = format_ident!("{variant}");
-        let fields = given.iter().map(|(option, _)| format_ident!("{option}"));
-        let values = given.iter().map(|(_, value)| value);
-        let [local_only, weighted, compress] =
-            ["local_only", "weigher", "compress"].map(|option| options.has(option));
+        let variant = format_ident!("{}", format!("{:?}", draft.strategy));
+        let cache_policy::Options { local_only, compress, .. } = draft;
+        let cache_policy::Options { has_weigher, has_ttl_from, has_fallback, .. } = draft;
+        let (fields, values) = (reader.names, reader.values);
         let tokens = quote! {
             #root::__private::Options {
                 strategy: #root::Strategy::#variant,
                 local_only: #local_only,
-                weighted: #weighted,
                 compress: #compress,
+                has_weigher: #has_weigher,
+                has_ttl_from: #has_ttl_from,
+                has_fallback: #has_fallback,
                 #(#fields: ::core::option::Option::Some(#values),)*
                 ..::core::default::Default::default()
             }
         };
-        Ok(Self { strategy, tokens })
+        Ok(Self { plan: draft.strategy.plan(), codec: draft.codec, tokens })
     }
 }
 
-fn strategy(options: &Options) -> Result<(&'static str, Strategy)> {
+/// Gives each option's value for the draft, and collects its expression.
+struct Reader<'a> {
+    options: &'a Options,
+    names: Vec<syn::Ident>,
+    values: Vec<TokenStream>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(options: &'a Options) -> Self {
+        Self { options, names: Vec::new(), values: Vec::new() }
+    }
+
+    fn add(&mut self, option: &str, value: TokenStream) {
+        self.names.push(format_ident!("{option}"));
+        self.values.push(value);
+    }
+
+    fn duration(&mut self, option: &str) -> Result<Option<Duration>> {
+        Ok(self.options.duration(option)?.map(|span| {
+            self.add(option, span.tokens);
+            span.value.unwrap_or(Duration::from_secs(1))
+        }))
+    }
+
+    fn number<N: FromStr>(&mut self, option: &str, stand_in: N) -> Option<N> {
+        let expr = self.options.expr(option)?;
+        self.add(option, quote!(#expr));
+        Some(number(expr).unwrap_or(stand_in))
+    }
+
+    fn bloom(&mut self, root: &TokenStream) -> Result<Option<Bloom>> {
+        let Some(list) = self.options.list("bloom") else {
+            return Ok(None);
+        };
+        let inner = Options::from_tokens(list, BLOOM)?;
+        let message = "`bloom` needs the number of keys, as in `bloom(capacity = 1_000_000)`";
+        self.options.reject("bloom", !inner.has("capacity"), message)?;
+        let (capacity, error_rate) = (inner.expr("capacity"), inner.expr("error_rate"));
+        let rate = error_rate.map_or_else(|| quote!(0.01), |rate| quote!(#rate));
+        self.add("bloom", quote!(#root::Bloom::new(#capacity, #rate)));
+        // The stand-ins make the smallest filter, so that they never break the limit on its size.
+        let error_rate = error_rate.map_or(0.01, |rate| number(rate).unwrap_or(0.99));
+        Ok(Some(Bloom::new(capacity.and_then(number).unwrap_or(1), error_rate)))
+    }
+
+    fn breaker(&mut self, root: &TokenStream) -> Result<Option<Breaker>> {
+        let Some(list) = self.options.list("breaker") else {
+            return Ok(None);
+        };
+        let inner = Options::from_tokens(list, BREAKER)?;
+        let (mut reader, default) = (Reader::new(&inner), Breaker::default());
+        let breaker = default
+            .failure_rate(reader.number("failure_rate", 1.0).unwrap_or(default.failure_rate))
+            .window(reader.duration("window")?.unwrap_or(default.window))
+            .open_for(reader.duration("open_for")?.unwrap_or(default.open_for))
+            .min_calls(reader.number("min_calls", 1).unwrap_or(default.min_calls));
+        let (setters, values) = (reader.names, reader.values);
+        let default = quote!(<#root::Breaker as ::core::default::Default>::default());
+        self.add("breaker", quote!(#default #(.#setters(#values))*));
+        Ok(Some(breaker))
+    }
+}
+
+fn strategy(options: &Options) -> Result<Strategy> {
     let Some(given) = options.string("strategy")? else {
-        return Ok(("Mutex", Strategy::Foreground));
+        return Ok(Strategy::default());
     };
-    let text = given.value();
-    match STRATEGIES.iter().find(|(name, ..)| *name == text.trim()) {
-        Some(&(_, variant, strategy)) => Ok((variant, strategy)),
-        None => Err(unknown("strategy", &text, given.span(), STRATEGIES.iter().map(|it| it.0))),
-    }
+    let (text, names) = (given.value(), STRATEGIES.into_iter().map(Strategy::as_str));
+    let found = STRATEGIES.into_iter().find(|strategy| strategy.as_str() == text.trim());
+    found.ok_or_else(|| unknown("strategy", &text, given.span(), names))
 }
 
-fn check_combinations(options: &Options, strategy: Strategy) -> Result<()> {
-    let message = "`keep_warm` needs `strategy = \"refresh_ahead\"`";
-    options.reject("keep_warm", strategy != Strategy::RefreshAhead, message)?;
-    let never_stale = options.duration("max_stale")?.is_some_and(|span| span.is_zero);
-    let message = "`logical_expire` serves stale values; remove this, or use the strategy `mutex`";
-    options.reject("max_stale", never_stale && strategy == Strategy::LogicalExpire, message)?;
-    let message = "a value with `ttl_from` is never served stale; remove `max_stale`";
-    options.reject("max_stale", !never_stale && options.has("ttl_from"), message)?;
-    for option in ["local_ttl", "codec", "compress"] {
-        let message =
-            format!("`{option}` is about Redis, which `local_only` rules out; remove one");
-        options.reject(option, options.has("local_only"), &message)?;
+fn codec(options: &Options) -> Result<Option<CodecKind>> {
+    if options.ty("codec").is_some() {
+        return Ok(Some(CodecKind::Custom));
     }
-    for option in ["max_wait", "breaker"] {
-        let message = format!("`{option}` refuses calls; add `fallback = |refusal| …` for them");
-        options.reject(option, !options.has("fallback"), &message)?;
-    }
-    options.reject("compress", !cfg!(feature = "zstd"), "`compress` needs seawall's feature `zstd`")
+    let parse = |given: &syn::LitStr| match given.value().trim() {
+        "json" => Ok(CodecKind::Json),
+        "bincode" => Ok(CodecKind::Bincode),
+        other => Err(unknown("codec", other, given.span(), ["json", "bincode"].into_iter())),
+    };
+    options.string("codec")?.map(parse).transpose()
 }
 
-/// A number that is written out must pass `is_valid`.
-fn checked(
-    options: &Options,
-    option: &str,
-    is_valid: fn(f64) -> bool,
-    rule: &str,
-) -> Result<Option<TokenStream>> {
-    match options.expr(option) {
-        Some(expr) if number(expr).is_some_and(|number| !is_valid(number)) => {
-            Err(Error::new_spanned(expr, format!("`{option}` must be {rule}")))
+/// Puts a broken rule on the tokens that break it.
+fn compile_error(options: &Options, Problem { blame, message }: Problem) -> Error {
+    match blame {
+        Blame::Option(option) => match options.name(option) {
+            Some(name) => Error::new(name.span(), message),
+            None => {
+                let message = format!("{message}, as in `#[cached({option} = \"20s\")]`");
+                Error::new(Span::call_site(), message)
+            }
+        },
+        Blame::Value(option) => Error::new_spanned(options.expr(option), message),
+        Blame::Part(option, part) => {
+            let known = if option == "bloom" { BLOOM } else { BREAKER };
+            match Options::from_tokens(options.list(option).unwrap_or_default(), known) {
+                Ok(inner) => Error::new_spanned(inner.expr(part), message),
+                Err(error) => error,
+            }
         }
-        expr => Ok(expr.map(|expr| quote!(#expr))),
     }
-}
-
-fn count(options: &Options, option: &str) -> Result<Option<TokenStream>> {
-    checked(options, option, |count| count >= 1.0, "at least 1")
-}
-
-fn bloom(options: &Options, root: &TokenStream) -> Result<Option<TokenStream>> {
-    let Some(list) = options.list("bloom") else {
-        return Ok(None);
-    };
-    let inner = Options::from_tokens(list, BLOOM)?;
-    let message = "`bloom` needs the number of keys, as in `bloom(capacity = 1_000_000)`";
-    options.reject("bloom", !inner.has("capacity"), message)?;
-    let capacity = count(&inner, "capacity")?;
-    let rule = "a share between 0 and 1, such as 0.01 for 1%";
-    let error_rate = checked(&inner, "error_rate", |rate| rate > 0.0 && rate < 1.0, rule)?;
-    let error_rate = error_rate.unwrap_or_else(|| quote!(0.01));
-    Ok(Some(quote!(#root::Bloom::new(#capacity, #error_rate))))
-}
-
-fn breaker(options: &Options, root: &TokenStream) -> Result<Option<TokenStream>> {
-    let Some(list) = options.list("breaker") else {
-        return Ok(None);
-    };
-    let inner = Options::from_tokens(list, BREAKER)?;
-    let rule = "a share above 0 and at most 1, such as 0.3 for 30%";
-    let rate = checked(&inner, "failure_rate", |rate| rate > 0.0 && rate <= 1.0, rule)?.into_iter();
-    let window = inner.positive_duration("window")?.map(|span| span.tokens).into_iter();
-    let open_for = inner.positive_duration("open_for")?.map(|span| span.tokens).into_iter();
-    let min_calls = count(&inner, "min_calls")?.into_iter();
-    Ok(Some(quote! {
-        <#root::Breaker as ::core::default::Default>::default()
-            #(.failure_rate(#rate))*
-            #(.window(#window))*
-            #(.open_for(#open_for))*
-            #(.min_calls(#min_calls))*
-    }))
 }

@@ -18,7 +18,7 @@ pub(crate) use self::index::IndexMaker;
 use super::entry::{Entry, Meta};
 use crate::clock::Time;
 use crate::key::{Key, KeyRef};
-use crate::policy::Policy;
+use cache_policy::Policy;
 
 type Budget = moka::sync::Cache<Key, Receipt, RandomState>;
 
