@@ -113,7 +113,8 @@ impl Config {
     #[doc(hidden)]
     pub fn into_settings(mut self) -> Result<Settings, InitError> {
         let has_backend = cfg!(feature = "redis") || self.settings.backend.is_some();
-        let mode = self.mode.unwrap_or(match (has_backend, cfg!(feature = "moka")) {
+        let has_local_tier = cfg!(any(feature = "memory", feature = "moka"));
+        let mode = self.mode.unwrap_or(match (has_backend, has_local_tier) {
             (true, true) => Mode::Tiered,
             (true, false) => Mode::Redis,
             (false, _) => Mode::Memory,

@@ -98,7 +98,7 @@ pub(crate) enum Clock {
         origin: Instant,
     },
     /// Tokio's clock, which tests can pause and advance.
-    #[cfg(feature = "testing")]
+    #[cfg(any(test, feature = "testing"))]
     Tokio {
         origin: tokio::time::Instant,
     },
@@ -112,7 +112,7 @@ impl Clock {
     pub fn now(&self) -> Time {
         match self {
             Self::System { origin, .. } => Time::ZERO + origin.elapsed(),
-            #[cfg(feature = "testing")]
+            #[cfg(any(test, feature = "testing"))]
             Self::Tokio { origin } => Time::ZERO + origin.elapsed(),
         }
     }

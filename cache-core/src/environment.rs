@@ -1,5 +1,6 @@
 //! The one source of time, randomness and background tasks, so that a fleet can be simulated.
 
+use std::cell::RefCell;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -12,23 +13,34 @@ use crate::clock::{Clock, Time, nanos};
 
 /// Upkeep (notices, lease renewal, retries) has a thread of its own, so it outlives the program's
 /// runtimes and goes on while a load blocks their workers.
-static UPKEEP: LazyLock<Option<Handle>> = LazyLock::new(|| {
+static UPKEEP: LazyLock<Option<Handle>> = LazyLock::new(|| start_thread("seawall"));
+
+/// Expired values are dropped on another, since that runs the user's `Drop` and may take long.
+static SWEEPER: LazyLock<Option<Handle>> = LazyLock::new(|| start_thread("seawall-sweeper"));
+
+/// How often the sweeper thread looks at a test's clock, which can jump.
+const TEST_CLOCK_POLL: Duration = Duration::from_millis(100);
+
+fn start_thread(name: &str) -> Option<Handle> {
     let start = || -> std::io::Result<Handle> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();
         std::thread::Builder::new()
-            .name("seawall".into())
+            .name(name.into())
             .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
         Ok(handle)
     };
     start().inspect_err(|error| tracing::error!(%error, "seawall could not start its thread")).ok()
-});
+}
 
 pub(crate) struct Environment {
     pub clock: Clock,
     random: Mutex<fastrand::Rng>,
-    /// Where upkeep runs in place of its own thread.
+    /// In a test, the runtime whose clock is used, and where upkeep runs.
     test_runtime: Option<Handle>,
+    /// Whether sweepers run there too. In a user's test they don't: a paused clock jumps to the
+    /// next timer whenever the test waits for real I/O, which would expire its entries.
+    sweeps_in_test_runtime: bool,
 }
 
 impl Environment {
@@ -37,19 +49,28 @@ impl Environment {
             clock: Clock::system(),
             random: Mutex::new(fastrand::Rng::with_seed(RandomState::new().hash_one(0))),
             test_runtime: None,
+            sweeps_in_test_runtime: false,
         }
     }
 
-    #[cfg(feature = "testing")]
-    pub fn simulated(runtime: Handle, seed: u64) -> Self {
+    /// Wholly on the current runtime, so that a seed replays exactly.
+    #[cfg(any(test, feature = "testing"))]
+    pub fn simulated(seed: u64) -> Self {
         Self {
             clock: Clock::Tokio { origin: tokio::time::Instant::now() },
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
-            test_runtime: Some(runtime),
+            test_runtime: Some(Handle::current()),
+            sweeps_in_test_runtime: true,
         }
     }
 
-    pub fn is_simulated(&self) -> bool {
+    /// For a user's test.
+    #[cfg(feature = "testing")]
+    pub fn isolated() -> Self {
+        Self { sweeps_in_test_runtime: false, ..Self::simulated(0) }
+    }
+
+    pub fn is_test(&self) -> bool {
         self.test_runtime.is_some()
     }
 
@@ -63,7 +84,17 @@ impl Environment {
     }
 
     pub fn random_up_to(&self, most: Duration) -> Duration {
-        Duration::from_nanos(self.random.lock().u64(..=nanos(most)))
+        thread_local! {
+            /// Every store needs jitter, so threads don't share a generator. It is not `fastrand`'s
+            /// global one, which the program may have seeded.
+            static OWN: RefCell<fastrand::Rng> =
+                RefCell::new(fastrand::Rng::with_seed(RandomState::new().hash_one(0)));
+        }
+        let range = ..=nanos(most);
+        Duration::from_nanos(match self.is_test() {
+            true => self.random.lock().u64(range),
+            false => OWN.with_borrow_mut(|random| random.u64(range)),
+        })
     }
 
     /// Starts a task of the engine's own. It never runs a cached function's body.
@@ -73,5 +104,28 @@ impl Environment {
     ) -> Option<AbortHandle> {
         let runtime = self.test_runtime.as_ref().or_else(|| UPKEEP.as_ref())?;
         Some(runtime.spawn(task).abort_handle())
+    }
+
+    /// Starts a task that drops expired values. It keeps time with the next two methods.
+    pub fn spawn_sweeper(
+        &self,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) -> Option<AbortHandle> {
+        let test_runtime = self.test_runtime.as_ref().filter(|_| self.sweeps_in_test_runtime);
+        Some(test_runtime.or_else(|| SWEEPER.as_ref())?.spawn(task).abort_handle())
+    }
+
+    pub fn sweeper_now(&self) -> Time {
+        let _on_the_tests_clock = self.test_runtime.as_ref().map(Handle::enter);
+        self.now()
+    }
+
+    /// Waits for `signal`, until `deadline` at the latest.
+    pub async fn sweeper_wait(&self, deadline: Time, signal: impl Future) {
+        if self.is_test() && !self.sweeps_in_test_runtime {
+            let _ = tokio::time::timeout(TEST_CLOCK_POLL, signal).await;
+        } else {
+            self.clock.before(deadline, signal).await;
+        }
     }
 }

@@ -5,6 +5,7 @@
 pub mod backend;
 mod clock;
 mod codec;
+mod entry;
 mod environment;
 mod error;
 mod key;
@@ -14,6 +15,7 @@ mod stats;
 mod tags;
 
 mod client;
+mod local;
 
 mod process;
 

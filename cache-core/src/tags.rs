@@ -6,11 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use crate::key::Key;
 
 #[derive(Default)]
-pub(crate) struct TagTable(Mutex<HashMap<Key, Weak<Flag>>>);
+pub(crate) struct TagTable {
+    flags: Mutex<HashMap<Key, Weak<Flag>>>,
+    invalidations: watch::Sender<()>,
+}
 
 /// A tag from one invalidation to the next.
 struct Flag {
@@ -22,6 +26,10 @@ struct Flag {
 pub(crate) struct TagSet(Box<[Arc<Flag>]>);
 
 impl TagSet {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     #[inline]
     pub fn is_invalidated(&self) -> bool {
         let mut flags = self.0.iter();
@@ -36,7 +44,7 @@ impl TagTable {
     }
 
     fn flag(self: &Arc<Self>, tag: &Key) -> Arc<Flag> {
-        let mut flags = self.0.lock();
+        let mut flags = self.flags.lock();
         flags.get(tag).and_then(Weak::upgrade).unwrap_or_else(|| {
             let flag = Arc::new(Flag {
                 tag: tag.clone(),
@@ -50,7 +58,7 @@ impl TagTable {
 
     /// Invalidates one tag, or with `None` all of them.
     pub fn invalidate(&self, tag: Option<&Key>) {
-        let mut table = self.0.lock();
+        let mut table = self.flags.lock();
         let removed: Vec<_> = match tag {
             Some(tag) => table.remove(tag).iter().filter_map(Weak::upgrade).collect(),
             None => table.drain().filter_map(|(_, flag)| flag.upgrade()).collect(),
@@ -62,13 +70,21 @@ impl TagTable {
         }
         // Released before `removed` drops, since dropping a flag's last owner takes the lock.
         drop(table);
+        if !removed.is_empty() {
+            self.invalidations.send_replace(());
+        }
+    }
+
+    /// Changes whenever a tag that an entry or a flight holds is invalidated.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.invalidations.subscribe()
     }
 }
 
 impl Drop for Flag {
     fn drop(&mut self) {
         if let Some(table) = self.table.upgrade() {
-            let mut flags = table.0.lock();
+            let mut flags = table.flags.lock();
             if flags.get(&self.tag).is_some_and(|flag| flag.strong_count() == 0) {
                 flags.remove(&self.tag);
             }

@@ -12,8 +12,8 @@ use super::builder::Builder;
 use super::registry::NamedCache;
 use crate::call::{Cacheable, Function};
 use crate::engine::Engine;
-use crate::engine::entry::Entry;
 use crate::engine::turn::{Request, Want};
+use crate::entry::Entry;
 use crate::error::{Error, Refusal};
 use crate::key::{AsKey, encode};
 use crate::stats::Stats;
@@ -133,7 +133,7 @@ impl<K, V: Cacheable> Cache<K, V> {
         let Some(request) = self.request(&engine, key) else {
             return self.invalidate(key).await;
         };
-        let entry = Entry::new(engine.describe_put(&request, &value), value);
+        let entry = Entry::new(request.key.clone(), engine.describe_put(&request, &value), value);
         engine.put(&request, entry).await
     }
 

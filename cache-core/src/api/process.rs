@@ -18,8 +18,11 @@ pub async fn init(settings: Result<Settings, InitError>) -> Result<(), InitError
     super::start_exporting();
     install(settings).await?;
     tracing::info!(?mode, "caching has started");
-    if matches!(mode, Mode::Memory | Mode::Tiered) && !cfg!(feature = "moka") {
-        tracing::warn!(?mode, "without seawall's feature `moka`, nothing is kept in memory");
+    if matches!(mode, Mode::Memory | Mode::Tiered) && !crate::local::IS_BUILT_IN {
+        tracing::warn!(
+            ?mode,
+            "without seawall's feature `memory` or `moka`, nothing is kept in memory"
+        );
     }
     Ok(())
 }

@@ -18,9 +18,9 @@ use super::resolve::{Resolved, refuse, resolve};
 use super::shape::{Errors, Shape};
 use super::task::fail;
 use super::{Cacheable, Function, failed};
-use crate::engine::entry::Entry;
 use crate::engine::turn::{Patience, Request, Turn};
 use crate::engine::{Attempt, Engine, Load};
+use crate::entry::Entry;
 use crate::error::Refusal;
 
 /// More calls at once than this would spend their deadline queueing behind each other.
@@ -208,8 +208,10 @@ where
         let now = attempt.finish(false);
         let mut stores = Vec::new();
         for ((key, value), mut load) in keys.into_iter().zip(values).zip(attempt.loads.drain(..)) {
-            let entry = Entry::new(load.describe(&value, now), value.clone());
-            stores.push(async move { load.store(&entry, now).await });
+            if let Some(key) = load.key().cloned() {
+                let entry = Entry::new(key, load.describe(&value, now), value.clone());
+                stores.push(async move { load.store(&entry, now).await });
+            }
             self.found.extend(value.map(|value| (key, value)));
         }
         while !stores.is_empty() {

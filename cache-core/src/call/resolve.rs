@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::shape::Errors;
 use super::{Cacheable, failed};
-use crate::engine::entry::Entry;
 use crate::engine::turn::{Request, Turn};
 use crate::engine::{Engine, Load};
+use crate::entry::Entry;
 use crate::error::Refusal;
 
 /// A [`Turn`] in the function's own types.

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::Cacheable;
 use crate::codec::{Codec, CodecError, Format, Storable};
-use crate::engine::IndexMaker;
-use crate::engine::entry::{Entry, Meta, Value};
 use crate::engine::turn::{ValueRules, Verdict};
+use crate::entry::{Entry, Meta, Value};
+use crate::key::Key;
 
 type Hook<V, R> = Option<Box<dyn Fn(&V) -> R + Send + Sync>>;
 
@@ -120,10 +120,6 @@ impl<V: Cacheable> ValueRules for Rules<V> {
         }
     }
 
-    fn index_maker(&self) -> IndexMaker {
-        IndexMaker::of::<V>()
-    }
-
     fn codec(&self) -> &'static str {
         self.format.as_ref().map_or("none", |format| format.name)
     }
@@ -133,9 +129,9 @@ impl<V: Cacheable> ValueRules for Rules<V> {
         (self.stored_format()?.encode)(value, self.is_some(absent))
     }
 
-    fn decode(&self, bytes: &[u8], mut meta: Meta) -> Result<Arc<Entry>, CodecError> {
+    fn decode(&self, key: &Key, bytes: &[u8], mut meta: Meta) -> Result<Arc<Entry>, CodecError> {
         let value = (self.stored_format()?.decode)(bytes, self.is_some(meta.absent))?;
-        meta.weight = self.weight(&value, meta.absent);
-        Ok(Entry::new(meta, value))
+        meta.weight = self.weight(&value, meta.absent).into();
+        Ok(Entry::new(key.clone(), meta, value))
     }
 }

@@ -11,9 +11,9 @@ use tracing::Span;
 use super::resolve::serve_stale;
 use super::shape::{Errors, Returns, Shape};
 use super::{Cacheable, failed};
-use crate::engine::entry::Entry;
 use crate::engine::turn::Request;
 use crate::engine::{Attempt, Engine, Job, Reload};
+use crate::entry::Entry;
 use cache_policy::Strategy;
 
 pub struct Task<S: Shape> {
@@ -61,10 +61,11 @@ async fn load<S: Shape<Value: Cacheable>>(
     };
     failed::note(false);
     let now = attempt.finish(false);
-    let Some(mut load) = attempt.loads.pop().filter(|load| load.key().is_some()) else {
+    let Some((key, mut load)) = attempt.loads.pop().and_then(|it| Some((it.key()?.clone(), it)))
+    else {
         return Ok((value, None));
     };
-    let entry = Entry::new(load.describe(&value, now), value.clone());
+    let entry = Entry::new(key, load.describe(&value, now), value.clone());
     load.store(&entry, now).await;
     Ok((value, Some(entry)))
 }

@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
-use super::entry::Entry;
 use super::fetch::Fetched;
 use super::flight::{Flight, Outcome, Role};
 use super::load::Load;
 use super::turn::{Patience, Request, Source, Turn, ValueRules, Want};
 use super::{Engine, nesting};
 use crate::clock::Time;
+use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::key::{Key, KeyError, encode};
 
@@ -89,7 +89,8 @@ impl Engine {
         now: Time,
     ) -> Option<Arc<Entry>> {
         let stands_alone = || self.trusted_client(&request.key, &request.tags).is_none();
-        self.local.as_ref()?.get(&request.key, |meta| {
+        self.local.as_ref()?.get(&request.key).filter(|copy| {
+            let meta = &copy.meta;
             meta.is_alive(now)
                 && want.is_met_by(meta, now)
                 && (meta.is_checked(now) || stands_alone())

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use futures_util::future::{join, try_join3};
 
 use super::Engine;
-use super::entry::Entry;
 use super::load::Load;
 use super::records::Reading;
 use super::turn::{Request, Source, Want};
 use crate::backend::{Claim, ClaimMode, Lease, Result};
 use crate::client::{Client, LONGEST_PAUSE};
 use crate::clock::Time;
+use crate::entry::Entry;
 use cache_policy::Strategy;
 
 /// A flight that sees the lease change hands this often loads without it, so that a key that is

@@ -18,9 +18,9 @@ use foldhash::fast::RandomState;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use super::entry::Entry;
 use super::turn::SharedError;
 use crate::clock::{AtomicTime, Clock, Time};
+use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::key::Key;
 use crate::tags::TagSet;

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use super::Engine;
 use super::enter::answer;
-use super::entry::{Entry, Meta, Value};
 use super::flight::{Flight, Outcome};
-use super::local::Local;
 use super::turn::{Request, SharedError, Source, Turn, ValueRules};
 use crate::client::HeldLease;
 use crate::clock::Time;
+use crate::entry::{Entry, Meta, Value};
 use crate::error::Refusal;
 use crate::key::Key;
+use crate::local::{Local, Removed};
 use crate::tags::TagSet;
 
 /// Dropping it, on cancellation or a panic, hands the key to a waiter.
@@ -102,15 +102,15 @@ impl Load {
     }
 
     /// Ends the flight. `write` runs only if it is still attached, which the result tells.
-    fn land(&mut self, outcome: Outcome, write: impl FnOnce(&Local, &Key)) -> bool {
+    fn land(&mut self, outcome: Outcome, write: impl FnOnce(&Local, &Key) -> Removed) -> bool {
         let Some((key, flight)) = self.flight.take() else {
             return true;
         };
         let engine = &self.engine;
-        let _drops = engine.defer_drops();
+        let mut removed = Removed::new();
         engine.flights.land(&key, &flight, outcome, || {
             if let Some(local) = engine.local.as_ref().filter(|_| engine.is_enabled()) {
-                write(local, &key);
+                removed = write(local, &key);
             }
         }) && !flight.has_invalidated_tag()
     }
@@ -122,11 +122,9 @@ impl Load {
             false => Outcome::Stale(Arc::clone(&entry)),
         };
         if let Source::Backend = source {
-            let copy = &mut self.engine.prepare(&*self.rules, &entry);
-            self.land(outcome, |local, key| local.set(key, copy));
-            self.engine.sweep_if_due(now);
+            self.land(outcome, |local, _| local.insert(&entry));
         } else {
-            self.land(outcome, |_, _| {});
+            self.land(outcome, |_, _| Removed::new());
         }
         answer(entry, source, now)
     }
@@ -170,13 +168,12 @@ impl Load {
             }
         }
         let keeps = worth_keeping && !fenced;
-        let copy = &mut keeps.then(|| self.engine.prepare(&*self.rules, entry)).flatten();
-        let attached =
-            self.land(Outcome::Value(Arc::clone(entry)), |local, key| local.set(key, copy));
+        let attached = self.land(Outcome::Value(Arc::clone(entry)), |local, key| {
+            if keeps { local.insert(entry) } else { local.remove(key) }
+        });
         if fenced || !attached {
             self.engine.counters().fenced_stores.increment();
         }
-        self.engine.sweep_if_due(now);
     }
 
     /// Ends a load that gave an error, and returns the stale value to serve in its place.
@@ -185,7 +182,7 @@ impl Load {
     pub fn fail(mut self, error: Option<SharedError>, is_failure: bool) -> Option<Arc<Entry>> {
         if is_failure {
             let stale = self.stale();
-            self.land(Outcome::Failed(error), |_, _| {});
+            self.land(Outcome::Failed(error), |_, _| Removed::new());
             return stale;
         }
         if let Some((lease, _)) = self.lease.take() {
@@ -200,7 +197,7 @@ impl Load {
         let stale = self.stale();
         // The waiters would be refused too, one round trip at a time. A deadline is each one's own.
         if refusal == Refusal::BreakerOpen {
-            self.land(Outcome::Refused(refusal), |_, _| {});
+            self.land(Outcome::Refused(refusal), |_, _| Removed::new());
         }
         stale
     }
@@ -208,6 +205,6 @@ impl Load {
 
 impl Drop for Load {
     fn drop(&mut self) {
-        self.land(Outcome::Abandoned, |_, _| {});
+        self.land(Outcome::Abandoned, |_, _| Removed::new());
     }
 }

@@ -4,17 +4,13 @@ mod attempt;
 mod bloom;
 mod breaker;
 mod enter;
-pub(crate) mod entry;
 mod fetch;
 mod flight;
 mod load;
-#[cfg_attr(not(feature = "moka"), path = "no_local.rs")]
-mod local;
 mod nesting;
 mod records;
 mod reload;
 mod schedule;
-mod sweep;
 pub(crate) mod turn;
 mod write;
 
@@ -26,14 +22,14 @@ use parking_lot::RwLock;
 use tokio::sync::Semaphore;
 
 pub(crate) use self::attempt::Attempt;
-use self::entry::Entry;
 pub(crate) use self::load::Load;
-pub(crate) use self::local::IndexMaker;
 pub(crate) use self::reload::{Job, Reload};
 use crate::backend::MemoryFilters;
 use crate::client::Client;
 use crate::clock::{AtomicTime, Clock, Time};
+use crate::entry::Entry;
 use crate::key::{Key, KeyError, KeyRef};
+use crate::local;
 use crate::process::Process;
 use crate::scope::Scope;
 use crate::settings::Mode;
@@ -58,7 +54,6 @@ pub(crate) struct Engine {
     local_filter: MemoryFilters,
     enabled: AtomicBool,
     ttl: RwLock<Duration>,
-    next_sweep: AtomicTime,
     next_warning: [AtomicTime; 4],
 }
 
@@ -88,7 +83,7 @@ impl Engine {
             max_key_bytes: settings.max_key_bytes,
             clock: process.env.clock.clone(),
             local: keeps_copies
-                .then(|| local::Local::new(policy, process.env.is_simulated()))
+                .then(|| local::Local::new(policy, &process.env, process.tags.changes()))
                 .flatten(),
             client,
             flights: flight::Flights::new(),
@@ -99,7 +94,6 @@ impl Engine {
             local_filter: MemoryFilters::default(),
             enabled: AtomicBool::new(true),
             ttl: RwLock::new(policy.ttl),
-            next_sweep: AtomicTime::default(),
             next_warning: Default::default(),
             process,
         });
@@ -112,33 +106,26 @@ impl Engine {
     pub fn hit<V: Clone + 'static>(&self, key: KeyRef<'_>) -> Option<V> {
         let local = self.local.as_ref()?;
         let recent = self.clock.recent();
-        local.with(key, |key, meta, value: &V| {
+        local.read(key, |entry| {
+            let meta = &entry.meta;
             if !self.clock.is_before(meta.usable_until(), recent) || meta.has_invalidated_tag() {
                 return None;
             }
-            local.note_read(key, meta, self.counters().fast_hit(meta.absent));
+            let value = entry.cloned()?;
+            self.counters().fast_hit(meta.absent);
             if self.policy.strategy == Strategy::RefreshAhead {
-                schedule::note_read(meta, recent);
+                meta.set_last_read(recent);
             }
             if tracing::level_enabled!(tracing::Level::DEBUG) {
-                self.trace(key, "local hit");
+                self.trace(&entry.key, "local hit");
             }
-            Some(value.clone())
+            Some(value)
         })
     }
 
     /// The local copy, fresh or stale, however long ago the backend was asked about it.
     fn local_copy(&self, key: &Key, now: Time) -> Option<Arc<Entry>> {
-        self.local.as_ref()?.get(key, |meta| meta.is_alive(now))
-    }
-
-    /// `None` if there is no local tier.
-    fn prepare(&self, rules: &dyn turn::ValueRules, entry: &Entry) -> Option<local::Prepared> {
-        self.local.as_ref()?.prepare(entry, rules.index_maker())
-    }
-
-    fn defer_drops(&self) -> impl Sized {
-        self.local.as_ref().map(local::Local::defer_drops)
+        self.local.as_ref()?.get(key).filter(|copy| copy.meta.is_alive(now))
     }
 
     /// The backend, unless it is down or lacks an invalidation that this process made.

@@ -6,13 +6,13 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::entry::{Entry, Meta, Value};
 use super::turn::{Request, ValueRules};
 use super::{Engine, Trouble};
 use crate::backend::{Found, Record, Result};
 use crate::client::Client;
 use crate::clock::Time;
 use crate::codec::{CodecError, compression};
+use crate::entry::{Entry, Meta, Value};
 use crate::key::Key;
 use crate::tags::TagSet;
 
@@ -34,7 +34,7 @@ impl Engine {
             None => (jittered(self.ttl()), policy.max_stale),
         };
         Meta {
-            weight: verdict.weight,
+            weight: verdict.weight.into(),
             ..Meta::new(now, fresh_for, fresh_for.saturating_add(stale_for), verdict.absent)
         }
     }
@@ -120,9 +120,9 @@ impl<'a> Reading<'a> {
             None
         } else if record.compressed {
             let plain = compression::decompress(&record.payload, limit);
-            plain.and_then(|plain| rules.decode(&plain, meta)).ok()
+            plain.and_then(|plain| rules.decode(&self.request.key, &plain, meta)).ok()
         } else {
-            rules.decode(&record.payload, meta).ok()
+            rules.decode(&self.request.key, &record.payload, meta).ok()
         };
         if entry.is_none() {
             self.report_unreadable();

@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tracing::Span;
 
-use super::entry::Entry;
 use super::turn::{Patience, Request, Turn, Want};
 use super::{Attempt, Engine};
 use crate::clock::{AtomicTime, Time};
+use crate::entry::Entry;
 use crate::key::Key;
 use cache_policy::Strategy;
 

@@ -9,10 +9,10 @@ use tokio::sync::Notify;
 use tracing::Span;
 
 use super::Engine;
-use super::entry::{Entry, Meta};
 use super::reload::Job;
 use super::turn::{Request, Want};
 use crate::clock::Time;
+use crate::entry::Entry;
 use crate::key::Key;
 
 /// A key is reloaded when this share of `ttl` is left.
@@ -73,14 +73,6 @@ impl Schedule {
         drop(plan);
         drop(keys);
         self.changed.notify_one();
-    }
-}
-
-/// Notes a hit, rarely enough that readers don't fight over the entry's cache line.
-#[inline]
-pub(super) fn note_read(meta: &Meta, now: Time) {
-    if meta.last_read.get() + Duration::from_millis(1) <= now {
-        meta.last_read.set(now);
     }
 }
 
@@ -161,7 +153,7 @@ impl Engine {
 
     /// Handles the first key if it is due, and tells when to look again. `None` ends the task.
     fn start_next_refresh(self: &Arc<Self>) -> Option<Time> {
-        let (now, _drops) = (self.clock.now(), self.defer_drops());
+        let now = self.clock.now();
         let mut plan = self.schedule.plan.lock();
         let Some((due, key)) = plan.by_due.first().cloned() else {
             plan.running = !plan.keys.is_empty();
@@ -171,8 +163,8 @@ impl Engine {
             return Some(due);
         }
         let warm = plan.keys.get_mut(&key)?;
-        if let Some(meta) = self.local.as_ref().and_then(|local| local.meta(&key)) {
-            warm.last_read = warm.last_read.max(meta.last_read.get());
+        if let Some(copy) = self.local.as_ref().and_then(|local| local.get(&key)) {
+            warm.last_read = warm.last_read.max(copy.meta.last_read.get());
         }
         if now - warm.last_read > self.policy.keep_warm {
             let _removed = plan.set_due(&key, None);

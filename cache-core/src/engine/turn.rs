@@ -4,11 +4,10 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::entry::{Entry, Meta, Value};
 use super::load::Load;
-use super::local::IndexMaker;
 use crate::clock::Time;
 use crate::codec::CodecError;
+use crate::entry::{Entry, Meta, Value};
 use crate::error::Refusal;
 use crate::key::Key;
 
@@ -27,10 +26,9 @@ pub(crate) struct Verdict {
 /// All that depends on the value's type.
 pub(crate) trait ValueRules: Send + Sync {
     fn judge(&self, value: &Value) -> Verdict;
-    fn index_maker(&self) -> IndexMaker;
     fn codec(&self) -> &'static str;
     fn encode(&self, value: &Value, absent: bool) -> Result<Vec<u8>, CodecError>;
-    fn decode(&self, bytes: &[u8], meta: Meta) -> Result<Arc<Entry>, CodecError>;
+    fn decode(&self, key: &Key, bytes: &[u8], meta: Meta) -> Result<Arc<Entry>, CodecError>;
 }
 
 /// Which entries answer a request.

@@ -7,10 +7,10 @@ use futures_util::future::try_join3;
 use serde::Serialize;
 
 use super::Engine;
-use super::entry::{Entry, Meta, Value};
 use super::turn::Request;
 use crate::backend::{self, Claim, ClaimMode, Record};
 use crate::client::Client;
+use crate::entry::{Entry, Meta, Value};
 use crate::error::Error;
 use crate::key::{KeyError, encode};
 use crate::process::{Holder, Unsent};
@@ -19,11 +19,11 @@ use crate::scope::{Action, Target};
 impl Holder for Engine {
     fn apply(&self, action: &Action) {
         self.announce_locally(action);
-        let _drops = self.defer_drops();
+        let mut removed = crate::local::Removed::new();
         match action {
             Action::Remove(key) => self.flights.detach(key, || {
                 if let Some(local) = &self.local {
-                    local.remove(key);
+                    removed = local.remove(key);
                 }
             }),
             Action::Expire(key) => self.flights.detach(key, || {
@@ -88,11 +88,10 @@ impl Engine {
         }
         let Some(client) = &self.client else {
             self.announce_locally(&removal);
-            let copy = &mut self.prepare(&*request.rules, &entry);
-            let _drops = self.defer_drops();
+            let mut removed = crate::local::Removed::new();
             self.flights.detach(&request.key, || {
                 if let Some(local) = self.local.as_ref().filter(|_| self.is_enabled()) {
-                    local.set(&request.key, copy);
+                    removed = local.insert(&entry);
                 }
             });
             return Ok(());

@@ -41,7 +41,7 @@ impl Process {
     pub fn global(user: &str) -> Arc<Self> {
         let global = GLOBAL.get_or_init(|| {
             if cfg!(feature = "expect-init") {
-                let kept = if cfg!(feature = "moka") { "only in memory" } else { "nothing" };
+                let kept = if crate::local::IS_BUILT_IN { "only in memory" } else { "nothing" };
                 tracing::warn!(used = user, "`seawall::init` was not called; caching {kept}");
             }
             Global {
@@ -70,7 +70,7 @@ impl Process {
             return;
         };
         #[cfg(feature = "testing")]
-        if self.env.is_simulated() {
+        if self.env.is_test() {
             let task = runtime.spawn(isolation::OF_TASK.scope(Arc::clone(self), task));
             let mut tasks = self.tasks.lock();
             if tasks.len() == tasks.capacity() {

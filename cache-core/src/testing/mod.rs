@@ -21,7 +21,7 @@ use crate::settings::Settings;
 ///
 /// Outside a tokio runtime.
 pub fn isolate() -> Isolation {
-    let env = Environment::simulated(Handle::current(), 0);
+    let env = Environment::isolated();
     Process::new(process::Process::new(Settings::default(), env)).isolate()
 }
 
@@ -47,7 +47,7 @@ impl Process {
     }
 
     pub async fn start(settings: Settings, seed: u64) -> Result<Self, InitError> {
-        let env = Environment::simulated(Handle::current(), seed);
+        let env = Environment::simulated(seed);
         process::Process::start(settings, env).await.map(Self::new)
     }
 

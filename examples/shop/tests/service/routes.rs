@@ -48,7 +48,7 @@ fn every_read_follows_every_write(variables: &[(&str, &str)]) {
     assert_eq!(shop.send("DELETE /shops/25001", "").0, 404);
 }
 
-#[cfg(feature = "moka")]
+#[cfg(any(feature = "memory", feature = "moka"))]
 #[test]
 fn in_memory() {
     every_read_follows_every_write(MEMORY);

@@ -1,65 +1,63 @@
-//! A value with its lifetime, as flights and callers share it.
-#![cfg_attr(not(feature = "moka"), allow(dead_code))]
+//! A value in memory, with its key and its lifetime. The local tier and the callers of a flight
+//! share one allocation of it.
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU16;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use crate::clock::{AtomicTime, Time};
+use crate::key::Key;
 use crate::tags::TagSet;
 
 pub(crate) type Value = dyn Any + Send + Sync;
 
-/// All about an entry but its value. What a hit reads comes first.
+/// The value's type is erased, so that the engine is compiled once for all functions.
+#[repr(C)]
+pub(crate) struct Entry<V: ?Sized = Value> {
+    pub meta: Meta,
+    pub key: Key,
+    value: V,
+}
+
+/// All about an entry but its key and value. What a hit reads comes last, next to those two.
 #[repr(C)]
 pub(crate) struct Meta {
+    pub keep_until: AtomicTime,
+    /// Kept up to date only under `refresh_ahead`.
+    pub last_read: AtomicTime,
+    /// Its name in the local tier, once it is there.
+    pub id: AtomicU64,
     pub fresh_until: AtomicTime,
     /// Until when it may be used without asking the backend.
     pub checked_until: AtomicTime,
     pub tags: Option<Arc<TagSet>>,
-    /// The local tier's epoch in which its eviction order last heard of a read.
-    pub reported_in: AtomicU16,
+    /// The value's own weight at first. Under `max_bytes` the local tier adds its overhead.
+    pub weight: AtomicU32,
     pub absent: bool,
-    pub weight: u32,
-    pub keep_until: AtomicTime,
-    /// Kept only under `refresh_ahead`.
-    pub last_read: AtomicTime,
-}
-
-impl Clone for Meta {
-    fn clone(&self) -> Self {
-        Self {
-            // Read first, since `expire` writes it last.
-            fresh_until: self.fresh_until.clone(),
-            checked_until: self.checked_until.clone(),
-            tags: self.tags.clone(),
-            reported_in: AtomicU16::new(0),
-            absent: self.absent,
-            weight: self.weight,
-            keep_until: self.keep_until.clone(),
-            last_read: self.last_read.clone(),
-        }
-    }
-}
-
-/// The value's type is erased, so that the engine is compiled once for all functions.
-pub(crate) struct Entry<V: ?Sized = Value> {
-    pub meta: Meta,
-    value: V,
+    /// What the eviction order remembers of its reads.
+    pub reads: AtomicU8,
+    /// Which of the eviction order's queues it is in.
+    pub in_main_queue: AtomicBool,
+    /// Whether a clone of its value has been timed, and was quick.
+    pub clones_quickly: AtomicBool,
 }
 
 impl Meta {
     pub fn new(born: Time, fresh_for: Duration, keep_for: Duration, absent: bool) -> Self {
         Self {
-            fresh_until: AtomicTime::new(born + fresh_for),
             keep_until: AtomicTime::new(born + keep_for),
-            checked_until: AtomicTime::new(Time::NEVER),
             last_read: AtomicTime::default(),
+            id: AtomicU64::new(0),
+            fresh_until: AtomicTime::new(born + fresh_for),
+            checked_until: AtomicTime::new(Time::NEVER),
             tags: None,
-            weight: 1,
-            reported_in: AtomicU16::new(0),
+            weight: AtomicU32::new(1),
             absent,
+            reads: AtomicU8::new(0),
+            in_main_queue: AtomicBool::new(false),
+            clones_quickly: AtomicBool::new(false),
         }
     }
 
@@ -77,6 +75,7 @@ impl Meta {
         now < self.checked_until.get()
     }
 
+    /// Whether it is fresh, or stale and within `max_stale`.
     pub fn is_kept(&self, now: Time) -> bool {
         now < self.keep_until.get()
     }
@@ -88,6 +87,18 @@ impl Meta {
 
     pub fn is_alive(&self, now: Time) -> bool {
         self.is_kept(now) && !self.has_invalidated_tag()
+    }
+
+    pub fn weight(&self) -> u64 {
+        self.weight.load(Relaxed).into()
+    }
+
+    /// Writes at most once a millisecond, so that readers don't fight over the cache line.
+    #[inline]
+    pub fn set_last_read(&self, now: Time) {
+        if self.last_read.get() + Duration::from_millis(1) <= now {
+            self.last_read.set(now);
+        }
     }
 
     /// Makes it stale now, to be kept as long as it would have been once stale.
@@ -105,8 +116,8 @@ impl Meta {
 }
 
 impl Entry {
-    pub fn new<V: Any + Send + Sync>(meta: Meta, value: V) -> Arc<Self> {
-        Arc::new(Entry { meta, value })
+    pub fn new<V: Any + Send + Sync>(key: Key, meta: Meta, value: V) -> Arc<Self> {
+        Arc::new(Entry { meta, key, value })
     }
 
     #[inline]
@@ -114,6 +125,7 @@ impl Entry {
         &self.value
     }
 
+    /// `None` if the value is of another type.
     #[inline]
     pub fn cloned<V: Any + Clone>(&self) -> Option<V> {
         self.value.downcast_ref().cloned()

@@ -1,0 +1,74 @@
+//! Which entries expire next, so that they can be dropped on time.
+//!
+//! A queue of every deadline would cost each store time and memory, mostly for entries that are
+//! evicted first. So only the deadlines before a **horizon** are listed. When the horizon comes,
+//! the tier scans its entries and lists the next ones.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::index::EntryId;
+use crate::clock::Time;
+
+/// A scan lists this share of the entries, so that each expiry pays for this many visits at most.
+const SHARE_LISTED: usize = 16;
+const FEWEST_LISTED: usize = 64;
+
+pub(super) type Deadline = (Time, EntryId);
+
+pub(super) struct Expiry {
+    /// Has every entry that ends before the horizon, and some that are gone.
+    listed: BinaryHeap<Reverse<Deadline>>,
+    pub horizon: Time,
+}
+
+impl Default for Expiry {
+    fn default() -> Self {
+        Self { listed: BinaryHeap::new(), horizon: Time::NEVER }
+    }
+}
+
+impl Expiry {
+    /// When an entry expires or a scan is needed, whichever is first.
+    pub fn next_due(&self) -> Time {
+        self.listed.peek().map_or(Time::NEVER, |Reverse((time, _))| *time).min(self.horizon)
+    }
+
+    /// Notes an entry's deadline, in a tier of that many `entries`.
+    pub fn add(&mut self, (time, id): Deadline, entries: usize) {
+        if time >= self.horizon {
+            return;
+        }
+        match self.listed.len() < 2 * (entries / SHARE_LISTED + FEWEST_LISTED) {
+            true => self.listed.push(Reverse((time, id))),
+            false => self.horizon = time,
+        }
+    }
+
+    /// Lists the result of [`earliest`].
+    pub fn add_scanned(&mut self, deadlines: Vec<Deadline>, horizon: Time) {
+        self.horizon = self.horizon.min(horizon);
+        self.listed.extend(deadlines.into_iter().map(Reverse));
+    }
+
+    pub fn pop_due(&mut self, now: Time) -> Option<EntryId> {
+        if self.listed.peek().is_some_and(|Reverse((time, _))| *time <= now) {
+            return self.listed.pop().map(|Reverse((_, id))| id);
+        }
+        self.listed.shrink_to(self.listed.len() * 2);
+        None
+    }
+}
+
+/// Of a shard's deadlines, those that have passed and the next few, with the first that is left.
+pub(super) fn earliest(mut deadlines: Vec<Deadline>, now: Time) -> (Vec<Deadline>, Time) {
+    deadlines.retain(|(time, _)| *time < Time::NEVER);
+    let passed = deadlines.iter().filter(|(time, _)| *time <= now).count();
+    let count = passed + deadlines.len() / SHARE_LISTED + 1;
+    if count >= deadlines.len() {
+        return (deadlines, Time::NEVER);
+    }
+    let (_, &mut (horizon, _), _) = deadlines.select_nth_unstable(count);
+    deadlines.truncate(count);
+    (deadlines, horizon)
+}

@@ -1,0 +1,180 @@
+//! Finds the local tier's entries, by key or by id.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use foldhash::quality::RandomState;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry as Bucket;
+
+use super::shards::Shards;
+use crate::entry::Entry;
+use crate::key::KeyRef;
+
+const ENTRIES_PER_SHARD: u64 = 256;
+const MOST_SHARDS: u64 = 64;
+/// Writers wait for a reader that is in its view, so only a clone this quick may run there.
+const QUICK_CLONE: Duration = Duration::from_micros(5);
+
+/// Names an entry in eight bytes, without keeping it alive. A reloaded key keeps its id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct EntryId(u64);
+
+impl EntryId {
+    pub fn new(serial: u32, hash: KeyHash) -> Self {
+        Self(u64::from(serial) << 32 | u64::from(hash.0))
+    }
+
+    #[inline]
+    pub fn of(entry: &Entry) -> Self {
+        Self(entry.meta.id.load(Relaxed))
+    }
+
+    pub fn give_to(self, entry: &Entry) {
+        entry.meta.id.store(self.0, Relaxed);
+    }
+
+    pub fn hash(self) -> KeyHash {
+        KeyHash(self.0 as u32)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct KeyHash(u32);
+
+impl KeyHash {
+    /// A `HashTable` reads both ends of a 64-bit hash.
+    #[inline]
+    pub fn wide(self) -> u64 {
+        u64::from(self.0).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
+}
+
+type Table = HashTable<Arc<Entry>>;
+
+fn hash_of(entry: &Arc<Entry>) -> u64 {
+    EntryId::of(entry).hash().wide()
+}
+
+pub(super) struct Index {
+    shards: Shards<Table>,
+    hasher: RandomState,
+}
+
+impl Index {
+    pub fn new(expected_entries: u64) -> Self {
+        let shards = (expected_entries / ENTRIES_PER_SHARD).clamp(1, MOST_SHARDS);
+        Self { shards: Shards::new(shards as usize), hasher: RandomState::default() }
+    }
+
+    #[inline]
+    pub fn hash(&self, key: KeyRef<'_>) -> KeyHash {
+        KeyHash(self.hasher.hash_one(key) as u32)
+    }
+
+    #[inline]
+    fn shard(&self, hash: KeyHash) -> usize {
+        ((u64::from(hash.0) * self.shards.len() as u64) >> 32) as usize
+    }
+
+    /// Lends the key's entry to `clone_value`, which runs under no lock that other readers take.
+    #[inline]
+    pub fn read<V>(
+        &self,
+        key: KeyRef<'_>,
+        clone_value: impl Fn(&Entry) -> Option<V> + Copy,
+    ) -> Option<V> {
+        let hash = self.hash(key);
+        let mut has_view = false;
+        if let Some(view) = self.shards.view(self.shard(hash))
+            && let Some(table) = &*view
+        {
+            let entry = find(table, hash, key)?;
+            if entry.meta.clones_quickly.load(Relaxed) {
+                return clone_value(entry);
+            }
+            has_view = true;
+        }
+        self.read_outside_view(hash, key, has_view, clone_value)
+    }
+
+    /// With `times_clone`, it finds out whether the next read may stay in its view.
+    #[inline(never)]
+    fn read_outside_view<V>(
+        &self,
+        hash: KeyHash,
+        key: KeyRef<'_>,
+        times_clone: bool,
+        clone_value: impl Fn(&Entry) -> Option<V>,
+    ) -> Option<V> {
+        let shard = self.shard(hash);
+        let entry = self.shards.read_towards_view(shard, |it| find(it, hash, key).cloned())?;
+        let started = times_clone.then(Instant::now);
+        let value = clone_value(&entry)?;
+        if started.is_some_and(|started| started.elapsed() < QUICK_CLONE) {
+            entry.meta.clones_quickly.store(true, Relaxed);
+        }
+        Some(value)
+    }
+
+    pub fn get(&self, key: KeyRef<'_>) -> Option<Arc<Entry>> {
+        let hash = self.hash(key);
+        self.shards.read(self.shard(hash), |table| find(table, hash, key).cloned())
+    }
+
+    /// Adds an entry that has been given an id, and returns the one that it replaces.
+    pub fn insert(&self, entry: Arc<Entry>) -> Option<Arc<Entry>> {
+        let hash = EntryId::of(&entry).hash();
+        self.shards.write(self.shard(hash), |table| {
+            match table.entry(hash.wide(), |other| other.key == entry.key, hash_of) {
+                Bucket::Occupied(mut bucket) => Some(std::mem::replace(bucket.get_mut(), entry)),
+                Bucket::Vacant(bucket) => {
+                    bucket.insert(entry);
+                    None
+                }
+            }
+        })
+    }
+
+    pub fn remove(&self, key: KeyRef<'_>) -> Option<Arc<Entry>> {
+        // Read first, so that the many notices about keys that aren't here take no views back.
+        let entry = self.get(key)?;
+        self.remove_if(EntryId::of(&entry), |_| true)
+    }
+
+    /// Shows the entry with this id to `should_go`, if it is still here.
+    pub fn remove_if(
+        &self,
+        id: EntryId,
+        should_go: impl FnOnce(&Entry) -> bool,
+    ) -> Option<Arc<Entry>> {
+        self.shards.write(self.shard(id.hash()), |table| {
+            let bucket = table.find_entry(id.hash().wide(), |it| EntryId::of(it) == id).ok()?;
+            let (entry, _) = should_go(bucket.get()).then(|| bucket.remove())?;
+            if table.len() * 4 + 16 < table.capacity() {
+                table.shrink_to(table.len() * 3 / 2, hash_of);
+            }
+            Some(entry)
+        })
+    }
+
+    /// Empties it, and returns what it held.
+    pub fn take_all(&self) -> impl Sized + use<> {
+        let take = |shard| self.shards.write(shard, std::mem::take);
+        (0..self.shards.len()).map(take).collect::<Vec<Table>>()
+    }
+
+    /// Describes every entry, one shard at a time. No lock is held between two shards.
+    pub fn scan<T>(&self, describe: impl Fn(&Entry) -> T) -> impl Iterator<Item = Vec<T>> {
+        (0..self.shards.len()).map(move |shard| {
+            self.shards.read(shard, |table| table.iter().map(|entry| describe(entry)).collect())
+        })
+    }
+}
+
+#[inline]
+fn find<'a>(table: &'a Table, hash: KeyHash, key: KeyRef<'_>) -> Option<&'a Arc<Entry>> {
+    table.find(hash.wide(), |entry| entry.key.as_ref() == key)
+}

@@ -1,0 +1,117 @@
+//! The local tier: one cache's entries in this process's memory.
+//!
+//! It knows nothing of loads. Its caller orders the writes to one key, by the lock of that key's
+//! flight.
+
+mod budget;
+mod eviction;
+mod expiry;
+mod index;
+mod shards;
+mod sweeper;
+#[cfg(test)]
+mod tests;
+mod tier;
+
+use std::sync::{Arc, OnceLock};
+
+use cache_policy::Policy;
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+
+use self::budget::Budget;
+use self::eviction::Chosen;
+pub(crate) use self::eviction::Removed;
+use self::sweeper::keep_sweeping;
+use self::tier::Tier;
+use crate::clock::Time;
+use crate::entry::Entry;
+use crate::environment::Environment;
+use crate::key::{Key, KeyRef};
+
+/// Whether this build has a local tier.
+pub(crate) const IS_BUILT_IN: bool = cfg!(any(feature = "memory", feature = "moka"));
+
+/// A [`Tier`] with the eviction order that the features choose, and the task that sweeps it.
+pub(crate) struct Local {
+    tier: Arc<Tier<Chosen>>,
+    env: Arc<Environment>,
+    tag_changes: watch::Receiver<()>,
+    /// Started by the first store.
+    sweeper: OnceLock<Option<AbortHandle>>,
+}
+
+impl Local {
+    /// `None` if nothing is to be kept in memory.
+    pub fn new(
+        policy: &Policy,
+        env: &Arc<Environment>,
+        tag_changes: watch::Receiver<()>,
+    ) -> Option<Self> {
+        (IS_BUILT_IN && policy.capacity > 0).then(|| Self {
+            tier: Arc::new(Tier::new(Budget::of(policy))),
+            env: Arc::clone(env),
+            tag_changes,
+            sweeper: OnceLock::new(),
+        })
+    }
+
+    /// Lends the key's entry to `clone_value`. Its `Some` counts as a read of the entry.
+    #[inline]
+    pub fn read<V>(
+        &self,
+        key: KeyRef<'_>,
+        clone_value: impl Fn(&Entry) -> Option<V> + Copy,
+    ) -> Option<V> {
+        self.tier.read(key, clone_value)
+    }
+
+    /// The key's entry, even one that has ended. It counts as no read.
+    pub fn get(&self, key: &Key) -> Option<Arc<Entry>> {
+        self.tier.get(key)
+    }
+
+    pub fn note_read(&self, entry: &Entry) {
+        self.tier.note_read(entry);
+    }
+
+    /// Whether the entry is light enough to be stored at all.
+    pub fn fits(&self, entry: &Entry) -> bool {
+        self.tier.fits(entry)
+    }
+
+    /// Stores a new entry in place of its key's old one. One that can't fit only removes that.
+    pub fn insert(&self, entry: &Arc<Entry>) -> Removed {
+        self.sweeper.get_or_init(|| {
+            let (tier, env) = (Arc::clone(&self.tier), Arc::clone(&self.env));
+            self.env.spawn_sweeper(keep_sweeping(tier, env, self.tag_changes.clone()))
+        });
+        self.tier.insert(entry)
+    }
+
+    pub fn remove(&self, key: &Key) -> Removed {
+        self.tier.remove(key)
+    }
+
+    /// Makes the key's entry stale.
+    pub fn expire(&self, key: &Key, now: Time) {
+        self.tier.expire(key, now);
+    }
+
+    /// Drops every entry, so the caller must hold no lock.
+    pub fn clear(&self) {
+        self.tier.clear();
+    }
+
+    pub fn len(&self) -> usize {
+        self.tier.len()
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        self.sweeper.get().into_iter().flatten().for_each(AbortHandle::abort);
+        // The sweeper owns the tier too, until its runtime gets round to dropping it.
+        self.tier.clear();
+    }
+}

@@ -1,0 +1,228 @@
+//! The entries in memory: the index that finds them, kept in step with the eviction order and the
+//! list of deadlines.
+//!
+//! Readers go to the index alone. Every change holds one lock, under which no code of the user's
+//! runs: a method that removes entries returns them, for its caller to drop.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::budget::Budget;
+use super::eviction::{Eviction, Removed};
+use super::expiry::{Expiry, earliest};
+use super::index::{EntryId, Index};
+use crate::clock::Time;
+use crate::entry::Entry;
+use crate::key::{Key, KeyRef};
+
+/// How many expired entries are removed before other writers get the lock.
+const SWEEP_AT_ONCE: usize = 128;
+/// The pause before a scan for invalidated tags, for each entry. It keeps the scans of a large
+/// cache to a few percent of one core.
+const SCAN_PAUSE_PER_ENTRY: Duration = Duration::from_micros(1);
+
+pub(super) struct Tier<E: Eviction> {
+    index: Index,
+    /// For values, and for absences.
+    reads: [E::Reads; 2],
+    budget: Budget,
+    /// Notified when the sweeper must look again at what it waits for.
+    pub sweeper_signal: Notify,
+    writes: Writes<E>,
+}
+
+/// Apart from what hits read, so that a store doesn't take their cache lines.
+#[repr(align(128))]
+struct Writes<E> {
+    state: Mutex<State<E>>,
+    /// Changed under the lock, and read without it.
+    len: AtomicUsize,
+}
+
+struct State<E> {
+    /// For values, and for absences.
+    orders: [E; 2],
+    expiry: Expiry,
+    next_serial: u32,
+    has_tags: bool,
+}
+
+fn kind(entry: &Entry) -> usize {
+    entry.meta.absent.into()
+}
+
+impl<E: Eviction> Tier<E> {
+    pub fn new(budget: Budget) -> Self {
+        let (values, absences) = (E::new(budget.values), E::new(budget.absences));
+        let orders = [values.0, absences.0];
+        let state = State { orders, expiry: Expiry::default(), next_serial: 0, has_tags: false };
+        Self {
+            index: Index::new(budget.expected_entries()),
+            reads: [values.1, absences.1],
+            budget,
+            sweeper_signal: Notify::new(),
+            writes: Writes { state: Mutex::new(state), len: AtomicUsize::new(0) },
+        }
+    }
+
+    /// Lends the key's entry to `clone_value`. Its `Some` counts as a read of the entry.
+    #[inline]
+    pub fn read<V>(
+        &self,
+        key: KeyRef<'_>,
+        clone_value: impl Fn(&Entry) -> Option<V> + Copy,
+    ) -> Option<V> {
+        self.index.read(key, move |entry| clone_value(entry).inspect(|_| self.note_read(entry)))
+    }
+
+    #[inline]
+    pub fn note_read(&self, entry: &Entry) {
+        E::note_read(&self.reads[kind(entry)], entry);
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<Entry>> {
+        self.index.get(key.as_ref())
+    }
+
+    pub fn len(&self) -> usize {
+        self.writes.len.load(Relaxed)
+    }
+
+    fn set_len(&self, _lock_held: &mut State<E>, len: usize) {
+        self.writes.len.store(len, Relaxed);
+    }
+
+    /// Whether the entry is light enough to be stored at all.
+    pub fn fits(&self, entry: &Entry) -> bool {
+        let capacity = if entry.meta.absent { self.budget.absences } else { self.budget.values };
+        self.budget.weigh(entry, E::BYTES_PER_ENTRY) <= capacity
+    }
+
+    /// Stores a new entry in place of its key's old one. One that can't fit only removes that.
+    pub fn insert(&self, entry: &Arc<Entry>) -> Removed {
+        if !self.fits(entry) {
+            return self.remove(&entry.key);
+        }
+        let weight = self.budget.weigh(entry, E::BYTES_PER_ENTRY);
+        entry.meta.weight.store(weight.try_into().unwrap_or(u32::MAX), Relaxed);
+        let hash = self.index.hash(entry.key.as_ref());
+        let mut removed = Removed::new();
+
+        let state = &mut *self.writes.state.lock();
+        state.next_serial = state.next_serial.wrapping_add(1);
+        EntryId::new(state.next_serial, hash).give_to(entry);
+        let old = self.index.insert(Arc::clone(entry));
+        let replaces = old.as_deref().filter(|old| kind(old) == kind(entry));
+        match (replaces, &old) {
+            (Some(old), _) => EntryId::of(old).give_to(entry),
+            (None, Some(of_other_kind)) => state.orders[kind(of_other_kind)].remove(of_other_kind),
+            (None, None) => {}
+        }
+        state.orders[kind(entry)].add(entry, replaces, &self.index, &mut removed);
+        removed.extend(old);
+        self.set_len(state, self.len() + 1 - removed.len());
+        self.watch_deadline(state, entry);
+        removed
+    }
+
+    pub fn remove(&self, key: &Key) -> Removed {
+        let state = &mut *self.writes.state.lock();
+        let removed = self.index.remove(key.as_ref());
+        removed.into_iter().inspect(|entry| self.forget(state, entry)).collect()
+    }
+
+    fn forget(&self, state: &mut State<E>, entry: &Entry) {
+        state.orders[kind(entry)].remove(entry);
+        self.set_len(state, self.len() - 1);
+    }
+
+    /// Makes the key's entry stale.
+    pub fn expire(&self, key: &Key, now: Time) {
+        let state = &mut *self.writes.state.lock();
+        if let Some(entry) = self.get(key) {
+            entry.meta.expire(now);
+            self.watch_deadline(state, &entry);
+        }
+    }
+
+    /// Removes every entry, and drops them on the caller's thread.
+    pub fn clear(&self) {
+        let mut state = self.writes.state.lock();
+        let entries = self.index.take_all();
+        state.orders.iter_mut().for_each(E::clear);
+        state.expiry = Expiry::default();
+        self.set_len(&mut state, 0);
+        drop(state);
+        drop(entries);
+    }
+
+    fn watch_deadline(&self, state: &mut State<E>, entry: &Entry) {
+        let deadline = deadline_of(entry);
+        let is_first_tagged = entry.meta.tags.is_some() && !state.has_tags;
+        state.has_tags |= is_first_tagged;
+        if deadline < state.expiry.next_due() || is_first_tagged {
+            self.sweeper_signal.notify_one();
+        }
+        state.expiry.add((deadline, EntryId::of(entry)), self.len());
+    }
+
+    pub fn next_sweep(&self) -> Time {
+        self.writes.state.lock().expiry.next_due()
+    }
+
+    /// Whether it has ever held an entry with a tag.
+    pub fn has_tags(&self) -> bool {
+        self.writes.state.lock().has_tags
+    }
+
+    /// Has a sweep look at every entry soon, since a tag's invalidation may have ended any.
+    pub fn plan_scan(&self, now: Time) {
+        let pause = SCAN_PAUSE_PER_ENTRY.saturating_mul(self.len().try_into().unwrap_or(u32::MAX));
+        let expiry = &mut self.writes.state.lock().expiry;
+        expiry.horizon = expiry.horizon.min(now + pause);
+    }
+
+    /// Removes the entries that had ended by `now`, and gives each to `dispose` outside the lock.
+    pub fn sweep(&self, now: Time, dispose: impl Fn(Arc<Entry>)) {
+        let mut state = self.writes.state.lock();
+        let needs_scan = state.expiry.horizon <= now;
+        if needs_scan {
+            state.expiry = Expiry::default();
+        }
+        drop(state);
+        if needs_scan {
+            for shard in self.index.scan(|entry| (deadline_of(entry), EntryId::of(entry))) {
+                let (deadlines, horizon) = earliest(shard, now);
+                self.writes.state.lock().expiry.add_scanned(deadlines, horizon);
+                self.remove_due(now, &dispose);
+            }
+        }
+        self.remove_due(now, &dispose);
+    }
+
+    fn remove_due(&self, now: Time, dispose: &impl Fn(Arc<Entry>)) {
+        loop {
+            let mut state = self.writes.state.lock();
+            let due = std::iter::from_fn(|| state.expiry.pop_due(now));
+            let due: Vec<_> = due.take(SWEEP_AT_ONCE).collect();
+            if due.is_empty() {
+                return;
+            }
+            // A key that was reloaded has the same id, and is alive.
+            let remove = |id| self.index.remove_if(id, |entry| !entry.meta.is_alive(now));
+            let removed: Vec<_> = due.into_iter().filter_map(remove).collect();
+            removed.iter().for_each(|entry| self.forget(&mut state, entry));
+            drop(state);
+            removed.into_iter().for_each(dispose);
+        }
+    }
+}
+
+fn deadline_of(entry: &Entry) -> Time {
+    if entry.meta.has_invalidated_tag() { Time::ZERO } else { entry.meta.keep_until.get() }
+}
