@@ -111,7 +111,7 @@ pub enum Refusal {
     /// Another caller's load took longer than `max_wait`.
     #[error("another caller's load took longer than max_wait")]
     WaitedTooLong,
-    /// None of the `max_loads` slots came free within `max_wait`.
+    /// None of the `max_loads` permits came free within `max_wait`.
     #[error("no load slot came free within max_wait")]
     Overloaded,
     /// The load that this call waited for failed, with an error that can't be cloned.

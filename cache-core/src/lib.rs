@@ -1,7 +1,8 @@
 //! The engine behind [Seawall](https://docs.rs/seawall). Depend on `seawall`, not on this crate.
 //!
-//! Each group of modules below uses only those above it.
+//! Each group of modules below uses only those above it. `ARCHITECTURE.md` is the map.
 
+// What everything is made of.
 pub mod backend;
 mod clock;
 mod codec;
@@ -14,15 +15,19 @@ mod settings;
 mod stats;
 mod tags;
 
+// The parts. Each owns its state, and none knows of another.
 mod client;
+mod flight;
+mod hooks;
+mod limits;
 mod local;
+mod reload;
 
 mod process;
 
-mod engine;
-
 mod call;
-mod catalog;
+
+mod registry;
 
 mod api;
 
@@ -36,8 +41,8 @@ pub use api::cache::Cache;
 #[cfg(feature = "metrics")]
 pub use api::export::publish_metrics;
 pub use api::lock::{LockGuard, lock};
+pub use api::named::{NamedCache, cache, caches};
 pub use api::process::{invalidate_tag, shutdown};
-pub use api::registry::{NamedCache, cache, caches};
 pub use api::warm::{Warm, WarmReport, warm};
 pub use cache_policy::{Bloom, Breaker, Policy, Strategy};
 pub use codec::{Codec, CodecError};

@@ -43,16 +43,18 @@ macro_rules! counts {
             pub backend_breaker: BreakerState,
         }
 
+        /// One thread's share of a cache's counts, on cache lines of its own.
         #[derive(Default)]
-        pub(crate) struct Counters {
+        #[repr(align(64))]
+        pub(crate) struct Counts {
             $(pub $name: Counter,)*
             pub load_nanos: Counter,
-            fast_hits: ThreadLocal<FastHits>,
         }
 
-        impl Counters {
-            fn read_shared(&self) -> Stats {
-                Stats { $($name: self.$name.get(),)* ..Stats::default() }
+        impl Counts {
+            fn add_to(&self, stats: &mut Stats) {
+                $(stats.$name += self.$name.get();)*
+                stats.load_time += Duration::from_nanos(self.load_nanos.get());
             }
         }
     };
@@ -89,7 +91,7 @@ counts! {
     fenced_stores,
     /// Entries in the backend that could not be read.
     decode_failures,
-    /// Values kept from the backend, because they were too large or could not be encoded whole.
+    /// Values kept from a tier, because they were too large or could not be encoded whole.
     unstorable_values,
     /// Calls that bypassed the cache, because their key was too long or failed to serialize.
     unusable_keys,
@@ -107,38 +109,34 @@ impl Stats {
     }
 }
 
+/// Only one thread writes it, so it needs no locked instruction.
 #[derive(Default)]
 pub(crate) struct Counter(AtomicU64);
 
 impl Counter {
+    #[inline]
     pub fn add(&self, amount: u64) {
-        self.0.fetch_add(amount, Relaxed);
+        self.0.store(self.get().wrapping_add(amount), Relaxed);
     }
 
+    #[inline]
     pub fn increment(&self) {
         self.add(1);
     }
 
+    #[inline]
     fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
 }
 
-/// One thread's hits on values and on absences, on a cache line of their own.
-#[derive(Default)]
-#[repr(align(64))]
-struct FastHits([AtomicU64; 2]);
-
-impl Counters {
-    /// Counts a hit on the fast path, and returns this thread's count.
+impl Counts {
     #[inline]
-    pub fn fast_hit(&self, absent: bool) -> u64 {
-        // Only this thread writes its counter, so it needs no locked instruction.
-        let hits = self.fast_hits.get().unwrap_or_else(|| self.fast_hits.get_or_default());
-        let counter = &hits.0[usize::from(absent)];
-        let count = counter.load(Relaxed) + 1;
-        counter.store(count, Relaxed);
-        count
+    pub fn local_hit(&self, absent: bool) {
+        self.local_hits.increment();
+        if absent {
+            self.absence_hits.increment();
+        }
     }
 
     pub fn refused(&self, refusal: Refusal) {
@@ -150,15 +148,22 @@ impl Counters {
         }
         .increment();
     }
+}
+
+/// A cache's counts, kept for each thread so that calls write to no shared memory.
+#[derive(Default)]
+pub(crate) struct Counters(ThreadLocal<Counts>);
+
+impl Counters {
+    /// This thread's counts. Don't hold them across an await.
+    #[inline]
+    pub fn own(&self) -> &Counts {
+        self.0.get().unwrap_or_else(|| self.0.get_or_default())
+    }
 
     pub fn read(&self) -> Stats {
-        let mut stats = self.read_shared();
-        stats.load_time = Duration::from_nanos(self.load_nanos.get());
-        for FastHits([values, absences]) in &self.fast_hits {
-            let absences = absences.load(Relaxed);
-            stats.local_hits += values.load(Relaxed) + absences;
-            stats.absence_hits += absences;
-        }
+        let mut stats = Stats::default();
+        self.0.iter().for_each(|counts| counts.add_to(&mut stats));
         stats
     }
 }

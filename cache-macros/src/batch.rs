@@ -1,7 +1,7 @@
 //! `#[cached_batch]`.
 //!
 //! ```text
-//! let mut batch = handle().batch(&ids, …);
+//! let mut batch = handle().start_batch().batch(&ids, …);
 //! loop {
 //!     let ids = match batch.next().await { Done(result) => return result, Run(keys) => keys, … };
 //!     if let Some(failed) = batch.run(async { body }).await { return failed; }
@@ -38,7 +38,8 @@ pub fn expand(options: TokenStream, function: Function) -> Result<TokenStream> {
     };
     let root = options.root()?;
     let glue = quote!(#root::__private);
-    let [shape, batch, missing, output] = ["shape", "batch", "missing", "output"].map(local);
+    let [shape, start, batch, missing, output] =
+        ["shape", "start", "batch", "missing", "output"].map(local);
 
     let (mut before, mut each_run) = (TokenStream::new(), TokenStream::new());
     for argument in function.arguments.iter().filter(|argument| !argument.is_self()) {
@@ -67,13 +68,14 @@ pub fn expand(options: TokenStream, function: Function) -> Result<TokenStream> {
     let body = function.wrapped_body(&glue, function.rebindings());
     let body = quote! {
         #prelude
-        let mut #batch = #handle().batch(&#keys[..], #shape, #errors, #refusable);
+        let #start = #handle().start_batch();
+        let mut #batch = #start.batch(&#keys[..], #shape, #errors, #refusable);
         #before
         loop {
-            let #missing = match ::std::boxed::Box::pin(#batch.next(#fallback)).await {
-                #glue::BatchStep::Done(#output) => return #output,
-                #glue::BatchStep::Refused #refused
-                #glue::BatchStep::Run(#missing) => #missing,
+            let #missing = match ::std::boxed::Box::pin(#batch.next(#glue::for_batch(#fallback))).await {
+                #glue::Step::Done(#output) => return #output,
+                #glue::Step::Refused #refused
+                #glue::Step::Run(#missing) => #missing,
             };
             #each_run
             let #output = ::std::boxed::Box::pin(#batch.run(async { #body })).await;

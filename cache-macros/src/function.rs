@@ -200,12 +200,10 @@ impl Function {
     /// output
     /// ```
     pub fn wrapped_body(&self, glue: &TokenStream, bindings: TokenStream) -> TokenStream {
-        let (shape, output) = (local("shape"), local("output"));
+        let (anchor, output) = (anchor(glue), local("output"));
         let (ty, body) = (nameable(&self.output), &self.body);
         quote! {
-            if let ::core::option::Option::Some(#output) = #glue::anchor(#shape) {
-                return #output;
-            }
+            #anchor
             #bindings
             let #output: #ty = { #(#body)* };
             #[allow(unreachable_code)]
@@ -243,6 +241,17 @@ impl Function {
             let instrument = item.attrs.remove(position);
             quote!(#instrument #[#root::#attribute(#options)] #item)
         })
+    }
+}
+
+/// A `return` that never runs. It gives an async block the function's return type, so that `?` and
+/// coercions inside the block work as they did.
+pub fn anchor(glue: &TokenStream) -> TokenStream {
+    let (shape, output) = (local("shape"), local("output"));
+    quote! {
+        if let ::core::option::Option::Some(#output) = #glue::anchor(#shape) {
+            return #output;
+        }
     }
 }
 

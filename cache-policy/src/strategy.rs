@@ -27,6 +27,7 @@ impl Strategy {
     }
 
     #[doc(hidden)]
+    #[inline]
     pub fn plan(self) -> Plan {
         let (shares_lease, reloads_in_background, keeps_warm) = match self {
             Self::Mutex => (false, false, false),

@@ -1,19 +1,16 @@
 //! A cache without a macro.
 
-use std::any::Any;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cache::{Cache, Fallback, Hooks};
-use crate::call::rules::Rules;
-use crate::call::shape::Errors;
-use crate::call::{Cacheable, Function};
-use crate::catalog::define_built;
+use cache_policy::{Bloom, Breaker, Options, Strategy, is_valid_name};
+
+use super::cache::Cache;
 use crate::codec::{Codec, Storable, none_of};
 use crate::error::{BuildError, Refusal};
-use cache_policy::is_valid_name;
-use cache_policy::{Bloom, Breaker, Options, Strategy};
+use crate::hooks::{Cacheable, ErrorHooks, Hooks, ValueHooks};
+use crate::registry::{Function, define_built};
 
 /// Makes a [`Cache`]. Each method is the option of `#[cached]` with the same name and default.
 ///
@@ -23,7 +20,7 @@ use cache_policy::{Bloom, Breaker, Options, Strategy};
 pub struct Builder<K, V> {
     name: String,
     options: Options,
-    rules: Rules<V>,
+    values: ValueHooks<V>,
     hooks: Hooks<K, V>,
 }
 
@@ -41,17 +38,21 @@ macro_rules! value_hooks {
     ($($(#[$doc:meta])* $option:ident -> $type:ty,)*) => {$(
         $(#[$doc])*
         pub fn $option(mut self, hook: impl Fn(&V) -> $type + Send + Sync + 'static) -> Self {
-            self.rules = self.rules.$option(hook);
+            self.values = self.values.$option(hook);
             self
         }
     )*};
 }
 
-impl<K, V: Cacheable> Builder<K, V> {
-    pub(super) fn new(name: String) -> Self {
-        Self { name, options: Options::default(), rules: Rules::default(), hooks: Hooks::default() }
+impl<K, V: Cacheable> Cache<K, V> {
+    /// Starts a cache that has no annotated function.
+    pub fn builder(name: impl Into<String>) -> Builder<K, V> {
+        let (options, values, hooks) = Default::default();
+        Builder { name: name.into(), options, values, hooks }
     }
+}
 
+impl<K, V: Cacheable> Builder<K, V> {
     setters! {
         /// What happens on a miss and past `ttl`.
         strategy: Strategy,
@@ -75,7 +76,7 @@ impl<K, V: Cacheable> Builder<K, V> {
         max_loads: usize,
         /// The age at which a load stops holding others back.
         load_timeout: Duration,
-        /// The longest wait for another's load or for a slot. It needs a fallback.
+        /// The longest wait for another's load or for a permit. It needs a fallback.
         max_wait: Duration,
         /// Refuses loads while they keep failing. It needs a fallback.
         breaker: Breaker,
@@ -92,7 +93,7 @@ impl<K, V: Cacheable> Builder<K, V> {
 
     /// Makes `capacity` a total weight.
     pub fn weigher(mut self, weigh: impl Fn(&V) -> u32 + Send + Sync + 'static) -> Self {
-        self.rules = self.rules.weigher(weigh);
+        self.values = self.values.weigher(weigh);
         self
     }
 
@@ -115,7 +116,7 @@ impl<K, V: Cacheable> Builder<K, V> {
 
     /// The value that a refused call returns when there is no stale one. It is never stored.
     pub fn fallback(mut self, value: impl Fn(&K, Refusal) -> V + Send + Sync + 'static) -> Self {
-        self.hooks.fallback = Some(Arc::new(value));
+        self.hooks.fallback = Some(Arc::new(move |key, refusal| Some(Ok(value(key, refusal)))));
         self
     }
 
@@ -128,26 +129,23 @@ impl<K, V: Cacheable> Builder<K, V> {
     where
         K: 'static,
     {
-        let error: Fallback<K, E> = Arc::new(error);
-        self.hooks.fallback_error = Some(Arc::new(error));
+        self.hooks.fallback_error =
+            Some(Arc::new(move |key, refusal| Some(Err(Box::new(error(key, refusal))))));
         self
     }
 
     /// Which errors are failures. The others are answers: they remove the entry, get no stale
     /// value and don't count for the breaker. `E` must be the loaders' error type.
-    pub fn failure_if<E: 'static>(self, is_failure: fn(&E) -> bool) -> Self {
-        self.change_errors(|errors| errors.failure_if(is_failure))
+    pub fn failure_if<E: 'static>(mut self, is_failure: fn(&E) -> bool) -> Self {
+        self.hooks.errors.add(ErrorHooks::default().failure_if(is_failure));
+        self
     }
 
     /// Gives waiters a clone of their loader's error, as the macro does for any error that is
     /// `Clone`. `E` must be the loaders' error type.
-    pub fn clone_errors<E: Clone + Send + 'static>(self) -> Self {
-        self.change_errors(Errors::<E>::cloned)
-    }
-
-    fn change_errors<E: 'static>(mut self, change: impl FnOnce(Errors<E>) -> Errors<E>) -> Self {
-        let earlier = self.hooks.errors.as_deref().and_then(<dyn Any + Send + Sync>::downcast_ref);
-        self.hooks.errors = Some(Arc::new(change(earlier.copied().unwrap_or_default())));
+    pub fn clone_errors<E: Clone + Send + 'static>(mut self) -> Self {
+        self.hooks.errors.add(ErrorHooks::<E>::default().cloned());
+        self.hooks.errors.are_explicit = true;
         self
     }
 
@@ -156,7 +154,7 @@ impl<K, V: Cacheable> Builder<K, V> {
     where
         V: Storable,
     {
-        self.rules = self.rules.with_none(none_of).json();
+        self.values = self.values.with_none(none_of).json();
         self.finish()
     }
 
@@ -167,14 +165,14 @@ impl<K, V: Cacheable> Builder<K, V> {
         V: Storable,
     {
         self.options.codec = Some(cache_policy::CodecKind::Bincode);
-        self.rules = self.rules.with_none(none_of).bincode();
+        self.values = self.values.with_none(none_of).bincode();
         self.finish()
     }
 
     /// Builds a cache that stores values with your codec. For a `None` to count as an absence,
     /// add `null_if(Option::is_none)`.
     pub fn build_with<C: Codec<V>>(mut self) -> Result<Cache<K, V>, BuildError> {
-        self.rules = self.rules.custom::<C>();
+        self.values = self.values.custom::<C>();
         self.finish()
     }
 
@@ -186,19 +184,19 @@ impl<K, V: Cacheable> Builder<K, V> {
     }
 
     fn finish(self) -> Result<Cache<K, V>, BuildError> {
-        let Self { name, mut options, rules, mut hooks } = self;
+        let Self { name, mut options, values, mut hooks } = self;
         if !is_valid_name(&name) {
             return Err(BuildError::InvalidName(name));
         }
-        options.has_weigher = rules.weigher.is_some();
-        options.has_ttl_from = rules.ttl_from.is_some();
+        options.has_weigher = values.weigher.is_some();
+        options.has_ttl_from = values.ttl_from.is_some();
         options.has_fallback = hooks.fallback.is_some() || hooks.fallback_error.is_some();
-        options.is_never_absent = rules.none.is_none() && rules.null_if.is_none();
+        options.is_never_absent = values.none.is_none() && values.null_if.is_none();
         options.validate().map_err(|problem| BuildError::Option(problem.message))?;
-        hooks.none = rules.none;
+        hooks.none = values.none;
         super::start_exporting();
         let function =
-            Function { definition: define_built(&name, options)?, rules: Arc::new(rules) };
+            Function { definition: define_built(&name, options)?, values: Arc::new(values) };
         let hooks = Arc::new(hooks);
         Ok(Cache { function, hooks })
     }
@@ -208,7 +206,7 @@ impl<K, T: Cacheable> Builder<K, Option<T>> {
     /// Answers `None`, and touches nothing, for a key that fails this test.
     pub fn valid_if(mut self, is_valid: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
         self.hooks.valid_if = Some(Arc::new(is_valid));
-        self.rules = self.rules.with_none(|| Some(None));
+        self.values = self.values.with_none(|| Some(None));
         self
     }
 
@@ -216,7 +214,7 @@ impl<K, T: Cacheable> Builder<K, Option<T>> {
     /// [`rebuild_bloom`](Cache::rebuild_bloom) has filled it.
     pub fn bloom(mut self, bloom: Bloom) -> Self {
         self.options.bloom = Some(bloom);
-        self.rules = self.rules.with_none(|| Some(None));
+        self.values = self.values.with_none(|| Some(None));
         self
     }
 }

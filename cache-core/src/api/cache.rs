@@ -1,6 +1,5 @@
 //! The handle of one cache.
 
-use std::any::Any;
 use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
@@ -8,55 +7,17 @@ use std::sync::Arc;
 use futures_util::Stream;
 use serde::Serialize;
 
-use super::builder::Builder;
-use super::registry::NamedCache;
-use crate::call::{Cacheable, Function};
-use crate::engine::Engine;
-use crate::engine::turn::{Request, Want};
-use crate::entry::Entry;
-use crate::error::{Error, Refusal};
+use super::named::NamedCache;
+use crate::call::engine::Engine;
+use crate::call::request::{Request, Want};
+use crate::call::{bloom, read, write};
+use crate::error::Error;
+use crate::hooks::{Cacheable, Hooks};
 use crate::key::{AsKey, encode};
+use crate::registry::Function;
+use crate::scope::Action;
 use crate::stats::Stats;
 use cache_policy::Policy;
-
-type KeyHook<K, R> = Option<Arc<dyn Fn(&K) -> R + Send + Sync>>;
-pub(crate) type Fallback<K, R> = Arc<dyn Fn(&K, Refusal) -> R + Send + Sync>;
-type Erased = Option<Arc<dyn Any + Send + Sync>>;
-
-/// The options that the engine leaves to its caller, because they see the key or the error.
-pub(crate) struct Hooks<K, V> {
-    pub tags: KeyHook<K, Vec<String>>,
-    pub valid_if: KeyHook<K, bool>,
-    pub none: Option<fn() -> Option<V>>,
-    pub fallback: Option<Fallback<K, V>>,
-    /// A `Fallback<K, E>`.
-    pub fallback_error: Erased,
-    /// An `Errors<E>`.
-    pub errors: Erased,
-}
-
-impl<K, V> Default for Hooks<K, V> {
-    fn default() -> Self {
-        Self {
-            tags: None,
-            valid_if: None,
-            none: None,
-            fallback: None,
-            fallback_error: None,
-            errors: None,
-        }
-    }
-}
-
-impl<K, V> Hooks<K, V> {
-    pub fn tags_of(&self, key: &K) -> Vec<String> {
-        self.tags.as_ref().map_or_else(Vec::new, |tags| tags(key))
-    }
-
-    pub fn is_valid(&self, key: &K) -> bool {
-        self.valid_if.as_ref().is_none_or(|is_valid| is_valid(key))
-    }
-}
 
 /// A cache from keys `K` to values `V`: the `handle` of a `#[cached]` function, or the product of
 /// [`Cache::builder`]. Clones share it.
@@ -68,11 +29,6 @@ pub struct Cache<K, V> {
 }
 
 impl<K, V: Cacheable> Cache<K, V> {
-    /// Starts a cache that has no annotated function.
-    pub fn builder(name: impl Into<String>) -> Builder<K, V> {
-        Builder::new(name.into())
-    }
-
     /// Its name in the backend, logs and metrics.
     pub fn name(&self) -> &str {
         &self.function.definition.name
@@ -98,7 +54,7 @@ impl<K, V: Cacheable> Cache<K, V> {
     /// given to a later call in this process. If the backend fails, or the future is dropped, the
     /// invalidation holds in this process and is retried in the background.
     pub async fn invalidate<How>(&self, key: &(impl AsKey<K, How> + ?Sized)) -> Result<(), Error> {
-        self.untyped().act_on([key], false).await
+        self.untyped().apply_to_keys([key], Action::Remove).await
     }
 
     /// Removes several keys, as [`invalidate`](Self::invalidate) does, in few round trips.
@@ -106,12 +62,12 @@ impl<K, V: Cacheable> Cache<K, V> {
         &self,
         keys: impl IntoIterator<Item = impl AsKey<K, How>>,
     ) -> Result<(), Error> {
-        self.untyped().act_on(keys, false).await
+        self.untyped().apply_to_keys(keys, Action::Remove).await
     }
 
     /// Fences loads as [`invalidate`](Self::invalidate) does, but keeps the value as a stale one.
     pub async fn expire<How>(&self, key: &(impl AsKey<K, How> + ?Sized)) -> Result<(), Error> {
-        self.untyped().act_on([key], true).await
+        self.untyped().apply_to_keys([key], Action::Expire).await
     }
 
     /// Removes every key of this version, and marks the Bloom filter unbuilt. It scans the
@@ -133,8 +89,7 @@ impl<K, V: Cacheable> Cache<K, V> {
         let Some(request) = self.request(&engine, key) else {
             return self.invalidate(key).await;
         };
-        let entry = Entry::new(request.key.clone(), engine.describe_put(&request, &value), value);
-        engine.put(&request, entry).await
+        write::put(&request, value).await
     }
 
     /// The value that a call would get now without a load or a wait. That includes a stale one
@@ -148,17 +103,21 @@ impl<K, V: Cacheable> Cache<K, V> {
         if engine.policy.strategy.plan().reloads_in_background {
             request.want = Want::Kept;
         }
-        engine.peek(&request).await?.0.cloned()
+        read::peek(&request).await?.0.entry()?.cloned()
     }
 
     /// `None` for a key that is never cached.
-    fn request<How>(&self, engine: &Engine, key: &(impl AsKey<K, How> + ?Sized)) -> Option<Request>
+    fn request<'a, How>(
+        &'a self,
+        engine: &'a Arc<Engine>,
+        key: &(impl AsKey<K, How> + ?Sized),
+    ) -> Option<Request<'a>>
     where
         K: Clone,
     {
         let owned = Some(key.to_key()).filter(|key| self.hooks.is_valid(key))?;
-        let key = encode(key, engine.max_key_bytes).ok()?;
-        engine.request(key, &self.hooks.tags_of(&owned), &self.function.rules, false).ok()
+        let key = encode(key, engine.max_key_bytes());
+        Request::encode(engine, &self.function.values, key, &self.hooks.tags_of(&owned)).ok()
     }
 
     /// Builds the Bloom filter from every key that exists, and returns how many there were.
@@ -172,7 +131,7 @@ impl<K, V: Cacheable> Cache<K, V> {
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
         S: Stream<Item = Result<K, E>>,
     {
-        self.function.definition.engine().rebuild_filter(keys).await
+        bloom::rebuild(&self.function.definition.engine(), keys).await
     }
 }
 

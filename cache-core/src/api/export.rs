@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use metrics::{Label, counter, describe_counter, describe_gauge, describe_histogram, gauge};
 
-use super::registry::caches;
+use super::named::caches;
 use crate::process::Process;
 use crate::stats::{BreakerState, Stats};
 

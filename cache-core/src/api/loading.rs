@@ -1,20 +1,21 @@
-//! Calling a cache without a macro.
+//! Calling a cache through its handle, with a loader in place of an annotated body.
 
 use std::collections::HashMap;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
-use std::ops::ControlFlow;
-use std::sync::Arc;
+use std::ops::ControlFlow::{Break, Continue};
+use std::pin::pin;
 
 use serde::Serialize;
 
-use super::cache::{Cache, Fallback};
-use crate::call::Cacheable;
-use crate::call::batch::{Batch, BatchStep};
-use crate::call::shape::{Errors, Fallible, Returns, Shape};
-use crate::call::single::Step;
-use crate::call::task::Task;
-use crate::error::Refusal;
+use super::cache::Cache;
+use crate::call::batch::Batch;
+use crate::call::engine::EngineRef;
+use crate::call::outcome::Step;
+use crate::call::report::Trouble;
+use crate::call::shape::{Fallible, Returns, Shape};
+use crate::call::single::{Call, Miss};
+use crate::hooks::{Cacheable, ErrorHooks, Hooks};
 use crate::key::AsKey;
 
 impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
@@ -22,6 +23,10 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
     ///
     /// The background strategies keep `load` and run it later, so it must own what it uses. If it
     /// panics or the future is dropped, one waiter takes over with its own `load`.
+    ///
+    /// `E` should be the error type that `failure_if` and the fallback name. With another, every
+    /// error is a failure, and a refused call that the fallback has nothing for waits until it may
+    /// load. An `io::Error` or a boxed error gets the [`Refusal`](crate::Refusal) itself instead.
     pub async fn get_or_load<How, E: 'static, F>(
         &self,
         key: &(impl AsKey<K, How> + ?Sized),
@@ -30,11 +35,18 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
     where
         F: Future<Output = Result<V, E>> + Send,
     {
-        let task = match self.begin(key, true).await {
-            ControlFlow::Break(result) => return result,
-            ControlFlow::Continue(task) => task,
+        let miss = match self.lookup(key) {
+            Ok(value) => return Ok(value),
+            Err(miss) => miss,
         };
-        task.run_or_refresh(load).await
+        Box::pin(async move {
+            let mut call = self.call(&miss, key, true);
+            if let Some(result) = self.decide(&mut call, key).await {
+                return result;
+            }
+            call.run_or_keep_warm(load).await
+        })
+        .await
     }
 
     /// As [`get_or_load`](Self::get_or_load), for a `load` that borrows. That can't run in the
@@ -47,57 +59,66 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
     where
         F: Future<Output = Result<V, E>>,
     {
-        let task = match self.begin(key, false).await {
-            ControlFlow::Break(result) => return result,
-            ControlFlow::Continue(task) => task,
-        };
-        task.run(load()).await
-    }
-
-    async fn begin<How, E: 'static>(
-        &self,
-        key: &(impl AsKey<K, How> + ?Sized),
-        can_reload: bool,
-    ) -> ControlFlow<Result<V, E>, Task<Fallible<V, E>>> {
-        let hooks = &*self.hooks;
-        if hooks.valid_if.as_ref().is_some_and(|is_valid| !is_valid(&key.to_key()))
-            && let Some(none) = hooks.none.and_then(|none| none())
-        {
-            return ControlFlow::Break(Ok(none));
-        }
-        let miss = match self.function.lookup(key) {
-            Ok(value) => return ControlFlow::Break(Ok(value)),
+        let miss = match self.lookup(key) {
+            Ok(value) => return Ok(value),
             Err(miss) => miss,
         };
-        let returns =
-            Returns { shape: Fallible(PhantomData), errors: self.errors(), none: hooks.none };
-        let tags = hooks.tags.as_ref().map_or_else(Vec::new, |tags| tags(&key.to_key()));
-        let fallback = self.fallback::<E>().map(|it| move |refusal| it(&key.to_key(), refusal));
-        match miss.decide(returns, tags, can_reload, fallback).await {
-            Step::Done(result) | Step::Refused(result) => ControlFlow::Break(result),
-            Step::Run(task) => ControlFlow::Continue(task),
+        Box::pin(async move {
+            let mut call = self.call(&miss, key, false);
+            if let Some(result) = self.decide(&mut call, key).await {
+                return result;
+            }
+            call.run(pin!(load())).await
+        })
+        .await
+    }
+
+    /// `valid_if`, and then the fast path.
+    fn lookup<How>(&self, key: &(impl AsKey<K, How> + ?Sized)) -> Result<V, Miss<'_>> {
+        let is_invalid =
+            self.hooks.valid_if.as_ref().is_some_and(|is_valid| !is_valid(&key.to_key()));
+        match self.hooks.none.filter(|_| is_invalid).and_then(|none| none()) {
+            Some(none) => Ok(none),
+            None => self.function.lookup(key),
         }
     }
 
-    fn errors<E: 'static>(&self) -> Errors<E> {
-        let errors = self.hooks.errors.as_ref();
-        errors.and_then(|errors| self.typed(&**errors)).copied().unwrap_or_default()
+    fn call<'a, How, E: 'static>(
+        &self,
+        miss: &'a Miss<'_>,
+        key: &(impl AsKey<K, How> + ?Sized),
+        can_reload: bool,
+    ) -> Call<'a, Fallible<V, E>> {
+        let (shape, errors, none) = (Fallible(PhantomData), self.error_hooks(), self.hooks.none);
+        let tags = self.hooks.tags.as_ref().map_or_else(Vec::new, |tags| tags(&key.to_key()));
+        miss.call(Returns { shape, errors, none }, tags, can_reload)
     }
 
-    fn fallback<E: 'static>(&self) -> Option<Fallback<K, Result<V, E>>> {
-        if let Some(value) = self.hooks.fallback.clone() {
-            return Some(Arc::new(move |key, refusal| Ok(value(key, refusal))));
+    /// `None` if the loader is needed.
+    async fn decide<How, E: 'static>(
+        &self,
+        call: &mut Call<'_, Fallible<V, E>>,
+        key: &(impl AsKey<K, How> + ?Sized),
+    ) -> Option<Result<V, E>> {
+        let fallback = self.hooks.fallback.as_ref().or(self.hooks.fallback_error.as_ref());
+        let fallback = fallback.map(|it| move |refusal| Hooks::refuse(it, &key.to_key(), refusal));
+        match call.decide(fallback).await {
+            Step::Done(result) | Step::Refused(result) => Some(result),
+            Step::Run(()) => None,
         }
-        let error: Fallback<K, E> = self.typed(&**self.hooks.fallback_error.as_ref()?).cloned()?;
-        Some(Arc::new(move |key, refusal| Err(error(key, refusal))))
     }
+}
 
-    fn typed<'a, T: 'static>(&self, hook: &'a dyn std::any::Any) -> Option<&'a T> {
-        let typed = hook.downcast_ref();
-        if typed.is_none() {
-            self.function.definition.engine().report_foreign_error_type();
+impl<K, V> Cache<K, V> {
+    /// The cache's hooks for a caller whose error type is `E`.
+    pub(crate) fn error_hooks<E: 'static>(&self) -> ErrorHooks<E> {
+        let hooks = self.hooks.errors.get();
+        if hooks.is_none() && self.hooks.errors.are_explicit {
+            let message = "the loader's error type is not the one that `failure_if` or \
+                           `clone_errors` names, so they are ignored";
+            self.function.definition.engine().report.warn(Trouble::OtherErrorType, message);
         }
-        typed
+        hooks.unwrap_or_default()
     }
 }
 
@@ -106,8 +127,8 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
     /// are missing or stale, and a key that it leaves out is an absence. It runs again only for
     /// keys whose loader elsewhere gave up.
     ///
-    /// A refusal gives the error of [`fallback_error`](crate::Builder::fallback_error). Without
-    /// one, the batch is never refused.
+    /// A refused key gets its stale value, or else the cache's fallback, as in
+    /// [`get_or_load`](Self::get_or_load). A fallback that is an error fails the whole call.
     pub async fn get_many_or_load<E: 'static, F>(
         &self,
         keys: &[K],
@@ -116,17 +137,18 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
     where
         F: Future<Output = Result<HashMap<K, T>, E>>,
     {
-        let error = self.hooks.fallback_error.as_ref();
-        let error: Option<&Fallback<K, E>> = error.and_then(|error| self.typed(&**error));
-        let fallback = error.zip(keys.first());
-        let fallback = fallback.map(|(error, key)| move |refusal: Refusal| error(key, refusal));
-        let shape = Fallible(PhantomData);
-        let mut batch = self.batch(keys, shape, self.errors(), fallback.is_some());
+        let hook = self.hooks.fallback_error.as_ref().or(self.hooks.fallback.as_ref());
+        let fallback = |key: &K, refusal| {
+            Some(Hooks::refuse(hook?, key, refusal)?.map_or_else(Break, Continue))
+        };
+        let start = self.start_batch();
+        let mut batch =
+            start.batch(keys, Fallible(PhantomData), self.error_hooks(), hook.is_some());
         loop {
             let keys = match batch.next(fallback).await {
-                BatchStep::Done(result) => return result,
-                BatchStep::Refused(error) => return Err(error),
-                BatchStep::Run(keys) => keys,
+                Step::Done(result) => return result,
+                Step::Refused(error) => return Err(error),
+                Step::Run(keys) => keys,
             };
             if let Some(failed) = batch.run(load(keys)).await {
                 return failed;
@@ -135,19 +157,32 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
     }
 
     #[doc(hidden)]
+    pub fn start_batch(&self) -> BatchStart<'_, K, T> {
+        BatchStart { cache: self, engine: self.function.definition.engine_for_call() }
+    }
+}
+
+/// Holds the engine that a batch borrows.
+pub struct BatchStart<'c, K, T> {
+    pub(crate) cache: &'c Cache<K, Option<T>>,
+    engine: EngineRef<'c>,
+}
+
+impl<K: Serialize + Hash + Eq + Clone, T: Cacheable> BatchStart<'_, K, T> {
     pub fn batch<S, H>(
         &self,
         keys: &[K],
         shape: S,
-        errors: Errors<S::Error>,
-        refusable: bool,
-    ) -> Box<Batch<K, T, S>>
+        errors: ErrorHooks<S::Error>,
+        can_be_refused: bool,
+    ) -> Box<Batch<'_, K, T, S>>
     where
         S: Shape<Value = HashMap<K, T, H>>,
-        H: std::hash::BuildHasher + Default,
+        H: BuildHasher + Default,
     {
-        let keys = keys.iter().filter(|key| self.hooks.is_valid(key));
-        let tags_of = |key: &K| self.hooks.tags_of(key);
-        Box::new(Batch::new(&self.function, keys, tags_of, (shape, errors), refusable))
+        let Cache { function, hooks } = self.cache;
+        let keys = keys.iter().filter(|key| hooks.is_valid(key));
+        let (cache, tags_of) = ((&*self.engine, &function.values), |key: &K| hooks.tags_of(key));
+        Box::new(Batch::new(cache, keys, tags_of, (shape, errors), can_be_refused))
     }
 }

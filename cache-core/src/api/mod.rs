@@ -4,10 +4,10 @@ pub mod builder;
 pub mod cache;
 #[cfg(feature = "metrics")]
 pub mod export;
-mod loading;
+pub mod loading;
 pub mod lock;
+pub mod named;
 pub mod process;
-pub mod registry;
 pub mod warm;
 
 /// Called when the process starts caching, or defines a cache.

@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use crate::catalog::check_names;
 use crate::error::{Error, InitError};
 use crate::process::{Process, install};
+use crate::registry::check_names;
 use crate::settings::{Mode, Settings};
 
 #[allow(missing_docs)]

@@ -1,4 +1,4 @@
-//! A call for many keys. Each key takes the single call's path; the batch only gathers the ones
+//! A call for many keys. Each key takes the steps of `read.rs`; the batch only gathers the ones
 //! that it must load into one run of the body.
 //!
 //! It loads and stores the keys that it owns before it waits for others', and owns none while it
@@ -6,6 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, Hash};
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -14,42 +15,35 @@ use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use serde::Serialize;
 
-use super::resolve::{Resolved, refuse, resolve};
-use super::shape::{Errors, Shape};
-use super::task::fail;
-use super::{Cacheable, Function, failed};
-use crate::engine::turn::{Patience, Request, Turn};
-use crate::engine::{Attempt, Engine, Load};
-use crate::entry::Entry;
+use super::attempt::Attempt;
+use super::engine::Engine;
+use super::load::Load;
+use super::outcome::{Decision, Outcome, Step};
+use super::read;
+use super::request::Request;
+use super::shape::Shape;
 use crate::error::Refusal;
+use crate::hooks::{AnyValueHooks, Cacheable, ErrorHooks};
+use crate::key::{encode, with_key};
 
 /// More calls at once than this would spend their deadline queueing behind each other.
 const AT_ONCE: usize = 1024;
 
-pub enum BatchStep<O, K, R> {
-    Done(O),
-    Refused(R),
-    /// Run the body on these keys, with `Batch::run`.
-    Run(Vec<K>),
-}
+/// What a batch's fallback gives for a key: a value for that key, or the result of the whole call.
+pub type Substitute<T, R> = ControlFlow<R, Option<T>>;
 
-enum Stop<E> {
-    Error(E),
-    Refused(Refusal),
-}
-
-pub struct Batch<K, T, S: Shape> {
-    engine: Arc<Engine>,
+pub struct Batch<'a, K, T, S: Shape> {
     shape: S,
-    errors: Errors<S::Error>,
-    patience: Patience,
+    errors: ErrorHooks<S::Error>,
     found: Vec<(K, T)>,
-    open: Vec<(K, Request)>,
-    owned: Vec<(K, Load)>,
-    running: Option<(Vec<K>, Attempt)>,
+    /// Keys with no answer yet.
+    open: Vec<(K, Request<'a>)>,
+    /// Keys that this batch is to load, in the order of `attempt.loads`.
+    owned: Vec<(K, Request<'a>)>,
+    attempt: Attempt<'a>,
 }
 
-impl<K, T, S, H> Batch<K, T, S>
+impl<'a, K, T, S, H> Batch<'a, K, T, S>
 where
     K: Serialize + Hash + Eq + Clone,
     T: Cacheable,
@@ -57,160 +51,167 @@ where
     H: BuildHasher + Default,
 {
     pub(crate) fn new<'k>(
-        function: &Function,
+        (engine, values): (&'a Arc<Engine>, &'a Arc<dyn AnyValueHooks>),
         keys: impl Iterator<Item = &'k K>,
         tags_of: impl Fn(&K) -> Vec<String>,
-        (shape, errors): (S, Errors<S::Error>),
-        refusable: bool,
+        (shape, errors): (S, ErrorHooks<S::Error>),
+        can_be_refused: bool,
     ) -> Self
     where
         K: 'k,
     {
-        let engine = function.definition.engine();
-        let mut batch = Self {
-            patience: engine.patience(refusable),
-            engine,
-            shape,
-            errors,
-            found: Vec::new(),
-            open: Vec::new(),
-            owned: Vec::new(),
-            running: None,
-        };
-        let mut seen = HashSet::new();
+        let (mut found, mut open, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let limit = engine.max_key_bytes();
         for key in keys.filter(|key| seen.insert(*key)) {
-            match function.lookup::<Option<T>, K>(key) {
-                Ok(value) => batch.found.extend(value.map(|value| (key.clone(), value))),
-                Err(miss) => match miss.request(&tags_of(key), refusable) {
-                    Some(request) => batch.open.push((key.clone(), request)),
-                    None => batch.owned.push((key.clone(), Load::alone(&miss.engine, &miss.rules))),
-                },
+            if let Ok(Some(value)) = with_key(key, limit, |key| read::hit::<Option<T>>(engine, key))
+            {
+                found.extend(value.map(|value| (key.clone(), value)));
+                continue;
             }
+            let mut request = Request::of_call(engine, values, encode(key, limit), &tags_of(key));
+            if can_be_refused {
+                request.allow_refusal();
+            }
+            open.push((key.clone(), request));
         }
-        batch
+        Self { shape, errors, found, open, owned: Vec::new(), attempt: Attempt::new(engine) }
     }
 
     /// Goes on until the call is over or the body is needed.
     pub async fn next<R>(
         &mut self,
-        fallback: Option<impl Fn(Refusal) -> R>,
-    ) -> BatchStep<S::Output, K, R> {
-        loop {
-            match self.advance().await {
-                Ok(Some(keys)) => return BatchStep::Run(keys),
-                Ok(None) => {
-                    let found = self.found.drain(..).collect();
-                    return BatchStep::Done(self.shape.join(Ok(found)));
-                }
-                Err(Stop::Error(error)) => return BatchStep::Done(self.shape.join(Err(error))),
-                Err(Stop::Refused(refusal)) => {
-                    if let Some(fallback) = &fallback {
-                        return BatchStep::Refused(fallback(refusal));
-                    }
+        fallback: impl Fn(&K, Refusal) -> Option<Substitute<T, R>>,
+    ) -> Step<S::Output, R, Vec<K>> {
+        match self.advance(&fallback).await {
+            Break(step) => step,
+            Continue(()) => Step::Done(self.shape.join(Ok(self.found.drain(..).collect()))),
+        }
+    }
+
+    /// `Continue` once every key is answered.
+    async fn advance<R>(
+        &mut self,
+        fallback: &impl Fn(&K, Refusal) -> Option<Substitute<T, R>>,
+    ) -> ControlFlow<Step<S::Output, R, Vec<K>>> {
+        while !self.open.is_empty() || !self.owned.is_empty() {
+            if self.owned.is_empty() {
+                for (_, request) in &mut self.open {
+                    read::pause(request).await;
                 }
             }
-        }
-    }
-
-    /// The keys to load, or `None` when every key is answered.
-    async fn advance(&mut self) -> Result<Option<Vec<K>>, Stop<S::Error>> {
-        loop {
-            self.take_what_is_free().await?;
-            if !self.owned.is_empty() {
-                if let Some(keys) = self.admit().await? {
-                    return Ok(Some(keys));
-                }
-            } else if self.open.is_empty() {
-                return Ok(None);
-            } else {
-                self.wait_for_others().await?;
+            let decisions = self.take_what_is_free().await;
+            self.settle(decisions, fallback)?;
+            let Some((_, first)) = self.owned.first() else {
+                let decisions = self.wait_for_others().await;
+                self.settle(decisions, fallback)?;
+                continue;
+            };
+            let Err(refused) = read::admit(&mut self.attempt, first.wait).await else {
+                return Break(Step::Run(self.owned.iter().map(|(key, _)| key.clone()).collect()));
+            };
+            for ((key, request), outcome) in
+                std::mem::take(&mut self.owned).into_iter().zip(refused)
+            {
+                self.answer(key, request, outcome, fallback)?;
             }
         }
+        Continue(())
     }
 
-    async fn take_what_is_free(&mut self) -> Result<(), Stop<S::Error>> {
-        self.open.iter_mut().for_each(|(_, request)| request.returns_busy = true);
-        let requests: Vec<_> = self.open.iter().map(|(_, request)| request).collect();
-        let mut turns = Vec::with_capacity(requests.len());
-        for group in requests.chunks(AT_ONCE) {
-            turns.extend(join_all(group.iter().map(|request| self.engine.enter(request))).await);
+    /// Decides each open key, and waits for no other caller.
+    async fn take_what_is_free(&mut self) -> Vec<Decision<Load<'a>>> {
+        let mut decisions = Vec::with_capacity(self.open.len());
+        for group in self.open.chunks_mut(AT_ONCE) {
+            let mut deciding = Vec::with_capacity(group.len());
+            for (_, request) in group {
+                request.waits_for_others = false;
+                deciding.push(read::decide(request));
+            }
+            decisions.extend(join_all(deciding).await);
         }
-        self.settle(turns)
+        decisions
     }
 
-    /// Waits until every key is answered, or until one falls to this batch.
-    async fn wait_for_others(&mut self) -> Result<(), Stop<S::Error>> {
-        self.open.iter_mut().for_each(|(_, request)| request.returns_busy = false);
-        let mut turns: Vec<_> = self.open.iter().map(|_| Turn::Busy).collect();
-        let (engine, mut waits) = (&self.engine, FuturesUnordered::new());
-        for (index, (_, request)) in self.open.iter().enumerate() {
-            waits.push(async move { (index, engine.enter(request).await) });
+    /// Waits until every open key is answered, or until one falls to this batch.
+    async fn wait_for_others(&mut self) -> Vec<Decision<Load<'a>>> {
+        let mut decisions: Vec<_> = self.open.iter().map(|_| Decision::Busy).collect();
+        let mut waits = FuturesUnordered::new();
+        for (index, (_, request)) in self.open.iter_mut().enumerate() {
+            request.waits_for_others = true;
+            waits.push(async move { (index, read::decide(request).await) });
         }
-        while let Some((index, turn)) = waits.next().await {
-            turns[index] = turn;
-            if let Turn::Load(_) = turns[index] {
+        while let Some((index, decision)) = waits.next().await {
+            decisions[index] = decision;
+            if let Decision::Load(_) = decisions[index] {
                 break;
             }
         }
-        drop(waits);
-        self.settle(turns)
+        decisions
     }
 
-    fn settle(&mut self, turns: Vec<Turn>) -> Result<(), Stop<S::Error>> {
-        for ((key, mut request), turn) in std::mem::take(&mut self.open).into_iter().zip(turns) {
-            match resolve(&self.engine, &mut request, turn, self.errors, Some(|| Some(None))) {
-                Resolved::Value(value, _) => self.found.extend(value.map(|value| (key, value))),
-                Resolved::Error(error) => return Err(Stop::Error(error)),
-                Resolved::Refused(refusal, stale) => self.refuse(key, refusal, stale)?,
-                Resolved::Load(load) => self.owned.push((key, load)),
-                Resolved::AskAgain => self.open.push((key, request)),
+    /// Acts on the decision for each open key. `Break` ends the call.
+    fn settle<R>(
+        &mut self,
+        decisions: Vec<Decision<Load<'a>>>,
+        fallback: &impl Fn(&K, Refusal) -> Option<Substitute<T, R>>,
+    ) -> ControlFlow<Step<S::Output, R, Vec<K>>> {
+        for ((key, request), decision) in std::mem::take(&mut self.open).into_iter().zip(decisions)
+        {
+            match decision {
+                Decision::Answer(outcome) => self.answer(key, request, outcome, fallback)?,
+                Decision::Load(load) => {
+                    self.attempt.loads.push(load);
+                    self.owned.push((key, request));
+                }
+                Decision::Busy => self.open.push((key, request)),
             }
         }
-        Ok(())
+        Continue(())
     }
 
-    fn refuse(
+    fn answer<R>(
         &mut self,
         key: K,
-        refusal: Refusal,
-        stale: Option<Arc<Entry>>,
-    ) -> Result<(), Stop<S::Error>> {
-        let stale: Option<T> =
-            refuse(&self.engine, refusal, stale).ok_or(Stop::Refused(refusal))?;
-        self.found.extend(stale.map(|value| (key, value)));
-        Ok(())
+        mut request: Request<'a>,
+        outcome: Outcome,
+        fallback: &impl Fn(&K, Refusal) -> Option<Substitute<T, R>>,
+    ) -> ControlFlow<Step<S::Output, R, Vec<K>>> {
+        let hooks = (self.errors, Some((|| Some(None)) as fn() -> _));
+        match read::answer(&mut request, outcome, hooks, |refusal| fallback(&key, refusal)) {
+            Some(Step::Done(Ok(value)) | Step::Refused(Continue(value))) => {
+                self.found.extend(value.map(|value| (key, value)));
+            }
+            Some(Step::Done(Err(error))) => {
+                return self.end(Step::Done(self.shape.join(Err(error))));
+            }
+            Some(Step::Refused(Break(result))) => return self.end(Step::Refused(result)),
+            Some(Step::Run(())) | None => self.open.push((key, request)),
+        }
+        Continue(())
     }
 
-    async fn admit(&mut self) -> Result<Option<Vec<K>>, Stop<S::Error>> {
-        let (keys, loads): (Vec<_>, Vec<_>) = self.owned.drain(..).unzip();
-        let mut attempt = Attempt::new(&self.engine, loads);
-        if let Err(refusal) = attempt.admit(self.patience).await {
-            let stale: Vec<_> = attempt.loads.drain(..).map(|load| load.refuse(refusal)).collect();
-            for (key, stale) in keys.into_iter().zip(stale) {
-                self.refuse(key, refusal, stale)?;
-            }
-            return Ok(None);
-        }
-        self.running = Some((keys.clone(), attempt));
-        Ok(Some(keys))
+    /// Hands its keys to others at once, since the caller's fallback may take long.
+    fn end<B>(&mut self, step: B) -> ControlFlow<B> {
+        self.attempt.loads.clear();
+        Break(step)
     }
 
     /// Runs the body and stores what it gave. `Some` is the call's result: the body failed.
     pub async fn run(&mut self, body: impl Future<Output = S::Output>) -> Option<S::Output> {
-        let (keys, mut attempt) = self.running.take()?;
-        let values: Vec<_> = match self.shape.split(attempt.run(pin!(body)).await) {
-            Ok(mut loaded) => keys.iter().map(|key| loaded.remove(key)).collect(),
-            Err(error) => {
-                return Some(self.shape.join(Err(fail(&mut attempt, self.errors, error).error)));
-            }
-        };
-        failed::note(false);
-        let now = attempt.finish(false);
+        let (hooks, body) = ((self.shape, self.errors), pin!(body));
+        let (values, now): (Vec<_>, _) =
+            match read::load(&mut self.attempt, hooks, body, None).await {
+                Ok((mut loaded, now)) => {
+                    (self.owned.iter().map(|(key, _)| loaded.remove(key)).collect(), now)
+                }
+                Err(failure) => return Some(self.shape.join(Err(failure.error))),
+            };
         let mut stores = Vec::new();
-        for ((key, value), mut load) in keys.into_iter().zip(values).zip(attempt.loads.drain(..)) {
-            if let Some(key) = load.key().cloned() {
-                let entry = Entry::new(key, load.describe(&value, now), value.clone());
-                stores.push(async move { load.store(&entry, now).await });
+        for (((key, _), value), mut load) in
+            self.owned.drain(..).zip(values).zip(self.attempt.loads.drain(..))
+        {
+            if let Some(entry) = load.entry(&value, now) {
+                stores.push(async move { read::store(&mut load, &entry, now).await });
             }
             self.found.extend(value.map(|value| (key, value)));
         }

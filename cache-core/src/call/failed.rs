@@ -7,7 +7,7 @@ tokio::task_local! {
     static FAILED: Cell<bool>;
 }
 
-/// The outermost cached call ends last, and so has the last word.
+/// The outermost cached call ends last, so it overwrites what the calls inside it noted.
 pub(crate) fn note(failed: bool) {
     let _ = FAILED.try_with(|flag| flag.set(failed));
 }

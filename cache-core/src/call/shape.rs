@@ -1,13 +1,9 @@
-//! How a function's return type parts into a value and an error.
+//! How a function's return type splits into a value and an error.
 
-use std::any::Any;
 use std::convert::Infallible;
 use std::marker::PhantomData;
-use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use crate::engine::turn::SharedError;
+use crate::hooks::ErrorHooks;
 
 /// A return type, seen as a value or an error.
 pub trait Shape: Copy + Send + Sync {
@@ -57,44 +53,10 @@ impl<V> Shape for Plain<V> {
     }
 }
 
-/// What the engine may do with a function's errors. The default shares none.
-pub struct Errors<E> {
-    pub(crate) is_failure: fn(&E) -> bool,
-    pub(crate) share: fn(&E) -> Option<SharedError>,
-    pub(crate) receive: fn(&SharedError) -> Option<E>,
-}
-
-impl<E> Default for Errors<E> {
-    fn default() -> Self {
-        Self { is_failure: |_| true, share: |_| None, receive: |_| None }
-    }
-}
-
-impl<E> Errors<E> {
-    pub fn failure_if(self, is_failure: fn(&E) -> bool) -> Self {
-        Self { is_failure, ..self }
-    }
-
-    /// Gives waiters a clone of their loader's error.
-    pub fn cloned(self) -> Self
-    where
-        E: Clone + Send + 'static,
-    {
-        Self {
-            share: |error| {
-                let error = Mutex::new(error.clone());
-                Some(Arc::new(move || Box::new(error.lock().clone()) as Box<dyn Any>))
-            },
-            receive: |shared| shared().downcast().ok().map(|error| *error),
-            ..self
-        }
-    }
-}
-
 /// What a call knows about its function's return type.
 pub struct Returns<S: Shape> {
     pub shape: S,
-    pub errors: Errors<S::Error>,
+    pub errors: ErrorHooks<S::Error>,
     /// Makes a `None`, if the value is an `Option`.
     pub none: Option<fn() -> Option<S::Value>>,
 }
@@ -122,4 +84,4 @@ macro_rules! copy_for_any_parameters {
 
 pub(crate) use copy_for_any_parameters;
 
-copy_for_any_parameters!(Fallible<V, E> Plain<V> Errors<E>);
+copy_for_any_parameters!(Fallible<V, E> Plain<V>);

@@ -1,92 +1,189 @@
-//! A call for one key that missed the fast path. It has two steps, so that the caller still owns
-//! its arguments when it is refused, and gives them up only to a load.
+//! A call for one key that missed the fast path.
+//!
+//! It has two steps, `decide` and `run`, so that the caller still owns its arguments when it is
+//! refused, and gives them up only to a load.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
 
-use super::resolve::{Resolved, refuse, resolve};
+use tracing::Span;
+
+use super::attempt::Attempt;
+use super::background::{self, Reload};
+use super::engine::EngineRef;
+use super::outcome::{Decision, Outcome, Step};
+use super::read;
+use super::request::{Request, Want};
 use super::shape::{Returns, Shape};
-use super::task::{Task, Work};
-use super::{Cacheable, Miss};
-use crate::engine::turn::{Request, Want};
-use crate::engine::{Attempt, Load};
+use crate::entry::Entry;
 use crate::error::Refusal;
+use crate::hooks::{AnyValueHooks, Cacheable};
+use crate::key::{Key, KeyError};
+use crate::reload::Reservation;
 
-#[allow(clippy::large_enum_variant, reason = "it is matched as soon as it is returned")]
-pub enum Step<S: Shape, R> {
-    Done(S::Output),
-    Refused(R),
-    /// The body is needed, now or in the background.
-    Run(Task<S>),
+/// What the fast path leaves to the slow one.
+pub struct Miss<'f> {
+    pub(crate) engine: EngineRef<'f>,
+    pub(crate) values: &'f Arc<dyn AnyValueHooks>,
+    pub(crate) key: Result<Key, KeyError>,
 }
 
-impl Miss {
-    /// `None`, counted, if the key or a tag can't be used.
-    pub(super) fn request(&self, tags: &[String], refusable: bool) -> Option<Request> {
-        let key = self.key.clone();
-        key.and_then(|key| self.engine.request(key, tags, &self.rules, refusable))
-            .inspect_err(|error| self.engine.report_unusable_key(error))
-            .ok()
-    }
+pub struct Call<'a, S: Shape> {
+    request: Request<'a>,
+    returns: Returns<S>,
+    attempt: Attempt<'a>,
+    /// Set if the answer is known, and the body is wanted only for the background.
+    served: Option<Box<Served<S::Value>>>,
+}
 
-    /// The first step. Without `fallback` the call is never refused, and without `can_reload` it
-    /// loads in place of returning a stale value.
-    pub fn decide<S: Shape<Value: Cacheable>, R, F: FnOnce(Refusal) -> R>(
-        self,
+struct Served<V> {
+    value: V,
+    entry: Arc<Entry>,
+    /// Set if this call is to reload the entry now.
+    reservation: Option<Reservation>,
+}
+
+impl Miss<'_> {
+    /// Without `can_reload`, the call loads in place of returning a stale value.
+    pub fn call<S: Shape>(
+        &self,
         returns: Returns<S>,
         tags: Vec<String>,
         can_reload: bool,
-        mut fallback: Option<F>,
-    ) -> Pin<Box<impl Future<Output = Step<S, R>>>> {
-        let refusable = fallback.is_some();
-        let mut request = self.request(&tags, refusable);
-        let Self { engine, rules, .. } = self;
-        let reloads = can_reload && engine.policy.strategy.plan().reloads_in_background;
-        if let Some(request) = request.as_mut().filter(|_| reloads) {
+    ) -> Call<'_, S> {
+        let mut request = Request::of_call(&self.engine, self.values, self.key.clone(), &tags);
+        if can_reload && self.engine.policy.strategy.plan().reloads_in_background {
             request.want = Want::Kept;
         }
-        let patience =
-            request.as_ref().map_or_else(|| engine.patience(refusable), |it| it.patience);
-        Box::pin(async move {
-            let done = |result| Step::Done(returns.shape.join(result));
-            let work = loop {
-                let admitted = match &mut request {
-                    None => Ok(Load::alone(&engine, &rules)),
-                    Some(request) => {
-                        let turn = engine.enter(request).await;
-                        match resolve(&engine, request, turn, returns.errors, returns.none) {
-                            Resolved::Value(value, Some((entry, is_stale))) if reloads => {
-                                match engine.tending(request, &entry, is_stale) {
-                                    Some(reload) => break Work::Tend(value, entry, reload),
-                                    None => return done(Ok(value)),
-                                }
-                            }
-                            Resolved::Value(value, _) => return done(Ok(value)),
-                            Resolved::Error(error) => return done(Err(error)),
-                            Resolved::AskAgain => continue,
-                            Resolved::Refused(refusal, stale) => Err((refusal, stale)),
-                            Resolved::Load(load) => Ok(load),
-                        }
-                    }
-                };
-                let (refusal, stale) = match admitted {
-                    Err(refused) => refused,
-                    Ok(load) => {
-                        let mut attempt = Box::new(Attempt::new(&engine, [load]));
-                        match attempt.admit(patience).await {
-                            Ok(()) => break Work::Load(attempt),
-                            Err(refusal) => {
-                                (refusal, attempt.loads.pop().and_then(|it| it.refuse(refusal)))
-                            }
-                        }
-                    }
-                };
-                if let Some(stale) = refuse(&engine, refusal, stale) {
-                    return done(Ok(stale));
-                } else if let Some(fallback) = fallback.take() {
-                    return Step::Refused(fallback(refusal));
+        Call { request, returns, attempt: Attempt::new(&self.engine), served: None }
+    }
+}
+
+impl<S: Shape<Value: Cacheable>> Call<'_, S> {
+    /// The first step. Without `fallback` the call is never refused.
+    pub async fn decide<R>(
+        &mut self,
+        mut fallback: Option<impl FnMut(Refusal) -> Option<R>>,
+    ) -> Step<S::Output, R, ()> {
+        if fallback.is_some() {
+            self.request.allow_refusal();
+        }
+        loop {
+            let outcome = match read::decide(&mut self.request).await {
+                Decision::Answer(outcome) => Some(outcome),
+                Decision::Load(load) => {
+                    self.attempt.loads.push(load);
+                    None
                 }
+                Decision::Busy => continue,
             };
-            Step::Run(Task { engine, returns, request, work })
+            let outcome = match outcome {
+                None => match read::admit(&mut self.attempt, self.request.wait).await {
+                    Ok(()) => return Step::Run(()),
+                    Err(mut refused) => refused.pop(),
+                },
+                answered => answered,
+            };
+            let fallback = |refusal| fallback.as_mut()?(refusal);
+            if let Some(step) = outcome.and_then(|outcome| self.answer(outcome, fallback)) {
+                return step;
+            }
+            read::pause(&mut self.request).await;
+        }
+    }
+
+    fn answer<R>(
+        &mut self,
+        outcome: Outcome,
+        fallback: impl FnOnce(Refusal) -> Option<R>,
+    ) -> Option<Step<S::Output, R, ()>> {
+        let Returns { shape, errors, none } = self.returns;
+        let for_background = read::needs_background(&self.request, &outcome);
+        let step = read::answer(&mut self.request, outcome, (errors, none), fallback)?;
+        Some(match (step, for_background) {
+            (Step::Done(Ok(value)), Some((entry, reservation))) => {
+                self.served = Some(Box::new(Served { value, entry, reservation }));
+                Step::Run(())
+            }
+            (step, _) => step.map(|result| shape.join(result)),
         })
+    }
+
+    /// The second step, for a body that runs only in the foreground.
+    pub async fn run(&mut self, body: Pin<&mut impl Future<Output = S::Output>>) -> S::Output {
+        self.run_then(body, |_, _| {}).await
+    }
+
+    /// The second step for `logical_expire`, whose body runs once, here or in the background.
+    pub async fn run_or_reload<B, F>(&mut self, body: B) -> S::Output
+    where
+        S: 'static,
+        B: FnOnce() -> F + Send + 'static,
+        F: Future<Output = S::Output> + Send,
+    {
+        match self.served.take() {
+            Some(served) => self.serve(*served, body),
+            None => self.run(pin!(body())).await,
+        }
+    }
+
+    /// The second step for any strategy, `refresh_ahead` too, which runs the body again and again.
+    pub async fn run_or_keep_warm<B, F>(&mut self, body: B) -> S::Output
+    where
+        S: 'static,
+        B: FnOnce() -> F + Clone + Send + 'static,
+        F: Future<Output = S::Output> + Send,
+    {
+        let (returns, for_later) = (self.returns, body.clone());
+        let keep_warm = move |request: &Request<'_>, entry: &Entry| {
+            if read::needs_warming(request, entry) {
+                let make_job = move || background::job(returns, for_later.clone());
+                background::keep_warm(request, entry, Box::new(make_job));
+            }
+        };
+        match self.served.take() {
+            Some(served) => {
+                keep_warm(&self.request, &served.entry);
+                self.serve(*served, body)
+            }
+            None => self.run_then(pin!(body()), keep_warm).await,
+        }
+    }
+
+    /// Returns the known answer, and starts its reload if one is reserved.
+    fn serve<B, F>(&self, served: Served<S::Value>, body: B) -> S::Output
+    where
+        S: 'static,
+        B: FnOnce() -> F + Send + 'static,
+        F: Future<Output = S::Output> + Send,
+    {
+        if let Some(reservation) = served.reservation {
+            let (job, engine) = (background::job(self.returns, body), self.request.engine);
+            Reload::of(&self.request).spawn(engine, Want::FRESH, reservation, job, Span::current());
+        }
+        self.returns.shape.join(Ok(served.value))
+    }
+
+    /// Loads and stores, and shows `then` the new entry.
+    async fn run_then(
+        &mut self,
+        body: Pin<&mut impl Future<Output = S::Output>>,
+        then: impl FnOnce(&Request<'_>, &Entry),
+    ) -> S::Output {
+        let Returns { shape, errors, .. } = self.returns;
+        let (value, now) = match read::load(&mut self.attempt, (shape, errors), body, None).await {
+            Ok(loaded) => loaded,
+            Err(failure) => {
+                let stale = read::serve_stale(self.request.engine, failure.stale);
+                return shape.join(stale.ok_or(failure.error));
+            }
+        };
+        if let Some(load) = self.attempt.loads.first_mut()
+            && let Some(entry) = load.entry(&value, now)
+        {
+            read::store(load, &entry, now).await;
+            then(&self.request, &entry);
+        }
+        shape.join(Ok(value))
     }
 }

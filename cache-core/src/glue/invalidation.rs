@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::probe::Carrier;
 use crate::api::cache::Cache;
 use crate::call::shape::Shape;
-use crate::engine::Engine;
+use crate::call::write::{self, KeyAction};
 use crate::key::AsKey;
 use crate::process::Process;
 use crate::scope::{Action, Target};
@@ -19,33 +19,28 @@ const AGAIN_AFTER_DROP: Duration = Duration::from_secs(5);
 pub struct Invalidation {
     process: Arc<Process>,
     targets: Vec<Target>,
-    soft: bool,
+    key_action: KeyAction,
     again_after: Option<Duration>,
 }
 
 impl Invalidation {
     pub fn new(function: &str, soft: bool, again_after: Option<Duration>) -> Self {
-        Self { process: Process::current(function), targets: Vec::new(), soft, again_after }
+        let key_action = if soft { Action::Expire } else { Action::Remove };
+        Self { process: Process::current(function), targets: Vec::new(), key_action, again_after }
     }
 
     pub fn key<K, V, How>(&mut self, cache: &Cache<K, V>, key: &(impl AsKey<K, How> + ?Sized)) {
         let engine = cache.function.definition.engine();
         // A key that can't be encoded was never cached.
-        if let Ok(Some(action)) = engine.action_on(key, self.soft) {
-            self.add(&engine, action);
-        }
+        self.targets.extend(write::target(&engine, key, self.key_action).ok().flatten());
     }
 
     pub fn all<K, V>(&mut self, cache: &Cache<K, V>) {
-        self.add(&cache.function.definition.engine(), Action::Clear);
+        self.targets.push(Target::new(&cache.function.definition.engine().scope, Action::Clear));
     }
 
     pub fn tag(&mut self, tag: &dyn Display) {
         self.targets.extend(self.process.tag_target(&tag.to_string()));
-    }
-
-    fn add(&mut self, engine: &Engine, action: Action) {
-        self.targets.push(Target::new(&engine.scope, action));
     }
 
     /// Gives `key_from` its parameter's type.

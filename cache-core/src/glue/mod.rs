@@ -6,19 +6,22 @@ mod invalidation;
 mod probe;
 mod site;
 
+use std::convert::Infallible;
+
+use crate::call::batch::Substitute;
+use crate::error::Refusal;
 pub use arguments::*;
 pub use invalidation::Invalidation;
 pub use inventory;
 pub use probe::*;
 pub use site::{Handle, Site};
 
-pub use crate::call::Function;
-pub use crate::call::batch::BatchStep;
-pub use crate::call::rules::Rules;
-pub use crate::call::shape::{Plain, Returns, Shape};
-pub use crate::call::single::Step;
-pub use crate::catalog::{Declared, Origin};
 pub use cache_policy::Options;
+
+pub use crate::call::outcome::Step;
+pub use crate::call::shape::{Plain, Returns, Shape};
+pub use crate::hooks::ValueHooks;
+pub use crate::registry::{Declared, Function, Origin};
 
 /// Imported by every expansion, for the methods that apply where the inherent ones don't.
 pub mod fallbacks {
@@ -28,7 +31,14 @@ pub mod fallbacks {
 }
 
 /// The fallback of a function that has none.
-pub const NO_FALLBACK: Option<fn(crate::Refusal) -> std::convert::Infallible> = None;
+pub const NO_FALLBACK: Option<fn(Refusal) -> Option<Infallible>> = None;
 
 /// The fallback of a function that has one, which it evaluates itself.
-pub const OWN_FALLBACK: Option<fn(crate::Refusal) -> crate::Refusal> = Some(|refusal| refusal);
+pub const OWN_FALLBACK: Option<fn(Refusal) -> Option<Refusal>> = Some(Some);
+
+/// Either of the two, for a batch: a refusal ends the whole call.
+pub fn for_batch<K, T, R>(
+    fallback: Option<fn(Refusal) -> Option<R>>,
+) -> impl Fn(&K, Refusal) -> Option<Substitute<T, R>> {
+    move |_, refusal| fallback?(refusal).map(Substitute::Break)
+}

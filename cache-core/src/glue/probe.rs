@@ -6,8 +6,8 @@
 use std::convert::Infallible;
 use std::marker::PhantomData;
 
-use crate::call::rules::Rules;
-use crate::call::shape::{Errors, Fallible, Plain, Shape, copy_for_any_parameters};
+use crate::call::shape::{Fallible, Plain, Shape, copy_for_any_parameters};
+use crate::hooks::{ErrorHooks, ValueHooks};
 
 pub struct Probe<T>(PhantomData<fn() -> T>);
 
@@ -96,8 +96,8 @@ impl<T> Optional<T> {
         Some(|| Some(None))
     }
 
-    pub fn rules(self) -> Rules<Option<T>> {
-        Rules::default().with_none(|| Some(None))
+    pub fn value_hooks(self) -> ValueHooks<Option<T>> {
+        ValueHooks::default().with_none(|| Some(None))
     }
 }
 
@@ -107,8 +107,8 @@ impl<V> Required<V> {
         None
     }
 
-    pub fn rules(self) -> Rules<V> {
-        Rules::default()
+    pub fn value_hooks(self) -> ValueHooks<V> {
+        ValueHooks::default()
     }
 }
 
@@ -154,14 +154,14 @@ impl<V, E> CanFail for Fallible<V, E> {}
 pub fn require_errors<S: CanFail>(_: S) {}
 
 impl<E: Clone + Send + 'static> Probe<E> {
-    pub fn errors(self) -> Errors<E> {
-        Errors::default().cloned()
+    pub fn errors(self) -> ErrorHooks<E> {
+        ErrorHooks::default().cloned()
     }
 }
 
 pub trait NotClone<E>: Sized {
-    fn errors(self) -> Errors<E> {
-        Errors::default()
+    fn errors(self) -> ErrorHooks<E> {
+        ErrorHooks::default()
     }
 }
 

@@ -3,11 +3,11 @@
 use std::any::{Any, TypeId, type_name};
 use std::sync::{Arc, OnceLock};
 
-use crate::api::cache::{Cache, Hooks};
-use crate::call::rules::Rules;
-use crate::call::{Cacheable, Function};
-use crate::catalog::{Origin, define_function, meet};
 use cache_policy::Options;
+
+use crate::api::cache::Cache;
+use crate::hooks::{Cacheable, Hooks, ValueHooks};
+use crate::registry::{Definition, Function, Origin, define_function, shared_definition};
 
 /// One `T` for each implementor and instantiation of a function, which all share its statics.
 /// The type of a closure inside the function tells them apart.
@@ -49,22 +49,17 @@ impl Function {
         has_handle: bool,
         options: fn() -> Options,
         absence: A,
-        rules: fn(A) -> Rules<V>,
+        values: fn(A) -> ValueHooks<V>,
     ) -> Self {
         Self {
             definition: origin.define(closure, has_handle, options),
-            rules: Arc::new(rules(absence)),
+            values: Arc::new(values(absence)),
         }
     }
 }
 
 impl Origin {
-    fn define(
-        self,
-        closure: &str,
-        has_handle: bool,
-        options: fn() -> Options,
-    ) -> Arc<crate::catalog::Definition> {
+    fn define(self, closure: &str, has_handle: bool, options: fn() -> Options) -> Arc<Definition> {
         crate::api::start_exporting();
         let path = closure.trim_end_matches("::{{closure}}");
         if self.name.is_none() && !has_handle {
@@ -76,7 +71,7 @@ impl Origin {
         }
         let path = format!("{}::{}", parent(path), self.function);
         let name = self.name.map_or_else(|| default_name(&path), str::to_owned);
-        meet(self, Some(&path), || define_function(&name, &path, options()))
+        shared_definition(self, Some(&path), || define_function(&name, &path, options()))
     }
 }
 

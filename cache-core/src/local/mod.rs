@@ -98,9 +98,9 @@ impl Local {
         self.tier.expire(key, now);
     }
 
-    /// Drops every entry, so the caller must hold no lock.
-    pub fn clear(&self) {
-        self.tier.clear();
+    /// Removes every entry. Drop the result outside every lock.
+    pub fn clear(&self) -> impl Sized + use<> {
+        self.tier.clear()
     }
 
     pub fn len(&self) -> usize {
@@ -112,6 +112,6 @@ impl Drop for Local {
     fn drop(&mut self) {
         self.sweeper.get().into_iter().flatten().for_each(AbortHandle::abort);
         // The sweeper owns the tier too, until its runtime gets round to dropping it.
-        self.tier.clear();
+        drop(self.tier.clear());
     }
 }

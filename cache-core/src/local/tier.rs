@@ -150,15 +150,14 @@ impl<E: Eviction> Tier<E> {
         }
     }
 
-    /// Removes every entry, and drops them on the caller's thread.
-    pub fn clear(&self) {
-        let mut state = self.writes.state.lock();
-        let entries = self.index.take_all();
+    /// Removes every entry. Drop the result outside every lock.
+    pub fn clear(&self) -> impl Sized + use<E> {
+        let state = &mut *self.writes.state.lock();
         state.orders.iter_mut().for_each(E::clear);
         state.expiry = Expiry::default();
-        self.set_len(&mut state, 0);
-        drop(state);
-        drop(entries);
+        let entries = self.index.take_all();
+        self.set_len(state, 0);
+        entries
     }
 
     fn watch_deadline(&self, state: &mut State<E>, entry: &Entry) {

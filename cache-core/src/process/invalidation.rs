@@ -69,7 +69,7 @@ impl Invalidator {
                 match result {
                     Ok(()) => self.apply(&target),
                     Err(error) => {
-                        target.scope.counters.backend_errors.increment();
+                        target.scope.counters.own().backend_errors.increment();
                         unsent.targets.push(target);
                         outcome = Err(Error::Queued(error));
                     }
@@ -82,7 +82,7 @@ impl Invalidator {
 
     /// Queues an invalidation that should have been sent at once, and counts that.
     pub fn defer(&self, target: Target) {
-        target.scope.counters.queued_invalidations.add(target.scope.in_backend.into());
+        target.scope.counters.own().queued_invalidations.add(target.scope.in_backend.into());
         self.queue(target);
     }
 

@@ -56,7 +56,7 @@ pub fn copy_arguments(
         receiver.mutability = None;
         function.body.iter_mut().for_each(|statement| RenameSelf.visit_stmt_mut(statement));
     }
-    let method = format_ident!("{}", if repeats { "run_or_refresh" } else { "run_or_reload" });
+    let method = format_ident!("{}", if repeats { "run_or_keep_warm" } else { "run_or_reload" });
     Ok(Copies { outside, inside, method })
 }
 

@@ -57,8 +57,8 @@ impl Definition {
             });
         let (format, has_handle) = (format(context, codec), options.has("handle"));
         // A value that lacks the codec's bounds is reported on the return type.
-        let mut rules = local("rules");
-        rules.set_span(rules.span().located_at(function.value_part().span()));
+        let mut values = local("values");
+        values.set_span(values.span().located_at(function.value_part().span()));
         let define = quote! {
             #glue::Function::new(
                 #origin,
@@ -67,8 +67,8 @@ impl Definition {
                 || #policy,
                 #absence,
                 |#absence| {
-                    let #rules = #absence.rules() #(#hooks)*;
-                    #format(#rules)
+                    let #values = #absence.value_hooks() #(#hooks)*;
+                    #format(#values)
                 },
             )
         };
@@ -76,13 +76,13 @@ impl Definition {
     }
 }
 
-/// The function that gives the rules their codec.
+/// The function that gives the value hooks their codec.
 fn format(Context { options, glue, .. }: &Context<'_>, codec: Option<CodecKind>) -> TokenStream {
     let custom = options.ty("codec");
     match codec {
         None if options.has("local_only") => quote!(::core::convert::identity),
-        None | Some(CodecKind::Json) => quote!(#glue::Rules::json),
-        Some(CodecKind::Bincode) => quote!(#glue::Rules::bincode),
-        Some(CodecKind::Custom) => quote!(#glue::Rules::custom::<#custom>),
+        None | Some(CodecKind::Json) => quote!(#glue::ValueHooks::json),
+        Some(CodecKind::Bincode) => quote!(#glue::ValueHooks::bincode),
+        Some(CodecKind::Custom) => quote!(#glue::ValueHooks::custom::<#custom>),
     }
 }

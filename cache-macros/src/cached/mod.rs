@@ -8,8 +8,9 @@
 //! async fn get(id: u64) -> R {
 //!     static SITE: Site = …;
 //!     let miss = match SITE.get(define).lookup(&id) { Ok(value) => return value, Err(miss) => miss };
-//!     let task = match miss.decide(…).await { Done(r) => return r, Refused(_) => …, Run(task) => task };
-//!     task.run(async move { body }).await
+//!     let mut call = miss.call(…);
+//!     match call.decide(…).await { Done(result) => return result, Refused(_) => …, Run(()) => {} }
+//!     call.run(async move { body }).await
 //! }
 //! ```
 
@@ -28,7 +29,7 @@ use self::context::Context;
 use self::definition::Definition;
 use self::key::KeyPlan;
 use self::policy::Policy;
-use crate::function::Function;
+use crate::function::{Function, anchor};
 use crate::options::{Form, Known, Options};
 use crate::syntax::{has_impl_trait, local};
 
@@ -92,9 +93,9 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
     let definition = Definition::parse(&context, &policy)?;
     let handle = handle::expand(&context, &key, &definition)?;
 
-    let [shape, absence, miss, task] = ["shape", "absence", "miss", "task"].map(local);
+    let [shape, absence, miss, call] = ["shape", "absence", "miss", "call"].map(local);
     let (value, output, closure) = (local("value"), local("output"), local("closure"));
-    let prelude = function.prelude(&glue);
+    let (prelude, anchor) = (function.prelude(&glue), anchor(&glue));
     let (declaration, define) = (&definition.declaration, &definition.define);
     let (checks, key_views, key) =
         (type_checks(&context), key.views(&context), key.value(&context));
@@ -104,11 +105,11 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
     let run = match copies {
         Some(background::Copies { outside, inside, method }) => {
             let body = function.wrapped_body(&glue, inside);
-            quote!(#outside #task.#method(move || async move { #body }).await)
+            quote!(#outside #call.#method(move || async move { #body }).await)
         }
         None => {
             let body = function.wrapped_body(&glue, function.rebindings());
-            quote!(#task.run(async move { #body }).await)
+            quote!(#call.run(::core::pin::pin!(async move { #body })).await)
         }
     };
     let body = quote! {
@@ -128,18 +129,22 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
                 ::core::result::Result::Err(#miss) => #miss,
             }
         };
-        let #task = #miss.decide(
-            #glue::Returns { shape: #shape, errors: #errors, none: #absence.none() },
-            #tags,
-            #can_reload,
-            #fallback,
-        );
-        let #task = match #task.await {
-            #glue::Step::Done(#output) => return #output,
-            #glue::Step::Refused #refused
-            #glue::Step::Run(#task) => #task,
-        };
-        #run
+        // Boxed, so that the future of a hit is small.
+        ::std::boxed::Box::pin(async move {
+            #anchor
+            let mut #call = #miss.call(
+                #glue::Returns { shape: #shape, errors: #errors, none: #absence.none() },
+                #tags,
+                #can_reload,
+            );
+            match #call.decide(#fallback).await {
+                #glue::Step::Done(#output) => return #output,
+                #glue::Step::Refused #refused
+                #glue::Step::Run(()) => {}
+            }
+            #run
+        })
+        .await
     };
     let function = function.finish(&root, body);
     Ok(quote!(#function #handle))

@@ -1,17 +1,44 @@
 //! The options that look at a value.
+#![allow(missing_docs)]
 
+use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Cacheable;
 use crate::codec::{Codec, CodecError, Format, Storable};
-use crate::engine::turn::{ValueRules, Verdict};
 use crate::entry::{Entry, Meta, Value};
 use crate::key::Key;
 
+/// What every cached value must be.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't be cached",
+    label = "a cached value must be `Clone + Send + Sync + 'static`; an `Arc` makes any type `Clone`"
+)]
+pub trait Cacheable: Clone + Send + Sync + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<V: Clone + Send + Sync + 'static> Cacheable for V {}
+
+/// What a cache's hooks say about one value.
+#[derive(Default)]
+pub(crate) struct Verdict {
+    pub absent: bool,
+    pub wanted: bool,
+    pub own_ttl: Option<Duration>,
+    pub weight: u32,
+}
+
+/// [`ValueHooks`] without their type, so that the engine is compiled once for all functions.
+pub(crate) trait AnyValueHooks: Send + Sync {
+    fn judge(&self, value: &Value) -> Verdict;
+    fn codec(&self) -> &'static str;
+    fn encode(&self, value: &Value, absent: bool) -> Result<Vec<u8>, CodecError>;
+    fn decode(&self, key: &Key, bytes: &[u8], meta: Meta) -> Result<Arc<Entry>, CodecError>;
+}
+
 type Hook<V, R> = Option<Box<dyn Fn(&V) -> R + Send + Sync>>;
 
-pub struct Rules<V> {
+pub struct ValueHooks<V> {
     /// Makes a `None`, if `V` is an `Option`.
     pub(crate) none: Option<fn() -> Option<V>>,
     pub(crate) null_if: Hook<V, bool>,
@@ -20,10 +47,10 @@ pub struct Rules<V> {
     pub(crate) weigher: Hook<V, u32>,
     format: Option<Format<V>>,
     /// Which variant `None` is, so that no value need be made to recognise one.
-    none_variant: Option<std::mem::Discriminant<V>>,
+    none_variant: Option<Discriminant<V>>,
 }
 
-impl<V> Default for Rules<V> {
+impl<V> Default for ValueHooks<V> {
     fn default() -> Self {
         Self {
             none: None,
@@ -37,11 +64,11 @@ impl<V> Default for Rules<V> {
     }
 }
 
-impl<V> Rules<V> {
+impl<V> ValueHooks<V> {
     pub(crate) fn with_none(mut self, none: fn() -> Option<V>) -> Self {
         if let Some(value) = none() {
             self.none = Some(none);
-            self.none_variant = Some(std::mem::discriminant(&value));
+            self.none_variant = Some(discriminant(&value));
         }
         self
     }
@@ -104,12 +131,12 @@ impl<V> Rules<V> {
     }
 }
 
-impl<V: Cacheable> ValueRules for Rules<V> {
+impl<V: Cacheable> AnyValueHooks for ValueHooks<V> {
     fn judge(&self, value: &Value) -> Verdict {
         let Some(value) = value.downcast_ref::<V>() else {
             return Verdict::default();
         };
-        let absent = self.none_variant == Some(std::mem::discriminant(value))
+        let absent = self.none_variant == Some(discriminant(value))
             || self.null_if.as_ref().is_some_and(|is_null| is_null(value));
         let ttl_from = self.ttl_from.as_ref().filter(|_| !absent);
         Verdict {

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use serde::ser::{Serialize, SerializeTuple, Serializer};
 
-use crate::catalog::{Definition, definitions};
+use crate::call::write::{self, KeyAction};
 use crate::error::Error;
-use crate::scope::Action;
+use crate::registry::{Definition, definitions};
+use crate::scope::{Action, Target};
 use crate::stats::Stats;
 use cache_policy::Policy;
 
@@ -37,7 +38,7 @@ impl NamedCache {
     /// Its options, with the defaults filled in and the `ttl` that is in force.
     pub fn policy(&self) -> Policy {
         let mut policy = self.0.policy.clone();
-        policy.ttl = self.0.engine_if_started().map_or(policy.ttl, |engine| engine.ttl());
+        policy.ttl = self.0.engine_if_started().map_or(policy.ttl, |engine| engine.lifetimes.ttl());
         policy
     }
 
@@ -49,7 +50,7 @@ impl NamedCache {
     /// As [`Cache::invalidate`](crate::Cache::invalidate), with the key's type unchecked. A number
     /// and its digits are the same key, so `"7"` does for `7`.
     pub async fn invalidate(&self, key: &(impl Serialize + Hash + ?Sized)) -> Result<(), Error> {
-        self.clone().act_on([key], false).await
+        self.clone().apply_to_keys([key], Action::Remove).await
     }
 
     /// Invalidates the key of a function with several arguments, given one text for each. Parts
@@ -61,7 +62,8 @@ impl NamedCache {
 
     /// As [`Cache::clear`](crate::Cache::clear).
     pub async fn clear(&self) -> Result<(), Error> {
-        self.0.engine().invalidate([Action::Clear]).await
+        let engine = self.0.engine();
+        engine.process.invalidator.invalidate(vec![Target::new(&engine.scope, Action::Clear)]).await
     }
 
     /// Whether calls use the cache.
@@ -81,20 +83,20 @@ impl NamedCache {
         if ttl.is_zero() {
             return Err(Error::ZeroTtl);
         }
-        self.0.engine().set_ttl(ttl);
+        self.0.engine().lifetimes.set_ttl(ttl);
         Ok(())
     }
 
     /// Encodes the keys at once, so that the future holds none of them.
-    pub(super) fn act_on<I: IntoIterator<Item: Serialize + Hash>>(
+    pub(super) fn apply_to_keys<I: IntoIterator<Item: Serialize + Hash>>(
         self,
         keys: I,
-        soft: bool,
+        action: KeyAction,
     ) -> impl Future<Output = Result<(), Error>> + Send {
         let engine = self.0.engine();
-        let actions = keys.into_iter().map(|key| engine.action_on(&key, soft));
-        let actions: Result<Vec<_>, _> = actions.filter_map(Result::transpose).collect();
-        async move { engine.invalidate(actions?).await }
+        let targets = keys.into_iter().map(|key| write::target(&engine, &key, action));
+        let targets: Result<Vec<_>, _> = targets.filter_map(Result::transpose).collect();
+        async move { engine.process.invalidator.invalidate(targets?).await }
     }
 }
 

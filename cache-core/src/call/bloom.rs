@@ -1,0 +1,96 @@
+//! The cache's Bloom filter: in the backend if there is one, else in memory.
+
+use std::hash::Hash;
+use std::pin::pin;
+
+use futures_util::{Stream, StreamExt};
+use serde::Serialize;
+
+use super::engine::Engine;
+use crate::backend::{self, BackendError, Filter, FilterHash, FilterShape, FilterStore};
+use crate::client::{BULK_TIMEOUT, Client};
+use crate::error::{BoxError, Error};
+use crate::key::{Key, with_key};
+
+pub(super) fn rejects_locally(engine: &Engine, key: &Key) -> bool {
+    let is_unseen = |(filter_key, hash)| !engine.local_filter.passes(filter_key, hash);
+    !engine.scope.in_backend && engine.scope.filter_entry(key).is_some_and(is_unseen)
+}
+
+pub(super) async fn passes_in_backend(
+    engine: &Engine,
+    Client { link, .. }: &Client,
+    key: &Key,
+) -> backend::Result<bool> {
+    match (link.backend.filters(), engine.scope.filter_entry(key)) {
+        (Some(filters), Some((filter_key, hash))) => {
+            link.call(filters.may_contain(filter_key, hash)).await
+        }
+        _ => Ok(true),
+    }
+}
+
+/// Returns the number of keys that the stream gave.
+pub(crate) async fn rebuild<K, E, S>(
+    engine: &Engine,
+    keys: impl FnOnce() -> S,
+) -> Result<u64, Error>
+where
+    K: Serialize + Hash,
+    E: Into<BoxError>,
+    S: Stream<Item = Result<K, E>>,
+{
+    let shape = engine.policy.bloom.and_then(FilterShape::fitting);
+    let (Some(filter_key), Some(shape)) = (&engine.scope.filter_key, shape) else {
+        return Err(Error::NoBloomFilter(engine.report.name.to_string()));
+    };
+    let store: &dyn FilterStore = match engine.client() {
+        None => &engine.local_filter,
+        Some(client) => client
+            .link
+            .backend
+            .filters()
+            .ok_or_else(|| BackendError::Refused("it does not keep Bloom filters".into()))?,
+    };
+    // Registered first: a row that the stream misses is then announced into the new filter.
+    let token = in_bulk(engine, store.begin_rebuild(filter_key, shape)).await?;
+    let (mut built, mut count) = (Filter::new(shape), 0);
+    let mut keys = pin!(keys());
+    loop {
+        let hash = match keys.next().await {
+            Some(Ok(key)) => {
+                with_key(&key, engine.max_key_bytes(), |key| key.with_text(FilterHash::of))
+            }
+            Some(Err(error)) => return Err(Error::BloomSource(error.into())),
+            None => break,
+        };
+        // A key that can't be encoded bypasses the cache, and so the filter too.
+        if let Ok(hash) = hash {
+            built.add(hash);
+        }
+        count += 1;
+        tokio::task::coop::consume_budget().await;
+    }
+    if engine.policy.bloom.is_some_and(|bloom| count > bloom.capacity) {
+        tracing::warn!(
+            cache = &*engine.report.name,
+            count,
+            "the Bloom filter is over its capacity"
+        );
+    }
+    match in_bulk(engine, store.finish_rebuild(filter_key, token, &built)).await? {
+        true => Ok(count),
+        false => Err(Error::BloomInterrupted),
+    }
+}
+
+async fn in_bulk<T>(
+    engine: &Engine,
+    operation: impl Future<Output = backend::Result<T>>,
+) -> backend::Result<T> {
+    let Some(client) = engine.client() else {
+        return operation.await;
+    };
+    client.link.call(client.link.backend.check()).await?;
+    client.link.call_within(BULK_TIMEOUT, operation).await
+}

@@ -1,0 +1,200 @@
+//! The parts of one cache in one process.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cache_policy::Policy;
+
+use super::lifetimes::Lifetimes;
+use super::outcome::Outcome;
+use super::report::{Reporter, Trouble};
+use crate::backend::MemoryFilters;
+use crate::client::Client;
+use crate::clock::{Clock, Time};
+use crate::entry::Entry;
+use crate::flight::Flights;
+use crate::key::Key;
+use crate::limits::Limits;
+use crate::local::{Local, Removed};
+use crate::process::{Holder, Process};
+use crate::reload::{Reloads, Schedule};
+use crate::scope::{Action, Scope};
+use crate::settings::Mode;
+use crate::stats::Stats;
+
+/// Starts the reload of a key that is kept warm.
+pub(super) type WarmJob = Arc<dyn Fn(&Arc<Engine>) + Send + Sync>;
+
+pub(crate) struct Engine {
+    pub policy: Policy,
+    pub process: Arc<Process>,
+    pub scope: Arc<Scope>,
+    pub lifetimes: Lifetimes,
+    pub report: Reporter,
+    /// `None` with Redis alone.
+    pub(super) local: Option<Local>,
+    pub(super) flights: Flights<Outcome>,
+    pub(super) limits: Limits,
+    pub(super) reloads: Arc<Reloads>,
+    pub(super) schedule: Schedule<WarmJob>,
+    /// The Bloom filter of a cache that has no backend.
+    pub(super) local_filter: MemoryFilters,
+    enabled: AtomicBool,
+}
+
+impl Engine {
+    pub fn new(name: &Arc<str>, policy: &Policy, process: Arc<Process>) -> Arc<Self> {
+        let Process { settings, env, .. } = &*process;
+        let in_backend = process.client.is_some() && !policy.local_only;
+        let mut scope = Scope::new(&settings.namespace, name, policy.version, in_backend);
+        // The braces keep the filter's keys in one Cluster slot.
+        let filter_key = format!("{}:#bloom:{{{name}}}", settings.namespace);
+        scope.filter_key = policy.bloom.map(|_| filter_key);
+        let scope = Arc::new(scope);
+        let keeps_copies = !in_backend || settings.mode == Mode::Tiered;
+        let engine = Arc::new(Self {
+            policy: policy.clone(),
+            lifetimes: Lifetimes::new(policy, in_backend, Arc::clone(env)),
+            report: Reporter::new(name, &scope, env.clock.clone()),
+            local: keeps_copies.then(|| Local::new(policy, env, process.tags.changes())).flatten(),
+            flights: Flights::new(),
+            limits: Limits::new(name, policy, env.clock.clone()),
+            reloads: Reloads::new(policy.max_loads, env.clock.clone()),
+            schedule: Schedule::new(policy),
+            local_filter: MemoryFilters::default(),
+            enabled: AtomicBool::new(true),
+            scope,
+            process,
+        });
+        engine.process.invalidator.holders.register(&engine.scope, Arc::downgrade(&engine) as _);
+        engine
+    }
+
+    #[inline]
+    pub(super) fn clock(&self) -> &Clock {
+        &self.process.env.clock
+    }
+
+    #[inline]
+    pub fn max_key_bytes(&self) -> usize {
+        self.process.settings.max_key_bytes
+    }
+
+    /// `None` if this cache's values never leave the process.
+    pub(super) fn client(&self) -> Option<&Client> {
+        self.process.client.as_deref().filter(|_| self.scope.in_backend)
+    }
+
+    /// The local copy, fresh or stale, however long ago the backend was asked about it.
+    pub(super) fn local_copy(&self, key: &Key, now: Time) -> Option<Arc<Entry>> {
+        self.local.as_ref()?.get(key).filter(|copy| copy.meta.is_alive(now))
+    }
+
+    /// Warns of an entry that [`Engine::set_copy`] will refuse. Call it outside the flight's lock.
+    pub(super) fn check_weight(&self, entry: &Entry) {
+        if self.local.as_ref().is_some_and(|local| !local.fits(entry)) {
+            let message = "a value is heavier than the whole local tier, and is not kept there";
+            self.report.warn(Trouble::UnstorableValue, message);
+        }
+    }
+
+    /// Replaces the key's local copy, or with `None` removes it. The flight's lock must be held.
+    pub(super) fn set_copy(&self, key: &Key, entry: Option<&Arc<Entry>>) -> Removed {
+        match (&self.local, entry) {
+            (Some(local), Some(entry)) if self.is_enabled() => local.insert(entry),
+            (Some(local), _) => local.remove(key),
+            (None, _) => Removed::new(),
+        }
+    }
+
+    /// Tells the local Bloom filter that the key may exist now. A clear unbuilds it.
+    pub(super) fn announce_locally(&self, action: &Action) {
+        let Some(filter_key) = &self.scope.filter_key else {
+            return;
+        };
+        match action.key().and_then(|key| self.scope.filter_entry(key)) {
+            Some((_, hash)) => self.local_filter.insert(filter_key, hash),
+            None => self.local_filter.forget(filter_key),
+        }
+    }
+
+    fn drop_copies(&self) {
+        // Earlier flights must not store behind the removal.
+        self.flights.detach_all();
+        if let Some(local) = &self.local {
+            let removed = local.clear();
+            // Flights that began meanwhile may have picked up a copy, and must not hand it on.
+            self.flights.detach_all();
+            drop(removed);
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        let mut stats = self.process.stats_of(&self.scope);
+        stats.entries = self.local.as_ref().map_or(0, |local| local.len() as u64);
+        stats.breaker = self.limits.breaker_state();
+        stats
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.enabled.load(Ordering::SeqCst) && self.process.settings.mode != Mode::Off
+    }
+
+    /// While it is off the local tier stays empty, so a hit needs no check of its own.
+    pub fn set_enabled(&self, enabled: bool) {
+        if self.enabled.swap(enabled, Ordering::SeqCst) != enabled {
+            tracing::warn!(cache = &*self.report.name, enabled, "the cache was switched");
+        }
+        if !enabled {
+            self.schedule.clear();
+            self.drop_copies();
+        }
+    }
+
+    /// Stops the background work of a cache that is gone.
+    pub fn retire(&self) {
+        self.schedule.clear();
+    }
+}
+
+/// An invalidation's last step, whichever process it came from.
+impl Holder for Engine {
+    fn apply(&self, action: &Action) {
+        self.announce_locally(action);
+        match action {
+            Action::Remove(key) => drop(self.flights.detach(key, || self.set_copy(key, None))),
+            Action::Expire(key) => self.flights.detach(key, || {
+                if let Some(local) = &self.local {
+                    local.expire(key, self.clock().now());
+                }
+            }),
+            Action::Clear => self.drop_copies(),
+        }
+    }
+
+    fn after_gap(&self) {
+        if self.scope.in_backend {
+            self.drop_copies();
+        }
+    }
+}
+
+/// The engine that a call runs on. Outside tests it is borrowed, so that calls on different
+/// threads write to no common reference count.
+pub(crate) enum EngineRef<'f> {
+    Borrowed(&'f Arc<Engine>),
+    Owned(Arc<Engine>),
+}
+
+impl Deref for EngineRef<'_> {
+    type Target = Arc<Engine>;
+
+    #[inline]
+    fn deref(&self) -> &Arc<Engine> {
+        match self {
+            Self::Borrowed(engine) => engine,
+            Self::Owned(engine) => engine,
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! How long a new entry is fresh, kept and trusted.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use cache_policy::Policy;
+use parking_lot::RwLock;
+
+use crate::clock::{Time, nanos};
+use crate::entry::Meta;
+use crate::environment::Environment;
+use crate::hooks::Verdict;
+
+pub(crate) struct Lifetimes {
+    env: Arc<Environment>,
+    ttl: Duration,
+    /// Empty until `set_ttl` is called, so that most caches take no lock for it.
+    changed_ttl: OnceLock<RwLock<Duration>>,
+    /// `jitter` over `ttl`. Every span gets that proportion.
+    jitter_share: f64,
+    null_ttl: Duration,
+    max_stale: Duration,
+    /// `None` without a backend to ask.
+    local_ttl: Option<Duration>,
+}
+
+impl Lifetimes {
+    pub fn new(policy: &Policy, in_backend: bool, env: Arc<Environment>) -> Self {
+        // Only run time can give a function a `ttl` of zero.
+        let jitter_share =
+            if policy.ttl.is_zero() { 0.0 } else { policy.jitter.div_duration_f64(policy.ttl) };
+        Self {
+            env,
+            ttl: policy.ttl,
+            changed_ttl: OnceLock::new(),
+            jitter_share,
+            null_ttl: policy.null_ttl,
+            max_stale: policy.max_stale,
+            local_ttl: in_backend.then_some(policy.local_ttl),
+        }
+    }
+
+    pub fn ttl(&self) -> Duration {
+        self.changed_ttl.get().map_or(self.ttl, |ttl| *ttl.read())
+    }
+
+    pub fn set_ttl(&self, ttl: Duration) {
+        *self.changed_ttl.get_or_init(|| RwLock::new(ttl)).write() = ttl;
+    }
+
+    /// The lifetime of a value that is new at `now`. One that is not to be stored gets none.
+    pub fn of_value(&self, verdict: &Verdict, now: Time) -> Meta {
+        let (fresh_for, stale_for) = match verdict.own_ttl {
+            _ if !verdict.wanted => (Duration::ZERO, Duration::ZERO),
+            _ if verdict.absent => (self.with_jitter(self.null_ttl), Duration::ZERO),
+            Some(own_ttl) => (own_ttl.min(self.ttl()), Duration::ZERO),
+            None => (self.with_jitter(self.ttl()), self.max_stale),
+        };
+        let meta = Meta::new(now, fresh_for, fresh_for.saturating_add(stale_for), verdict.absent);
+        Meta { weight: verdict.weight.into(), ..meta }
+    }
+
+    fn with_jitter(&self, span: Duration) -> Duration {
+        let most = Duration::from_nanos((nanos(span) as f64 * self.jitter_share) as u64);
+        span.saturating_add(self.env.random_up_to(most))
+    }
+
+    /// Until when a copy may be used without asking the backend, if it was current there at `time`.
+    pub fn checked_until(&self, time: Time) -> Time {
+        self.local_ttl.map_or(Time::NEVER, |local_ttl| time + local_ttl)
+    }
+}

@@ -1,0 +1,497 @@
+//! Every decision of a read, in order. It is the same for all strategies, and for a single call,
+//! a batch and a background reload.
+//!
+//! 1. [`hit`]: a fresh local copy is returned at once.
+//! 2. [`decide`]: otherwise the caller takes a stale copy, waits for the key's flight, or leads it.
+//! 3. [`admit`]: a leader that must load passes `max_loads` and the breaker, or is refused.
+//! 4. [`answer`]: a caller that doesn't load turns its outcome into the function's types.
+//! 5. [`load`] and [`store`]: the body runs, and its value goes to the backend, the local tier and
+//!    the waiters.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use tracing::Span;
+
+use super::attempt::Attempt;
+use super::engine::Engine;
+use super::fetch::{self, Fetch};
+use super::load::{Copy, Load};
+use super::outcome::{Decision, Outcome, Step};
+use super::report::Trouble;
+use super::request::{Request, Source, Want};
+use super::shape::Shape;
+use super::{bloom, context, failed};
+use crate::backend::{self, Claim, ClaimMode, Lease};
+use crate::client::{Client, LONGEST_PAUSE};
+use crate::clock::Time;
+use crate::entry::Entry;
+use crate::error::Refusal;
+use crate::flight::{Role, Terms, Waiter};
+use crate::hooks::{Cacheable, ErrorHooks};
+use crate::key::KeyRef;
+use crate::limits::WaitLimits;
+use crate::reload::{Reservation, due_time};
+
+/// A leader that sees the lease change hands this often loads without it, so that a key that is
+/// written faster than it loads starves nobody.
+const MOST_REPLACEMENTS: u32 = 2;
+/// Likewise for fresh records that it can't use, as when two programs disagree on a type.
+const MOST_REJECTIONS: u32 = 3;
+
+// Hit
+
+/// The value of a fresh local copy. This is the fast path: it allocates and awaits nothing.
+#[inline]
+pub(crate) fn hit<V: Cacheable>(engine: &Engine, key: KeyRef<'_>) -> Option<V> {
+    let value = engine.local.as_ref()?.read(key, |entry| {
+        let (meta, clock) = (&entry.meta, engine.clock());
+        let recent = clock.recent();
+        if !clock.is_before(meta.usable_until(), recent) || meta.has_invalidated_tag() {
+            return None;
+        }
+        let value = entry.cloned()?;
+        engine.report.counts().local_hit(meta.absent);
+        if engine.policy.strategy.plan().keeps_warm {
+            meta.set_last_read(recent);
+        }
+        Some(value)
+    })?;
+    engine.report.trace(key, "local hit");
+    Some(value)
+}
+
+// Stale, wait or lead
+
+/// Decides what the caller does. It may wait for another's load, but runs none.
+pub(super) async fn decide<'a>(request: &mut Request<'a>) -> Decision<Load<'a>> {
+    let engine = &**request.engine;
+    loop {
+        let now = engine.clock().now();
+        if request.bypasses_cache || !engine.is_enabled() {
+            return load_alone(request, now);
+        }
+        if let Some(copy) = usable_copy(request, request.want, now) {
+            engine.local.iter().for_each(|local| local.note_read(&copy));
+            return answered(request, served(copy, now), Source::Local);
+        }
+        if bloom::rejects_locally(engine, &request.key) {
+            return answered(request, Outcome::Filtered, Source::Local);
+        }
+        if context::is_loading(engine, &request.key) {
+            return load_alone(request, now);
+        }
+        let terms = Terms {
+            tags: engine.process.tags.current(&request.tags),
+            wants_fresh: request.want != Want::Kept,
+            overdue_at: now + engine.policy.load_timeout,
+        };
+        // Waits and round trips are boxed, so that a plain miss in memory has a small future.
+        let mut load = match engine.flights.join(&request.key, terms, now) {
+            Role::Leader(leader) => Load::new(request, Some(leader), now),
+            Role::Waiter(waiter) => match Box::pin(wait(request, waiter)).await {
+                Some(decision) => return decision,
+                None => continue,
+            },
+        };
+        // Looked up again, since another flight may have landed before this one began.
+        let copy = usable_copy(request, Want::Kept, now);
+        if let Some(decision) = share_copy(request, &mut load, copy, now) {
+            return decision;
+        }
+        if let Some(client) = request.trusted_client()
+            && let Some(decision) = Box::pin(ask_backend(request, client, &mut load)).await
+        {
+            return decision;
+        }
+        request.count_miss();
+        return Decision::Load(load);
+    }
+}
+
+/// The local copy, if it meets `want` and may be used without asking the backend.
+fn usable_copy(request: &Request<'_>, want: Want, now: Time) -> Option<Arc<Entry>> {
+    request.engine.local_copy(&request.key, now).filter(|copy| {
+        want.is_met_by(&copy.meta, now)
+            && (copy.meta.is_checked(now) || request.trusted_client().is_none())
+    })
+}
+
+fn served(entry: Arc<Entry>, now: Time) -> Outcome {
+    if entry.meta.is_fresh(now) { Outcome::Fresh(entry) } else { Outcome::Stale(entry) }
+}
+
+fn answered<L>(request: &mut Request<'_>, outcome: Outcome, source: Source) -> Decision<L> {
+    request.count(&outcome, source);
+    Decision::Answer(outcome)
+}
+
+/// A load outside the key's flight. It stores nothing, and answers nobody else.
+fn load_alone<'a>(request: &mut Request<'a>, now: Time) -> Decision<Load<'a>> {
+    request.count_miss();
+    Decision::Load(Load::new(request, None, now))
+}
+
+/// Waits for another caller's flight. `None` sends this caller round again.
+async fn wait<'a>(
+    request: &mut Request<'a>,
+    waiter: Waiter<'a, Outcome>,
+) -> Option<Decision<Load<'a>>> {
+    let (clock, limits) = (request.engine.clock(), request.wait);
+    // A leader that wants a fresh value won't hand on the stale one that would do for this caller.
+    let stale_will_do = waiter.leader_wants_fresh && request.want == Want::Kept;
+    if (stale_will_do || limits.must_not_wait)
+        && let Some((outcome, source)) = Box::pin(peek(request)).await
+    {
+        return Some(answered(request, outcome, source));
+    }
+    if limits.must_not_wait || waiter.may_load_too(request.failures) {
+        return Some(load_alone(request, clock.now()));
+    }
+    if !request.waits_for_others {
+        return Some(Decision::Busy);
+    }
+    let outcome = match waiter.outcome(clock, limits.deadline).await {
+        Some(Outcome::Stale(_)) if request.want != Want::Kept => return None,
+        Some(Outcome::Refused(..)) if !limits.can_be_refused => return None,
+        Some(outcome) => outcome,
+        None if clock.now() < limits.deadline => return None,
+        None => Outcome::Refused(Refusal::WaitedTooLong, waiter.stale()),
+    };
+    Some(answered(request, outcome, Source::Flight))
+}
+
+/// Ends a leader's flight with a local copy that answers it. Any other is kept as the stale value.
+fn share_copy<L>(
+    request: &mut Request<'_>,
+    load: &mut Load<'_>,
+    copy: Option<Arc<Entry>>,
+    now: Time,
+) -> Option<Decision<L>> {
+    match copy {
+        Some(copy) if request.want.is_met_by(&copy.meta, now) => {
+            let outcome = served(copy, now);
+            load.land(|| outcome.clone(), Copy::Leave);
+            Some(answered(request, outcome, Source::Local))
+        }
+        stale => {
+            load.set_stale(stale);
+            None
+        }
+    }
+}
+
+/// A leader asks the backend before it loads. `None` tells it to load.
+async fn ask_backend<L>(
+    request: &mut Request<'_>,
+    client: &Client,
+    load: &mut Load<'_>,
+) -> Option<Decision<L>> {
+    let accepts_stale = |load: &Load<'_>, accepts| {
+        let flight = load.flight.iter().filter(|_| request.want == Want::Kept);
+        flight.for_each(|flight| flight.set_accepts_stale(accepts));
+    };
+    accepts_stale(load, true);
+    let claimed = claim(request, client, load).await;
+    accepts_stale(load, false);
+    let Ok(decision) = claimed else {
+        // While the backend is down, a copy is used however long ago it was checked.
+        request.engine.report.counts().backend_errors.increment();
+        let now = request.engine.clock().now();
+        let kept = load.stale().filter(|stale| stale.meta.is_kept(now));
+        let copy = request.engine.local_copy(&request.key, now).or(kept);
+        return share_copy(request, load, copy, now);
+    };
+    if let Some(Decision::Answer(outcome)) = &decision {
+        request.count(outcome, Source::Backend);
+        match outcome {
+            Outcome::Fresh(entry) | Outcome::Stale(entry) => {
+                load.land(|| outcome.clone(), Copy::Store(entry));
+            }
+            Outcome::Filtered => drop(load.land(|| Outcome::Filtered, Copy::Remove)),
+            // A deadline is this caller's own, so one of its waiters takes over.
+            Outcome::Refused(..) | Outcome::Failed { .. } => {}
+        }
+    }
+    decision
+}
+
+/// Gets the backend's entry, or its lease, or waits for the process that has the lease. `None`
+/// tells the leader to load, with or without one.
+async fn claim<L>(
+    request: &Request<'_>,
+    client: &Client,
+    load: &mut Load<'_>,
+) -> backend::Result<Option<Decision<L>>> {
+    let (engine, want, deadline) = (request.engine, request.want, request.wait.deadline);
+    let answer = |outcome| Ok(Some(Decision::Answer(outcome)));
+    let mut fetch =
+        Fetch::new(request, client, load.flight.as_ref().and_then(|it| it.tags.clone()));
+    if engine.scope.filter_key.is_some() {
+        // Read first, since a claim would leave a lease behind for every key that is filtered.
+        load.extend(client.link.timeout);
+        match Box::pin(fetch.read()).await? {
+            (Some(entry), _) if want.is_met_by(&entry.meta, fetch.asked_at) => {
+                return answer(served(entry, fetch.asked_at));
+            }
+            (None, false) => return answer(Outcome::Filtered),
+            _ => {}
+        }
+    }
+    let shares_lease = engine.policy.strategy.plan().shares_lease || request.wait.must_not_wait;
+    let mode = if shares_lease { ClaimMode::Adopt } else { ClaimMode::Exclusive };
+    let mut claim = Claim::new(mode, client.leases.length);
+    claim.accept_stale = want == Want::Kept;
+    let (own_stale, address) = (load.stale(), Arc::clone(&fetch.address));
+    let mut watch = client.wakeups.watch(&address);
+    let (mut awaited, mut replacements, mut rejections) = (None, 0, 0);
+    while replacements < MOST_REPLACEMENTS && rejections <= MOST_REJECTIONS {
+        load.extend(client.link.timeout + LONGEST_PAUSE);
+        let (entry, lease) = fetch.claim(&claim, load).await?;
+        match entry {
+            Some(entry) if want.is_met_by(&entry.meta, fetch.asked_at) => {
+                return answer(served(entry, fetch.asked_at));
+            }
+            stale => load.set_stale(stale.or_else(|| own_stale.clone())),
+        }
+        match lease {
+            Lease::Granted(_) | Lease::Adopted(_) => break,
+            // The backend took its record for an answer, but it is unreadable or too old.
+            Lease::NotNeeded => {
+                claim.reject = fetch.found_token;
+                rejections += 1;
+            }
+            Lease::Busy(_) if !request.waits_for_others => return Ok(Some(Decision::Busy)),
+            Lease::Busy(token) => {
+                replacements += u32::from(awaited.replace(token).is_some_and(|it| it != token));
+                rejections = 0;
+                if replacements < MOST_REPLACEMENTS {
+                    if engine.clock().now() >= deadline {
+                        return answer(Outcome::Refused(Refusal::WaitedTooLong, load.stale()));
+                    }
+                    watch.pause(deadline).await;
+                }
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// The entry from either tier, with no load and no wait. It joins no flight, and so must store
+/// nothing.
+pub(crate) async fn peek(request: &Request<'_>) -> Option<(Outcome, Source)> {
+    let (engine, want) = (request.engine, request.want);
+    let found = |entry: Option<Arc<Entry>>, source, at| {
+        entry.filter(|it| want.is_met_by(&it.meta, at)).map(|it| (served(it, at), source))
+    };
+    let now = engine.clock().now();
+    if let Some(copy) = usable_copy(request, want, now) {
+        return Some((served(copy, now), Source::Local));
+    }
+    let mut fetch = Fetch::new(request, request.trusted_client()?, None);
+    match fetch.read().await {
+        Ok((entry, _)) => found(entry, Source::Backend, fetch.asked_at),
+        Err(_) => {
+            engine.report.counts().backend_errors.increment();
+            found(engine.local_copy(&request.key, engine.clock().now()), Source::Local, now)
+        }
+    }
+}
+
+/// The entry of an outcome that needs the body for the background: to be kept warm, or, with a
+/// reservation, to be reloaded now.
+pub(super) fn needs_background(
+    request: &Request<'_>,
+    outcome: &Outcome,
+) -> Option<(Arc<Entry>, Option<Reservation>)> {
+    let (entry, reservation) = match outcome {
+        _ if request.want != Want::Kept => return None,
+        Outcome::Stale(entry) => (entry, request.engine.reloads.reserve(&request.key)),
+        Outcome::Fresh(entry) => (entry, None),
+        _ => return None,
+    };
+    (needs_warming(request, entry) || reservation.is_some())
+        .then(|| (Arc::clone(entry), reservation))
+}
+
+/// Notes a read for `refresh_ahead`. True if the key is to be kept warm, and is not yet.
+pub(super) fn needs_warming(Request { engine, key, .. }: &Request<'_>, entry: &Entry) -> bool {
+    engine.policy.strategy.plan().keeps_warm && {
+        let now = engine.clock().now();
+        engine.schedule.note_read(key, now)
+            && engine.is_enabled()
+            && due_time(&entry.meta, engine.lifetimes.ttl(), now).is_some()
+    }
+}
+
+// Refuse
+
+/// Takes an attempt past `max_loads` and the breaker. A refusal ends its loads, and gives the
+/// outcome of each.
+pub(super) async fn admit(attempt: &mut Attempt<'_>, wait: WaitLimits) -> Result<(), Vec<Outcome>> {
+    let engine = attempt.engine;
+    if engine.limits.is_unlimited() || !engine.is_enabled() {
+        return Ok(());
+    }
+    let loads = &attempt.loads;
+    let still_waiting = |wait| loads.iter().for_each(|load| load.extend(wait));
+    let refusal = match engine.limits.admit(wait, still_waiting).await {
+        Ok(admission) => {
+            attempt.admission = admission;
+            return Ok(());
+        }
+        Err(refusal) => refusal,
+    };
+    let refuse = |mut load: Load<'_>| {
+        let outcome = Outcome::Refused(refusal, load.stale());
+        // An open breaker would refuse the waiters too, one round trip at a time.
+        if refusal == Refusal::BreakerOpen {
+            load.land(|| outcome.clone(), Copy::Leave);
+        }
+        outcome
+    };
+    Err(attempt.loads.drain(..).map(refuse).collect())
+}
+
+/// Turns an outcome into the function's own types. `none` makes the `None` of an `Option`. With
+/// no result, the caller calls [`pause`] and goes round again.
+pub(super) fn answer<V: Cacheable, E, R, L>(
+    request: &mut Request<'_>,
+    outcome: Outcome,
+    (errors, none): (ErrorHooks<E>, Option<fn() -> Option<V>>),
+    fallback: impl FnOnce(Refusal) -> Option<R>,
+) -> Option<Step<Result<V, E>, R, L>> {
+    let engine = request.engine;
+    let done = |value| Step::Done(Ok(value));
+    let refuse = |refusal, stale| {
+        let step = serve_stale(engine, stale).map(done);
+        let step = step.or_else(|| fallback(refusal).map(Step::Refused))?;
+        engine.report.counts().refused(refusal);
+        Some(step)
+    };
+    failed::note(matches!(
+        outcome,
+        Outcome::Failed { is_failure: true, .. } | Outcome::Refused(..)
+    ));
+    let value = match outcome {
+        Outcome::Fresh(entry) | Outcome::Stale(entry) => entry.cloned(),
+        Outcome::Filtered => none.and_then(|none| none()),
+        Outcome::Failed { error, is_failure, stale } => {
+            request.failures += 1;
+            let own_error = || error.and_then(|error| errors.receive(&error));
+            let can_be_refused = is_failure && request.wait.can_be_refused;
+            return (serve_stale(engine, stale).map(done))
+                .or_else(|| own_error().map(|error| Step::Done(Err(error))))
+                .or_else(|| can_be_refused.then(|| refuse(Refusal::LoadFailed, None))?);
+        }
+        Outcome::Refused(refusal, stale) => {
+            let step = refuse(refusal, stale);
+            if step.is_none() {
+                wait_instead(request, refusal);
+            }
+            return step;
+        }
+    };
+    // Instantiations that share a name can meet a value of another type.
+    request.bypasses_cache = value.is_none();
+    value.map(done)
+}
+
+pub(super) fn serve_stale<V: Cacheable>(engine: &Engine, stale: Option<Arc<Entry>>) -> Option<V> {
+    let stale = stale.filter(|stale| stale.meta.is_kept(engine.clock().now()))?;
+    stale.cloned().inspect(|_| engine.report.counts().stale_hits.increment())
+}
+
+/// A refused caller whose fallback has nothing for it can't return, and must not load either.
+fn wait_instead(request: &mut Request<'_>, refusal: Refusal) {
+    let message = "a refused call waits instead, since the fallback needs more than the key, or \
+                   gives another error type than the loader's";
+    request.engine.report.warn(Trouble::UnusableFallback, message);
+    request.wait.deadline = Time::NEVER;
+    if refusal == Refusal::BreakerOpen {
+        // A call inside the breaker's probe would wait for itself, and outside tokio no timer runs.
+        let can_wait = !request.wait.must_not_wait
+            && !context::is_inside_load_of(request.engine)
+            && tokio::runtime::Handle::try_current().is_ok();
+        (request.waits_for_breaker, request.wait.can_be_refused) = (can_wait, can_wait);
+    }
+}
+
+/// The pause before a caller goes round again. It must hold no load meanwhile.
+pub(super) async fn pause(request: &mut Request<'_>) {
+    if std::mem::take(&mut request.waits_for_breaker) {
+        Box::pin(request.engine.limits.wait_for_breaker()).await;
+    }
+}
+
+// Load and store
+
+/// A body's error, with what the cache made of it.
+pub(super) struct Failure<E> {
+    pub error: E,
+    pub is_failure: bool,
+    /// What a single call returns in its place.
+    pub stale: Option<Arc<Entry>>,
+}
+
+/// Runs the body. A value comes back with the time, for [`store`]. An error ends the loads, with
+/// no await, so that the caller's future stays `Send` when the error is not.
+pub(super) async fn load<S: Shape>(
+    attempt: &mut Attempt<'_>,
+    (shape, errors): (S, ErrorHooks<S::Error>),
+    body: Pin<&mut impl Future<Output = S::Output>>,
+    caused_by: Option<&Span>,
+) -> Result<(S::Value, Time), Failure<S::Error>> {
+    let result = shape.split(attempt.run(body, caused_by).await);
+    let is_failure = result.as_ref().is_err_and(|error| errors.is_failure(error));
+    failed::note(is_failure);
+    let now = attempt.finish(is_failure);
+    let error = match result {
+        Ok(value) => return Ok((value, now)),
+        Err(error) => error,
+    };
+    let (shared, mut stale) = (errors.share(&error), None);
+    for mut load in attempt.loads.drain(..) {
+        // A failure leaves the old value to be served. Any other error shows that it is out of date.
+        stale = load.stale().filter(|_| is_failure);
+        if let Some(lease) = load.lease.take_if(|_| !is_failure) {
+            lease.held.discard_record();
+        }
+        let outcome =
+            || Outcome::Failed { error: shared.clone(), is_failure, stale: stale.clone() };
+        load.land(outcome, if is_failure { Copy::Leave } else { Copy::Remove });
+    }
+    Err(Failure { error, is_failure, stale })
+}
+
+/// Stores a loaded entry under the lease, then locally, and answers the waiters.
+pub(super) async fn store(load: &mut Load<'_>, entry: &Arc<Entry>, now: Time) {
+    let is_fenced = load.lease.is_some() && !Box::pin(store_in_backend(load, entry, now)).await;
+    let copy =
+        if entry.meta.is_kept(now) && !is_fenced { Copy::Store(entry) } else { Copy::Remove };
+    if !load.land(|| Outcome::Fresh(Arc::clone(entry)), copy) || is_fenced {
+        load.engine.report.counts().fenced_stores.increment();
+    }
+}
+
+/// False if the backend refused the lease's token, because an invalidation overtook the load.
+async fn store_in_backend(load: &mut Load<'_>, entry: &Entry, now: Time) -> bool {
+    let (engine, Some(lease)) = (load.engine, load.lease.take()) else { return true };
+    let record = entry.meta.is_kept(now).then(|| fetch::encode(engine, load.values, entry));
+    let Some(mut record) = record.flatten() else {
+        lease.held.discard_record();
+        return true;
+    };
+    record.stamp = lease.stamp;
+    load.extend(engine.process.settings.timeout);
+    let stored = lease.held.store(&record).await;
+    match stored {
+        // A tag's invalidation leaves the lease alone, so the store proves nothing about tags.
+        Ok(true) if record.stamp == 0 => {
+            entry.meta.checked_until.set(engine.lifetimes.checked_until(now));
+        }
+        Ok(_) => {}
+        Err(_) => engine.report.counts().backend_errors.increment(),
+    }
+    stored != Ok(false)
+}

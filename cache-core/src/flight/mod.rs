@@ -1,0 +1,282 @@
+//! Single flight, which is also the fence within a process.
+//!
+//! A flight is **attached** from its start until its key is invalidated. Only while it is attached
+//! can callers join it, and only then may it write to the local tier. The check and the write hold
+//! one lock, so this can't happen:
+//!
+//! ```text
+//! load:       still attached? yes                               store the old value
+//! invalidate:                     detach, remove copy, return
+//! ```
+//!
+//! A flight lives in its table, and allocates nothing until a second caller joins it.
+
+#[cfg(test)]
+mod tests;
+
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::clock::{Clock, Time};
+use crate::entry::Entry;
+use crate::key::Key;
+use crate::tags::TagSet;
+
+const SHARDS: usize = 32;
+
+/// One cache's flights. `O` is the outcome that a leader gives its waiters.
+pub(crate) struct Flights<O> {
+    shards: Box<[Shard<O>]>,
+    hasher: RandomState,
+}
+
+#[repr(align(64))]
+struct Shard<O>(Mutex<Table<O>>);
+
+struct Table<O> {
+    /// Attached flights, and detached ones that have waiters.
+    flights: HashTable<Flight<O>>,
+    last_id: u64,
+}
+
+struct Flight<O> {
+    key: Key,
+    id: u64,
+    is_attached: bool,
+    terms: Terms,
+    /// True while the leader would accept a stale value. A reload must replace this flight, not
+    /// join it, or constant reads would starve the reload.
+    accepts_stale: bool,
+    /// The leader has it too, so it is never dropped under the table's lock.
+    stale: Option<Arc<Entry>>,
+    waiters: Option<Arc<Waiters<O>>>,
+}
+
+/// What a flight starts with.
+pub(crate) struct Terms {
+    /// Invalidating one of these detaches it, in effect.
+    pub tags: Option<Arc<TagSet>>,
+    /// Its leader loads even if there is a stale value.
+    pub wants_fresh: bool,
+    /// When it stops holding others back.
+    pub overdue_at: Time,
+}
+
+struct Waiters<O> {
+    /// `None` inside if the leader left.
+    outcome: OnceLock<Option<O>>,
+    landed: Notify,
+    extra_loaders: AtomicUsize,
+}
+
+pub(crate) enum Role<'a, O> {
+    Leader(Leader<'a, O>),
+    Waiter(Waiter<'a, O>),
+}
+
+impl<O> Flights<O> {
+    pub fn new() -> Self {
+        let shard = |_| Shard(Mutex::new(Table { flights: HashTable::new(), last_id: 0 }));
+        Self { shards: (0..SHARDS).map(shard).collect(), hasher: RandomState::default() }
+    }
+
+    fn locate(&self, key: &Key) -> (&Mutex<Table<O>>, u64) {
+        let hash = self.hasher.hash_one(key);
+        (&self.shards[(hash >> 32) as usize % SHARDS].0, hash)
+    }
+
+    /// Joins the key's flight, or starts one on these terms.
+    pub fn join(&self, key: &Key, terms: Terms, now: Time) -> Role<'_, O> {
+        let (shard, hash) = self.locate(key);
+        let mut table = shard.lock();
+        if let Some(flight) = table.flights.find_mut(hash, |it| it.is_attached && it.key == *key) {
+            let is_joinable = now < flight.terms.overdue_at
+                && !is_invalidated(&flight.terms.tags)
+                && !(terms.wants_fresh && flight.accepts_stale);
+            if is_joinable {
+                return Role::Waiter(Waiter {
+                    place: Place { shard, hash, id: flight.id },
+                    waiters: Arc::clone(flight.waiters.get_or_insert_with(Waiters::new)),
+                    leader_wants_fresh: flight.terms.wants_fresh,
+                });
+            }
+            table.detach(hash, key);
+        }
+        table.last_id += 1;
+        let (id, tags) = (table.last_id, terms.tags.clone());
+        let flight = Flight {
+            key: key.clone(),
+            id,
+            is_attached: true,
+            terms,
+            accepts_stale: false,
+            stale: None,
+            waiters: None,
+        };
+        table.flights.insert_unique(hash, flight, |it| self.hasher.hash_one(&it.key));
+        Role::Leader(Leader { place: Place { shard, hash, id }, tags, stale: None, is_over: false })
+    }
+
+    /// Detaches the key's flight and runs `write`, as one step.
+    pub fn detach<R>(&self, key: &Key, write: impl FnOnce() -> R) -> R {
+        let (shard, hash) = self.locate(key);
+        let mut table = shard.lock();
+        table.detach(hash, key);
+        write()
+    }
+
+    pub fn detach_all(&self) {
+        for Shard(shard) in &self.shards {
+            shard.lock().flights.retain(|flight| {
+                flight.is_attached = false;
+                flight.waiters.is_some()
+            });
+        }
+    }
+}
+
+fn is_invalidated(tags: &Option<Arc<TagSet>>) -> bool {
+    tags.as_ref().is_some_and(|tags| tags.is_invalidated())
+}
+
+impl<O> Table<O> {
+    fn detach(&mut self, hash: u64, key: &Key) {
+        if let Ok(mut found) = self.flights.find_entry(hash, |it| it.is_attached && it.key == *key)
+        {
+            match found.get().waiters {
+                Some(_) => found.get_mut().is_attached = false,
+                None => drop(found.remove()),
+            }
+        }
+    }
+}
+
+impl<O> Waiters<O> {
+    fn new() -> Arc<Self> {
+        let (outcome, landed) = (OnceLock::new(), Notify::new());
+        Arc::new(Self { outcome, landed, extra_loaders: AtomicUsize::new(0) })
+    }
+}
+
+/// Where one flight is in the table.
+struct Place<'a, O> {
+    shard: &'a Mutex<Table<O>>,
+    hash: u64,
+    id: u64,
+}
+
+impl<O> Place<'_, O> {
+    /// `None` once the flight has left the table.
+    fn with<R>(&self, visit: impl FnOnce(&mut Flight<O>) -> R) -> Option<R> {
+        self.shard.lock().flights.find_mut(self.hash, |flight| flight.id == self.id).map(visit)
+    }
+}
+
+/// The guard of the caller that loads. Dropping it, on cancellation or a panic, sends the waiters
+/// round again, and one of them leads.
+pub(crate) struct Leader<'a, O> {
+    place: Place<'a, O>,
+    pub tags: Option<Arc<TagSet>>,
+    stale: Option<Arc<Entry>>,
+    is_over: bool,
+}
+
+impl<O> Leader<'_, O> {
+    /// What its callers get if the load fails, or if they are refused.
+    pub fn stale(&self) -> Option<Arc<Entry>> {
+        self.stale.clone()
+    }
+
+    pub fn set_stale(&mut self, stale: Option<Arc<Entry>>) {
+        if stale.is_some() || self.stale.is_some() {
+            self.place.with(|flight| flight.stale.clone_from(&stale));
+            self.stale = stale;
+        }
+    }
+
+    pub fn set_accepts_stale(&self, accepts_stale: bool) {
+        self.place.with(|flight| flight.accepts_stale = accepts_stale);
+    }
+
+    pub fn set_overdue_at(&self, time: Time) {
+        self.place.with(|flight| flight.terms.overdue_at = time);
+    }
+
+    /// Ends the flight, and gives any waiters the `outcome`. `write` runs only if the flight is
+    /// still attached and none of its tags has been invalidated.
+    pub fn land<R>(
+        &mut self,
+        outcome: impl FnOnce() -> Option<O>,
+        write: impl FnOnce() -> R,
+    ) -> Option<R> {
+        self.is_over = true;
+        let Place { shard, hash, id } = self.place;
+        let mut table = shard.lock();
+        let (flight, _) = table.flights.find_entry(hash, |it| it.id == id).ok()?.remove();
+        let written = (flight.is_attached && !is_invalidated(&self.tags)).then(write);
+        if table.flights.is_empty() && table.flights.capacity() > 32 {
+            table.flights = HashTable::new();
+        }
+        if let Some(waiters) = &flight.waiters {
+            // Set under the lock, so that a waiter finds either the flight or its outcome.
+            waiters.outcome.get_or_init(outcome);
+            drop(table);
+            waiters.landed.notify_waiters();
+        }
+        written
+    }
+}
+
+impl<O> Drop for Leader<'_, O> {
+    fn drop(&mut self) {
+        if !self.is_over {
+            self.land(|| None, || ());
+        }
+    }
+}
+
+/// A caller that has joined another's flight.
+pub(crate) struct Waiter<'a, O> {
+    place: Place<'a, O>,
+    waiters: Arc<Waiters<O>>,
+    pub leader_wants_fresh: bool,
+}
+
+impl<O: Clone> Waiter<'_, O> {
+    /// `None` if the leader leaves, the flight becomes overdue, or `deadline` comes first.
+    pub async fn outcome(&self, clock: &Clock, deadline: Time) -> Option<O> {
+        loop {
+            let landed = self.waiters.landed.notified();
+            if let Some(outcome) = self.waiters.outcome.get() {
+                return outcome.clone();
+            }
+            let Some(overdue_at) = self.place.with(|flight| flight.terms.overdue_at) else {
+                return self.waiters.outcome.get()?.clone();
+            };
+            let until = deadline.min(overdue_at);
+            if clock.now() >= until {
+                return None;
+            }
+            clock.before(until, landed).await;
+        }
+    }
+
+    /// The leader's stale value, while the flight lasts.
+    pub fn stale(&self) -> Option<Arc<Entry>> {
+        self.place.with(|flight| flight.stale.clone())?
+    }
+
+    /// Whether a caller that has seen `failures` loads fail may load beside the leader. The number
+    /// that do doubles with each failure, so a crowd drains quickly and never stampedes.
+    pub fn may_load_too(&self, failures: u32) -> bool {
+        failures > 1
+            && self.waiters.extra_loaders.fetch_add(1, Ordering::Relaxed) + 1
+                < 2usize.saturating_pow(failures - 1)
+    }
+}

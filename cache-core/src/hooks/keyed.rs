@@ -1,0 +1,73 @@
+//! The hooks that a handle applies to a key. An annotated function applies the same options to
+//! its arguments, since it may have more of those than the key holds.
+
+use std::any::Any;
+use std::error::Error;
+use std::io;
+use std::sync::Arc;
+
+use super::errors::AnyErrorHooks;
+use crate::error::{BoxError, Refusal};
+
+type KeyHook<K, R> = Option<Arc<dyn Fn(&K) -> R + Send + Sync>>;
+
+/// A value, or an error of some type. `None` if the fallback needs more than the key.
+pub type FallbackResult<V> = Option<Result<V, Box<dyn Any>>>;
+pub(crate) type Fallback<K, V> = Arc<dyn Fn(&K, Refusal) -> FallbackResult<V> + Send + Sync>;
+
+pub(crate) struct Hooks<K, V> {
+    pub tags: KeyHook<K, Vec<String>>,
+    pub valid_if: KeyHook<K, bool>,
+    /// Makes a `None`, if `V` is an `Option`.
+    pub none: Option<fn() -> Option<V>>,
+    pub errors: AnyErrorHooks,
+    pub fallback: Option<Fallback<K, V>>,
+    /// The builder's. A single call prefers `fallback`, and a batch prefers this.
+    pub fallback_error: Option<Fallback<K, V>>,
+}
+
+impl<K, V> Default for Hooks<K, V> {
+    fn default() -> Self {
+        Self {
+            tags: None,
+            valid_if: None,
+            none: None,
+            errors: AnyErrorHooks::default(),
+            fallback: None,
+            fallback_error: None,
+        }
+    }
+}
+
+impl<K, V> Hooks<K, V> {
+    pub fn tags_of(&self, key: &K) -> Vec<String> {
+        self.tags.as_ref().map_or_else(Vec::new, |tags| tags(key))
+    }
+
+    pub fn is_valid(&self, key: &K) -> bool {
+        self.valid_if.as_ref().is_none_or(|is_valid| is_valid(key))
+    }
+
+    /// What `fallback` gives a caller whose error type is `E`, if it can give that caller anything.
+    pub fn refuse<E: 'static>(
+        fallback: &Fallback<K, V>,
+        key: &K,
+        refusal: Refusal,
+    ) -> Option<Result<V, E>> {
+        let own_error = match fallback(key, refusal) {
+            Some(Ok(value)) => return Some(Ok(value)),
+            Some(Err(error)) => downcast(error),
+            None => None,
+        };
+        // These standard types can hold any error, so they can hold the refusal itself.
+        let error = own_error
+            .or_else(|| downcast(Box::new(BoxError::from(refusal))))
+            .or_else(|| downcast(Box::new(Box::<dyn Error>::from(refusal))))
+            .or_else(|| downcast(Box::new(io::Error::other(refusal))));
+        error.map(Err)
+    }
+}
+
+fn downcast<E: 'static>(error: Box<dyn Any>) -> Option<E> {
+    error.downcast().ok().map(|error| *error)
+}

@@ -1,0 +1,135 @@
+//! What may hold a load back: the permits of `max_loads`, and the function's breaker.
+
+mod breaker;
+#[cfg(test)]
+mod tests;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cache_policy::Policy;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use self::breaker::{CircuitBreaker, Pass};
+use crate::clock::{Clock, Time};
+use crate::error::Refusal;
+use crate::stats::BreakerState;
+
+/// How often a wait for a permit reports that it is still alive.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+/// Wait limits for one call.
+#[derive(Clone, Copy)]
+pub(crate) struct WaitLimits {
+    /// False for a call with no fallback. It ignores the breaker, and has no deadline.
+    pub can_be_refused: bool,
+    /// When `max_wait` runs out.
+    pub deadline: Time,
+    /// True inside a load that holds a permit. Waiting for another permit, or for a flight that
+    /// needs one, could deadlock.
+    pub must_not_wait: bool,
+}
+
+pub(crate) struct Limits {
+    clock: Clock,
+    permits: Option<Semaphore>,
+    breaker: Option<CircuitBreaker>,
+}
+
+/// The permission to run one load. Dropping it frees the permit, and tells the breaker nothing,
+/// since a cancelled load says nothing about the function.
+#[derive(Default)]
+pub(crate) struct Admission<'a> {
+    permit: Option<SemaphorePermit<'a>>,
+    pass: Option<Pass<'a>>,
+}
+
+impl Limits {
+    pub fn new(cache: &Arc<str>, policy: &Policy, clock: Clock) -> Self {
+        Self {
+            clock,
+            permits: policy.max_loads.map(|most| Semaphore::new(most.min(Semaphore::MAX_PERMITS))),
+            breaker: policy.breaker.map(|thresholds| CircuitBreaker::new(cache, thresholds)),
+        }
+    }
+
+    /// Whether every load is admitted at once.
+    pub fn is_unlimited(&self) -> bool {
+        self.permits.is_none() && self.breaker.is_none()
+    }
+
+    pub fn breaker_state(&self) -> BreakerState {
+        self.breaker.as_ref().map_or(BreakerState::Closed, |it| it.state(self.clock.now()))
+    }
+
+    /// Waits for a permit, and then asks the breaker. While it waits, it calls `still_waiting` with
+    /// the longest time until it does so again.
+    pub async fn admit(
+        &self,
+        wait: WaitLimits,
+        still_waiting: impl Fn(Duration),
+    ) -> Result<Admission<'_>, Refusal> {
+        let mut admission = Admission::default();
+        if let Some(permits) = &self.permits {
+            if wait.can_be_refused && self.breaker_state() == BreakerState::Open {
+                return Err(Refusal::BreakerOpen);
+            }
+            admission.permit = permits.try_acquire().ok();
+            if admission.permit.is_none() && !wait.must_not_wait {
+                let queued = self.wait_for_permit(permits, wait.deadline, still_waiting);
+                admission.permit = Some(Box::pin(queued).await.ok_or(Refusal::Overloaded)?);
+            }
+        }
+        if let Some(breaker) = &self.breaker {
+            admission.pass = breaker.admit(self.clock.now());
+            if admission.pass.is_none() && wait.can_be_refused {
+                return Err(Refusal::BreakerOpen);
+            }
+        }
+        Ok(admission)
+    }
+
+    async fn wait_for_permit<'a>(
+        &self,
+        permits: &'a Semaphore,
+        deadline: Time,
+        still_waiting: impl Fn(Duration),
+    ) -> Option<SemaphorePermit<'a>> {
+        let mut queued = pin!(permits.acquire());
+        while self.clock.now() < deadline {
+            still_waiting(HEARTBEAT);
+            let until = deadline.min(self.clock.now() + HEARTBEAT);
+            if let Some(permit) = self.clock.before(until, &mut queued).await {
+                return permit.ok();
+            }
+        }
+        None
+    }
+
+    /// Waits until the breaker would admit a load.
+    pub async fn wait_for_breaker(&self) {
+        if let Some(breaker) = &self.breaker {
+            breaker.wait_until_admitting(&self.clock).await;
+        }
+    }
+}
+
+impl Admission<'_> {
+    pub fn has_permit(&self) -> bool {
+        self.permit.is_some()
+    }
+
+    /// Whether another load could be waiting for what it holds.
+    pub fn holds_anything(&self) -> bool {
+        self.permit.is_some() || self.pass.is_some()
+    }
+
+    /// Tells the breaker how the load went, and frees the permit.
+    pub fn finish(&mut self, failed: bool, now: Time) {
+        if let Some(pass) = self.pass.take() {
+            pass.record(failed, now);
+        }
+        self.permit = None;
+    }
+}

@@ -1,0 +1,62 @@
+//! A cache together with the hooks for its values: what a call starts from.
+#![allow(missing_docs)]
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::definition::Definition;
+use crate::call::engine::{Engine, EngineRef};
+use crate::call::read;
+use crate::call::single::Miss;
+use crate::hooks::{AnyValueHooks, Cacheable};
+use crate::key::{encode, with_key};
+
+#[derive(Clone)]
+pub struct Function {
+    pub(crate) definition: Arc<Definition>,
+    pub(crate) values: Arc<dyn AnyValueHooks>,
+}
+
+impl Function {
+    /// The fast path.
+    #[inline]
+    pub fn lookup<V, Q>(&self, key: &Q) -> Result<V, Miss<'_>>
+    where
+        V: Cacheable,
+        Q: Serialize + Hash + ?Sized,
+    {
+        match self.definition.running_engine() {
+            Some(engine) => {
+                hit(engine, key).ok_or_else(|| self.miss(EngineRef::Borrowed(engine), key))
+            }
+            None => self.start_and_look_up(key),
+        }
+    }
+
+    #[cold]
+    fn start_and_look_up<V, Q>(&self, key: &Q) -> Result<V, Miss<'_>>
+    where
+        V: Cacheable,
+        Q: Serialize + Hash + ?Sized,
+    {
+        let engine = self.definition.engine();
+        hit(&engine, key).ok_or_else(|| self.miss(EngineRef::Owned(engine), key))
+    }
+
+    /// Encodes the key again, which keeps owned keys off the fast path.
+    #[inline(never)]
+    fn miss<'f, Q>(&'f self, engine: EngineRef<'f>, key: &Q) -> Miss<'f>
+    where
+        Q: Serialize + Hash + ?Sized,
+    {
+        Miss { key: encode(key, engine.max_key_bytes()), engine, values: &self.values }
+    }
+}
+
+/// Kept out of line, so that functions of the same types share it and it has registers of its own.
+#[inline(never)]
+fn hit<V: Cacheable, Q: Serialize + Hash + ?Sized>(engine: &Engine, key: &Q) -> Option<V> {
+    with_key(key, engine.max_key_bytes(), |key| read::hit(engine, key)).ok()?
+}

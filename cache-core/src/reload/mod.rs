@@ -1,0 +1,10 @@
+//! When a key may be reloaded in the background, and when `refresh_ahead` is to reload it. Nothing
+//! here runs a load.
+
+mod backoff;
+mod schedule;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use self::backoff::{Ending, Reloads, Reservation};
+pub(crate) use self::schedule::{Next, Schedule, due_time, lead_time};
