@@ -63,6 +63,10 @@ pub fn expand(options: TokenStream, function: Function) -> Result<TokenStream> {
     }
 
     let (prelude, errors) = (function.prelude(&glue), function.errors(&glue));
+    let errors = match function.error_may_borrow() {
+        true => errors,
+        false => quote!(#glue::error_of(#shape).with_hooks_of(&#start, #errors)),
+    };
     let (fallback, refused) = refusal(&options, &function, &glue);
     let (keys, refusable) = (&keys.ident, options.has("fallback"));
     let body = function.wrapped_body(&glue, function.rebindings());

@@ -165,10 +165,17 @@ impl Function {
         }
     }
 
-    /// What may be done with its errors. A probe can't see lifetimes, so one that may not be
-    /// `'static` is not asked whether it is `Clone`.
+    /// The hooks that follow from its error type.
     pub fn errors(&self, glue: &TokenStream) -> TokenStream {
         let shape = local("shape");
+        match self.error_may_borrow() {
+            true => quote!(#glue::NotClone::errors(#glue::error_of(#shape))),
+            false => quote!(#glue::error_of(#shape).errors()),
+        }
+    }
+
+    /// A probe can't see lifetimes, so it must not be asked about such an error.
+    pub fn error_may_borrow(&self) -> bool {
         let error = self.spelled_result().map_or(&self.output, |(_, error)| error);
         let generics = &self.item.sig.generics;
         let is_static = |name: &Ident, parameter: &GenericParam| {
@@ -176,13 +183,9 @@ impl Function {
             let about_it = predicates.filter(|predicate| mentions(predicate, name));
             mentions(&quote!(#parameter #(#about_it)*), &format_ident!("static"))
         };
-        let may_borrow = borrows(error)
+        borrows(error)
             || has_impl_trait(error)
-            || self.generics().any(|(name, it)| mentions(error, name) && !is_static(name, it));
-        match may_borrow {
-            true => quote!(#glue::NotClone::errors(#glue::error_of(#shape))),
-            false => quote!(#glue::error_of(#shape).errors()),
-        }
+            || self.generics().any(|(name, it)| mentions(error, name) && !is_static(name, it))
     }
 
     /// Lets `expression` see the names inside the patterns that it mentions.

@@ -23,7 +23,9 @@ pub fn mentions(tokens: &impl ToTokens, name: &Ident) -> bool {
             TokenTree::Group(group) => mentions(&group.stream(), name),
             TokenTree::Literal(text) => {
                 let text = text.to_string();
-                text.contains(&format!("{{{name}}}")) || text.contains(&format!("{{{name}:"))
+                [format!("{{{name}}}"), format!("{{{name}:"), format!("{name}$")]
+                    .iter()
+                    .any(|it| text.contains(it))
             }
             TokenTree::Punct(_) => false,
         };
@@ -33,6 +35,14 @@ pub fn mentions(tokens: &impl ToTokens, name: &Ident) -> bool {
             _ => ' ',
         };
         found
+    })
+}
+
+pub fn awaits(tokens: &impl ToTokens) -> bool {
+    tokens.to_token_stream().into_iter().any(|token| match token {
+        TokenTree::Ident(ident) => ident == "await",
+        TokenTree::Group(group) => awaits(&group.stream()),
+        TokenTree::Literal(_) | TokenTree::Punct(_) => false,
     })
 }
 

@@ -14,5 +14,6 @@ mod failures;
 mod fleet;
 mod invalidation;
 mod limits;
+mod one_policy;
 mod single_flight;
 mod writes;

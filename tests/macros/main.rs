@@ -3,6 +3,7 @@
 #![allow(clippy::unused_async)]
 
 mod arguments;
+mod handles;
 mod placement;
 mod returns;
 

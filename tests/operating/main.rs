@@ -8,3 +8,4 @@ mod defences;
 mod isolation;
 mod observing;
 mod registry;
+mod validation;

@@ -121,7 +121,8 @@ impl<K, V: Cacheable> Builder<K, V> {
     }
 
     /// The error that a refused call returns when there is no stale value and no
-    /// [`fallback`](Self::fallback). `E` must be the loaders' error type.
+    /// [`fallback`](Self::fallback). `E` should be the loaders' error type: see
+    /// [`Cache::get_or_load`].
     pub fn fallback_error<E: 'static>(
         mut self,
         error: impl Fn(&K, Refusal) -> E + Send + Sync + 'static,
@@ -169,17 +170,16 @@ impl<K, V: Cacheable> Builder<K, V> {
         self.finish()
     }
 
-    /// Builds a cache that stores values with your codec. For a `None` to count as an absence,
-    /// add `null_if(Option::is_none)`.
+    /// Builds a cache that stores values with your codec.
     pub fn build_with<C: Codec<V>>(mut self) -> Result<Cache<K, V>, BuildError> {
-        self.values = self.values.custom::<C>();
+        self.values = self.values.detect_option().custom::<C>();
         self.finish()
     }
 
-    /// Builds a cache whose values never leave the process, and so need no serde. For a `None` to
-    /// count as an absence, add `null_if(Option::is_none)`.
+    /// Builds a cache whose values never leave the process, and so need no serde.
     pub fn build_local(mut self) -> Result<Cache<K, V>, BuildError> {
         self.options.local_only = true;
+        self.values = self.values.detect_option();
         self.finish()
     }
 
@@ -191,7 +191,7 @@ impl<K, V: Cacheable> Builder<K, V> {
         options.has_weigher = values.weigher.is_some();
         options.has_ttl_from = values.ttl_from.is_some();
         options.has_fallback = hooks.fallback.is_some() || hooks.fallback_error.is_some();
-        options.is_never_absent = values.none.is_none() && values.null_if.is_none();
+        options.is_never_absent = !values.can_be_absent();
         options.validate().map_err(|problem| BuildError::Option(problem.message))?;
         hooks.none = values.none;
         super::start_exporting();

@@ -1,6 +1,8 @@
 //! Calling a cache through its handle, with a loader in place of an annotated body.
 
+use std::any::TypeId;
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
 use std::ops::ControlFlow::{Break, Continue};
@@ -113,7 +115,8 @@ impl<K, V> Cache<K, V> {
     /// The cache's hooks for a caller whose error type is `E`.
     pub(crate) fn error_hooks<E: 'static>(&self) -> ErrorHooks<E> {
         let hooks = self.hooks.errors.get();
-        if hooks.is_none() && self.hooks.errors.are_explicit {
+        let can_fail = TypeId::of::<E>() != TypeId::of::<Infallible>();
+        if hooks.is_none() && self.hooks.errors.are_explicit && can_fail {
             let message = "the loader's error type is not the one that `failure_if` or \
                            `clone_errors` names, so they are ignored";
             self.function.definition.engine().report.warn(Trouble::OtherErrorType, message);

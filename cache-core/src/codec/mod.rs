@@ -106,11 +106,14 @@ fn from_bincode<V: DeserializeOwned>(bytes: &[u8]) -> Result<V, CodecError> {
     }
 }
 
-/// The `None` of `V`, if `V` is an `Option`. Generic code has no other way to name it.
+/// Generic code has no other way to tell.
+pub(crate) fn is_option<V>() -> bool {
+    std::any::type_name::<V>().starts_with("core::option::Option<")
+}
+
+/// The `None` of `V`, if `V` is an `Option`.
 pub(crate) fn none_of<V: DeserializeOwned>() -> Option<V> {
-    std::any::type_name::<V>()
-        .starts_with("core::option::Option<")
-        .then(|| V::deserialize(Forced::None).ok())?
+    is_option::<V>().then(|| V::deserialize(Forced::None).ok())?
 }
 
 /// A deserializer that gives an `Option` of a chosen kind.

@@ -2,6 +2,7 @@
 #![allow(missing_docs, clippy::new_without_default)]
 
 mod arguments;
+mod handle;
 mod invalidation;
 mod probe;
 mod site;
@@ -11,6 +12,7 @@ use std::convert::Infallible;
 use crate::call::batch::Substitute;
 use crate::error::Refusal;
 pub use arguments::*;
+pub use handle::*;
 pub use invalidation::Invalidation;
 pub use inventory;
 pub use probe::*;
@@ -26,6 +28,7 @@ pub use crate::registry::{Declared, Function, Origin};
 /// Imported by every expansion, for the methods that apply where the inherent ones don't.
 pub mod fallbacks {
     pub use super::arguments::{ByReference as _, NotKey as _};
+    pub use super::handle::{NotClonePart as _, NotStatic as _};
     pub use super::probe::{NotClone as _, NotOption as _, NotResult as _, NotSend as _};
     pub use crate::call::shape::Shape as _;
 }

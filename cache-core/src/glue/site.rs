@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use cache_policy::Options;
 
 use crate::api::cache::Cache;
-use crate::hooks::{Cacheable, Hooks, ValueHooks};
+use crate::hooks::{Cacheable, ValueHooks};
 use crate::registry::{Definition, Function, Origin, define_function, shared_definition};
 
 /// One `T` for each implementor and instantiation of a function, which all share its statics.
@@ -109,26 +109,5 @@ impl Handle {
         let cache = self.0.get(|_| Box::new(make(type_name::<F>())));
         // One closure type always makes one cache type; the second arm only spares a panic.
         cache.downcast_ref().unwrap_or_else(|| Box::leak(Box::new(make(type_name::<F>()))))
-    }
-}
-
-impl<K, V> Cache<K, V> {
-    #[doc(hidden)]
-    pub fn of_function(
-        function: Function,
-        none: Option<fn() -> Option<V>>,
-        tags: Option<fn(&K) -> Vec<String>>,
-        valid_if: Option<fn(&K) -> bool>,
-    ) -> Self
-    where
-        K: 'static,
-    {
-        let hooks = Arc::new(Hooks {
-            tags: tags.map(|tags| Arc::new(tags) as _),
-            valid_if: valid_if.map(|valid_if| Arc::new(valid_if) as _),
-            none,
-            ..Hooks::default()
-        });
-        Self { function, hooks }
     }
 }

@@ -6,8 +6,8 @@ mod errors;
 mod keyed;
 mod values;
 
-pub(crate) use self::errors::SharedError;
 pub use self::errors::ErrorHooks;
+pub(crate) use self::errors::SharedError;
 pub use self::keyed::FallbackResult;
 pub(crate) use self::keyed::Hooks;
 pub(crate) use self::values::{AnyValueHooks, Verdict};

@@ -1,11 +1,12 @@
 //! The options that look at a value.
 #![allow(missing_docs)]
 
-use std::mem::{Discriminant, discriminant};
+use std::hash::BuildHasher;
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::codec::{Codec, CodecError, Format, Storable};
+use crate::codec::{Codec, CodecError, Format, Storable, is_option};
 use crate::entry::{Entry, Meta, Value};
 use crate::key::Key;
 
@@ -41,13 +42,13 @@ type Hook<V, R> = Option<Box<dyn Fn(&V) -> R + Send + Sync>>;
 pub struct ValueHooks<V> {
     /// Makes a `None`, if `V` is an `Option`.
     pub(crate) none: Option<fn() -> Option<V>>,
-    pub(crate) null_if: Hook<V, bool>,
+    null_if: Hook<V, bool>,
     cache_if: Hook<V, bool>,
     pub(crate) ttl_from: Hook<V, Duration>,
     pub(crate) weigher: Hook<V, u32>,
     format: Option<Format<V>>,
-    /// Which variant `None` is, so that no value need be made to recognise one.
-    none_variant: Option<Discriminant<V>>,
+    /// Whether `V` is known to be an `Option`, whose `None` is an absence.
+    is_option: bool,
 }
 
 impl<V> Default for ValueHooks<V> {
@@ -59,18 +60,27 @@ impl<V> Default for ValueHooks<V> {
             ttl_from: None,
             weigher: None,
             format: None,
-            none_variant: None,
+            is_option: false,
         }
     }
 }
 
 impl<V> ValueHooks<V> {
     pub(crate) fn with_none(mut self, none: fn() -> Option<V>) -> Self {
-        if let Some(value) = none() {
-            self.none = Some(none);
-            self.none_variant = Some(discriminant(&value));
+        if none().is_some() {
+            (self.none, self.is_option) = (Some(none), true);
         }
         self
+    }
+
+    /// For a value with no serde, whose `None` can be recognised but not made.
+    pub(crate) fn detect_option(mut self) -> Self {
+        self.is_option = is_option::<V>();
+        self
+    }
+
+    pub(crate) fn can_be_absent(&self) -> bool {
+        self.is_option || self.null_if.is_some()
     }
 
     pub fn null_if(mut self, hook: impl Fn(&V) -> bool + Send + Sync + 'static) -> Self {
@@ -131,12 +141,18 @@ impl<V> ValueHooks<V> {
     }
 }
 
+/// Whether an `Option` of an unknown type is `None`. Every `Option` numbers its variants alike.
+fn is_none<V>(option: &V) -> bool {
+    let hasher = foldhash::fast::FixedState::default();
+    hasher.hash_one(discriminant(option)) == hasher.hash_one(discriminant(&None::<()>))
+}
+
 impl<V: Cacheable> AnyValueHooks for ValueHooks<V> {
     fn judge(&self, value: &Value) -> Verdict {
         let Some(value) = value.downcast_ref::<V>() else {
             return Verdict::default();
         };
-        let absent = self.none_variant == Some(discriminant(value))
+        let absent = (self.is_option && is_none(value))
             || self.null_if.as_ref().is_some_and(|is_null| is_null(value));
         let ttl_from = self.ttl_from.as_ref().filter(|_| !absent);
         Verdict {

@@ -6,6 +6,7 @@ use syn::{Error, Expr, Result, Type, parse_quote};
 
 use super::context::Context;
 use super::definition::Definition;
+use super::handle_hooks;
 use super::key::{KeyPlan, Source};
 use crate::function::Argument;
 use crate::syntax::{
@@ -32,20 +33,16 @@ pub fn expand(
                    have it call a function that is not, and put the attribute there";
     options.reject("handle", generic_key || !key.parameters.is_empty(), message)?;
 
-    let key_type = match (options.ty("key_type"), &arguments[..]) {
-        (Some(ty), _) => ty.clone(),
-        (None, [only]) => owned_type(&only.ty),
-        (None, several) => {
+    let arguments_type: Type = match &arguments[..] {
+        [only] => owned_type(&only.ty),
+        several => {
             let parts = several.iter().map(|argument| owned_type(&argument.ty));
             parse_quote!((#(#parts,)*))
         }
     };
+    let key_type = options.ty("key_type").unwrap_or(&arguments_type);
     let value_type = value_type(context);
-    let tags = options.array("tags")?;
-    let texts = quote!(::std::vec![#(::std::string::ToString::to_string(&(#tags))),*]);
-    let tags = over_key(context, &arguments, "tags", texts)?;
-    let valid_if = options.expr("valid_if");
-    let valid_if = over_key(context, &arguments, "valid_if", quote!(#valid_if))?;
+    let hooks = handle_hooks::expand(context, &arguments, key_type)?;
 
     let (visibility, define) = (&function.item.vis, &definition.define);
     let (absence, closure) = (local("absence"), local("closure"));
@@ -60,7 +57,7 @@ pub fn expand(
             static __SEAWALL_HANDLE: #glue::Handle = #glue::Handle::new();
             let #absence = #glue::Probe::<#value_type>::new().absence();
             __SEAWALL_HANDLE.get(|#closure| {
-                #root::Cache::<#key_type, _>::of_function(#define, #absence.none(), #tags, #valid_if)
+                #hooks.into_cache(#define)
             })
         }
     }))
@@ -78,50 +75,6 @@ fn key_arguments<'a>(context: &Context<'a>, key: &KeyPlan<'a>) -> Vec<&'a Argume
         Source::Expression(only) => named(only).map(|argument| vec![argument]),
     };
     arguments.unwrap_or_default()
-}
-
-/// An optional closure over the owned key, in which the key's arguments have their own names.
-fn over_key(
-    Context { options, function, .. }: &Context<'_>,
-    arguments: &[&Argument],
-    option: &str,
-    result: TokenStream,
-) -> Result<TokenStream> {
-    let Some(expr) = options.expr(option) else {
-        return Ok(quote!(::core::option::Option::None));
-    };
-    let key = local("key");
-    let mut bindings = TokenStream::new();
-    for argument in function.arguments.iter().filter(|argument| argument.is_mentioned_in(expr)) {
-        let position = arguments.iter().position(|part| part.ident == argument.ident);
-        let Some(position) = position.filter(|_| !argument.is_self()) else {
-            let message = format!(
-                "with `handle`, `{option}` sees only the arguments that the key is made of, since \
-                 `put` and batches have no others, and `{}` is not one of them",
-                argument.names.first().unwrap_or(&argument.ident),
-            );
-            return Err(Error::new_spanned(expr, message));
-        };
-        let index = syn::Index::from(position);
-        let part = if arguments.len() == 1 { quote!(#key) } else { quote!((&#key.#index)) };
-        let (ident, value, view) =
-            (&argument.ident, as_argument(&argument.ty, part), argument.view());
-        bindings.extend(quote!(#[allow(unused_variables)] let #ident = #value; #view));
-    }
-    Ok(quote!(::core::option::Option::Some(|#key| { #bindings #result })))
-}
-
-/// Turns a reference to a part of the owned key into the type that the function takes.
-fn as_argument(ty: &Type, part: TokenStream) -> TokenStream {
-    let borrow = |ty: &Type| {
-        let target = with_static_lifetimes(&as_borrow(ty)?.elem);
-        Some(quote!(::core::borrow::Borrow::<#target>::borrow))
-    };
-    match (borrow(ty), option_of(ty).and_then(borrow)) {
-        (Some(borrow), _) => quote!(#borrow(#part)),
-        (_, Some(borrow)) => quote!(#part.as_ref().map(#borrow)),
-        _ => quote!(::core::clone::Clone::clone(#part)),
-    }
 }
 
 fn owned_type(ty: &Type) -> Type {

@@ -18,6 +18,8 @@ mod background;
 mod context;
 mod definition;
 mod handle;
+mod handle_hooks;
+mod hooks;
 mod key;
 mod policy;
 
@@ -27,6 +29,7 @@ use syn::{Error, Expr, Result};
 
 use self::context::Context;
 use self::definition::Definition;
+pub use self::hooks::refusal;
 use self::key::KeyPlan;
 use self::policy::Policy;
 use crate::function::{Function, anchor};
@@ -99,7 +102,8 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
     let (declaration, define) = (&definition.declaration, &definition.define);
     let (checks, key_views, key) =
         (type_checks(&context), key.views(&context), key.value(&context));
-    let (gate, tags, errors) = (gate(&context), tags(&context)?, errors(&context));
+    let (valid_if, tags, errors) =
+        (hooks::valid_if(&context), hooks::tags(&context)?, hooks::errors(&context));
     let (fallback, refused) = refusal(&options, &function, &glue);
     let can_reload = copies.is_some();
     let run = match copies {
@@ -118,7 +122,7 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
         #prelude
         let #absence = #glue::value_of(#shape).absence();
         #checks
-        #gate
+        #valid_if
         #[allow(clippy::used_underscore_binding)]
         let #miss = {
             #key_views
@@ -162,53 +166,4 @@ fn type_checks(Context { options, glue, .. }: &Context<'_>) -> TokenStream {
     let errors = check("failure_if", |glue, at| quote_spanned!(at=> #glue::require_errors(shape)));
     let absence = absence.filter(|_| !options.has("null_if"));
     quote!({ #[allow(unused_imports)] use #glue::value_of; #absence #none #errors })
-}
-
-/// `valid_if`.
-fn gate(Context { options, function, glue, .. }: &Context<'_>) -> Option<TokenStream> {
-    let (test, shape, valid) = (options.expr("valid_if")?, local("shape"), local("valid"));
-    let views = function.views(test);
-    let at = shape.span().located_at(options.name("valid_if")?.span());
-    let value = quote_spanned!(at=> value);
-    Some(quote! {
-        let #valid: bool = { #views #test };
-        if !#valid {
-            let #value = #glue::value_of(#shape);
-            return #shape.join(::core::result::Result::Ok(#glue::none(#value)));
-        }
-    })
-}
-
-fn tags(Context { options, function, .. }: &Context<'_>) -> Result<TokenStream> {
-    let tags = options.array("tags")?;
-    let views = function.views(&quote!(#(#tags)*));
-    Ok(quote!({ #views ::std::vec![#(::std::string::ToString::to_string(&(#tags))),*] }))
-}
-
-fn errors(Context { options, function, glue, .. }: &Context<'_>) -> TokenStream {
-    let errors = function.errors(glue);
-    let failure_if = options.expr("failure_if").into_iter();
-    quote!(#errors #(.failure_if(#failure_if))*)
-}
-
-/// The engine's argument that tells whether the call can be refused, and the rest of the match arm
-/// for a refusal. A closure is inlined, so that it can use the arguments, `?` and `.await`.
-pub fn refusal(
-    options: &Options,
-    function: &Function,
-    glue: &TokenStream,
-) -> (TokenStream, TokenStream) {
-    let refusal = local("refusal");
-    let Some(fallback) = options.expr("fallback") else {
-        return (quote!(#glue::NO_FALLBACK), quote!((#refusal) => match #refusal {},));
-    };
-    let views = function.views(fallback);
-    let result = match fallback {
-        Expr::Closure(closure) if closure.inputs.len() == 1 => {
-            let (parameter, body) = (&closure.inputs[0], &closure.body);
-            quote!(let #parameter = #refusal; return #body;)
-        }
-        other => quote!(return (#other)(#refusal);),
-    };
-    (quote!(#glue::OWN_FALLBACK), quote!((#refusal) => { #views #result }))
 }

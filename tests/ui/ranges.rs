@@ -1,0 +1,15 @@
+use seawall::cached;
+
+#[cached(ttl = "20s", ttl_from = |_| Default::default(), max_stale = "1m")]
+async fn stale_with_its_own_ttl() {}
+
+#[cached(ttl = "20s", strategy = "refresh_ahead", keep_warm = "0s")]
+async fn never_warm() {}
+
+#[cached(ttl = "20s", breaker(min_calls = 0), fallback = |_| ())]
+async fn breaker_without_calls() {}
+
+#[cached(ttl = "20s", bloom(capacity = 10_000_000_000))]
+async fn huge_filter() {}
+
+fn main() {}
