@@ -9,6 +9,7 @@ mod function;
 mod invalidates;
 mod options;
 mod quoted;
+mod size;
 mod syntax;
 
 use proc_macro::TokenStream;

@@ -19,6 +19,7 @@ pub struct Options {
     pub local_ttl: Option<Duration>,
     pub local_only: bool,
     pub capacity: Option<u64>,
+    pub max_bytes: Option<u64>,
     pub version: Option<u32>,
     pub bloom: Option<Bloom>,
     pub max_loads: Option<usize>,
@@ -33,6 +34,8 @@ pub struct Options {
     pub has_fallback: bool,
     /// Known to have no value that counts as an absence.
     pub is_never_absent: bool,
+    /// Known to have values that serde can't size.
+    pub lacks_serde: bool,
 }
 
 /// How values are encoded for the backend.

@@ -31,6 +31,8 @@ pub struct Policy {
     pub capacity: u64,
     /// Whether `capacity` is a weight.
     pub weighted: bool,
+    /// The most memory that the local tier uses. If it is set, `capacity` is not used.
+    pub max_bytes: Option<u64>,
     /// The number in the key that tells value shapes apart.
     pub version: Option<u32>,
     /// The Bloom filter's size.
@@ -65,7 +67,8 @@ impl Options {
             local_ttl: self.local_ttl.unwrap_or(Duration::from_secs(10)),
             local_only: self.local_only,
             capacity: self.capacity.unwrap_or(10_000),
-            weighted: self.has_weigher,
+            weighted: self.has_weigher && self.max_bytes.is_none(),
+            max_bytes: self.max_bytes,
             version: self.version,
             bloom: self.bloom,
             // With no permit at all, every call would hang.

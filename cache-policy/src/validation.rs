@@ -6,6 +6,9 @@ use self::Blame::{Option as Named, Part, Value};
 use crate::options::{CodecKind, Options};
 use crate::strategy::Strategy;
 
+/// Less would hold almost nothing, and is most likely a size that lacks its unit.
+const SMALLEST_MAX_BYTES: u64 = 1024;
+
 /// A broken rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Problem {
@@ -55,6 +58,8 @@ impl Options {
                 "`load_timeout` must be longer than zero"),
             (self.keep_warm == zero, Value("keep_warm"), "`keep_warm` must be longer than zero"),
             (self.capacity == Some(0), Value("capacity"), "`capacity` must be at least 1"),
+            (self.max_bytes.is_some_and(|bytes| bytes < SMALLEST_MAX_BYTES), Value("max_bytes"),
+                "`max_bytes` must be at least 1 KiB; it is a number of bytes, or a size with a unit"),
             (self.max_loads == Some(0), Value("max_loads"), "`max_loads` must be at least 1"),
         ])
     }
@@ -98,6 +103,10 @@ impl Options {
                 "`logical_expire` serves stale values; remove this, or use the strategy `mutex`"),
             (keeps_stale && self.has_ttl_from, Named("max_stale"),
                 "a value with `ttl_from` is never served stale; remove `max_stale`"),
+            (self.max_bytes.is_some() && self.capacity.is_some(), Named("capacity"),
+                "`max_bytes` takes the place of `capacity`; remove one"),
+            (self.max_bytes.is_some() && self.lacks_serde && !self.has_weigher, Named("max_bytes"),
+                "without serde, `max_bytes` needs a `weigher` that gives a value's size in bytes"),
             (self.local_only && self.local_ttl.is_some(), Named("local_ttl"),
                 "`local_ttl` is about Redis, which `local_only` rules out; remove one"),
             (self.local_only && self.codec.is_some(), Named("codec"),

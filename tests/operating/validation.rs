@@ -32,6 +32,8 @@ async fn the_builder_refuses_what_the_macro_does_in_the_same_words() {
         Cache::builder("no.ttl"),
         builder().ttl(Duration::ZERO),
         builder().capacity(0),
+        builder().max_bytes(64),
+        builder().max_bytes(1 << 20).capacity(1),
         builder().keep_warm(secs(1)),
         warm().keep_warm(Duration::ZERO),
         builder().strategy(Strategy::LogicalExpire).max_stale(Duration::ZERO),
@@ -45,6 +47,7 @@ async fn the_builder_refuses_what_the_macro_does_in_the_same_words() {
         let message = problem(builder);
         assert!(compile_errors.contains(&format!("error: {message}")), "{message}");
     }
+    assert!(problem(builder().max_bytes(1 << 20)).contains("needs a `weigher`"));
     assert!(builder().ttl_from(|_| secs(1)).max_stale(Duration::ZERO).build().is_ok());
 }
 

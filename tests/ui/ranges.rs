@@ -12,4 +12,24 @@ async fn breaker_without_calls() {}
 #[cached(ttl = "20s", bloom(capacity = 10_000_000_000))]
 async fn huge_filter() {}
 
+#[cached(ttl = "20s", max_bytes = "64")]
+async fn size_without_unit() {}
+
+#[cached(ttl = "20s", max_bytes = "lots")]
+async fn no_size() {}
+
+#[cached(ttl = "20s", max_bytes = 64)]
+async fn too_few_bytes() {}
+
+#[cached(ttl = "20s", max_bytes = "64MiB", capacity = 100)]
+async fn two_bounds() {}
+
+#[derive(Clone)]
+struct Opaque;
+
+#[cached(ttl = "20s", max_bytes = "64MiB", local_only)]
+async fn cannot_be_sized() -> Opaque {
+    Opaque
+}
+
 fn main() {}

@@ -70,6 +70,9 @@ impl<K, V: Cacheable> Builder<K, V> {
         local_ttl: Duration,
         /// The number of values in the local tier, or with a weigher their total weight.
         capacity: u64,
+        /// The most memory that the local tier uses, in place of `capacity`. A value's size is its
+        /// weigher's, or else what serde sees of it, so `build_local` and `build_with` need a weigher.
+        max_bytes: u64,
         /// A number in the key. Raise it when the value's shape changes.
         version: u32,
         /// The most loads at once in this process.
@@ -91,7 +94,7 @@ impl<K, V: Cacheable> Builder<K, V> {
         ttl_from -> Duration,
     }
 
-    /// Makes `capacity` a total weight.
+    /// Makes `capacity` a total weight. Under `max_bytes`, it gives a value's size in bytes.
     pub fn weigher(mut self, weigh: impl Fn(&V) -> u32 + Send + Sync + 'static) -> Self {
         self.values = self.values.weigher(weigh);
         self
@@ -155,8 +158,8 @@ impl<K, V: Cacheable> Builder<K, V> {
     where
         V: Storable,
     {
-        self.values = self.values.with_none(none_of).json();
-        self.finish()
+        self.values = self.values.json();
+        self.finish_with_serde()
     }
 
     /// Builds a cache that stores bincode. That has no field names, so it needs a `version`.
@@ -166,8 +169,8 @@ impl<K, V: Cacheable> Builder<K, V> {
         V: Storable,
     {
         self.options.codec = Some(cache_policy::CodecKind::Bincode);
-        self.values = self.values.with_none(none_of).bincode();
-        self.finish()
+        self.values = self.values.bincode();
+        self.finish_with_serde()
     }
 
     /// Builds a cache that stores values with your codec.
@@ -183,6 +186,17 @@ impl<K, V: Cacheable> Builder<K, V> {
         self.finish()
     }
 
+    fn finish_with_serde(mut self) -> Result<Cache<K, V>, BuildError>
+    where
+        V: Storable,
+    {
+        self.values = self.values.with_none(none_of);
+        if self.options.max_bytes.is_some() && self.values.weigher.is_none() {
+            self.values = self.values.sized_by_serde();
+        }
+        self.finish()
+    }
+
     fn finish(self) -> Result<Cache<K, V>, BuildError> {
         let Self { name, mut options, values, mut hooks } = self;
         if !is_valid_name(&name) {
@@ -192,6 +206,7 @@ impl<K, V: Cacheable> Builder<K, V> {
         options.has_ttl_from = values.ttl_from.is_some();
         options.has_fallback = hooks.fallback.is_some() || hooks.fallback_error.is_some();
         options.is_never_absent = !values.can_be_absent();
+        options.lacks_serde = !values.is_sized_by_serde();
         options.validate().map_err(|problem| BuildError::Option(problem.message))?;
         hooks.none = values.none;
         super::start_exporting();

@@ -4,6 +4,7 @@
 
 mod errors;
 mod keyed;
+mod size;
 mod values;
 
 pub use self::errors::ErrorHooks;

@@ -6,6 +6,7 @@ use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::size::{self, Sizable};
 use crate::codec::{Codec, CodecError, Format, Storable, is_option};
 use crate::entry::{Entry, Meta, Value};
 use crate::key::Key;
@@ -46,6 +47,8 @@ pub struct ValueHooks<V> {
     cache_if: Hook<V, bool>,
     pub(crate) ttl_from: Hook<V, Duration>,
     pub(crate) weigher: Hook<V, u32>,
+    /// Weighs values under `max_bytes` where there is no weigher.
+    heap_bytes: Option<fn(&V) -> usize>,
     format: Option<Format<V>>,
     /// Whether `V` is known to be an `Option`, whose `None` is an absence.
     is_option: bool,
@@ -59,6 +62,7 @@ impl<V> Default for ValueHooks<V> {
             cache_if: None,
             ttl_from: None,
             weigher: None,
+            heap_bytes: None,
             format: None,
             is_option: false,
         }
@@ -103,6 +107,17 @@ impl<V> ValueHooks<V> {
         self
     }
 
+    pub fn sized_by_serde(self) -> Self
+    where
+        V: Sizable,
+    {
+        Self { heap_bytes: Some(size::heap_bytes), ..self }
+    }
+
+    pub(crate) fn is_sized_by_serde(&self) -> bool {
+        self.heap_bytes.is_some()
+    }
+
     pub fn json(self) -> Self
     where
         V: Storable,
@@ -128,8 +143,11 @@ impl<V> ValueHooks<V> {
     }
 
     fn weight(&self, value: &V, absent: bool) -> u32 {
-        let weigher = self.weigher.as_ref().filter(|_| !absent);
-        weigher.map_or(1, |weigh| weigh(value).max(1))
+        match (&self.weigher, self.heap_bytes) {
+            (Some(weigh), _) if !absent => weigh(value).max(1),
+            (_, Some(heap_bytes)) => heap_bytes(value).try_into().unwrap_or(u32::MAX),
+            _ => 1,
+        }
     }
 
     fn stored_format(&self) -> Result<&Format<V>, CodecError> {

@@ -52,6 +52,14 @@ impl<'a> KeyRef<'a> {
 }
 
 impl Key {
+    /// The memory that it owns: for long text, an `Arc` with its counts and the allocator's header.
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Text(text) if text.is_heap_allocated() => text.len() + 32,
+            _ => 0,
+        }
+    }
+
     #[inline]
     pub fn as_ref(&self) -> KeyRef<'_> {
         match self {

@@ -3,33 +3,49 @@
 use cache_policy::Policy;
 
 use crate::entry::Entry;
-use crate::key::Key;
 
 /// The budget for absences where `capacity` is a weight and so says nothing about their number.
 const WEIGHTED_ABSENCES: u64 = 10_000;
+/// The part of `max_bytes` that is for absences.
+const ABSENCES_SHARE: u64 = 32;
+
+/// What an entry takes besides itself: its `Arc`'s counts, the allocator's header, and its share
+/// of the index, which is about half full.
+const BYTES_PER_ENTRY: usize = 16 + 12 + 32;
+/// A tag's flag and its place in the table of tags, if no other entry has that tag.
+const BYTES_PER_TAG: usize = 192;
 
 /// Values and absences have separate capacities, so that a scan of absent keys evicts no value.
 #[derive(Clone, Copy)]
 pub(super) struct Budget {
     pub values: u64,
     pub absences: u64,
+    is_in_bytes: bool,
 }
 
 impl Budget {
-    pub fn of(policy: &Policy) -> Self {
-        let absences = if policy.weighted { WEIGHTED_ABSENCES } else { policy.capacity };
-        Self {
-            values: policy.capacity,
-            absences: absences.min(policy.capacity.saturating_mul(u64::MAX)),
-        }
+    /// `None` if it has room for nothing, which only run time can ask of a function.
+    pub fn of(policy: &Policy) -> Option<Self> {
+        let (values, absences) = match policy.max_bytes {
+            Some(bytes) => (bytes - bytes / ABSENCES_SHARE, bytes / ABSENCES_SHARE),
+            None if policy.weighted => (policy.capacity, WEIGHTED_ABSENCES),
+            None => (policy.capacity, policy.capacity),
+        };
+        (values > 0).then_some(Self { values, absences, is_in_bytes: policy.max_bytes.is_some() })
     }
 
+    /// A guess, for the number of shards.
     pub fn expected_entries(self) -> u64 {
-        self.values
+        if self.is_in_bytes { self.values / 1024 } else { self.values }
     }
 
-    pub fn weigh(self, entry: &Entry, _eviction_bytes: u64) -> u64 {
-        let _: &Key = &entry.key;
-        entry.meta.weight()
+    /// The weight of an entry that is not stored yet. The eviction order uses `eviction_bytes`.
+    pub fn weigh(self, entry: &Entry, eviction_bytes: u64) -> u64 {
+        if !self.is_in_bytes {
+            return entry.meta.weight();
+        }
+        let tags = entry.meta.tags.as_ref().map_or(0, |tags| tags.len() * BYTES_PER_TAG);
+        let overhead = size_of_val(entry) + BYTES_PER_ENTRY + entry.key.heap_bytes() + tags;
+        entry.meta.weight() + overhead as u64 + eviction_bytes
     }
 }

@@ -48,8 +48,8 @@ impl Local {
         env: &Arc<Environment>,
         tag_changes: watch::Receiver<()>,
     ) -> Option<Self> {
-        (IS_BUILT_IN && policy.capacity > 0).then(|| Self {
-            tier: Arc::new(Tier::new(Budget::of(policy))),
+        Budget::of(policy).filter(|_| IS_BUILT_IN).map(|budget| Self {
+            tier: Arc::new(Tier::new(budget)),
             env: Arc::clone(env),
             tag_changes,
             sweeper: OnceLock::new(),

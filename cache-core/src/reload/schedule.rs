@@ -80,7 +80,7 @@ impl<J> State<J> {
 impl<J: Clone> Schedule<J> {
     pub fn new(policy: &Policy) -> Self {
         let state = State { keys: HashMap::new(), by_due: BTreeSet::new(), has_task: false };
-        let counts_entries = !policy.weighted;
+        let counts_entries = !policy.weighted && policy.max_bytes.is_none();
         Self {
             state: Mutex::new(state),
             changed: Notify::new(),

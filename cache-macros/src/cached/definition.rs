@@ -59,6 +59,11 @@ impl Definition {
         // A value that lacks the codec's bounds is reported on the return type.
         let mut values = local("values");
         values.set_span(values.span().located_at(function.value_part().span()));
+        let size = options.name("max_bytes").filter(|_| !options.has("weigher")).map(|option| {
+            let mut argument = values.clone();
+            argument.set_span(values.span().located_at(option.span()));
+            quote!(let #values = #glue::ValueHooks::sized_by_serde(#argument);)
+        });
         let define = quote! {
             #glue::Function::new(
                 #origin,
@@ -68,6 +73,7 @@ impl Definition {
                 #absence,
                 |#absence| {
                     let #values = #absence.value_hooks() #(#hooks)*;
+                    #size
                     #format(#values)
                 },
             )

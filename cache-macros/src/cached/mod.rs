@@ -46,6 +46,7 @@ const KNOWN: &[Known] = &[
     ("local_ttl", Form::Expr, " = \"10s\""),
     ("local_only", Form::Flag, ""),
     ("capacity", Form::Expr, " = 10_000"),
+    ("max_bytes", Form::Expr, " = \"64MiB\""),
     ("weigher", Form::Expr, " = |value| …"),
     ("name", Form::Expr, " = \"shop\""),
     ("version", Form::Expr, " = 2"),

@@ -10,9 +10,10 @@ use std::time::Duration;
 use cache_policy::{Blame, Bloom, Breaker, CodecKind, Plan, Problem, Strategy};
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
-use syn::{Error, Result};
+use syn::{Error, Lit, Result};
 
-use crate::options::{Form, Known, Options, number, unknown};
+use crate::options::{Form, Known, Options, literal, number, unknown};
+use crate::size;
 
 const STRATEGIES: [Strategy; 4] =
     [Strategy::Mutex, Strategy::PassThrough, Strategy::LogicalExpire, Strategy::RefreshAhead];
@@ -48,6 +49,7 @@ impl Policy {
             load_timeout: reader.duration("load_timeout")?,
             max_wait: reader.duration("max_wait")?,
             capacity: reader.number("capacity", 1),
+            max_bytes: reader.size("max_bytes")?,
             version: reader.number("version", 1),
             max_loads: reader.number("max_loads", 1),
             bloom: reader.bloom(root)?,
@@ -58,8 +60,9 @@ impl Policy {
             has_weigher: options.has("weigher"),
             has_ttl_from: options.has("ttl_from"),
             has_fallback: options.has("fallback"),
-            // The compiler checks this one, since only it knows the return type.
+            // The compiler checks these two, since only it knows the return type.
             is_never_absent: false,
+            lacks_serde: false,
         };
         draft.validate().map_err(|problem| compile_error(options, problem))?;
         let lacks_bincode = draft.codec == Some(CodecKind::Bincode) && !cfg!(feature = "bincode");
@@ -115,6 +118,16 @@ impl<'a> Reader<'a> {
         let expr = self.options.expr(option)?;
         self.add(option, quote!(#expr));
         Some(number(expr).unwrap_or(stand_in))
+    }
+
+    /// A string with a unit, or an expression that gives bytes.
+    fn size(&mut self, option: &str) -> Result<Option<u64>> {
+        let Some(Lit::Str(text)) = self.options.expr(option).and_then(literal) else {
+            return Ok(self.number(option, u64::MAX));
+        };
+        let bytes = size::parse(&text.value()).map_err(|why| Error::new(text.span(), why))?;
+        self.add(option, quote!(#bytes));
+        Ok(Some(bytes))
     }
 
     fn bloom(&mut self, root: &TokenStream) -> Result<Option<Bloom>> {

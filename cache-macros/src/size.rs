@@ -1,0 +1,47 @@
+//! Sizes in bytes, as people write them.
+
+pub fn parse(text: &str) -> Result<u64, String> {
+    let text = text.trim();
+    let unit = text.trim_start_matches(|c: char| !c.is_alphabetic());
+    let number = text.strip_suffix(unit).unwrap_or(text).trim();
+    if unit.is_empty() && number.parse::<f64>().is_ok() {
+        return Err(format!("this size has no unit; write \"{number}B\" or \"{number}MiB\""));
+    }
+    parse_size::parse_size(text).map_err(|error| match error {
+        parse_size::Error::PosOverflow => format!("{text:?} is too large a size"),
+        _ => format!("{text:?} is not a size; write one as \"512KiB\", \"64MiB\" or \"1.5GB\""),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_read_as_people_type_them() {
+        for text in
+            ["64MiB", "64 MiB", " 64mib\r\n", "64Mi", "65_536 KiB", "0.0625GiB", "67108864 B"]
+        {
+            assert_eq!(parse(text), Ok(64 << 20), "{text:?}");
+        }
+        for text in ["64MB", "64 mb", "64M", "0.064 GB"] {
+            assert_eq!(parse(text), Ok(64_000_000), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn doubtful_sizes_name_their_cause() {
+        let causes = [
+            ("64", "no unit"),
+            ("", "not a size"),
+            ("MiB", "not a size"),
+            ("-5MB", "not a size"),
+            ("1,5GB", "not a size"),
+            ("64 megs", "not a size"),
+            ("99999999999EB", "too large"),
+        ];
+        for (text, cause) in causes {
+            assert!(parse(text).unwrap_err().contains(cause), "{text:?}");
+        }
+    }
+}
