@@ -1,9 +1,11 @@
 //! `cargo run --release -p benches` prints the tables of `docs/performance.md`.
 
 mod build_time;
+mod builds;
 mod cases;
 mod chart;
 mod hit_ratio;
+mod lineup;
 mod sections;
 mod table;
 mod worker;
@@ -12,6 +14,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
+
+use crate::builds::Builds;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -36,6 +40,12 @@ struct Arguments {
     /// How often each contender is measured.
     #[arg(long, default_value_t = 31, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// Also builds and measures Seawall with the feature `moka`.
+    #[arg(long)]
+    moka: bool,
+    /// Also builds and times Seawall as it was at this commit.
+    #[arg(long, value_name = "COMMIT")]
+    baseline: Option<String>,
     /// Draws the memory hits into this SVG file.
     #[arg(long)]
     chart: Option<PathBuf>,
@@ -44,18 +54,20 @@ struct Arguments {
     worker: bool,
 }
 
-fn run(Arguments { traces, only, rounds, chart, worker }: Arguments) -> Result<()> {
+fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { traces, only, rounds, moka, baseline, chart, worker } = arguments;
     if worker {
         return worker::serve();
     }
     let traces = hit_ratio::read(&traces)?;
+    let builds = Builds::make(moka, baseline.as_deref())?;
     for section in Section::value_variants() {
         match section {
             _ if !only.is_empty() && !only.contains(section) => {}
-            Section::Hits => sections::hits(rounds, chart.as_deref())?,
-            Section::Misses => sections::misses(rounds),
-            Section::Redis => sections::redis(rounds),
-            Section::Scale => sections::scale(rounds.min(3)),
+            Section::Hits => sections::hits(&builds, rounds, chart.as_deref())?,
+            Section::Misses => sections::misses(&builds, rounds),
+            Section::Redis => sections::redis(&builds.current, rounds),
+            Section::Scale => sections::scale(&builds, rounds.min(3)),
             Section::HitRatio => hit_ratio::print(&traces),
             Section::BuildTime => build_time::print(rounds.min(3))?,
         }

@@ -5,49 +5,57 @@ use std::time::Duration;
 
 use test_servers::{Proxy, Server};
 
+use crate::builds::{Build, Builds};
+use crate::lineup::Lineup;
 use crate::table::{heading, interleave, row};
 use crate::worker::Worker;
 use crate::{Result, chart};
 
-pub fn hits(rounds: u16, chart: Option<&Path>) -> Result<()> {
+const CACHED: (&str, &str) = ("`cached`", "cached");
+const QUICK_CACHE: (&str, &str) = ("`quick_cache`", "quick_cache");
+
+pub fn hits(builds: &Builds, rounds: u16, chart: Option<&Path>) -> Result<()> {
+    const TIERED: &str = "Seawall, two tiers";
     let server = Server::start();
-    let (mut memory, mut tiered) = (Worker::in_memory(), Worker::start("tiered", &server.url()));
-    let contenders = ["Seawall", "tiered", "cached", "moka", "quick_cache", "HashMap"];
-    let columns =
-        ["Seawall", "Seawall, two tiers", "`cached`", "moka", "`quick_cache`", "`HashMap`"];
-    heading("Memory hit, ns", &columns);
+    let mut lineup = Lineup::of(builds)
+        .with(TIERED, "Seawall", Worker::start(&builds.current, "tiered", &server.url()))
+        .with_peers(builds, &[CACHED, ("moka", "moka"), QUICK_CACHE, ("`HashMap`", "HashMap")]);
+    heading("Memory hit, ns", &lineup.titles());
     let mut groups = Vec::new();
-    for (title, case) in [
+    for (title, arguments) in [
         ("1 thread", "number 1 10000"),
         ("2 threads", "number 2 10000"),
         ("2 threads, one key", "number 2 1"),
+        ("2 threads, one key, `String` value", "string 2 1"),
         ("`&str` key, `Arc` value", "text 1 10000"),
     ] {
-        let mut figures = interleave(rounds, &contenders, |contender| match contender {
-            "tiered" => tiered.run(&format!("hit Seawall {case}")),
-            _ => memory.run(&format!("hit {contender} {case}")),
-        });
-        row(title, &figures[0]);
-        groups.push((title, figures.remove(0)));
+        let times = lineup.measure(rounds, "hit", arguments);
+        row(title, &times);
+        groups.push((title, times));
     }
-    heading("Memory hit, ratio of times", &["`cached` to Seawall", "Two tiers to memory"]);
+    let mut ratios =
+        vec![("`cached` to Seawall".to_owned(), CACHED.0), ("Two tiers to memory".into(), TIERED)];
+    ratios
+        .extend(builds.baseline.iter().map(|it| (format!("{} to today's", it.title), &*it.title)));
+    heading("Memory hit, ratio of times", &ratios.iter().map(|it| &*it.0).collect::<Vec<_>>());
     for (title, times) in &groups {
-        row(title, &[times[2].over(&times[0]), times[1].over(&times[0])]);
+        let cells = ratios.iter().map(|(_, other)| times[lineup.column(other)].over(&times[0]));
+        row(title, &cells.collect::<Vec<_>>());
     }
     heading("Size of the future, bytes", &["Seawall", "`cached`", "Not annotated"]);
-    let sizes = memory.run("future-sizes");
+    let sizes = Worker::in_memory(&builds.current).run("future-sizes");
     println!("| `u64` to `u64` | {} | {} | {} |", sizes[0], sizes[1], sizes[2]);
     if let Some(path) = chart {
-        std::fs::write(path, chart::bars("Nanoseconds per memory hit", &columns, &groups))?;
+        std::fs::write(path, chart::bars("Nanoseconds per memory hit", &lineup.titles(), &groups))?;
     }
     Ok(())
 }
 
-pub fn misses(rounds: u16) {
-    let mut worker = Worker::in_memory();
-    heading("Memory miss, ns", &["Seawall", "moka `get_with`", "The same with LRU", "`cached`"]);
-    let contenders = ["Seawall", "moka", "moka-lru", "cached"];
-    let times = &interleave(rounds, &contenders, |it| worker.run(&format!("miss {it}")))[0];
+pub fn misses(builds: &Builds, rounds: u16) {
+    let peers = [("moka `get_with`", "moka"), ("The same with LRU", "moka-lru"), CACHED];
+    let mut lineup = Lineup::of(builds).with_peers(builds, &peers);
+    heading("Memory miss, ns", &lineup.titles());
+    let times = &lineup.measure(rounds, "miss", "");
     row("Load and store in a full cache", times);
     row(
         "Seawall's time, as a multiple",
@@ -55,9 +63,9 @@ pub fn misses(rounds: u16) {
     );
 }
 
-pub fn redis(rounds: u16) {
+pub fn redis(build: &Build, rounds: u16) {
     let server = Server::start();
-    let [mut worker, mut other] = [(); 2].map(|()| Worker::start("redis", &server.url()));
+    let [mut worker, mut other] = [(); 2].map(|()| Worker::start(build, "redis", &server.url()));
     heading("Redis hits, thousands a second", &["Seawall", "`GET` and `serde_json`", "`cached`"]);
     for (title, callers) in [("1 caller", 1), ("256 callers", 256)] {
         let measure = |contender: &str| worker.run(&format!("redis {contender} {callers}"));
@@ -80,7 +88,7 @@ pub fn redis(rounds: u16) {
     row("From the load's end to its answer", &delays[0]);
 
     let proxy = Proxy::to(server.port);
-    let mut worker = Worker::start("redis", &proxy.url());
+    let mut worker = Worker::start(build, "redis", &proxy.url());
     worker.run("slow-load 0");
     proxy.delay_replies(Duration::from_millis(50));
     let before = proxy.round_trips();
@@ -89,10 +97,11 @@ pub fn redis(rounds: u16) {
 }
 
 /// Each measurement has a new process, whose growth is the memory used.
-pub fn scale(rounds: u16) {
+pub fn scale(builds: &Builds, rounds: u16) {
     heading("Scale", &["Seawall", "moka"]);
     let measure = |case: &str, count: u32| {
-        let in_new_process = |it: &str| Worker::in_memory().run(&format!("{case} {it} {count}"));
+        let in_new_process =
+            |it: &str| Worker::in_memory(&builds.current).run(&format!("{case} {it} {count}"));
         interleave(rounds, &["Seawall", "moka"], in_new_process)
     };
     for (count, text) in [(100_000, "100,000"), (1_000_000, "1,000,000")] {

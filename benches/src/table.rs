@@ -34,12 +34,12 @@ impl Samples {
 
 /// Measures each contender once in each round, so that noise falls on all alike. The result has,
 /// for each of the figures that a measurement gives, each contender's samples.
-pub fn interleave(
+pub fn interleave<T: Copy>(
     rounds: u16,
-    contenders: &[&str],
-    mut measure: impl FnMut(&str) -> Vec<f64>,
+    contenders: &[T],
+    mut measure: impl FnMut(T) -> Vec<f64>,
 ) -> Vec<Vec<Samples>> {
-    let round = |_| contenders.iter().map(|contender| measure(contender)).collect();
+    let round = |_| contenders.iter().map(|contender| measure(*contender)).collect();
     let rounds: Vec<Vec<Vec<f64>>> = (0..rounds).map(round).collect();
     let samples = |figure: usize, contender: usize| {
         Samples(rounds.iter().map(|round| round[contender][figure]).collect())

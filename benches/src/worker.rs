@@ -1,9 +1,10 @@
-//! A process has one backend, so each is measured in a worker process of its own. The workers take
-//! turns, and only one runs at a time.
+//! A process has one backend and one build of Seawall, so each is measured in a worker process of
+//! its own. The workers take turns, and only one runs at a time.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
+use crate::builds::Build;
 use crate::{Result, cases};
 
 /// Answers each line of input, a case and its arguments, with that case's figures.
@@ -12,7 +13,7 @@ pub fn serve() -> Result<()> {
     runtime.block_on(seawall::init(seawall::Config::from_env()?))?;
     for line in std::io::stdin().lines() {
         let line = line?;
-        let figures = cases::run(&runtime, &line.split(' ').collect::<Vec<_>>());
+        let figures = cases::run(&runtime, &line.trim_end().split(' ').collect::<Vec<_>>());
         println!("{}", serde_json::to_string(&figures)?);
     }
     Ok(())
@@ -24,16 +25,16 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(backend: &str, redis_url: &str) -> Self {
-        let mut command = Command::new(std::env::current_exe().unwrap());
+    pub fn start(build: &Build, backend: &str, redis_url: &str) -> Self {
+        let mut command = Command::new(&build.program);
         command.arg("--worker").env("SEAWALL_BACKEND", backend).env_remove("SEAWALL_NAMESPACE");
         command.env("REDIS_URL", redis_url).env("CACHED_REDIS_CONNECTION_STRING", redis_url);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         Self { answers: BufReader::new(child.stdout.take().unwrap()), child }
     }
 
-    pub fn in_memory() -> Self {
-        Self::start("memory", "")
+    pub fn in_memory(build: &Build) -> Self {
+        Self::start(build, "memory", "")
     }
 
     pub fn begin(&mut self, case: &str) {

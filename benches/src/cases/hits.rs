@@ -41,6 +41,20 @@ async fn theirs_by_name(name: &str) -> Arc<Shop> {
     shop(name)
 }
 
+#[seawall::cached(ttl = "1h", capacity = CAPACITY)]
+async fn our_string(id: u64) -> String {
+    string(id)
+}
+
+#[concurrent_cached(ttl_secs = 3600, max_size = 20_000)]
+async fn their_string(id: u64) -> String {
+    string(id)
+}
+
+fn string(id: u64) -> String {
+    format!("{id:032}")
+}
+
 fn shop(name: &str) -> Arc<Shop> {
     Arc::new(Shop::new(name.len() as u64))
 }
@@ -79,7 +93,7 @@ fn time<T>(runtime: &Runtime, threads: u64, keys: u64, call: impl AsyncFn(u64) -
     })
 }
 
-pub fn nanoseconds(runtime: &Runtime, contender: &str, text: bool, threads: u64, keys: u64) -> f64 {
+pub fn nanoseconds(runtime: &Runtime, contender: &str, kind: &str, threads: u64, keys: u64) -> f64 {
     macro_rules! time {
         ($call:expr) => {
             time(runtime, threads, keys, $call)
@@ -88,38 +102,55 @@ pub fn nanoseconds(runtime: &Runtime, contender: &str, text: bool, threads: u64,
     let names: Vec<_> = (0..keys).map(|id| format!("shop-{id}-eu")).collect();
     let name = |id: u64| names[id as usize].as_str();
     let shops = || names.iter().map(|name| (name.clone(), shop(name)));
-    match (contender, text) {
-        ("Seawall", false) => time!(async |id| ours(id).await),
-        ("Seawall", true) => time!(async |id| ours_by_name(name(id)).await),
-        ("cached", false) => time!(async |id| theirs(id).await),
-        ("cached", true) => time!(async |id| theirs_by_name(name(id)).await),
-        ("moka", false) => {
+    match (contender, kind) {
+        ("Seawall", "number") => time!(async |id| ours(id).await),
+        ("Seawall", "text") => time!(async |id| ours_by_name(name(id)).await),
+        ("Seawall", "string") => time!(async |id| our_string(id).await),
+        ("cached", "number") => time!(async |id| theirs(id).await),
+        ("cached", "text") => time!(async |id| theirs_by_name(name(id)).await),
+        ("cached", "string") => time!(async |id| their_string(id).await),
+        ("moka", "number") => {
             let cache =
                 moka::future::Cache::builder().max_capacity(CAPACITY).time_to_live(HOUR).build();
             time!(async |id| cache.get_with(id, async { id }).await)
         }
-        ("moka", true) => {
+        ("moka", "text") => {
             let cache: moka::future::Cache<String, _> =
                 moka::future::Cache::builder().max_capacity(CAPACITY).time_to_live(HOUR).build();
             time!(async |id| cache.get_with_by_ref(name(id), async { shop(name(id)) }).await)
         }
-        ("quick_cache", false) => {
+        ("moka", "string") => {
+            let cache =
+                moka::future::Cache::builder().max_capacity(CAPACITY).time_to_live(HOUR).build();
+            time!(async |id| cache.get_with(id, async { string(id) }).await)
+        }
+        ("quick_cache", "number") => {
             let cache = quick_cache::sync::Cache::new(CAPACITY as usize);
             (0..keys).for_each(|id| cache.insert(id, id));
             time!(async |id| cache.get(&id).unwrap())
         }
-        ("quick_cache", true) => {
+        ("quick_cache", "text") => {
             let cache = quick_cache::sync::Cache::new(CAPACITY as usize);
             shops().for_each(|(name, shop)| cache.insert(name, shop));
             time!(async |id| cache.get(name(id)).unwrap())
         }
-        (_, false) => {
+        ("quick_cache", "string") => {
+            let cache = quick_cache::sync::Cache::new(CAPACITY as usize);
+            (0..keys).for_each(|id| cache.insert(id, string(id)));
+            time!(async |id| cache.get(&id).unwrap())
+        }
+        ("HashMap", "number") => {
             let map: HashMap<_, _> = (0..keys).map(|id| (id, id)).collect();
             time!(async |id| map[&id])
         }
-        (_, true) => {
+        ("HashMap", "text") => {
             let map: HashMap<_, _> = shops().collect();
             time!(async |id| map[name(id)].clone())
         }
+        ("HashMap", "string") => {
+            let map: HashMap<_, _> = (0..keys).map(|id| (id, string(id))).collect();
+            time!(async |id| map[&id].clone())
+        }
+        _ => unreachable!("{contender} has no hits of the kind {kind}"),
     }
 }

@@ -39,7 +39,7 @@ pub fn run(runtime: &Runtime, case: &[&str]) -> Vec<f64> {
     match *case {
         ["hit", contender, kind, threads, keys] => {
             let (threads, keys) = (number(threads), number(keys));
-            vec![hits::nanoseconds(runtime, contender, kind == "text", threads, keys)]
+            vec![hits::nanoseconds(runtime, contender, kind, threads, keys)]
         }
         ["future-sizes"] => hits::future_sizes(),
         ["miss", contender] => vec![runtime.block_on(misses::nanoseconds(contender))],
