@@ -2,34 +2,12 @@
 
 use std::convert::Infallible;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Result;
-use crate::cases::skewed;
 use crate::table::heading;
+use crate::trace::Trace;
 
 const CAPACITIES: [usize; 3] = [625, 1_200, 3_000];
-
-pub fn read(paths: &[PathBuf]) -> Result<Vec<(String, Vec<u64>)>> {
-    if paths.is_empty() {
-        return Ok(vec![("made up".into(), skewed(50_000, 300_000, 0))]);
-    }
-    let read_one = |path: &PathBuf| {
-        let name = path.display();
-        let text = std::fs::read_to_string(path).map_err(|error| format!("{name}: {error}"))?;
-        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
-        let keys = lines.filter(|(line, _)| !line.is_empty()).map(|(line, number)| {
-            line.parse().map_err(|_| format!("line {number} of {name} is no number").into())
-        });
-        let keys: Vec<u64> = keys.collect::<Result<_>>()?;
-        if keys.is_empty() {
-            return Err(format!("{name} has no keys").into());
-        }
-        Ok((path.file_stem().unwrap_or_default().display().to_string(), keys))
-    };
-    paths.iter().map(read_one).collect()
-}
 
 #[tokio::main(flavor = "current_thread")]
 async fn seawall_hits(keys: &[u64], capacity: usize) -> usize {
@@ -47,9 +25,9 @@ fn hits(keys: &[u64], mut is_hit: impl FnMut(u64) -> bool) -> usize {
     keys.iter().filter(|key| is_hit(**key)).count()
 }
 
-pub fn print(traces: &[(String, Vec<u64>)]) {
+pub fn print(traces: &[Trace]) {
     heading("Hit ratio, %", &["Seawall", "LRU", "moka", "`quick_cache`"]);
-    for (name, keys) in traces {
+    for Trace { name, keys, .. } in traces {
         for capacity in CAPACITIES {
             let mut lru = lru::LruCache::new(NonZeroUsize::new(capacity).unwrap());
             let moka = moka::sync::Cache::new(capacity as u64);

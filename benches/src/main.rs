@@ -8,6 +8,7 @@ mod hit_ratio;
 mod lineup;
 mod sections;
 mod table;
+mod trace;
 mod worker;
 
 use std::path::PathBuf;
@@ -16,11 +17,13 @@ use std::process::ExitCode;
 use clap::{Parser, ValueEnum};
 
 use crate::builds::Builds;
+use crate::trace::Trace;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Section {
+    Mixed,
     Hits,
     Misses,
     Redis,
@@ -32,8 +35,8 @@ enum Section {
 /// Measures Seawall beside its peers. It starts its own `redis-server`, or REDIS_SERVER.
 #[derive(Parser)]
 struct Arguments {
-    /// Traces for the hit ratio: UTF-8, one number on each line. Without any, one is made up.
-    traces: Vec<PathBuf>,
+    /// Traces to replay: UTF-8, one number on each line. Without any, one is made up.
+    traces: Vec<String>,
     /// Runs only these sections.
     #[arg(long, value_delimiter = ',')]
     only: Vec<Section>,
@@ -59,11 +62,12 @@ fn run(arguments: Arguments) -> Result<()> {
     if worker {
         return worker::serve();
     }
-    let traces = hit_ratio::read(&traces)?;
+    let traces = Trace::all(&traces)?;
     let builds = Builds::make(moka, baseline.as_deref())?;
     for section in Section::value_variants() {
         match section {
             _ if !only.is_empty() && !only.contains(section) => {}
+            Section::Mixed => sections::mixed(&builds, rounds, &traces),
             Section::Hits => sections::hits(&builds, rounds, chart.as_deref())?,
             Section::Misses => sections::misses(&builds, rounds),
             Section::Redis => sections::redis(&builds.current, rounds),

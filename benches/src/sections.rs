@@ -6,13 +6,48 @@ use std::time::Duration;
 use test_servers::{Proxy, Server};
 
 use crate::builds::{Build, Builds};
+use crate::cases::replay::{CAPACITIES, TEXT_CAPACITY};
 use crate::lineup::Lineup;
-use crate::table::{heading, interleave, row};
+use crate::table::{Samples, grouped, heading, interleave, row};
+use crate::trace::Trace;
 use crate::worker::Worker;
 use crate::{Result, chart};
 
 const CACHED: (&str, &str) = ("`cached`", "cached");
 const QUICK_CACHE: (&str, &str) = ("`quick_cache`", "quick_cache");
+
+pub fn mixed(builds: &Builds, rounds: u16, traces: &[Trace]) {
+    const WARM_UP_ROUNDS: u16 = 3;
+    let mut lineup = Lineup::of(builds).with_peers(builds, &[CACHED, QUICK_CACHE]);
+    let (cached, baseline) = (lineup.column(CACHED.0), builds.baseline.as_ref());
+    let baseline_column = baseline.map(|it| lineup.column(&it.title));
+    let baseline_ratio = baseline.map(|it| format!("{} to today's", it.title));
+    let mut columns = lineup.titles();
+    columns.push("Seawall to `cached`");
+    columns.extend(baseline_ratio.as_deref());
+    heading("Hits and misses, ns per call", &columns);
+    let print = |title: &str, mut cells: Vec<Samples>| {
+        cells.push(cells[0].over(&cells[cached]));
+        cells.extend(baseline_column.map(|column| cells[column].over(&cells[0])));
+        row(title, &cells);
+    };
+
+    for Trace { name, path, .. } in traces {
+        for &capacity in CAPACITIES {
+            let times = lineup.measure(rounds, "replay", &format!("{capacity} {path}"));
+            print(&format!("{name}, {} entries", grouped(capacity)), times);
+        }
+    }
+    let Trace { name, path, .. } = &traces[0];
+    let title = format!("{name}, {} entries, `&str` key, `String` value", grouped(TEXT_CAPACITY));
+    print(&title, lineup.measure(rounds, "replay-text", path));
+
+    lineup.measure(WARM_UP_ROUNDS, "zipf", "1");
+    for (title, threads) in [("1 thread", "1"), ("2 threads", "2")] {
+        let times = lineup.measure(rounds, "zipf", threads);
+        print(&format!("Zipf, 100,000 entries, {title}"), times);
+    }
+}
 
 pub fn hits(builds: &Builds, rounds: u16, chart: Option<&Path>) -> Result<()> {
     const TIERED: &str = "Seawall, two tiers";

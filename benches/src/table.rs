@@ -55,3 +55,11 @@ pub fn heading(title: &str, columns: &[&str]) {
 pub fn row(title: &str, cells: &[Samples]) {
     println!("| {title} | {} |", cells.iter().map(Samples::text).collect::<Vec<_>>().join(" | "));
 }
+
+/// A count with commas, as in 1,200.
+pub fn grouped(count: u64) -> String {
+    match count {
+        ..1_000 => count.to_string(),
+        _ => format!("{},{:03}", grouped(count / 1_000), count % 1_000),
+    }
+}

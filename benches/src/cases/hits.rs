@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::hint::black_box;
-use std::sync::{Arc, Barrier};
+use std::sync::Arc;
 use std::time::Instant;
 
 use cached::macros::concurrent_cached;
 use tokio::runtime::Runtime;
 
+use super::threads::slowest;
 use super::{HOUR, Shop, skewed};
 
 const CALLS: usize = 500_000;
@@ -70,8 +71,7 @@ pub fn future_sizes() -> Vec<f64> {
 
 /// The mean time of a call on the slowest thread, after every key has been loaded and then read.
 fn time<T>(runtime: &Runtime, threads: u64, keys: u64, call: impl AsyncFn(u64) -> T + Sync) -> f64 {
-    let start = Barrier::new(threads as usize);
-    let measure = async |thread| {
+    slowest(runtime, threads, async |thread, start| {
         let sequence = skewed(keys, SEQUENCE, thread);
         for key in (0..keys).chain(0..keys) {
             call(key).await;
@@ -84,12 +84,6 @@ fn time<T>(runtime: &Runtime, threads: u64, keys: u64, call: impl AsyncFn(u64) -
             }
         }
         started.elapsed().as_nanos() as f64 / CALLS as f64
-    };
-    std::thread::scope(|scope| {
-        let measure = &measure;
-        let spawn = |thread| scope.spawn(move || runtime.block_on(measure(thread)));
-        let threads: Vec<_> = (0..threads).map(spawn).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).fold(0.0, f64::max)
     })
 }
 

@@ -4,12 +4,17 @@
 mod hits;
 mod misses;
 mod on_redis;
+pub mod replay;
 mod scale;
+mod threads;
+mod zipf;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
+
+use crate::trace::Trace;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -34,9 +39,29 @@ pub fn skewed(keys: u64, count: usize, seed: u64) -> Vec<u64> {
     (0..count).map(|_| (((keys + 1) as f64).powf(random.f64()) as u64).clamp(1, keys) - 1).collect()
 }
 
+/// `quick_cache`'s fastest way, which has no single flight.
+#[inline]
+fn get_or_insert(cache: &quick_cache::sync::Cache<u64, u64>, id: u64) -> u64 {
+    cache.get(&id).unwrap_or_else(|| {
+        cache.insert(id, id);
+        id
+    })
+}
+
 pub fn run(runtime: &Runtime, case: &[&str]) -> Vec<f64> {
     let number = |text: &str| text.parse::<u64>().unwrap();
+    // A path comes last, because it may have spaces.
+    let trace = |path: &[&str]| Trace::in_worker(&path.join(" "));
     match *case {
+        ["replay", contender, capacity, ref path @ ..] => {
+            vec![runtime.block_on(replay::numbers(contender, number(capacity), &trace(path).keys))]
+        }
+        ["replay-text", contender, ref path @ ..] => {
+            vec![runtime.block_on(replay::texts(contender, &trace(path).keys))]
+        }
+        ["zipf", contender, threads] => {
+            vec![zipf::nanoseconds(runtime, contender, number(threads))]
+        }
         ["hit", contender, kind, threads, keys] => {
             let (threads, keys) = (number(threads), number(keys));
             vec![hits::nanoseconds(runtime, contender, kind, threads, keys)]
