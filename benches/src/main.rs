@@ -17,6 +17,7 @@ use std::process::ExitCode;
 use clap::{Parser, ValueEnum};
 
 use crate::builds::Builds;
+use crate::cases::replay::CAPACITIES;
 use crate::trace::Trace;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -43,6 +44,10 @@ struct Arguments {
     /// How often each contender is measured.
     #[arg(long, default_value_t = 31, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// The capacities in the table of hit ratios.
+    #[arg(long, value_delimiter = ',', default_values_t = CAPACITIES.to_vec())]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    capacities: Vec<u64>,
     /// Also builds and measures Seawall with the feature `moka`.
     #[arg(long)]
     moka: bool,
@@ -58,7 +63,7 @@ struct Arguments {
 }
 
 fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { traces, only, rounds, moka, baseline, chart, worker } = arguments;
+    let Arguments { traces, only, rounds, capacities, moka, baseline, chart, worker } = arguments;
     if worker {
         return worker::serve();
     }
@@ -72,7 +77,7 @@ fn run(arguments: Arguments) -> Result<()> {
             Section::Misses => sections::misses(&builds, rounds),
             Section::Redis => sections::redis(&builds.current, rounds),
             Section::Scale => sections::scale(&builds, rounds.min(3)),
-            Section::HitRatio => hit_ratio::print(&traces),
+            Section::HitRatio => hit_ratio::print(&builds, &traces, &capacities),
             Section::BuildTime => build_time::print(rounds.min(3))?,
         }
     }

@@ -1,6 +1,7 @@
 //! The measurements themselves, which run in a worker. Every cache that can has a `ttl` and a
 //! capacity, and Seawall's stats are always on.
 
+mod hit_count;
 mod hits;
 mod misses;
 mod on_redis;
@@ -65,6 +66,9 @@ pub fn run(runtime: &Runtime, case: &[&str]) -> Vec<f64> {
         ["hit", contender, kind, threads, keys] => {
             let (threads, keys) = (number(threads), number(keys));
             vec![hits::nanoseconds(runtime, contender, kind, threads, keys)]
+        }
+        ["hit-count", capacity, ref path @ ..] => {
+            vec![runtime.block_on(hit_count::hits(number(capacity), &trace(path).keys))]
         }
         ["future-sizes"] => hits::future_sizes(),
         ["miss", contender] => vec![runtime.block_on(misses::nanoseconds(contender))],
