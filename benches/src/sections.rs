@@ -133,16 +133,18 @@ pub fn redis(build: &Build, rounds: u16) {
 
 /// Each measurement has a new process, whose growth is the memory used.
 pub fn scale(builds: &Builds, rounds: u16) {
-    heading("Scale", &["Seawall", "moka"]);
+    let mut contenders: Vec<_> = builds.tiers().map(|build| (build, "Seawall")).collect();
+    contenders.push((&builds.current, "moka"));
+    heading("Scale", &builds.tiers().map(|it| &*it.title).chain(["moka"]).collect::<Vec<_>>());
     let measure = |case: &str, count: u32| {
-        let in_new_process =
-            |it: &str| Worker::in_memory(&builds.current).run(&format!("{case} {it} {count}"));
-        interleave(rounds, &["Seawall", "moka"], in_new_process)
+        interleave(rounds, &contenders, |(build, name)| {
+            Worker::in_memory(build).run(&format!("{case} {name} {count}"))
+        })
     };
+    let units =
+        ["bytes each", "ns per store", "ns per hit", "bytes each after 2,000,000 more keys"];
     for (count, text) in [(100_000, "100,000"), (1_000_000, "1,000,000")] {
-        for (figure, unit) in
-            measure("entries", count).iter().zip(["bytes each", "ns per store", "ns per hit"])
-        {
+        for (figure, unit) in measure("entries", count).iter().zip(units) {
             row(&format!("{text} entries, {unit}"), figure);
         }
     }

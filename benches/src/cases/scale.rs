@@ -18,9 +18,10 @@ fn moka() -> moka::future::Cache<u64, u64> {
     moka::future::Cache::builder().max_capacity(CAPACITY).time_to_live(HOUR).build()
 }
 
-/// Bytes for each entry, and nanoseconds for each store and for each hit, on uniform keys.
+/// Bytes for each entry, and nanoseconds for each store and for each hit, on uniform keys. If
+/// that fills the cache, also the bytes for each entry once twice as many new keys have passed.
 pub async fn entries(contender: &str, count: u64) -> Vec<f64> {
-    #[seawall::cached(ttl = "1h", capacity = CAPACITY)]
+    #[seawall::cached(ttl = "1h", capacity = CAPACITY, handle = cache)]
     async fn ours(id: u64) -> u64 {
         id
     }
@@ -40,7 +41,18 @@ pub async fn entries(contender: &str, count: u64) -> Vec<f64> {
     let before = resident_bytes();
     let store = pass(&|number| number).await;
     let bytes = (resident_bytes() - before) / count as f64;
-    vec![bytes, store, pass(&|_| fastrand::u64(..count)).await]
+    let mut figures = vec![bytes, store, pass(&|_| fastrand::u64(..count)).await];
+    if count == CAPACITY {
+        // A policy's memory of evicted keys, and any garbage, only show after evictions.
+        pass(&|number| count + number).await;
+        pass(&|number| 2 * count + number).await;
+        let bytes = resident_bytes() - before;
+        moka.run_pending_tasks().await;
+        let held =
+            if contender == "Seawall" { cache().stats().entries } else { moka.entry_count() };
+        figures.push(bytes / held as f64);
+    }
+    figures
 }
 
 /// Bytes and nanoseconds for each task that waits for one load, the task's own included.
