@@ -29,6 +29,7 @@ enum Section {
     Misses,
     Redis,
     Scale,
+    MaxBytes,
     HitRatio,
     BuildTime,
 }
@@ -77,6 +78,7 @@ fn run(arguments: Arguments) -> Result<()> {
             Section::Misses => sections::misses(&builds, rounds),
             Section::Redis => sections::redis(&builds.current, rounds),
             Section::Scale => sections::scale(&builds, rounds.min(3)),
+            Section::MaxBytes => sections::max_bytes(&builds),
             Section::HitRatio => hit_ratio::print(&builds, &traces, &capacities),
             Section::BuildTime => build_time::print(rounds.min(3))?,
         }

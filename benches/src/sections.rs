@@ -154,3 +154,22 @@ pub fn scale(builds: &Builds, rounds: u16) {
         }
     }
 }
+
+/// Each cell has a new process, and is measured once, since a busy machine does not change it.
+pub fn max_bytes(builds: &Builds) {
+    let ways = || builds.tiers().flat_map(|build| [(build, "serde"), (build, "weigher")]);
+    let columns: Vec<_> = ways().map(|(build, by)| format!("{}, by {by}", build.title)).collect();
+    heading("Memory held, % of 64 MiB", &columns.iter().map(String::as_str).collect::<Vec<_>>());
+    for value in ["String", "Vec<u8>"] {
+        for (size, text) in [(50, "50 bytes"), (5_000, "5 KB"), (4 << 20, "4 MiB")] {
+            let cell = |(build, by)| {
+                let held = Worker::in_memory(build).run(&format!("max-bytes {value} {by} {size}"));
+                format!("{:.0}", held[0])
+            };
+            println!(
+                "| `{value}` of {text} | {} |",
+                ways().map(cell).collect::<Vec<_>>().join(" | ")
+            );
+        }
+    }
+}

@@ -3,6 +3,8 @@
 
 mod hit_count;
 mod hits;
+#[cfg(feature = "max-bytes")]
+mod max_bytes;
 mod misses;
 mod on_redis;
 pub mod replay;
@@ -38,6 +40,10 @@ impl Shop {
 pub fn skewed(keys: u64, count: usize, seed: u64) -> Vec<u64> {
     let mut random = fastrand::Rng::with_seed(seed);
     (0..count).map(|_| (((keys + 1) as f64).powf(random.f64()) as u64).clamp(1, keys) - 1).collect()
+}
+
+fn resident_bytes() -> f64 {
+    memory_stats::memory_stats().unwrap().physical_mem as f64
 }
 
 /// `quick_cache`'s fastest way, which has no single flight.
@@ -79,6 +85,10 @@ pub fn run(runtime: &Runtime, case: &[&str]) -> Vec<f64> {
         ["wait", contender, key] => vec![runtime.block_on(on_redis::delay(contender, number(key)))],
         ["entries", contender, count] => runtime.block_on(scale::entries(contender, number(count))),
         ["waiters", contender, count] => scale::waiters(contender == "Seawall", number(count)),
+        #[cfg(feature = "max-bytes")]
+        ["max-bytes", value, sized_by, size] => {
+            vec![runtime.block_on(max_bytes::percent_held(value, sized_by, number(size)))]
+        }
         _ => unreachable!("no case is called {case:?}"),
     }
 }

@@ -6,13 +6,9 @@ use std::time::Instant;
 use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, yield_now};
 
-use super::HOUR;
+use super::{HOUR, resident_bytes};
 
 const CAPACITY: u64 = 1_000_000;
-
-fn resident_bytes() -> f64 {
-    memory_stats::memory_stats().unwrap().physical_mem as f64
-}
 
 fn moka() -> moka::future::Cache<u64, u64> {
     moka::future::Cache::builder().max_capacity(CAPACITY).time_to_live(HOUR).build()
