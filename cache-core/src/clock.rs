@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Sub};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// How far [`Clock::recent`] is taken to lag at most: ten of the slowest kernel's ticks.
 const LONGEST_LAG: Duration = Duration::from_millis(100);
@@ -15,6 +15,17 @@ impl Time {
     pub const ZERO: Self = Self(0);
     pub const NEVER: Self = Self(u64::MAX);
 
+    /// As `+`, without the cost of making a `Duration`.
+    #[inline]
+    pub fn plus_nanos(self, nanos: u64) -> Self {
+        Self(self.0.saturating_add(nanos))
+    }
+
+    #[inline]
+    pub fn nanos_since(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
+
     pub fn next_whole_second(self) -> Self {
         Self(self.0.div_ceil(1_000_000_000).saturating_mul(1_000_000_000))
     }
@@ -25,7 +36,7 @@ impl Add<Duration> for Time {
 
     #[inline]
     fn add(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(nanos(span)))
+        self.plus_nanos(nanos(span))
     }
 }
 
@@ -36,7 +47,7 @@ impl Sub for Time {
     fn sub(self, earlier: Self) -> Duration {
         match self {
             Self::NEVER => Duration::MAX,
-            _ => Duration::from_nanos(self.0.saturating_sub(earlier.0)),
+            _ => Duration::from_nanos(self.nanos_since(earlier)),
         }
     }
 }
@@ -49,17 +60,14 @@ pub(crate) fn nanos(span: Duration) -> u64 {
 #[derive(Debug, Default)]
 pub(crate) struct AtomicTime(AtomicU64);
 
-impl Clone for AtomicTime {
-    fn clone(&self) -> Self {
-        Self::new(self.get())
+impl From<Time> for AtomicTime {
+    #[inline]
+    fn from(time: Time) -> Self {
+        Self(AtomicU64::new(time.0))
     }
 }
 
 impl AtomicTime {
-    pub fn new(time: Time) -> Self {
-        Self(AtomicU64::new(time.0))
-    }
-
     #[inline]
     pub fn get(&self) -> Time {
         Time(self.0.load(Ordering::Acquire))
@@ -79,23 +87,28 @@ impl AtomicTime {
     }
 }
 
-/// The monotonic time of the kernel's last tick, which costs a fifth of `Instant::now`.
+/// The system's monotonic clock, in nanoseconds. With `coarse` it is the time of the kernel's last
+/// tick, which costs a fifth as much to read.
+#[cfg(target_os = "linux")]
 #[inline]
-fn last_tick() -> Option<u64> {
-    #[cfg(target_os = "linux")]
-    {
-        let time = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
-        Some(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
-    }
-    #[cfg(not(target_os = "linux"))]
-    None
+fn monotonic(coarse: bool) -> u64 {
+    use rustix::time::{ClockId, clock_gettime};
+    let time = clock_gettime(if coarse { ClockId::MonotonicCoarse } else { ClockId::Monotonic });
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+#[cfg(not(target_os = "linux"))]
+fn monotonic(_coarse: bool) -> u64 {
+    use std::sync::LazyLock;
+    use std::time::Instant;
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    nanos(ORIGIN.elapsed())
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Clock {
     System {
-        first_tick: u64,
-        origin: Instant,
+        origin: u64,
     },
     /// Tokio's clock, which tests can pause and advance.
     #[cfg(any(test, feature = "testing"))]
@@ -106,23 +119,26 @@ pub(crate) enum Clock {
 
 impl Clock {
     pub fn system() -> Self {
-        Self::System { first_tick: last_tick().unwrap_or(0), origin: Instant::now() }
+        Self::System { origin: monotonic(true) }
     }
 
+    #[inline]
     pub fn now(&self) -> Time {
-        match self {
-            Self::System { origin, .. } => Time::ZERO + origin.elapsed(),
-            #[cfg(any(test, feature = "testing"))]
-            Self::Tokio { origin } => Time::ZERO + origin.elapsed(),
-        }
+        self.read(false)
     }
 
     /// A cheap time that is within a few milliseconds of [`Clock::now`].
     #[inline]
     pub fn recent(&self) -> Time {
-        match (self, last_tick()) {
-            (Self::System { first_tick, .. }, Some(tick)) => Time(tick.saturating_sub(*first_tick)),
-            _ => self.now(),
+        self.read(true)
+    }
+
+    #[inline]
+    fn read(&self, coarse: bool) -> Time {
+        match self {
+            Self::System { origin } => Time(monotonic(coarse).saturating_sub(*origin)),
+            #[cfg(any(test, feature = "testing"))]
+            Self::Tokio { origin } => Time::ZERO + origin.elapsed(),
         }
     }
 

@@ -45,13 +45,14 @@ pub(crate) struct Meta {
 }
 
 impl Meta {
-    pub fn new(born: Time, fresh_for: Duration, keep_for: Duration, absent: bool) -> Self {
+    #[inline]
+    pub fn new(fresh_until: Time, keep_until: Time, absent: bool) -> Self {
         Self {
-            keep_until: AtomicTime::new(born + keep_for),
+            keep_until: keep_until.into(),
             last_read: AtomicTime::default(),
             id: AtomicU64::new(0),
-            fresh_until: AtomicTime::new(born + fresh_for),
-            checked_until: AtomicTime::new(Time::NEVER),
+            fresh_until: fresh_until.into(),
+            checked_until: Time::NEVER.into(),
             tags: None,
             weight: AtomicU32::new(1),
             absent,
@@ -116,6 +117,7 @@ impl Meta {
 }
 
 impl Entry {
+    #[inline]
     pub fn new<V: Any + Send + Sync>(key: Key, meta: Meta, value: V) -> Arc<Self> {
         Arc::new(Entry { meta, key, value })
     }

@@ -84,17 +84,20 @@ impl Environment {
     }
 
     pub fn random_up_to(&self, most: Duration) -> Duration {
+        Duration::from_nanos(self.random_nanos_up_to(nanos(most)))
+    }
+
+    pub fn random_nanos_up_to(&self, most: u64) -> u64 {
         thread_local! {
             /// Every store needs jitter, so threads don't share a generator. It is not `fastrand`'s
             /// global one, which the program may have seeded.
             static OWN: RefCell<fastrand::Rng> =
                 RefCell::new(fastrand::Rng::with_seed(RandomState::new().hash_one(0)));
         }
-        let range = ..=nanos(most);
-        Duration::from_nanos(match self.is_test() {
-            true => self.random.lock().u64(range),
-            false => OWN.with_borrow_mut(|random| random.u64(range)),
-        })
+        match self.is_test() {
+            true => self.random.lock().u64(..=most),
+            false => OWN.with_borrow_mut(|random| random.u64(..=most)),
+        }
     }
 
     /// Starts a task of the engine's own. It never runs a cached function's body.

@@ -44,6 +44,7 @@ impl Scope {
     }
 
     /// The filter that `key` belongs in, and its hashes.
+    #[inline]
     pub fn filter_entry(&self, key: &Key) -> Option<(&str, FilterHash)> {
         let filter_key = self.filter_key.as_deref()?;
         Some((filter_key, key.as_ref().with_text(FilterHash::of)))

@@ -38,9 +38,14 @@ impl TagSet {
 }
 
 impl TagTable {
+    /// The flags that the next invalidation of these tags will mark.
+    #[inline]
     pub fn current(self: &Arc<Self>, tags: &[Key]) -> Option<Arc<TagSet>> {
-        let flags = tags.iter().map(|tag| self.flag(tag));
-        (!tags.is_empty()).then(|| Arc::new(TagSet(flags.collect())))
+        (!tags.is_empty()).then(|| self.flags_of(tags))
+    }
+
+    fn flags_of(self: &Arc<Self>, tags: &[Key]) -> Arc<TagSet> {
+        Arc::new(TagSet(tags.iter().map(|tag| self.flag(tag)).collect()))
     }
 
     fn flag(self: &Arc<Self>, tag: &Key) -> Arc<Flag> {

@@ -1,7 +1,7 @@
 //! `#[cached_batch]`.
 //!
 //! ```text
-//! let mut batch = handle().start_batch().batch(&ids, …);
+//! let mut batch = handle().start_batch(&ids).batch(…);
 //! loop {
 //!     let ids = match batch.next().await { Done(result) => return result, Run(keys) => keys, … };
 //!     if let Some(failed) = batch.run(async { body }).await { return failed; }
@@ -72,8 +72,8 @@ pub fn expand(options: TokenStream, function: Function) -> Result<TokenStream> {
     let body = function.wrapped_body(&glue, function.rebindings());
     let body = quote! {
         #prelude
-        let #start = #handle().start_batch();
-        let mut #batch = #start.batch(&#keys[..], #shape, #errors, #refusable);
+        let mut #start = #handle().start_batch(&#keys[..]);
+        let mut #batch = #start.batch(#shape, #errors, #refusable);
         #before
         loop {
             let #missing = match ::std::boxed::Box::pin(#batch.next(#glue::for_batch(#fallback))).await {

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::named::NamedCache;
 use crate::call::engine::Engine;
-use crate::call::request::{Request, Want};
+use crate::call::request::{Request, Subject, Want};
 use crate::call::{bloom, read, write};
 use crate::error::Error;
 use crate::hooks::{Cacheable, Hooks};
@@ -86,10 +86,10 @@ impl<K, V: Cacheable> Cache<K, V> {
         K: Clone,
     {
         let engine = self.function.definition.engine();
-        let Some(request) = self.request(&engine, key) else {
+        let Some(subject) = self.subject(&engine, key) else {
             return self.invalidate(key).await;
         };
-        write::put(&request, value).await
+        write::put(&Request::new(&engine, &self.function.values, &subject), value).await
     }
 
     /// The value that a call would get now without a load or a wait. That includes a stale one
@@ -99,7 +99,8 @@ impl<K, V: Cacheable> Cache<K, V> {
         K: Clone,
     {
         let engine = self.function.definition.engine();
-        let mut request = self.request(&engine, key).filter(|_| engine.is_enabled())?;
+        let subject = self.subject(&engine, key).filter(|_| engine.is_enabled())?;
+        let mut request = Request::new(&engine, &self.function.values, &subject);
         if engine.policy.strategy.plan().reloads_in_background {
             request.want = Want::Kept;
         }
@@ -107,17 +108,14 @@ impl<K, V: Cacheable> Cache<K, V> {
     }
 
     /// `None` for a key that is never cached.
-    fn request<'a, How>(
-        &'a self,
-        engine: &'a Arc<Engine>,
-        key: &(impl AsKey<K, How> + ?Sized),
-    ) -> Option<Request<'a>>
+    fn subject<How>(&self, engine: &Engine, key: &(impl AsKey<K, How> + ?Sized)) -> Option<Subject>
     where
         K: Clone,
     {
         let owned = Some(key.to_key()).filter(|key| self.hooks.is_valid(key))?;
-        let key = encode(key, engine.max_key_bytes());
-        Request::encode(engine, &self.function.values, key, &self.hooks.tags_of(&owned)).ok()
+        let mut subject = Subject::new(encode(key, engine.max_key_bytes()));
+        subject.set_tags(&self.hooks.tags_of(&owned), engine.max_key_bytes());
+        subject.key.is_ok().then_some(subject)
     }
 
     /// Builds the Bloom filter from every key that exists, and returns how many there were.

@@ -11,7 +11,7 @@ use std::pin::pin;
 use serde::Serialize;
 
 use super::cache::Cache;
-use crate::call::batch::Batch;
+use crate::call::batch::{Batch, Lookups};
 use crate::call::engine::EngineRef;
 use crate::call::outcome::Step;
 use crate::call::report::Trouble;
@@ -37,12 +37,12 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
     where
         F: Future<Output = Result<V, E>> + Send,
     {
-        let miss = match self.lookup(key) {
+        let mut miss = match self.lookup(key) {
             Ok(value) => return Ok(value),
             Err(miss) => miss,
         };
         Box::pin(async move {
-            let mut call = self.call(&miss, key, true);
+            let mut call = self.call(&mut miss, key, true);
             if let Some(result) = self.decide(&mut call, key).await {
                 return result;
             }
@@ -61,12 +61,12 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
     where
         F: Future<Output = Result<V, E>>,
     {
-        let miss = match self.lookup(key) {
+        let mut miss = match self.lookup(key) {
             Ok(value) => return Ok(value),
             Err(miss) => miss,
         };
         Box::pin(async move {
-            let mut call = self.call(&miss, key, false);
+            let mut call = self.call(&mut miss, key, false);
             if let Some(result) = self.decide(&mut call, key).await {
                 return result;
             }
@@ -87,7 +87,7 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
 
     fn call<'a, How, E: 'static>(
         &self,
-        miss: &'a Miss<'_>,
+        miss: &'a mut Miss<'_>,
         key: &(impl AsKey<K, How> + ?Sized),
         can_reload: bool,
     ) -> Call<'a, Fallible<V, E>> {
@@ -144,9 +144,8 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
         let fallback = |key: &K, refusal| {
             Some(Hooks::refuse(hook?, key, refusal)?.map_or_else(Break, Continue))
         };
-        let start = self.start_batch();
-        let mut batch =
-            start.batch(keys, Fallible(PhantomData), self.error_hooks(), hook.is_some());
+        let mut start = self.start_batch(keys);
+        let mut batch = start.batch(Fallible(PhantomData), self.error_hooks(), hook.is_some());
         loop {
             let keys = match batch.next(fallback).await {
                 Step::Done(result) => return result,
@@ -160,21 +159,24 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
     }
 
     #[doc(hidden)]
-    pub fn start_batch(&self) -> BatchStart<'_, K, T> {
-        BatchStart { cache: self, engine: self.function.definition.engine_for_call() }
+    pub fn start_batch(&self, keys: &[K]) -> BatchStart<'_, K, T> {
+        let engine = self.function.definition.engine_for_call();
+        let keys = keys.iter().filter(|key| self.hooks.is_valid(key));
+        let lookups = Lookups::new(&engine, keys, |key| self.hooks.tags_of(key));
+        BatchStart { cache: self, engine, lookups }
     }
 }
 
-/// Holds the engine that a batch borrows.
+/// Holds what a batch borrows.
 pub struct BatchStart<'c, K, T> {
     pub(crate) cache: &'c Cache<K, Option<T>>,
     engine: EngineRef<'c>,
+    lookups: Lookups<K, T>,
 }
 
-impl<K: Serialize + Hash + Eq + Clone, T: Cacheable> BatchStart<'_, K, T> {
+impl<K: Hash + Eq + Clone, T: Cacheable> BatchStart<'_, K, T> {
     pub fn batch<S, H>(
-        &self,
-        keys: &[K],
+        &mut self,
         shape: S,
         errors: ErrorHooks<S::Error>,
         can_be_refused: bool,
@@ -183,9 +185,7 @@ impl<K: Serialize + Hash + Eq + Clone, T: Cacheable> BatchStart<'_, K, T> {
         S: Shape<Value = HashMap<K, T, H>>,
         H: BuildHasher + Default,
     {
-        let Cache { function, hooks } = self.cache;
-        let keys = keys.iter().filter(|key| hooks.is_valid(key));
-        let (cache, tags_of) = ((&*self.engine, &function.values), |key: &K| hooks.tags_of(key));
-        Box::new(Batch::new(cache, keys, tags_of, (shape, errors), can_be_refused))
+        let cache = (&*self.engine, &self.cache.function.values);
+        Box::new(Batch::new(cache, &mut self.lookups, (shape, errors), can_be_refused))
     }
 }

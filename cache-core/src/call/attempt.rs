@@ -4,19 +4,17 @@
 use std::pin::Pin;
 use std::task::Context;
 
-use smallvec::SmallVec;
 use tokio::time::Sleep;
 use tracing::Span;
 
-use super::context::Frame;
+use super::context::{Frame, Keys};
 use super::engine::Engine;
-use super::load::Load;
-use crate::clock::{Time, nanos};
+use super::request::Request;
+use crate::clock::Time;
 use crate::limits::Admission;
 
 pub(super) struct Attempt<'a> {
     pub engine: &'a Engine,
-    pub loads: SmallVec<[Load<'a>; 1]>,
     pub admission: Admission<'a>,
     /// Set while the body runs.
     started_at: Option<Time>,
@@ -24,63 +22,56 @@ pub(super) struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
+    #[inline]
     pub fn new(engine: &'a Engine) -> Self {
-        let (loads, admission) = (SmallVec::new(), Admission::default());
-        Self { engine, loads, admission, started_at: None, timeout: None }
+        Self { engine, admission: Admission::default(), started_at: None, timeout: None }
     }
 
-    /// Runs the body. A background load names the call that it is `caused_by`. Call
-    /// [`Attempt::finish`] next.
+    /// Runs the body for these requests. A background load names the call that it is `caused_by`.
+    /// Call [`Attempt::finish`] next.
     pub fn run<F: Future>(
         &mut self,
+        requests: &mut [Request<'_>],
         mut body: Pin<&mut F>,
         caused_by: Option<&Span>,
     ) -> impl Future<Output = F::Output> {
-        let (mut frame, span) = self.start(caused_by);
+        let span = self.start(requests, caused_by);
+        let frame = Frame::new(self.engine, keys_led_by(requests), self.admission.has_permit());
         std::future::poll_fn(move |context| {
             let polled = {
                 let _inside = (frame.enter(), span.enter());
                 body.as_mut().poll(context)
             };
             if polled.is_pending() {
-                self.watch_timeout(context);
+                self.watch_timeout(requests, context);
             }
             polled
         })
     }
 
-    fn start(&mut self, caused_by: Option<&Span>) -> (Frame, Span) {
+    fn start(&mut self, requests: &[Request<'_>], caused_by: Option<&Span>) -> Span {
         let engine = self.engine;
-        self.started_at = Some(self.start_clock());
+        self.started_at = Some(match requests {
+            // With no backend or limit to wait for, no time has passed since its flight began.
+            [only] if engine.client().is_none() && engine.limits.is_unlimited() => only.began_at,
+            _ => {
+                let now = engine.clock().now();
+                requests.iter().for_each(|it| it.set_overdue_at(now + engine.policy.load_timeout));
+                now
+            }
+        });
         engine.report.counts().loads.increment();
-        let (cache, keys, background) =
-            (&*engine.report.name, self.loads.len(), caused_by.is_some());
+        let (cache, keys, background) = (&*engine.report.name, requests.len(), caused_by.is_some());
         let span = tracing::info_span!("seawall.load", cache, keys, background);
         if let Some(cause) = caused_by {
             span.follows_from(cause);
         }
-        let leading = self.loads.iter().filter(|load| load.flight.is_some());
-        let keys = leading.map(|load| load.key.clone());
-        (Frame::new(engine, keys, self.admission.has_permit()), span)
-    }
-
-    /// Returns the time from which `load_timeout` counts.
-    fn start_clock(&self) -> Time {
-        let engine = self.engine;
-        match &self.loads[..] {
-            // With no backend or limit to wait for, no time has passed since its flight began.
-            [only] if engine.client().is_none() && engine.limits.is_unlimited() => only.began_at,
-            loads => {
-                let now = engine.clock().now();
-                loads.iter().for_each(|load| load.set_overdue_at(now + engine.policy.load_timeout));
-                now
-            }
-        }
+        span
     }
 
     /// Past `load_timeout` the body goes on, but gives up all that others could be waiting for.
-    fn watch_timeout(&mut self, context: &mut Context<'_>) {
-        let has_lease = || self.loads.iter().any(|load| load.lease.is_some());
+    fn watch_timeout(&mut self, requests: &mut [Request<'_>], context: &mut Context<'_>) {
+        let has_lease = || requests.iter().any(|request| request.lease.is_some());
         let holds_anything = self.admission.holds_anything() || has_lease();
         if !holds_anything || tokio::runtime::Handle::try_current().is_err() {
             return;
@@ -91,7 +82,7 @@ impl<'a> Attempt<'a> {
             Box::pin(tokio::time::sleep(left))
         });
         if timeout.as_mut().poll(context).is_ready() {
-            self.loads.iter_mut().for_each(|load| load.lease = None);
+            requests.iter_mut().for_each(|request| request.lease = None);
             self.finish(true);
         }
     }
@@ -100,12 +91,12 @@ impl<'a> Attempt<'a> {
     pub fn finish(&mut self, failed: bool) -> Time {
         let (report, now) = (&self.engine.report, self.engine.clock().now());
         if let Some(started_at) = self.started_at.take() {
-            let (took, counts) = (now - started_at, report.counts());
-            counts.load_nanos.add(nanos(took));
+            let counts = report.counts();
+            counts.load_nanos.add(now.nanos_since(started_at));
             counts.load_failures.add(failed.into());
             #[cfg(feature = "metrics")]
             metrics::histogram!("seawall_load_duration_seconds", "cache" => report.name.clone())
-                .record(took);
+                .record(now - started_at);
         }
         self.admission.finish(failed, now);
         self.timeout = None;
@@ -113,7 +104,19 @@ impl<'a> Attempt<'a> {
     }
 }
 
+#[inline]
+fn keys_led_by(requests: &[Request<'_>]) -> Keys {
+    let hash = |request: &Request<'_>| Some(request.flight.as_ref()?.key_hash());
+    if let [only] = requests {
+        return hash(only).map_or(Keys::None, Keys::One);
+    }
+    let mut hashes: Vec<_> = requests.iter().filter_map(hash).collect();
+    hashes.sort_unstable();
+    Keys::Sorted(hashes.into())
+}
+
 impl Drop for Attempt<'_> {
+    #[inline]
     fn drop(&mut self) {
         let engine = self.engine;
         let is_overdue = |start: Time| engine.clock().now() - start >= engine.policy.load_timeout;

@@ -1,6 +1,7 @@
 //! Reloads in a task of their own: of a stale entry, or of a key that `refresh_ahead` keeps warm.
 
 use std::pin::pin;
+use std::slice;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -11,20 +12,21 @@ use super::attempt::Attempt;
 use super::engine::{Engine, WarmJob};
 use super::outcome::{Decision, Outcome};
 use super::read;
-use super::request::{Request, Want};
+use super::request::{Request, Subject, Want};
 use super::shape::{Returns, Shape};
 use crate::clock::Time;
 use crate::entry::Entry;
 use crate::hooks::{AnyValueHooks, Cacheable};
-use crate::key::Key;
 use crate::reload::{Ending, Next, Reservation, due_time, lead_time};
 
-/// Runs a copy of the body for an attempt, and stores its value. It gives the new entry, if there
-/// is one, or else how the reload failed.
+/// Runs a copy of the body for a request, and stores its value.
 pub(super) type Job = Box<
-    dyn for<'a> FnOnce(Attempt<'a>, Span) -> BoxFuture<'a, Result<Option<Arc<Entry>>, Ending>>
+    dyn for<'r, 'a> FnOnce(&'r mut Request<'a>, Attempt<'a>, Span) -> BoxFuture<'r, Reloaded>
         + Send,
 >;
+
+/// The key's newest entry, if it has one, or else how the reload ended.
+type Reloaded = Result<Option<Arc<Entry>>, Ending>;
 
 pub(super) fn job<S, B, F>(Returns { shape, errors, .. }: Returns<S>, body: B) -> Job
 where
@@ -32,18 +34,19 @@ where
     B: FnOnce() -> F + Send + 'static,
     F: Future<Output = S::Output> + Send,
 {
-    Box::new(move |mut attempt, caused_by| {
+    Box::new(move |request, mut attempt, caused_by| {
         Box::pin(async move {
-            let body = pin!(body());
+            let (body, requests) = (pin!(body()), slice::from_mut(request));
             let (value, now) =
-                match read::load(&mut attempt, (shape, errors), body, Some(&caused_by)).await {
+                match read::load(&mut attempt, requests, (shape, errors), body, Some(&caused_by))
+                    .await
+                {
                     Ok(loaded) => loaded,
                     Err(failure) if failure.is_failure => return Err(Ending::Failed),
                     Err(_) => return Ok(None),
                 };
-            let Some(load) = attempt.loads.first_mut() else { return Ok(None) };
-            let Some(entry) = load.entry(&value, now) else { return Ok(None) };
-            read::store(load, &entry, now).await;
+            let Some(entry) = request.entry(&value, now) else { return Ok(None) };
+            read::store(request, &entry, now).await;
             Ok(Some(entry))
         })
     })
@@ -53,13 +56,12 @@ where
 #[derive(Clone)]
 pub(super) struct Reload {
     values: Arc<dyn AnyValueHooks>,
-    key: Key,
-    tags: Vec<Key>,
+    subject: Subject,
 }
 
 impl Reload {
-    pub fn of(Request { values, key, tags, .. }: &Request<'_>) -> Self {
-        Self { values: Arc::clone(values), key: key.clone(), tags: tags.clone() }
+    pub fn of(request: &Request<'_>) -> Self {
+        Self { values: Arc::clone(request.values), subject: request.subject() }
     }
 
     pub fn spawn(
@@ -72,7 +74,7 @@ impl Reload {
     ) {
         let owned = Arc::clone(engine);
         let reload = async move {
-            let mut request = Request::new(&owned, &self.values, self.key, self.tags);
+            let mut request = Request::new(&owned, &self.values, &self.subject);
             request.want = want;
             request.wait.can_be_refused = true;
             (request.waits_for_others, request.is_counted) = (false, true);
@@ -80,7 +82,7 @@ impl Reload {
                 Ok(entry) => {
                     let (ttl, now) = (owned.lifetimes.ttl(), owned.clock().now());
                     let due = entry.and_then(|entry| due_time(&entry.meta, ttl, now));
-                    owned.schedule.set_due(&request.key, due);
+                    owned.schedule.set_due(request.key, due);
                     Ending::Done
                 }
                 Err(ending) => ending,
@@ -90,23 +92,20 @@ impl Reload {
     }
 }
 
-/// The steps of a read, for a caller that waits for nobody. Gives the key's newest entry.
-async fn reload(
-    request: &mut Request<'_>,
-    job: Job,
-    caused_by: Span,
-) -> Result<Option<Arc<Entry>>, Ending> {
+/// The steps of a read, for a caller that waits for nobody.
+async fn reload(request: &mut Request<'_>, job: Job, caused_by: Span) -> Reloaded {
     let engine = request.engine;
     let mut attempt = Attempt::new(engine);
     match read::decide(request).await {
         Decision::Answer(Outcome::Fresh(entry)) => return Ok(Some(entry)),
         Decision::Answer(Outcome::Filtered) => return Ok(None),
         Decision::Answer(_) | Decision::Busy => return Err(Ending::Busy),
-        Decision::Load(_) if !engine.is_enabled() => return Ok(None),
-        Decision::Load(load) => attempt.loads.push(load),
+        Decision::Load if !engine.is_enabled() => return Ok(None),
+        Decision::Load => {}
     }
-    read::admit(&mut attempt, request.wait).await.map_err(|_| Ending::Failed)?;
-    let loaded = tokio::time::timeout(engine.policy.load_timeout, job(attempt, caused_by)).await;
+    read::admit(&mut attempt, slice::from_ref(request)).await.map_err(|_| Ending::Failed)?;
+    let loaded =
+        tokio::time::timeout(engine.policy.load_timeout, job(request, attempt, caused_by)).await;
     loaded.unwrap_or(Err(Ending::Failed))
 }
 
@@ -118,15 +117,15 @@ pub(super) fn keep_warm(
 ) {
     let (engine, now) = (request.engine, request.engine.clock().now());
     let Some(due) = due_time(&entry.meta, engine.lifetimes.ttl(), now) else { return };
-    let (reload, make_job) = (Reload::of(request), Mutex::new(make_job));
+    let (key, reload, make_job) = (request.key.clone(), Reload::of(request), Mutex::new(make_job));
     let start: WarmJob = Arc::new(move |engine| {
-        if let Some(reservation) = engine.reloads.reserve(&reload.key) {
+        if let Some(reservation) = engine.reloads.reserve(&key) {
             let (want, job) =
                 (Want::FreshFor(lead_time(engine.lifetimes.ttl())), make_job.lock()());
             reload.clone().spawn(engine, want, reservation, job, Span::none());
         }
     });
-    if engine.schedule.add(&request.key, &start, due, now) {
+    if engine.schedule.add(request.key, &start, due, now) {
         let task = ScheduleTask { engine: Arc::clone(engine), has_stopped: false };
         engine.process.spawn_here(task.run());
     }

@@ -17,10 +17,9 @@ use serde::Serialize;
 
 use super::attempt::Attempt;
 use super::engine::Engine;
-use super::load::Load;
 use super::outcome::{Decision, Outcome, Step};
 use super::read;
-use super::request::Request;
+use super::request::{Request, Subject};
 use super::shape::Shape;
 use crate::error::Refusal;
 use crate::hooks::{AnyValueHooks, Cacheable, ErrorHooks};
@@ -32,49 +31,78 @@ const AT_ONCE: usize = 1024;
 /// What a batch's fallback gives for a key: a value for that key, or the result of the whole call.
 pub type Substitute<T, R> = ControlFlow<R, Option<T>>;
 
+/// A batch's keys after the fast path.
+pub(crate) struct Lookups<K, T> {
+    found: Vec<(K, T)>,
+    missed: Vec<(K, Subject)>,
+}
+
+impl<K: Serialize + Hash + Eq + Clone, T: Cacheable> Lookups<K, T> {
+    pub fn new<'k>(
+        engine: &Engine,
+        keys: impl Iterator<Item = &'k K>,
+        tags_of: impl Fn(&K) -> Vec<String>,
+    ) -> Self
+    where
+        K: 'k,
+    {
+        let (mut found, mut missed, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let limit = engine.max_key_bytes();
+        for key in keys.filter(|key| seen.insert(*key)) {
+            if let Ok(Some(value)) = with_key(key, limit, |key| read::hit::<Option<T>>(engine, key))
+            {
+                found.extend(value.map(|value| (key.clone(), value)));
+            } else {
+                let mut subject = Subject::new(encode(key, limit));
+                subject.set_tags(&tags_of(key), limit);
+                missed.push((key.clone(), subject));
+            }
+        }
+        Self { found, missed }
+    }
+}
+
 pub struct Batch<'a, K, T, S: Shape> {
     shape: S,
     errors: ErrorHooks<S::Error>,
     found: Vec<(K, T)>,
     /// Keys with no answer yet.
     open: Vec<(K, Request<'a>)>,
-    /// Keys that this batch is to load, in the order of `attempt.loads`.
-    owned: Vec<(K, Request<'a>)>,
+    /// The keys that this batch is to load, and their requests in the same order.
+    owned_keys: Vec<K>,
+    owned: Vec<Request<'a>>,
     attempt: Attempt<'a>,
 }
 
 impl<'a, K, T, S, H> Batch<'a, K, T, S>
 where
-    K: Serialize + Hash + Eq + Clone,
+    K: Hash + Eq + Clone,
     T: Cacheable,
     S: Shape<Value = HashMap<K, T, H>>,
     H: BuildHasher + Default,
 {
-    pub(crate) fn new<'k>(
+    pub(crate) fn new(
         (engine, values): (&'a Arc<Engine>, &'a Arc<dyn AnyValueHooks>),
-        keys: impl Iterator<Item = &'k K>,
-        tags_of: impl Fn(&K) -> Vec<String>,
+        Lookups { found, missed }: &'a mut Lookups<K, T>,
         (shape, errors): (S, ErrorHooks<S::Error>),
         can_be_refused: bool,
-    ) -> Self
-    where
-        K: 'k,
-    {
-        let (mut found, mut open, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-        let limit = engine.max_key_bytes();
-        for key in keys.filter(|key| seen.insert(*key)) {
-            if let Ok(Some(value)) = with_key(key, limit, |key| read::hit::<Option<T>>(engine, key))
-            {
-                found.extend(value.map(|value| (key.clone(), value)));
-                continue;
-            }
-            let mut request = Request::of_call(engine, values, encode(key, limit), &tags_of(key));
+    ) -> Self {
+        let open = missed.iter().map(|(key, subject)| {
+            let mut request = Request::new(engine, values, subject);
             if can_be_refused {
                 request.allow_refusal();
             }
-            open.push((key.clone(), request));
+            (key.clone(), request)
+        });
+        Self {
+            shape,
+            errors,
+            found: std::mem::take(found),
+            open: open.collect(),
+            owned_keys: Vec::new(),
+            owned: Vec::new(),
+            attempt: Attempt::new(engine),
         }
-        Self { shape, errors, found, open, owned: Vec::new(), attempt: Attempt::new(engine) }
     }
 
     /// Goes on until the call is over or the body is needed.
@@ -101,17 +129,17 @@ where
             }
             let decisions = self.take_what_is_free().await;
             self.settle(decisions, fallback)?;
-            let Some((_, first)) = self.owned.first() else {
+            if self.owned.is_empty() {
                 let decisions = self.wait_for_others().await;
                 self.settle(decisions, fallback)?;
                 continue;
+            }
+            let Err(refusal) = read::admit(&mut self.attempt, &self.owned).await else {
+                return Break(Step::Run(self.owned_keys.clone()));
             };
-            let Err(refused) = read::admit(&mut self.attempt, first.wait).await else {
-                return Break(Step::Run(self.owned.iter().map(|(key, _)| key.clone()).collect()));
-            };
-            for ((key, request), outcome) in
-                std::mem::take(&mut self.owned).into_iter().zip(refused)
-            {
+            let refused: Vec<_> =
+                self.owned.iter_mut().map(|it| read::refuse(it, refusal)).collect();
+            for ((key, request), outcome) in self.take_owned().zip(refused) {
                 self.answer(key, request, outcome, fallback)?;
             }
         }
@@ -119,7 +147,7 @@ where
     }
 
     /// Decides each open key, and waits for no other caller.
-    async fn take_what_is_free(&mut self) -> Vec<Decision<Load<'a>>> {
+    async fn take_what_is_free(&mut self) -> Vec<Decision> {
         let mut decisions = Vec::with_capacity(self.open.len());
         for group in self.open.chunks_mut(AT_ONCE) {
             let mut deciding = Vec::with_capacity(group.len());
@@ -133,7 +161,7 @@ where
     }
 
     /// Waits until every open key is answered, or until one falls to this batch.
-    async fn wait_for_others(&mut self) -> Vec<Decision<Load<'a>>> {
+    async fn wait_for_others(&mut self) -> Vec<Decision> {
         let mut decisions: Vec<_> = self.open.iter().map(|_| Decision::Busy).collect();
         let mut waits = FuturesUnordered::new();
         for (index, (_, request)) in self.open.iter_mut().enumerate() {
@@ -142,8 +170,15 @@ where
         }
         while let Some((index, decision)) = waits.next().await {
             decisions[index] = decision;
-            if let Decision::Load(_) = decisions[index] {
+            if let Decision::Load = decisions[index] {
                 break;
+            }
+        }
+        drop(waits);
+        // A wait that was cut short may have become a leader, and would then wait for itself.
+        for ((_, request), decision) in self.open.iter_mut().zip(&decisions) {
+            if let Decision::Busy = decision {
+                request.let_go();
             }
         }
         decisions
@@ -152,16 +187,16 @@ where
     /// Acts on the decision for each open key. `Break` ends the call.
     fn settle<R>(
         &mut self,
-        decisions: Vec<Decision<Load<'a>>>,
+        decisions: Vec<Decision>,
         fallback: &impl Fn(&K, Refusal) -> Option<Substitute<T, R>>,
     ) -> ControlFlow<Step<S::Output, R, Vec<K>>> {
         for ((key, request), decision) in std::mem::take(&mut self.open).into_iter().zip(decisions)
         {
             match decision {
                 Decision::Answer(outcome) => self.answer(key, request, outcome, fallback)?,
-                Decision::Load(load) => {
-                    self.attempt.loads.push(load);
-                    self.owned.push((key, request));
+                Decision::Load => {
+                    self.owned_keys.push(key);
+                    self.owned.push(request);
                 }
                 Decision::Busy => self.open.push((key, request)),
             }
@@ -192,26 +227,28 @@ where
 
     /// Hands its keys to others at once, since the caller's fallback may take long.
     fn end<B>(&mut self, step: B) -> ControlFlow<B> {
-        self.attempt.loads.clear();
+        self.owned.clear();
         Break(step)
+    }
+
+    fn take_owned(&mut self) -> impl Iterator<Item = (K, Request<'a>)> + use<'a, K, T, S, H> {
+        std::mem::take(&mut self.owned_keys).into_iter().zip(std::mem::take(&mut self.owned))
     }
 
     /// Runs the body and stores what it gave. `Some` is the call's result: the body failed.
     pub async fn run(&mut self, body: impl Future<Output = S::Output>) -> Option<S::Output> {
         let (hooks, body) = ((self.shape, self.errors), pin!(body));
         let (values, now): (Vec<_>, _) =
-            match read::load(&mut self.attempt, hooks, body, None).await {
+            match read::load(&mut self.attempt, &mut self.owned, hooks, body, None).await {
                 Ok((mut loaded, now)) => {
-                    (self.owned.iter().map(|(key, _)| loaded.remove(key)).collect(), now)
+                    (self.owned_keys.iter().map(|key| loaded.remove(key)).collect(), now)
                 }
                 Err(failure) => return Some(self.shape.join(Err(failure.error))),
             };
         let mut stores = Vec::new();
-        for (((key, _), value), mut load) in
-            self.owned.drain(..).zip(values).zip(self.attempt.loads.drain(..))
-        {
-            if let Some(entry) = load.entry(&value, now) {
-                stores.push(async move { read::store(&mut load, &entry, now).await });
+        for ((key, mut request), value) in self.take_owned().zip(values) {
+            if let Some(entry) = request.entry(&value, now) {
+                stores.push(async move { read::store(&mut request, &entry, now).await });
             }
             self.found.extend(value.map(|value| (key, value)));
         }

@@ -12,6 +12,7 @@ use crate::client::{BULK_TIMEOUT, Client};
 use crate::error::{BoxError, Error};
 use crate::key::{Key, with_key};
 
+#[inline]
 pub(super) fn rejects_locally(engine: &Engine, key: &Key) -> bool {
     let is_unseen = |(filter_key, hash)| !engine.local_filter.passes(filter_key, hash);
     !engine.scope.in_backend && engine.scope.filter_entry(key).is_some_and(is_unseen)

@@ -5,8 +5,7 @@
 //! thread is polling now. Each is on a stack for the length of a poll.
 
 use std::cell::RefCell;
-
-use smallvec::SmallVec;
+use std::sync::Arc;
 
 use super::engine::Engine;
 use crate::key::Key;
@@ -16,13 +15,21 @@ thread_local! {
 }
 
 /// One run of a body.
-#[derive(Default)]
+#[derive(Clone)]
 pub(super) struct Frame {
     /// The engine's address, which only tells engines apart.
     engine: usize,
-    /// Sorted.
-    keys: SmallVec<[Key; 1]>,
+    keys: Keys,
     holds_permit: bool,
+}
+
+/// The hashes of the keys whose flights it leads. If two keys ever shared one, a call would load
+/// alone where it could have waited.
+#[derive(Clone)]
+pub(super) enum Keys {
+    None,
+    One(u64),
+    Sorted(Arc<[u64]>),
 }
 
 fn address(engine: &Engine) -> usize {
@@ -30,33 +37,34 @@ fn address(engine: &Engine) -> usize {
 }
 
 impl Frame {
-    pub fn new(engine: &Engine, keys: impl Iterator<Item = Key>, holds_permit: bool) -> Self {
-        let mut keys: SmallVec<_> = keys.collect();
-        keys.sort_unstable();
+    #[inline]
+    pub fn new(engine: &Engine, keys: Keys, holds_permit: bool) -> Self {
         Self { engine: address(engine), keys, holds_permit }
     }
 
     /// The calls that are polled until the guard drops are inside this load.
-    pub fn enter(&mut self) -> Entered<'_> {
-        let _ = LOADS.try_with(|loads| loads.borrow_mut().push(std::mem::take(self)));
-        Entered(self)
+    #[inline]
+    pub fn enter(&self) -> Entered {
+        let _ = LOADS.try_with(|loads| loads.borrow_mut().push(self.clone()));
+        Entered
     }
 }
 
-pub(super) struct Entered<'a>(&'a mut Frame);
+pub(super) struct Entered;
 
-impl Drop for Entered<'_> {
+impl Drop for Entered {
+    #[inline]
     fn drop(&mut self) {
-        if let Ok(Some(frame)) = LOADS.try_with(|loads| loads.borrow_mut().pop()) {
-            *self.0 = frame;
-        }
+        let _ = LOADS.try_with(|loads| drop(loads.borrow_mut().pop()));
     }
 }
 
+#[inline]
 fn any_load(matches: impl Fn(&Frame) -> bool) -> bool {
     LOADS.try_with(|loads| loads.borrow().iter().rev().any(matches)) == Ok(true)
 }
 
+#[inline]
 pub(super) fn holds_permit() -> bool {
     any_load(|load| load.holds_permit)
 }
@@ -65,6 +73,14 @@ pub(super) fn is_inside_load_of(engine: &Engine) -> bool {
     any_load(|load| load.engine == address(engine))
 }
 
+#[inline]
 pub(super) fn is_loading(engine: &Engine, key: &Key) -> bool {
-    any_load(|load| load.engine == address(engine) && load.keys.binary_search(key).is_ok())
+    any_load(|load| {
+        load.engine == address(engine)
+            && match &load.keys {
+                Keys::None => false,
+                Keys::One(hash) => *hash == engine.flights.hash(key),
+                Keys::Sorted(hashes) => hashes.binary_search(&engine.flights.hash(key)).is_ok(),
+            }
+    })
 }

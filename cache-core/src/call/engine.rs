@@ -82,6 +82,7 @@ impl Engine {
     }
 
     /// `None` if this cache's values never leave the process.
+    #[inline]
     pub(super) fn client(&self) -> Option<&Client> {
         self.process.client.as_deref().filter(|_| self.scope.in_backend)
     }
@@ -92,6 +93,7 @@ impl Engine {
     }
 
     /// Warns of an entry that [`Engine::set_copy`] will refuse. Call it outside the flight's lock.
+    #[inline]
     pub(super) fn check_weight(&self, entry: &Entry) {
         if self.local.as_ref().is_some_and(|local| !local.fits(entry)) {
             let message = "a value is heavier than the whole local tier, and is not kept there";
@@ -100,12 +102,19 @@ impl Engine {
     }
 
     /// Replaces the key's local copy, or with `None` removes it. The flight's lock must be held.
-    pub(super) fn set_copy(&self, key: &Key, entry: Option<&Arc<Entry>>) -> Removed {
+    #[inline]
+    pub(super) fn set_copy(&self, key: &Key, entry: Option<&Arc<Entry>>, removed: &mut Removed) {
         match (&self.local, entry) {
-            (Some(local), Some(entry)) if self.is_enabled() => local.insert(entry),
-            (Some(local), _) => local.remove(key),
-            (None, _) => Removed::new(),
+            (Some(local), Some(entry)) if self.is_enabled() => local.insert(entry, removed),
+            (Some(local), _) => local.remove(key, removed),
+            (None, _) => {}
         }
+    }
+
+    /// As [`Engine::set_copy`], for a write: the key's flight is detached in the same step.
+    pub(super) fn overwrite_copy(&self, key: &Key, entry: Option<&Arc<Entry>>) {
+        let mut removed = Removed::new();
+        self.flights.detach(key, || self.set_copy(key, entry, &mut removed));
     }
 
     /// Tells the local Bloom filter that the key may exist now. A clear unbuilds it.
@@ -137,6 +146,7 @@ impl Engine {
         stats
     }
 
+    #[inline]
     pub fn is_enabled(&self) -> bool {
         self.enabled.load(Ordering::SeqCst) && self.process.settings.mode != Mode::Off
     }
@@ -163,7 +173,7 @@ impl Holder for Engine {
     fn apply(&self, action: &Action) {
         self.announce_locally(action);
         match action {
-            Action::Remove(key) => drop(self.flights.detach(key, || self.set_copy(key, None))),
+            Action::Remove(key) => self.overwrite_copy(key, None),
             Action::Expire(key) => self.flights.detach(key, || {
                 if let Some(local) = &self.local {
                     local.expire(key, self.clock().now());

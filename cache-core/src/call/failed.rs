@@ -8,6 +8,7 @@ tokio::task_local! {
 }
 
 /// The outermost cached call ends last, so it overwrites what the calls inside it noted.
+#[inline]
 pub(crate) fn note(failed: bool) {
     let _ = FAILED.try_with(|flag| flag.set(failed));
 }

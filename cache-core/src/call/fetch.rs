@@ -8,9 +8,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::bloom;
 use super::engine::Engine;
-use super::load::{Lease, Load};
 use super::report::Trouble;
-use super::request::Request;
+use super::request::{Lease, Request};
 use crate::backend::{self, Claim, Found, Record, Result, Token};
 use crate::client::Client;
 use crate::clock::Time;
@@ -20,13 +19,16 @@ use crate::hooks::AnyValueHooks;
 use crate::key::Key;
 use crate::tags::TagSet;
 
-pub(super) struct Fetch<'r> {
-    request: &'r Request<'r>,
-    client: &'r Client,
+pub(super) struct Fetch<'a> {
+    engine: &'a Engine,
+    values: &'a dyn AnyValueHooks,
+    key: &'a Key,
+    tags: &'a [Key],
+    client: &'a Client,
     /// The whole key.
     pub address: Arc<str>,
     /// What an entry that it decodes is tagged with.
-    tags: Option<Arc<TagSet>>,
+    tag_flags: Option<Arc<TagSet>>,
     /// When the last round trip began. Lifetimes count from then, so that a copy never outlives
     /// its record.
     pub asked_at: Time,
@@ -36,13 +38,16 @@ pub(super) struct Fetch<'r> {
     has_reported: bool,
 }
 
-impl<'r> Fetch<'r> {
-    pub fn new(request: &'r Request<'r>, client: &'r Client, tags: Option<Arc<TagSet>>) -> Self {
+impl<'a> Fetch<'a> {
+    pub fn new(request: &Request<'a>, client: &'a Client) -> Self {
         Self {
-            request,
+            engine: request.engine,
+            values: &**request.values,
+            key: request.key,
+            tags: request.tags,
             client,
-            address: request.engine.scope.whole_key(&request.key).into(),
-            tags,
+            address: request.engine.scope.whole_key(request.key).into(),
+            tag_flags: request.flight.as_ref().and_then(|flight| flight.tags.clone()),
             asked_at: Time::ZERO,
             found_token: None,
             has_reported: false,
@@ -52,7 +57,7 @@ impl<'r> Fetch<'r> {
     /// Reads the entry, its tags and the Bloom filter in one round trip, and takes no lease. Also
     /// tells whether the key passes the filter.
     pub async fn read(&mut self) -> Result<(Option<Arc<Entry>>, bool)> {
-        let (Request { engine, key, tags, .. }, link) = (self.request, &self.client.link);
+        let Self { engine, key, tags, client: Client { link, .. }, .. } = *self;
         self.asked_at = engine.clock().now();
         let found = link.call(link.backend.read(&self.address));
         let passes = bloom::passes_in_backend(engine, self.client, key);
@@ -62,18 +67,18 @@ impl<'r> Fetch<'r> {
     }
 
     /// Reads the entry and its tags, and tries for the lease, in one round trip. If that is
-    /// granted, `load` holds it.
+    /// granted, `request` holds it.
     pub async fn claim(
         &mut self,
         claim: &Claim,
-        load: &mut Load<'_>,
+        request: &mut Request<'_>,
     ) -> Result<(Option<Arc<Entry>>, backend::Lease)> {
-        let Request { engine, tags, .. } = self.request;
+        let Self { engine, tags, .. } = *self;
         self.asked_at = engine.clock().now();
         let claimed = self.client.leases.claim(&self.address, claim);
         let (claimed, stamp) = join(claimed, stamp(engine, self.client, tags)).await;
         let ((claimed, held), stamp) = (claimed?, stamp?);
-        load.lease = held.map(|held| Box::new(Lease { held, stamp }));
+        request.lease = held.map(|held| Box::new(Lease { held, stamp }));
         if claimed.replaced_foreign {
             self.report_unreadable();
         }
@@ -86,10 +91,14 @@ impl<'r> Fetch<'r> {
         if record.stamp != stamp {
             return None;
         }
-        let Request { engine, values, key, .. } = self.request;
-        let mut meta = Meta::new(self.asked_at, record.fresh_for, record.keep_for, record.absent);
+        let Self { engine, values, key, .. } = *self;
+        let mut meta = Meta::new(
+            self.asked_at + record.fresh_for,
+            self.asked_at + record.keep_for,
+            record.absent,
+        );
         meta.checked_until.set(engine.lifetimes.checked_until(self.asked_at));
-        meta.tags.clone_from(&self.tags);
+        meta.tags.clone_from(&self.tag_flags);
         let entry = if record.codec != values.codec() {
             None
         } else if record.compressed {
@@ -108,7 +117,7 @@ impl<'r> Fetch<'r> {
     fn report_unreadable(&mut self) {
         if !std::mem::replace(&mut self.has_reported, true) {
             let message = "an entry in the backend can't be decoded, and is replaced";
-            self.request.engine.report.warn(Trouble::UnreadableEntry, message);
+            self.engine.report.warn(Trouble::UnreadableEntry, message);
         }
     }
 }

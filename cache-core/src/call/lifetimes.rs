@@ -40,6 +40,7 @@ impl Lifetimes {
         }
     }
 
+    #[inline]
     pub fn ttl(&self) -> Duration {
         self.changed_ttl.get().map_or(self.ttl, |ttl| *ttl.read())
     }
@@ -49,23 +50,25 @@ impl Lifetimes {
     }
 
     /// The lifetime of a value that is new at `now`. One that is not to be stored gets none.
+    #[inline]
     pub fn of_value(&self, verdict: &Verdict, now: Time) -> Meta {
-        let (fresh_for, stale_for) = match verdict.own_ttl {
-            _ if !verdict.wanted => (Duration::ZERO, Duration::ZERO),
-            _ if verdict.absent => (self.with_jitter(self.null_ttl), Duration::ZERO),
-            Some(own_ttl) => (own_ttl.min(self.ttl()), Duration::ZERO),
-            None => (self.with_jitter(self.ttl()), self.max_stale),
+        let (fresh_until, stale_for) = match verdict.own_ttl {
+            _ if !verdict.wanted => (now, Duration::ZERO),
+            _ if verdict.absent => (self.after_jittered(self.null_ttl, now), Duration::ZERO),
+            Some(own_ttl) => (now + own_ttl.min(self.ttl()), Duration::ZERO),
+            None => (self.after_jittered(self.ttl(), now), self.max_stale),
         };
-        let meta = Meta::new(now, fresh_for, fresh_for.saturating_add(stale_for), verdict.absent);
+        let meta = Meta::new(fresh_until, fresh_until + stale_for, verdict.absent);
         Meta { weight: verdict.weight.into(), ..meta }
     }
 
-    fn with_jitter(&self, span: Duration) -> Duration {
-        let most = Duration::from_nanos((nanos(span) as f64 * self.jitter_share) as u64);
-        span.saturating_add(self.env.random_up_to(most))
+    fn after_jittered(&self, span: Duration, now: Time) -> Time {
+        let most = (nanos(span) as f64 * self.jitter_share) as u64;
+        (now + span).plus_nanos(self.env.random_nanos_up_to(most))
     }
 
     /// Until when a copy may be used without asking the backend, if it was current there at `time`.
+    #[inline]
     pub fn checked_until(&self, time: Time) -> Time {
         self.local_ttl.map_or(Time::NEVER, |local_ttl| time + local_ttl)
     }

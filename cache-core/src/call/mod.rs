@@ -13,7 +13,6 @@ pub(crate) mod engine;
 pub(crate) mod failed;
 mod fetch;
 mod lifetimes;
-mod load;
 pub mod outcome;
 pub(crate) mod read;
 pub(crate) mod report;

@@ -32,11 +32,11 @@ impl Outcome {
     }
 }
 
-/// What a caller is to do about one key. `L` is its `Load`.
-pub(crate) enum Decision<L> {
+/// What a caller is to do about one key.
+pub(crate) enum Decision {
     Answer(Outcome),
     /// Run the body.
-    Load(L),
+    Load,
     /// Another caller or process is loading, and this one asked not to wait.
     Busy,
 }

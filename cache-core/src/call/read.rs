@@ -8,6 +8,7 @@
 //! 5. [`load`] and [`store`]: the body runs, and its value goes to the backend, the local tier and
 //!    the waiters.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -16,10 +17,9 @@ use tracing::Span;
 use super::attempt::Attempt;
 use super::engine::Engine;
 use super::fetch::{self, Fetch};
-use super::load::{Copy, Load};
 use super::outcome::{Decision, Outcome, Step};
 use super::report::Trouble;
-use super::request::{Request, Source, Want};
+use super::request::{LocalCopy, Request, Source, Want};
 use super::shape::Shape;
 use super::{bloom, context, failed};
 use crate::backend::{self, Claim, ClaimMode, Lease};
@@ -30,7 +30,6 @@ use crate::error::Refusal;
 use crate::flight::{Role, Terms, Waiter};
 use crate::hooks::{Cacheable, ErrorHooks};
 use crate::key::KeyRef;
-use crate::limits::WaitLimits;
 use crate::reload::{Reservation, due_time};
 
 /// A leader that sees the lease change hands this often loads without it, so that a key that is
@@ -64,54 +63,69 @@ pub(crate) fn hit<V: Cacheable>(engine: &Engine, key: KeyRef<'_>) -> Option<V> {
 // Stale, wait or lead
 
 /// Decides what the caller does. It may wait for another's load, but runs none.
-pub(super) async fn decide<'a>(request: &mut Request<'a>) -> Decision<Load<'a>> {
-    let engine = &**request.engine;
+pub(super) async fn decide(request: &mut Request<'_>) -> Decision {
+    // Waits and round trips are boxed, so that a plain miss in memory has a small future.
     loop {
-        let now = engine.clock().now();
-        if request.bypasses_cache || !engine.is_enabled() {
-            return load_alone(request, now);
-        }
-        if let Some(copy) = usable_copy(request, request.want, now) {
-            engine.local.iter().for_each(|local| local.note_read(&copy));
-            return answered(request, served(copy, now), Source::Local);
-        }
-        if bloom::rejects_locally(engine, &request.key) {
-            return answered(request, Outcome::Filtered, Source::Local);
-        }
-        if context::is_loading(engine, &request.key) {
-            return load_alone(request, now);
-        }
-        let terms = Terms {
-            tags: engine.process.tags.current(&request.tags),
-            wants_fresh: request.want != Want::Kept,
-            overdue_at: now + engine.policy.load_timeout,
+        let waiter = match join_flight(request) {
+            Break(decision) => return decision,
+            Continue(waiter) => waiter,
         };
-        // Waits and round trips are boxed, so that a plain miss in memory has a small future.
-        let mut load = match engine.flights.join(&request.key, terms, now) {
-            Role::Leader(leader) => Load::new(request, Some(leader), now),
-            Role::Waiter(waiter) => match Box::pin(wait(request, waiter)).await {
+        if let Some(waiter) = waiter {
+            match Box::pin(wait(request, waiter)).await {
                 Some(decision) => return decision,
                 None => continue,
-            },
-        };
-        // Looked up again, since another flight may have landed before this one began.
-        let copy = usable_copy(request, Want::Kept, now);
-        if let Some(decision) = share_copy(request, &mut load, copy, now) {
-            return decision;
+            }
         }
         if let Some(client) = request.trusted_client()
-            && let Some(decision) = Box::pin(ask_backend(request, client, &mut load)).await
+            && let Some(decision) = Box::pin(ask_backend(request, client)).await
         {
             return decision;
         }
-        request.count_miss();
-        return Decision::Load(load);
+        return must_load(request);
+    }
+}
+
+/// Makes the caller a waiter on the key's flight, or with `None` its leader, unless this process
+/// can decide without one.
+fn join_flight<'a>(
+    request: &mut Request<'a>,
+) -> ControlFlow<Decision, Option<Waiter<'a, Outcome>>> {
+    let (engine, key, now) = (&**request.engine, request.key, request.engine.clock().now());
+    request.began_at = now;
+    if request.bypasses_cache || !engine.is_enabled() {
+        return Break(must_load(request));
+    }
+    if !std::mem::take(&mut request.has_just_missed)
+        && let Some(copy) = usable_copy(request, request.want, now)
+    {
+        engine.local.iter().for_each(|local| local.note_read(&copy));
+        return Break(answered(request, served(copy, now), Source::Local));
+    }
+    if bloom::rejects_locally(engine, key) {
+        return Break(answered(request, Outcome::Filtered, Source::Local));
+    }
+    if context::is_loading(engine, key) {
+        return Break(must_load(request));
+    }
+    let terms = Terms {
+        tags: engine.process.tags.current(request.tags),
+        wants_fresh: request.want != Want::Kept,
+        overdue_at: now + engine.policy.load_timeout,
+    };
+    match engine.flights.join(key, terms, now) {
+        Role::Waiter(waiter) => return Continue(Some(waiter)),
+        Role::Leader(leader) => request.flight = Some(leader),
+    }
+    // Looked up again, since another flight may have landed before this one began.
+    match usable_copy(request, Want::Kept, now).and_then(|copy| share_copy(request, copy, now)) {
+        Some(decision) => Break(decision),
+        None => Continue(None),
     }
 }
 
 /// The local copy, if it meets `want` and may be used without asking the backend.
 fn usable_copy(request: &Request<'_>, want: Want, now: Time) -> Option<Arc<Entry>> {
-    request.engine.local_copy(&request.key, now).filter(|copy| {
+    request.engine.local_copy(request.key, now).filter(|copy| {
         want.is_met_by(&copy.meta, now)
             && (copy.meta.is_checked(now) || request.trusted_client().is_none())
     })
@@ -121,22 +135,20 @@ fn served(entry: Arc<Entry>, now: Time) -> Outcome {
     if entry.meta.is_fresh(now) { Outcome::Fresh(entry) } else { Outcome::Stale(entry) }
 }
 
-fn answered<L>(request: &mut Request<'_>, outcome: Outcome, source: Source) -> Decision<L> {
+fn answered(request: &mut Request<'_>, outcome: Outcome, source: Source) -> Decision {
     request.count(&outcome, source);
     Decision::Answer(outcome)
 }
 
-/// A load outside the key's flight. It stores nothing, and answers nobody else.
-fn load_alone<'a>(request: &mut Request<'a>, now: Time) -> Decision<Load<'a>> {
+/// A caller that leads no flight loads alone: it stores nothing, and answers nobody else.
+#[inline]
+fn must_load(request: &mut Request<'_>) -> Decision {
     request.count_miss();
-    Decision::Load(Load::new(request, None, now))
+    Decision::Load
 }
 
 /// Waits for another caller's flight. `None` sends this caller round again.
-async fn wait<'a>(
-    request: &mut Request<'a>,
-    waiter: Waiter<'a, Outcome>,
-) -> Option<Decision<Load<'a>>> {
+async fn wait(request: &mut Request<'_>, waiter: Waiter<'_, Outcome>) -> Option<Decision> {
     let (clock, limits) = (request.engine.clock(), request.wait);
     // A leader that wants a fresh value won't hand on the stale one that would do for this caller.
     let stale_will_do = waiter.leader_wants_fresh && request.want == Want::Kept;
@@ -146,7 +158,7 @@ async fn wait<'a>(
         return Some(answered(request, outcome, source));
     }
     if limits.must_not_wait || waiter.may_load_too(request.failures) {
-        return Some(load_alone(request, clock.now()));
+        return Some(must_load(request));
     }
     if !request.waits_for_others {
         return Some(Decision::Busy);
@@ -162,74 +174,57 @@ async fn wait<'a>(
 }
 
 /// Ends a leader's flight with a local copy that answers it. Any other is kept as the stale value.
-fn share_copy<L>(
-    request: &mut Request<'_>,
-    load: &mut Load<'_>,
-    copy: Option<Arc<Entry>>,
-    now: Time,
-) -> Option<Decision<L>> {
-    match copy {
-        Some(copy) if request.want.is_met_by(&copy.meta, now) => {
-            let outcome = served(copy, now);
-            load.land(|| outcome.clone(), Copy::Leave);
-            Some(answered(request, outcome, Source::Local))
-        }
-        stale => {
-            load.set_stale(stale);
-            None
-        }
+fn share_copy(request: &mut Request<'_>, copy: Arc<Entry>, now: Time) -> Option<Decision> {
+    if !request.want.is_met_by(&copy.meta, now) {
+        request.set_stale(Some(copy));
+        return None;
     }
+    let outcome = served(copy, now);
+    request.land(|| outcome.clone(), LocalCopy::Leave);
+    Some(answered(request, outcome, Source::Local))
 }
 
 /// A leader asks the backend before it loads. `None` tells it to load.
-async fn ask_backend<L>(
-    request: &mut Request<'_>,
-    client: &Client,
-    load: &mut Load<'_>,
-) -> Option<Decision<L>> {
-    let accepts_stale = |load: &Load<'_>, accepts| {
-        let flight = load.flight.iter().filter(|_| request.want == Want::Kept);
+async fn ask_backend<'a>(request: &mut Request<'a>, client: &'a Client) -> Option<Decision> {
+    let set_accepts_stale = |request: &Request<'_>, accepts| {
+        let flight = request.flight.iter().filter(|_| request.want == Want::Kept);
         flight.for_each(|flight| flight.set_accepts_stale(accepts));
     };
-    accepts_stale(load, true);
-    let claimed = claim(request, client, load).await;
-    accepts_stale(load, false);
+    set_accepts_stale(request, true);
+    let claimed = claim(request, client).await;
+    set_accepts_stale(request, false);
     let Ok(decision) = claimed else {
         // While the backend is down, a copy is used however long ago it was checked.
         request.engine.report.counts().backend_errors.increment();
         let now = request.engine.clock().now();
-        let kept = load.stale().filter(|stale| stale.meta.is_kept(now));
-        let copy = request.engine.local_copy(&request.key, now).or(kept);
-        return share_copy(request, load, copy, now);
+        let kept = request.stale().filter(|stale| stale.meta.is_kept(now));
+        let copy = request.engine.local_copy(request.key, now).or(kept)?;
+        return share_copy(request, copy, now);
     };
-    if let Some(Decision::Answer(outcome)) = &decision {
+    if let Decision::Answer(outcome) = decision.as_ref()? {
         request.count(outcome, Source::Backend);
-        match outcome {
-            Outcome::Fresh(entry) | Outcome::Stale(entry) => {
-                load.land(|| outcome.clone(), Copy::Store(entry));
-            }
-            Outcome::Filtered => drop(load.land(|| Outcome::Filtered, Copy::Remove)),
-            // A deadline is this caller's own, so one of its waiters takes over.
-            Outcome::Refused(..) | Outcome::Failed { .. } => {}
+        // A deadline is this caller's own, so its waiters don't share that refusal.
+        if !matches!(outcome, Outcome::Refused(..)) {
+            let copy = outcome.entry().map_or(LocalCopy::Remove, LocalCopy::Store);
+            request.land(|| outcome.clone(), copy);
         }
     }
+    request.let_go();
     decision
 }
 
 /// Gets the backend's entry, or its lease, or waits for the process that has the lease. `None`
 /// tells the leader to load, with or without one.
-async fn claim<L>(
-    request: &Request<'_>,
-    client: &Client,
-    load: &mut Load<'_>,
-) -> backend::Result<Option<Decision<L>>> {
+async fn claim<'a>(
+    request: &mut Request<'a>,
+    client: &'a Client,
+) -> backend::Result<Option<Decision>> {
     let (engine, want, deadline) = (request.engine, request.want, request.wait.deadline);
     let answer = |outcome| Ok(Some(Decision::Answer(outcome)));
-    let mut fetch =
-        Fetch::new(request, client, load.flight.as_ref().and_then(|it| it.tags.clone()));
+    let mut fetch = Fetch::new(request, client);
     if engine.scope.filter_key.is_some() {
         // Read first, since a claim would leave a lease behind for every key that is filtered.
-        load.extend(client.link.timeout);
+        request.extend(client.link.timeout);
         match Box::pin(fetch.read()).await? {
             (Some(entry), _) if want.is_met_by(&entry.meta, fetch.asked_at) => {
                 return answer(served(entry, fetch.asked_at));
@@ -242,17 +237,17 @@ async fn claim<L>(
     let mode = if shares_lease { ClaimMode::Adopt } else { ClaimMode::Exclusive };
     let mut claim = Claim::new(mode, client.leases.length);
     claim.accept_stale = want == Want::Kept;
-    let (own_stale, address) = (load.stale(), Arc::clone(&fetch.address));
+    let (own_stale, address) = (request.stale(), Arc::clone(&fetch.address));
     let mut watch = client.wakeups.watch(&address);
     let (mut awaited, mut replacements, mut rejections) = (None, 0, 0);
     while replacements < MOST_REPLACEMENTS && rejections <= MOST_REJECTIONS {
-        load.extend(client.link.timeout + LONGEST_PAUSE);
-        let (entry, lease) = fetch.claim(&claim, load).await?;
+        request.extend(client.link.timeout + LONGEST_PAUSE);
+        let (entry, lease) = fetch.claim(&claim, request).await?;
         match entry {
             Some(entry) if want.is_met_by(&entry.meta, fetch.asked_at) => {
                 return answer(served(entry, fetch.asked_at));
             }
-            stale => load.set_stale(stale.or_else(|| own_stale.clone())),
+            stale => request.set_stale(stale.or_else(|| own_stale.clone())),
         }
         match lease {
             Lease::Granted(_) | Lease::Adopted(_) => break,
@@ -267,7 +262,7 @@ async fn claim<L>(
                 rejections = 0;
                 if replacements < MOST_REPLACEMENTS {
                     if engine.clock().now() >= deadline {
-                        return answer(Outcome::Refused(Refusal::WaitedTooLong, load.stale()));
+                        return answer(Outcome::Refused(Refusal::WaitedTooLong, request.stale()));
                     }
                     watch.pause(deadline).await;
                 }
@@ -288,12 +283,12 @@ pub(crate) async fn peek(request: &Request<'_>) -> Option<(Outcome, Source)> {
     if let Some(copy) = usable_copy(request, want, now) {
         return Some((served(copy, now), Source::Local));
     }
-    let mut fetch = Fetch::new(request, request.trusted_client()?, None);
+    let mut fetch = Fetch::new(request, request.trusted_client()?);
     match fetch.read().await {
         Ok((entry, _)) => found(entry, Source::Backend, fetch.asked_at),
         Err(_) => {
             engine.report.counts().backend_errors.increment();
-            found(engine.local_copy(&request.key, engine.clock().now()), Source::Local, now)
+            found(engine.local_copy(request.key, engine.clock().now()), Source::Local, now)
         }
     }
 }
@@ -306,7 +301,7 @@ pub(super) fn needs_background(
 ) -> Option<(Arc<Entry>, Option<Reservation>)> {
     let (entry, reservation) = match outcome {
         _ if request.want != Want::Kept => return None,
-        Outcome::Stale(entry) => (entry, request.engine.reloads.reserve(&request.key)),
+        Outcome::Stale(entry) => (entry, request.engine.reloads.reserve(request.key)),
         Outcome::Fresh(entry) => (entry, None),
         _ => return None,
     };
@@ -326,31 +321,32 @@ pub(super) fn needs_warming(Request { engine, key, .. }: &Request<'_>, entry: &E
 
 // Refuse
 
-/// Takes an attempt past `max_loads` and the breaker. A refusal ends its loads, and gives the
-/// outcome of each.
-pub(super) async fn admit(attempt: &mut Attempt<'_>, wait: WaitLimits) -> Result<(), Vec<Outcome>> {
+/// Takes the requests that are to load past `max_loads` and the breaker. After a refusal, call
+/// [`refuse`] for each.
+pub(super) async fn admit(
+    attempt: &mut Attempt<'_>,
+    requests: &[Request<'_>],
+) -> Result<(), Refusal> {
     let engine = attempt.engine;
-    if engine.limits.is_unlimited() || !engine.is_enabled() {
-        return Ok(());
+    if let Some(first) = requests.first()
+        && !engine.limits.is_unlimited()
+        && engine.is_enabled()
+    {
+        let still_waiting = |wait| requests.iter().for_each(|request| request.extend(wait));
+        attempt.admission = engine.limits.admit(first.wait, still_waiting).await?;
     }
-    let loads = &attempt.loads;
-    let still_waiting = |wait| loads.iter().for_each(|load| load.extend(wait));
-    let refusal = match engine.limits.admit(wait, still_waiting).await {
-        Ok(admission) => {
-            attempt.admission = admission;
-            return Ok(());
-        }
-        Err(refusal) => refusal,
-    };
-    let refuse = |mut load: Load<'_>| {
-        let outcome = Outcome::Refused(refusal, load.stale());
-        // An open breaker would refuse the waiters too, one round trip at a time.
-        if refusal == Refusal::BreakerOpen {
-            load.land(|| outcome.clone(), Copy::Leave);
-        }
-        outcome
-    };
-    Err(attempt.loads.drain(..).map(refuse).collect())
+    Ok(())
+}
+
+/// Ends the flight of a request that was not admitted.
+pub(super) fn refuse(request: &mut Request<'_>, refusal: Refusal) -> Outcome {
+    let outcome = Outcome::Refused(refusal, request.stale());
+    // An open breaker would refuse the waiters too, one round trip at a time.
+    if refusal == Refusal::BreakerOpen {
+        request.land(|| outcome.clone(), LocalCopy::Leave);
+    }
+    request.let_go();
+    outcome
 }
 
 /// Turns an outcome into the function's own types. `none` makes the `None` of an `Option`. With
@@ -417,7 +413,7 @@ fn wait_instead(request: &mut Request<'_>, refusal: Refusal) {
     }
 }
 
-/// The pause before a caller goes round again. It must hold no load meanwhile.
+/// The pause before a caller goes round again. It must lead no flight meanwhile.
 pub(super) async fn pause(request: &mut Request<'_>) {
     if std::mem::take(&mut request.waits_for_breaker) {
         Box::pin(request.engine.limits.wait_for_breaker()).await;
@@ -434,15 +430,16 @@ pub(super) struct Failure<E> {
     pub stale: Option<Arc<Entry>>,
 }
 
-/// Runs the body. A value comes back with the time, for [`store`]. An error ends the loads, with
+/// Runs the body. A value comes back with the time, for [`store`]. An error ends the flights, with
 /// no await, so that the caller's future stays `Send` when the error is not.
 pub(super) async fn load<S: Shape>(
     attempt: &mut Attempt<'_>,
+    requests: &mut [Request<'_>],
     (shape, errors): (S, ErrorHooks<S::Error>),
     body: Pin<&mut impl Future<Output = S::Output>>,
     caused_by: Option<&Span>,
 ) -> Result<(S::Value, Time), Failure<S::Error>> {
-    let result = shape.split(attempt.run(body, caused_by).await);
+    let result = shape.split(attempt.run(requests, body, caused_by).await);
     let is_failure = result.as_ref().is_err_and(|error| errors.is_failure(error));
     failed::note(is_failure);
     let now = attempt.finish(is_failure);
@@ -451,39 +448,43 @@ pub(super) async fn load<S: Shape>(
         Err(error) => error,
     };
     let (shared, mut stale) = (errors.share(&error), None);
-    for mut load in attempt.loads.drain(..) {
+    for request in requests {
         // A failure leaves the old value to be served. Any other error shows that it is out of date.
-        stale = load.stale().filter(|_| is_failure);
-        if let Some(lease) = load.lease.take_if(|_| !is_failure) {
+        stale = request.stale().filter(|_| is_failure);
+        if let Some(lease) = request.lease.take_if(|_| !is_failure) {
             lease.held.discard_record();
         }
         let outcome =
             || Outcome::Failed { error: shared.clone(), is_failure, stale: stale.clone() };
-        load.land(outcome, if is_failure { Copy::Leave } else { Copy::Remove });
+        request.land(outcome, if is_failure { LocalCopy::Leave } else { LocalCopy::Remove });
     }
     Err(Failure { error, is_failure, stale })
 }
 
 /// Stores a loaded entry under the lease, then locally, and answers the waiters.
-pub(super) async fn store(load: &mut Load<'_>, entry: &Arc<Entry>, now: Time) {
-    let is_fenced = load.lease.is_some() && !Box::pin(store_in_backend(load, entry, now)).await;
-    let copy =
-        if entry.meta.is_kept(now) && !is_fenced { Copy::Store(entry) } else { Copy::Remove };
-    if !load.land(|| Outcome::Fresh(Arc::clone(entry)), copy) || is_fenced {
-        load.engine.report.counts().fenced_stores.increment();
+pub(super) async fn store(request: &mut Request<'_>, entry: &Arc<Entry>, now: Time) {
+    let is_fenced =
+        request.lease.is_some() && !Box::pin(store_in_backend(request, entry, now)).await;
+    let copy = if entry.meta.is_kept(now) && !is_fenced {
+        LocalCopy::Store(entry)
+    } else {
+        LocalCopy::Remove
+    };
+    if !request.land(|| Outcome::Fresh(Arc::clone(entry)), copy) || is_fenced {
+        request.engine.report.counts().fenced_stores.increment();
     }
 }
 
 /// False if the backend refused the lease's token, because an invalidation overtook the load.
-async fn store_in_backend(load: &mut Load<'_>, entry: &Entry, now: Time) -> bool {
-    let (engine, Some(lease)) = (load.engine, load.lease.take()) else { return true };
-    let record = entry.meta.is_kept(now).then(|| fetch::encode(engine, load.values, entry));
+async fn store_in_backend(request: &mut Request<'_>, entry: &Entry, now: Time) -> bool {
+    let (engine, Some(lease)) = (request.engine, request.lease.take()) else { return true };
+    let record = entry.meta.is_kept(now).then(|| fetch::encode(engine, &**request.values, entry));
     let Some(mut record) = record.flatten() else {
         lease.held.discard_record();
         return true;
     };
     record.stamp = lease.stamp;
-    load.extend(engine.process.settings.timeout);
+    request.extend(engine.process.settings.timeout);
     let stored = lease.held.store(&record).await;
     match stored {
         // A tag's invalidation leaves the lease alone, so the store proves nothing about tags.

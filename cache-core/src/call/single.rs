@@ -4,6 +4,7 @@
 //! refused, and gives them up only to a load.
 
 use std::pin::{Pin, pin};
+use std::slice;
 use std::sync::Arc;
 
 use tracing::Span;
@@ -13,19 +14,18 @@ use super::background::{self, Reload};
 use super::engine::EngineRef;
 use super::outcome::{Decision, Outcome, Step};
 use super::read;
-use super::request::{Request, Want};
+use super::request::{Request, Subject, Want};
 use super::shape::{Returns, Shape};
 use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::hooks::{AnyValueHooks, Cacheable};
-use crate::key::{Key, KeyError};
 use crate::reload::Reservation;
 
 /// What the fast path leaves to the slow one.
 pub struct Miss<'f> {
     pub(crate) engine: EngineRef<'f>,
     pub(crate) values: &'f Arc<dyn AnyValueHooks>,
-    pub(crate) key: Result<Key, KeyError>,
+    pub(crate) subject: Subject,
 }
 
 pub struct Call<'a, S: Shape> {
@@ -45,17 +45,24 @@ struct Served<V> {
 
 impl Miss<'_> {
     /// Without `can_reload`, the call loads in place of returning a stale value.
+    #[inline]
     pub fn call<S: Shape>(
-        &self,
+        &mut self,
         returns: Returns<S>,
         tags: Vec<String>,
         can_reload: bool,
     ) -> Call<'_, S> {
-        let mut request = Request::of_call(&self.engine, self.values, self.key.clone(), &tags);
-        if can_reload && self.engine.policy.strategy.plan().reloads_in_background {
+        let engine = &*self.engine;
+        if !tags.is_empty() {
+            self.subject.set_tags(&tags, engine.max_key_bytes());
+        }
+        let mut request = Request::new(engine, self.values, &self.subject);
+        if can_reload && engine.policy.strategy.plan().reloads_in_background {
             request.want = Want::Kept;
         }
-        Call { request, returns, attempt: Attempt::new(&self.engine), served: None }
+        // The fast path passes over stale copies, and over those that the backend must confirm.
+        request.has_just_missed = request.want == Want::Fresh && engine.client().is_none();
+        Call { request, returns, attempt: Attempt::new(engine), served: None }
     }
 }
 
@@ -70,22 +77,16 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
         }
         loop {
             let outcome = match read::decide(&mut self.request).await {
-                Decision::Answer(outcome) => Some(outcome),
-                Decision::Load(load) => {
-                    self.attempt.loads.push(load);
-                    None
-                }
+                Decision::Answer(outcome) => outcome,
                 Decision::Busy => continue,
+                Decision::Load => {
+                    match read::admit(&mut self.attempt, slice::from_ref(&self.request)).await {
+                        Ok(()) => return Step::Run(()),
+                        Err(refusal) => read::refuse(&mut self.request, refusal),
+                    }
+                }
             };
-            let outcome = match outcome {
-                None => match read::admit(&mut self.attempt, self.request.wait).await {
-                    Ok(()) => return Step::Run(()),
-                    Err(mut refused) => refused.pop(),
-                },
-                answered => answered,
-            };
-            let fallback = |refusal| fallback.as_mut()?(refusal);
-            if let Some(step) = outcome.and_then(|outcome| self.answer(outcome, fallback)) {
+            if let Some(step) = self.answer(outcome, |refusal| fallback.as_mut()?(refusal)) {
                 return step;
             }
             read::pause(&mut self.request).await;
@@ -159,7 +160,7 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
     {
         if let Some(reservation) = served.reservation {
             let (job, engine) = (background::job(self.returns, body), self.request.engine);
-            Reload::of(&self.request).spawn(engine, Want::FRESH, reservation, job, Span::current());
+            Reload::of(&self.request).spawn(engine, Want::Fresh, reservation, job, Span::current());
         }
         self.returns.shape.join(Ok(served.value))
     }
@@ -171,17 +172,17 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
         then: impl FnOnce(&Request<'_>, &Entry),
     ) -> S::Output {
         let Returns { shape, errors, .. } = self.returns;
-        let (value, now) = match read::load(&mut self.attempt, (shape, errors), body, None).await {
-            Ok(loaded) => loaded,
-            Err(failure) => {
-                let stale = read::serve_stale(self.request.engine, failure.stale);
-                return shape.join(stale.ok_or(failure.error));
-            }
-        };
-        if let Some(load) = self.attempt.loads.first_mut()
-            && let Some(entry) = load.entry(&value, now)
-        {
-            read::store(load, &entry, now).await;
+        let requests = slice::from_mut(&mut self.request);
+        let (value, now) =
+            match read::load(&mut self.attempt, requests, (shape, errors), body, None).await {
+                Ok(loaded) => loaded,
+                Err(failure) => {
+                    let stale = read::serve_stale(self.request.engine, failure.stale);
+                    return shape.join(stale.ok_or(failure.error));
+                }
+            };
+        if let Some(entry) = self.request.entry(&value, now) {
+            read::store(&mut self.request, &entry, now).await;
             then(&self.request, &entry);
         }
         shape.join(Ok(value))

@@ -39,20 +39,20 @@ pub(crate) async fn put<V: Cacheable>(request: &Request<'_>, value: V) -> Result
     let Request { engine, values, key, tags, .. } = request;
     let mut meta = engine.lifetimes.of_value(&values.judge(&value), engine.clock().now());
     meta.tags = engine.process.tags.current(tags);
-    put_entry(request, Entry::new(key.clone(), meta, value)).await
+    put_entry(request, Entry::new(Key::clone(key), meta, value)).await
 }
 
 async fn put_entry(request: &Request<'_>, entry: Arc<Entry>) -> Result<(), Error> {
     let Request { engine, values, key, .. } = request;
     let invalidator = &engine.process.invalidator;
-    let target = Target::new(&engine.scope, Action::Remove(key.clone()));
+    let target = Target::new(&engine.scope, Action::Remove(Key::clone(key)));
     if !engine.is_enabled() || !entry.meta.is_kept(engine.clock().now()) {
         return invalidator.invalidate(vec![target]).await;
     }
     let Some(client) = engine.client() else {
         engine.announce_locally(&target.action);
         engine.check_weight(&entry);
-        drop(engine.flights.detach(key, || engine.set_copy(key, Some(&entry))));
+        engine.overwrite_copy(key, Some(&entry));
         return Ok(());
     };
     let Some(record) = fetch::encode(engine, &***values, &entry) else {
@@ -81,7 +81,7 @@ async fn overwrite(
     let address = target.address().into();
     let seize = Claim::new(ClaimMode::Seize(client.link.notice(target)), client.leases.length);
     let claim = client.leases.claim(&address, &seize);
-    let stamp = fetch::stamp(request.engine, client, &request.tags);
+    let stamp = fetch::stamp(request.engine, client, request.tags);
     let ((_, held), stamp, ()) = try_join3(claim, stamp, client.link.announce(target)).await?;
     record.stamp = stamp;
     if let Some(lease) = held {

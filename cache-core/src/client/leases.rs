@@ -110,8 +110,8 @@ impl Leases {
             key: Arc::clone(key),
             token,
             owned,
-            confirmed_at: AtomicTime::new(sent_at),
-            renew_until: AtomicTime::new(sent_at + self.length),
+            confirmed_at: AtomicTime::from(sent_at),
+            renew_until: AtomicTime::from(sent_at + self.length),
             lost: AtomicBool::new(false),
             on_lost: Notify::new(),
         });

@@ -86,8 +86,12 @@ impl<O> Flights<O> {
         Self { shards: (0..SHARDS).map(shard).collect(), hasher: RandomState::default() }
     }
 
+    pub fn hash(&self, key: &Key) -> u64 {
+        self.hasher.hash_one(key)
+    }
+
     fn locate(&self, key: &Key) -> (&Mutex<Table<O>>, u64) {
-        let hash = self.hasher.hash_one(key);
+        let hash = self.hash(key);
         (&self.shards[(hash >> 32) as usize % SHARDS].0, hash)
     }
 
@@ -119,16 +123,16 @@ impl<O> Flights<O> {
             stale: None,
             waiters: None,
         };
-        table.flights.insert_unique(hash, flight, |it| self.hasher.hash_one(&it.key));
+        table.flights.insert_unique(hash, flight, |it| self.hash(&it.key));
         Role::Leader(Leader { place: Place { shard, hash, id }, tags, stale: None, is_over: false })
     }
 
     /// Detaches the key's flight and runs `write`, as one step.
-    pub fn detach<R>(&self, key: &Key, write: impl FnOnce() -> R) -> R {
+    pub fn detach(&self, key: &Key, write: impl FnOnce()) {
         let (shard, hash) = self.locate(key);
         let mut table = shard.lock();
         table.detach(hash, key);
-        write()
+        write();
     }
 
     pub fn detach_all(&self) {
@@ -188,6 +192,11 @@ pub(crate) struct Leader<'a, O> {
 }
 
 impl<O> Leader<'_, O> {
+    /// Its key's [`Flights::hash`].
+    pub fn key_hash(&self) -> u64 {
+        self.place.hash
+    }
+
     /// What its callers get if the load fails, or if they are refused.
     pub fn stale(&self) -> Option<Arc<Entry>> {
         self.stale.clone()
@@ -209,17 +218,19 @@ impl<O> Leader<'_, O> {
     }
 
     /// Ends the flight, and gives any waiters the `outcome`. `write` runs only if the flight is
-    /// still attached and none of its tags has been invalidated.
-    pub fn land<R>(
-        &mut self,
-        outcome: impl FnOnce() -> Option<O>,
-        write: impl FnOnce() -> R,
-    ) -> Option<R> {
+    /// still attached and none of its tags has been invalidated, which the result tells.
+    pub fn land(&mut self, outcome: impl FnOnce() -> Option<O>, write: impl FnOnce()) -> bool {
         self.is_over = true;
         let Place { shard, hash, id } = self.place;
         let mut table = shard.lock();
-        let (flight, _) = table.flights.find_entry(hash, |it| it.id == id).ok()?.remove();
-        let written = (flight.is_attached && !is_invalidated(&self.tags)).then(write);
+        let Ok(found) = table.flights.find_entry(hash, |it| it.id == id) else {
+            return false;
+        };
+        let (flight, _) = found.remove();
+        let may_write = flight.is_attached && !is_invalidated(&self.tags);
+        if may_write {
+            write();
+        }
         if table.flights.is_empty() && table.flights.capacity() > 32 {
             table.flights = HashTable::new();
         }
@@ -229,7 +240,7 @@ impl<O> Leader<'_, O> {
             drop(table);
             waiters.landed.notify_waiters();
         }
-        written
+        may_write
     }
 }
 

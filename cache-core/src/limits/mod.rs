@@ -55,6 +55,7 @@ impl Limits {
     }
 
     /// Whether every load is admitted at once.
+    #[inline]
     pub fn is_unlimited(&self) -> bool {
         self.permits.is_none() && self.breaker.is_none()
     }
@@ -116,6 +117,7 @@ impl Limits {
 }
 
 impl Admission<'_> {
+    #[inline]
     pub fn has_permit(&self) -> bool {
         self.permit.is_some()
     }
@@ -126,6 +128,7 @@ impl Admission<'_> {
     }
 
     /// Tells the breaker how the load went, and frees the permit.
+    #[inline]
     pub fn finish(&mut self, failed: bool, now: Time) {
         if let Some(pass) = self.pass.take() {
             pass.record(failed, now);

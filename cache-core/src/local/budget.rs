@@ -40,6 +40,7 @@ impl Budget {
     }
 
     /// The weight of an entry that is not stored yet. The eviction order uses `eviction_bytes`.
+    #[inline]
     pub fn weigh(self, entry: &Entry, eviction_bytes: u64) -> u64 {
         if !self.is_in_bytes {
             return entry.meta.weight();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use foldhash::quality::RandomState;
+use foldhash::quality::SeedableRandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry as Bucket;
 
@@ -41,10 +41,16 @@ impl EntryId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct KeyHash(u32);
 
 impl KeyHash {
+    /// A number below `places`.
+    #[inline]
+    pub fn place_among(self, places: usize) -> usize {
+        ((u64::from(self.0) * places as u64) >> 32) as usize
+    }
+
     /// A `HashTable` reads both ends of a 64-bit hash.
     #[inline]
     pub fn wide(self) -> u64 {
@@ -60,13 +66,18 @@ fn hash_of(entry: &Arc<Entry>) -> u64 {
 
 pub(super) struct Index {
     shards: Shards<Table>,
-    hasher: RandomState,
+    hasher: SeedableRandomState,
 }
 
 impl Index {
-    pub fn new(expected_entries: u64) -> Self {
+    /// Hashes decide which ghosts are lost, so an index that `repeats_exactly` fixes them.
+    pub fn new(expected_entries: u64, repeats_exactly: bool) -> Self {
+        let hasher = match repeats_exactly {
+            true => SeedableRandomState::fixed(),
+            false => SeedableRandomState::random(),
+        };
         let shards = (expected_entries / ENTRIES_PER_SHARD).clamp(1, MOST_SHARDS);
-        Self { shards: Shards::new(shards as usize), hasher: RandomState::default() }
+        Self { shards: Shards::new(shards as usize), hasher }
     }
 
     #[inline]
@@ -76,7 +87,7 @@ impl Index {
 
     #[inline]
     fn shard(&self, hash: KeyHash) -> usize {
-        ((u64::from(hash.0) * self.shards.len() as u64) >> 32) as usize
+        hash.place_among(self.shards.len())
     }
 
     /// Lends the key's entry to `clone_value`, which runs under no lock that other readers take.

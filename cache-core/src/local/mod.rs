@@ -49,7 +49,7 @@ impl Local {
         tag_changes: watch::Receiver<()>,
     ) -> Option<Self> {
         Budget::of(policy).filter(|_| IS_BUILT_IN).map(|budget| Self {
-            tier: Arc::new(Tier::new(budget)),
+            tier: Arc::new(Tier::new(budget, env.is_test())),
             env: Arc::clone(env),
             tag_changes,
             sweeper: OnceLock::new(),
@@ -76,21 +76,22 @@ impl Local {
     }
 
     /// Whether the entry is light enough to be stored at all.
+    #[inline]
     pub fn fits(&self, entry: &Entry) -> bool {
         self.tier.fits(entry)
     }
 
     /// Stores a new entry in place of its key's old one. One that can't fit only removes that.
-    pub fn insert(&self, entry: &Arc<Entry>) -> Removed {
+    pub fn insert(&self, entry: &Arc<Entry>, removed: &mut Removed) {
         self.sweeper.get_or_init(|| {
             let (tier, env) = (Arc::clone(&self.tier), Arc::clone(&self.env));
             self.env.spawn_sweeper(keep_sweeping(tier, env, self.tag_changes.clone()))
         });
-        self.tier.insert(entry)
+        self.tier.insert(entry, removed);
     }
 
-    pub fn remove(&self, key: &Key) -> Removed {
-        self.tier.remove(key)
+    pub fn remove(&self, key: &Key, removed: &mut Removed) {
+        self.tier.remove(key, removed);
     }
 
     /// Makes the key's entry stale.

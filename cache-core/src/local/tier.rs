@@ -2,7 +2,7 @@
 //! list of deadlines.
 //!
 //! Readers go to the index alone. Every change holds one lock, under which no code of the user's
-//! runs: a method that removes entries returns them, for its caller to drop.
+//! runs: a method that removes entries hands them to its caller to drop.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -57,12 +57,12 @@ fn kind(entry: &Entry) -> usize {
 }
 
 impl<E: Eviction> Tier<E> {
-    pub fn new(budget: Budget) -> Self {
+    pub fn new(budget: Budget, repeats_exactly: bool) -> Self {
         let (values, absences) = (E::new(budget.values), E::new(budget.absences));
         let orders = [values.0, absences.0];
         let state = State { orders, expiry: Expiry::default(), next_serial: 0, has_tags: false };
         Self {
-            index: Index::new(budget.expected_entries()),
+            index: Index::new(budget.expected_entries(), repeats_exactly),
             reads: [values.1, absences.1],
             budget,
             sweeper_signal: Notify::new(),
@@ -98,20 +98,21 @@ impl<E: Eviction> Tier<E> {
     }
 
     /// Whether the entry is light enough to be stored at all.
+    #[inline]
     pub fn fits(&self, entry: &Entry) -> bool {
         let capacity = if entry.meta.absent { self.budget.absences } else { self.budget.values };
         self.budget.weigh(entry, E::BYTES_PER_ENTRY) <= capacity
     }
 
     /// Stores a new entry in place of its key's old one. One that can't fit only removes that.
-    pub fn insert(&self, entry: &Arc<Entry>) -> Removed {
+    pub fn insert(&self, entry: &Arc<Entry>, removed: &mut Removed) {
         if !self.fits(entry) {
-            return self.remove(&entry.key);
+            return self.remove(&entry.key, removed);
         }
         let weight = self.budget.weigh(entry, E::BYTES_PER_ENTRY);
         entry.meta.weight.store(weight.try_into().unwrap_or(u32::MAX), Relaxed);
         let hash = self.index.hash(entry.key.as_ref());
-        let mut removed = Removed::new();
+        let removed_before = removed.len();
 
         let state = &mut *self.writes.state.lock();
         state.next_serial = state.next_serial.wrapping_add(1);
@@ -123,17 +124,18 @@ impl<E: Eviction> Tier<E> {
             (None, Some(of_other_kind)) => state.orders[kind(of_other_kind)].remove(of_other_kind),
             (None, None) => {}
         }
-        state.orders[kind(entry)].add(entry, replaces, &self.index, &mut removed);
-        removed.extend(old);
-        self.set_len(state, self.len() + 1 - removed.len());
+        state.orders[kind(entry)].add(entry, replaces, &self.index, removed);
+        old.into_iter().for_each(|old| removed.push(old));
+        self.set_len(state, self.len() + 1 + removed_before - removed.len());
         self.watch_deadline(state, entry);
-        removed
     }
 
-    pub fn remove(&self, key: &Key) -> Removed {
+    pub fn remove(&self, key: &Key, removed: &mut Removed) {
         let state = &mut *self.writes.state.lock();
-        let removed = self.index.remove(key.as_ref());
-        removed.into_iter().inspect(|entry| self.forget(state, entry)).collect()
+        if let Some(entry) = self.index.remove(key.as_ref()) {
+            self.forget(state, &entry);
+            removed.push(entry);
+        }
     }
 
     fn forget(&self, state: &mut State<E>, entry: &Entry) {

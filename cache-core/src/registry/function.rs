@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::definition::Definition;
 use crate::call::engine::{Engine, EngineRef};
 use crate::call::read;
+use crate::call::request::Subject;
 use crate::call::single::Miss;
 use crate::hooks::{AnyValueHooks, Cacheable};
 use crate::key::{encode, with_key};
@@ -51,7 +52,11 @@ impl Function {
     where
         Q: Serialize + Hash + ?Sized,
     {
-        Miss { key: encode(key, engine.max_key_bytes()), engine, values: &self.values }
+        Miss {
+            subject: Subject::new(encode(key, engine.max_key_bytes())),
+            engine,
+            values: &self.values,
+        }
     }
 }
 

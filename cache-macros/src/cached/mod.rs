@@ -125,7 +125,7 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
         #checks
         #valid_if
         #[allow(clippy::used_underscore_binding)]
-        let #miss = {
+        let mut #miss = {
             #key_views
             match __SEAWALL_SITE.get(|#closure| #define).lookup(#key) {
                 ::core::result::Result::Ok(#value) => {

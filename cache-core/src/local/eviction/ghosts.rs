@@ -1,6 +1,7 @@
 //! The hashes of keys that left the cache lately.
-
-use hashbrown::HashTable;
+//!
+//! Each hash has one place in a table, where a later ghost overwrites it. That loses a few, and in
+//! return nothing ever has to be searched for or cleaned up.
 
 use crate::local::index::KeyHash;
 
@@ -13,48 +14,52 @@ pub(super) enum Exit {
     Removed,
 }
 
-const EXITS: [Exit; 3] = [Exit::EvictedFromSmall, Exit::EvictedFromMain, Exit::Removed];
+const EXITS: [Option<Exit>; 4] =
+    [None, Some(Exit::EvictedFromSmall), Some(Exit::EvictedFromMain), Some(Exit::Removed)];
 
-/// The exit in the low two bits, and above them how many such exits there had been.
-#[derive(Clone, Copy)]
-struct Stamp(u32);
+#[derive(Clone, Copy, Default)]
+struct Ghost {
+    hash: KeyHash,
+    /// An index into `EXITS` in the low two bits, and above them how many such exits there had been.
+    stamp: u32,
+}
 
 #[derive(Default)]
 pub(super) struct Ghosts {
-    stamps: HashTable<(KeyHash, Stamp)>,
-    /// The latest stamp of each kind of exit, less its low bits.
-    latest: [u32; 3],
-    /// The size at which old ghosts are next forgotten.
-    purge_at: usize,
+    table: Vec<Ghost>,
+    /// For each kind of exit, the latest stamp less its low bits.
+    latest: [u32; 4],
 }
 
 impl Ghosts {
-    /// Remembers a key. `is_recent` tells, by exit and age, which ghosts are still of use.
-    pub fn add(&mut self, hash: KeyHash, exit: Exit, is_recent: impl Fn(Exit, usize) -> bool) {
-        let rehash = |(hash, _): &(KeyHash, Stamp)| hash.wide();
-        if self.stamps.len() >= self.purge_at {
-            let latest = self.latest;
-            self.stamps.retain(|(_, stamp)| {
-                let (exit, age) = read(*stamp, latest);
-                is_recent(exit, age)
-            });
-            self.purge_at = self.stamps.len() * 5 / 4 + 16;
-            self.stamps.shrink_to(self.purge_at, rehash);
+    /// Remembers a key that has left a cache of that many `entries`.
+    pub fn add(&mut self, hash: KeyHash, exit: Exit, entries: usize) {
+        let wanted = 2 * entries + 8;
+        if self.table.len() < wanted * 3 / 4 || self.table.len() > wanted * 2 {
+            self.resize(wanted);
         }
-        let latest = &mut self.latest[exit as usize];
-        *latest = latest.wrapping_add(4);
-        self.stamps.insert_unique(hash.wide(), (hash, Stamp(*latest | exit as u32)), rehash);
+        let kind = exit as usize + 1;
+        self.latest[kind] = self.latest[kind].wrapping_add(4);
+        self.put(Ghost { hash, stamp: self.latest[kind] | kind as u32 });
     }
 
     /// Forgets a key, and returns its exit and its age: how many keys have left that way since.
     pub fn take(&mut self, hash: KeyHash) -> Option<(Exit, usize)> {
-        let bucket = self.stamps.find_entry(hash.wide(), |(other, _)| *other == hash).ok()?;
-        let ((_, stamp), _) = bucket.remove();
-        Some(read(stamp, self.latest))
+        let place = hash.place_among(self.table.len());
+        let Ghost { stamp, .. } =
+            std::mem::take(self.table.get_mut(place).filter(|it| it.hash == hash)?);
+        let kind = (stamp & 3) as usize;
+        Some((EXITS[kind]?, (self.latest[kind].wrapping_sub(stamp & !3) / 4) as usize))
     }
-}
 
-fn read(Stamp(stamp): Stamp, latest: [u32; 3]) -> (Exit, usize) {
-    let exit = (stamp & 3) as usize;
-    (EXITS[exit], (latest[exit].wrapping_sub(stamp & !3) / 4) as usize)
+    fn put(&mut self, ghost: Ghost) {
+        let place = ghost.hash.place_among(self.table.len());
+        self.table[place] = ghost;
+    }
+
+    #[cold]
+    fn resize(&mut self, size: usize) {
+        let old = std::mem::replace(&mut self.table, vec![Ghost::default(); size]);
+        old.into_iter().filter(|ghost| ghost.stamp != 0).for_each(|ghost| self.put(ghost));
+    }
 }

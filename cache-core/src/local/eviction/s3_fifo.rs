@@ -95,7 +95,7 @@ impl Eviction for S3Fifo {
         self.queue(in_main).weight -= entry.meta.weight();
         self.removed.insert(id);
         if in_main || entry.meta.reads.load(Relaxed) > 0 {
-            self.leave_ghost(id, Exit::Removed);
+            self.ghosts.add(id.hash(), Exit::Removed, self.len());
         }
         if self.removed.len() > self.len() {
             let removed = std::mem::take(&mut self.removed);
@@ -144,17 +144,6 @@ impl S3Fifo {
         exit != Exit::EvictedFromMain && is_within(RECENT, age, self.len())
     }
 
-    fn leave_ghost(&mut self, id: EntryId, exit: Exit) {
-        let entries = self.len();
-        self.ghosts.add(id.hash(), exit, |exit, age| {
-            is_within(
-                if exit == Exit::EvictedFromMain { JUST_EVICTED } else { RECENT },
-                age,
-                entries,
-            )
-        });
-    }
-
     /// Evicts until `weight` more fits, but never the entry `spared`.
     fn make_room(
         &mut self,
@@ -186,7 +175,7 @@ impl S3Fifo {
             });
             if let Some(entry) = gone {
                 let exit = if from_main { Exit::EvictedFromMain } else { Exit::EvictedFromSmall };
-                self.leave_ghost(id, exit);
+                self.ghosts.add(id.hash(), exit, self.len());
                 evicted.push(entry);
             }
         }
