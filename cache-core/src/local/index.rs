@@ -11,7 +11,7 @@ use hashbrown::hash_table::Entry as Bucket;
 
 use super::shards::Shards;
 use crate::entry::Entry;
-use crate::key::KeyRef;
+use crate::key::{Key, KeyRef};
 
 const ENTRIES_PER_SHARD: u64 = 256;
 const MOST_SHARDS: u64 = 64;
@@ -187,5 +187,9 @@ impl Index {
 
 #[inline]
 fn find<'a>(table: &'a Table, hash: KeyHash, key: KeyRef<'_>) -> Option<&'a Arc<Entry>> {
-    table.find(hash.wide(), |entry| entry.key.as_ref() == key)
+    match key {
+        // A search of its own for the commonest kind of key is small enough to be inlined.
+        KeyRef::Number(number) => table.find(hash.wide(), |entry| matches!(entry.key, Key::Number(it) if it == number)),
+        KeyRef::Text(_) => table.find(hash.wide(), |entry| entry.key.as_ref() == key),
+    }
 }
