@@ -77,6 +77,7 @@ impl Meta {
     }
 
     /// Whether it is fresh, or stale and within `max_stale`.
+    #[inline]
     pub fn is_kept(&self, now: Time) -> bool {
         now < self.keep_until.get()
     }
@@ -86,10 +87,12 @@ impl Meta {
         self.tags.as_ref().is_some_and(|tags| tags.is_invalidated())
     }
 
+    #[inline]
     pub fn is_alive(&self, now: Time) -> bool {
         self.is_kept(now) && !self.has_invalidated_tag()
     }
 
+    #[inline]
     pub fn weight(&self) -> u64 {
         self.weight.load(Relaxed).into()
     }

@@ -70,6 +70,7 @@ impl Environment {
         Self { sweeps_in_test_runtime: false, ..Self::simulated(0) }
     }
 
+    #[inline]
     pub fn is_test(&self) -> bool {
         self.test_runtime.is_some()
     }
@@ -87,6 +88,7 @@ impl Environment {
         Duration::from_nanos(self.random_nanos_up_to(nanos(most)))
     }
 
+    #[inline]
     pub fn random_nanos_up_to(&self, most: u64) -> u64 {
         thread_local! {
             /// Every store needs jitter, so threads don't share a generator. It is not `fastrand`'s

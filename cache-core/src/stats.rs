@@ -158,7 +158,12 @@ impl Counters {
     /// This thread's counts. Don't hold them across an await.
     #[inline]
     pub fn own(&self) -> &Counts {
-        self.0.get().unwrap_or_else(|| self.0.get_or_default())
+        self.0.get().unwrap_or_else(|| self.make_own())
+    }
+
+    #[cold]
+    fn make_own(&self) -> &Counts {
+        self.0.get_or_default()
     }
 
     pub fn read(&self) -> Stats {

@@ -49,6 +49,7 @@ impl<'a> Attempt<'a> {
         })
     }
 
+    #[inline]
     fn start(&mut self, requests: &[Request<'_>], caused_by: Option<&Span>) -> Span {
         let engine = self.engine;
         self.started_at = Some(match requests {
@@ -88,6 +89,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Counts the run and frees its permit. Returns the time.
+    #[inline]
     pub fn finish(&mut self, failed: bool) -> Time {
         let (report, now) = (&self.engine.report, self.engine.clock().now());
         if let Some(started_at) = self.started_at.take() {

@@ -88,6 +88,7 @@ impl Engine {
     }
 
     /// The local copy, fresh or stale, however long ago the backend was asked about it.
+    #[inline]
     pub(super) fn local_copy(&self, key: &Key, now: Time) -> Option<Arc<Entry>> {
         self.local.as_ref()?.get(key).filter(|copy| copy.meta.is_alive(now))
     }

@@ -124,6 +124,7 @@ fn join_flight<'a>(
 }
 
 /// The local copy, if it meets `want` and may be used without asking the backend.
+#[inline]
 fn usable_copy(request: &Request<'_>, want: Want, now: Time) -> Option<Arc<Entry>> {
     request.engine.local_copy(request.key, now).filter(|copy| {
         want.is_met_by(&copy.meta, now)

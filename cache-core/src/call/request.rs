@@ -237,6 +237,7 @@ impl Request<'_> {
 
     /// Ends the flight, gives any waiters the outcome, and lets the lease go. Returns false, and
     /// leaves the local copy alone, if an invalidation has overtaken the flight.
+    #[inline]
     pub(super) fn land(&mut self, outcome: impl FnOnce() -> Outcome, copy: LocalCopy<'_>) -> bool {
         let Self { engine, key, flight: Some(flight), .. } = self else {
             return true;

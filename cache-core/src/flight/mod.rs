@@ -86,31 +86,26 @@ impl<O> Flights<O> {
         Self { shards: (0..SHARDS).map(shard).collect(), hasher: RandomState::default() }
     }
 
+    #[inline]
     pub fn hash(&self, key: &Key) -> u64 {
         self.hasher.hash_one(key)
     }
 
+    #[inline]
     fn locate(&self, key: &Key) -> (&Mutex<Table<O>>, u64) {
         let hash = self.hash(key);
         (&self.shards[(hash >> 32) as usize % SHARDS].0, hash)
     }
 
     /// Joins the key's flight, or starts one on these terms.
+    #[inline]
     pub fn join(&self, key: &Key, terms: Terms, now: Time) -> Role<'_, O> {
         let (shard, hash) = self.locate(key);
         let mut table = shard.lock();
-        if let Some(flight) = table.flights.find_mut(hash, |it| it.is_attached && it.key == *key) {
-            let is_joinable = now < flight.terms.overdue_at
-                && !is_invalidated(&flight.terms.tags)
-                && !(terms.wants_fresh && flight.accepts_stale);
-            if is_joinable {
-                return Role::Waiter(Waiter {
-                    place: Place { shard, hash, id: flight.id },
-                    waiters: Arc::clone(flight.waiters.get_or_insert_with(Waiters::new)),
-                    leader_wants_fresh: flight.terms.wants_fresh,
-                });
-            }
-            table.detach(hash, key);
+        if !table.flights.is_empty()
+            && let Some(waiter) = table.join(key, (shard, hash), terms.wants_fresh, now)
+        {
+            return Role::Waiter(waiter);
         }
         table.last_id += 1;
         let (id, tags) = (table.last_id, terms.tags.clone());
@@ -150,6 +145,27 @@ fn is_invalidated(tags: &Option<Arc<TagSet>>) -> bool {
 }
 
 impl<O> Table<O> {
+    /// Joins the key's flight. One that can't be joined is detached, to be replaced.
+    fn join<'a>(
+        &mut self,
+        key: &Key,
+        (shard, hash): (&'a Mutex<Self>, u64),
+        wants_fresh: bool,
+        now: Time,
+    ) -> Option<Waiter<'a, O>> {
+        let flight = self.flights.find_mut(hash, |it| it.is_attached && it.key == *key)?;
+        let is_overdue = now >= flight.terms.overdue_at;
+        if is_overdue || is_invalidated(&flight.terms.tags) || (wants_fresh && flight.accepts_stale) {
+            self.detach(hash, key);
+            return None;
+        }
+        Some(Waiter {
+            place: Place { shard, hash, id: flight.id },
+            waiters: Arc::clone(flight.waiters.get_or_insert_with(Waiters::new)),
+            leader_wants_fresh: flight.terms.wants_fresh,
+        })
+    }
+
     fn detach(&mut self, hash: u64, key: &Key) {
         if let Ok(mut found) = self.flights.find_entry(hash, |it| it.is_attached && it.key == *key)
         {
@@ -193,6 +209,7 @@ pub(crate) struct Leader<'a, O> {
 
 impl<O> Leader<'_, O> {
     /// Its key's [`Flights::hash`].
+    #[inline]
     pub fn key_hash(&self) -> u64 {
         self.place.hash
     }
@@ -219,6 +236,7 @@ impl<O> Leader<'_, O> {
 
     /// Ends the flight, and gives any waiters the `outcome`. `write` runs only if the flight is
     /// still attached and none of its tags has been invalidated, which the result tells.
+    #[inline]
     pub fn land(&mut self, outcome: impl FnOnce() -> Option<O>, write: impl FnOnce()) -> bool {
         self.is_over = true;
         let Place { shard, hash, id } = self.place;
@@ -245,6 +263,7 @@ impl<O> Leader<'_, O> {
 }
 
 impl<O> Drop for Leader<'_, O> {
+    #[inline]
     fn drop(&mut self) {
         if !self.is_over {
             self.land(|| None, || ());

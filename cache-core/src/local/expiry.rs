@@ -30,11 +30,13 @@ impl Default for Expiry {
 
 impl Expiry {
     /// When an entry expires or a scan is needed, whichever is first.
+    #[inline]
     pub fn next_due(&self) -> Time {
         self.listed.peek().map_or(Time::NEVER, |Reverse((time, _))| *time).min(self.horizon)
     }
 
     /// Notes an entry's deadline, in a tier of that many `entries`.
+    #[inline]
     pub fn add(&mut self, (time, id): Deadline, entries: usize) {
         if time >= self.horizon {
             return;

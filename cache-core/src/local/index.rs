@@ -23,6 +23,7 @@ const QUICK_CLONE: Duration = Duration::from_micros(5);
 pub(super) struct EntryId(u64);
 
 impl EntryId {
+    #[inline]
     pub fn new(serial: u32, hash: KeyHash) -> Self {
         Self(u64::from(serial) << 32 | u64::from(hash.0))
     }
@@ -32,6 +33,7 @@ impl EntryId {
         Self(entry.meta.id.load(Relaxed))
     }
 
+    #[inline]
     pub fn give_to(self, entry: &Entry) {
         entry.meta.id.store(self.0, Relaxed);
     }
@@ -71,6 +73,7 @@ pub(super) struct Index {
 
 impl Index {
     /// Hashes decide which ghosts are lost, so an index that `repeats_exactly` fixes them.
+    #[inline]
     pub fn new(expected_entries: u64, repeats_exactly: bool) -> Self {
         let hasher = match repeats_exactly {
             true => SeedableRandomState::fixed(),
@@ -98,44 +101,28 @@ impl Index {
         clone_value: impl Fn(&Entry) -> Option<V> + Copy,
     ) -> Option<V> {
         let hash = self.hash(key);
-        let mut has_view = false;
-        if let Some(view) = self.shards.view(self.shard(hash))
-            && let Some(table) = &*view
-        {
+        let view = self.shards.view(self.shard(hash));
+        let mut is_open = false;
+        if let Some(Some(table)) = view.lock().as_deref() {
             let entry = find(table, hash, key)?;
             if entry.meta.clones_quickly.load(Relaxed) {
                 return clone_value(entry);
             }
-            has_view = true;
+            is_open = true;
         }
-        self.read_outside_view(hash, key, has_view, clone_value)
+        let clone_entry = |table: &Table| find(table, hash, key).cloned();
+        let entry = self.shards.read_towards_view(self.shard(hash), view, clone_entry)?;
+        if is_open { time_clone(&entry, clone_value) } else { clone_value(&entry) }
     }
 
-    /// With `times_clone`, it finds out whether the next read may stay in its view.
-    #[inline(never)]
-    fn read_outside_view<V>(
-        &self,
-        hash: KeyHash,
-        key: KeyRef<'_>,
-        times_clone: bool,
-        clone_value: impl Fn(&Entry) -> Option<V>,
-    ) -> Option<V> {
-        let shard = self.shard(hash);
-        let entry = self.shards.read_towards_view(shard, |it| find(it, hash, key).cloned())?;
-        let started = times_clone.then(Instant::now);
-        let value = clone_value(&entry)?;
-        if started.is_some_and(|started| started.elapsed() < QUICK_CLONE) {
-            entry.meta.clones_quickly.store(true, Relaxed);
-        }
-        Some(value)
-    }
-
+    #[inline]
     pub fn get(&self, key: KeyRef<'_>) -> Option<Arc<Entry>> {
         let hash = self.hash(key);
         self.shards.read(self.shard(hash), |table| find(table, hash, key).cloned())
     }
 
     /// Adds an entry that has been given an id, and returns the one that it replaces.
+    #[inline]
     pub fn insert(&self, entry: Arc<Entry>) -> Option<Arc<Entry>> {
         let hash = EntryId::of(&entry).hash();
         self.shards.write(self.shard(hash), |table| {
@@ -156,6 +143,7 @@ impl Index {
     }
 
     /// Shows the entry with this id to `should_go`, if it is still here.
+    #[inline]
     pub fn remove_if(
         &self,
         id: EntryId,
@@ -185,7 +173,18 @@ impl Index {
     }
 }
 
-#[inline]
+/// Finds out whether later reads of the entry may stay in their view.
+#[cold]
+fn time_clone<V>(entry: &Entry, clone_value: impl Fn(&Entry) -> Option<V>) -> Option<V> {
+    let started = Instant::now();
+    let value = clone_value(entry)?;
+    if started.elapsed() < QUICK_CLONE {
+        entry.meta.clones_quickly.store(true, Relaxed);
+    }
+    Some(value)
+}
+
+#[inline(always)]
 fn find<'a>(table: &'a Table, hash: KeyHash, key: KeyRef<'_>) -> Option<&'a Arc<Entry>> {
     match key {
         // A search of its own for the commonest kind of key is small enough to be inlined.

@@ -67,6 +67,7 @@ impl Local {
     }
 
     /// The key's entry, even one that has ended. It counts as no read.
+    #[inline]
     pub fn get(&self, key: &Key) -> Option<Arc<Entry>> {
         self.tier.get(key)
     }
@@ -82,6 +83,7 @@ impl Local {
     }
 
     /// Stores a new entry in place of its key's old one. One that can't fit only removes that.
+    #[inline]
     pub fn insert(&self, entry: &Arc<Entry>, removed: &mut Removed) {
         self.sweeper.get_or_init(|| {
             let (tier, env) = (Arc::clone(&self.tier), Arc::clone(&self.env));

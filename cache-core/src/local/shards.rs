@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockWriteGuard};
 use thread_local::ThreadLocal;
 use try_lock::{Locked, TryLock};
 
@@ -38,7 +38,7 @@ struct Shard<T> {
 }
 
 #[derive(Default)]
-struct View<T> {
+pub(super) struct View<T> {
     data: TryLock<Option<Arc<T>>>,
     /// Cleared first, so that a busy reader leaves the lock to the writer.
     is_open: AtomicBool,
@@ -58,22 +58,21 @@ impl<T: Default + Send + Sync> Shards<T> {
         self.shards.len()
     }
 
-    /// This thread's view of a shard, if it has one. The shard's writers wait while it is held.
+    /// This thread's view of a shard, open or not.
     #[inline]
-    pub fn view(&self, shard: usize) -> Option<Locked<'_, Option<Arc<T>>>> {
-        let view = &self.views.get()?[shard];
-        view.is_open.load(Relaxed).then(|| view.data.try_lock())?
+    pub fn view(&self, shard: usize) -> &View<T> {
+        &self.views.get().map_or_else(|| self.make_views(), Box::as_ref)[shard]
     }
 
     /// Reads under the shard's lock.
+    #[inline]
     pub fn read<R>(&self, shard: usize, read: impl FnOnce(&T) -> R) -> R {
         read(&self.shards[shard].0.read().data)
     }
 
-    /// As [`Shards::read`], and counts towards a view.
-    pub fn read_towards_view<R>(&self, shard: usize, read: impl FnOnce(&T) -> R) -> R {
-        let new_views = || self.shards.iter().map(|_| View::default()).collect();
-        let view = &self.views.get_or(new_views)[shard];
+    /// As [`Shards::read`], and counts towards opening this thread's `view`.
+    #[inline]
+    pub fn read_towards_view<R>(&self, shard: usize, view: &View<T>, read: impl FnOnce(&T) -> R) -> R {
         let shard = self.shards[shard].0.read();
         let is_unchanged = view.seen_writes.load(Relaxed) == shard.writes;
         let reads = if is_unchanged { view.reads.load(Relaxed).saturating_add(1) } else { 1 };
@@ -85,24 +84,40 @@ impl<T: Default + Send + Sync> Shards<T> {
         read(&shard.data)
     }
 
+    #[inline]
     pub fn write<R>(&self, shard: usize, write: impl FnOnce(&mut T) -> R) -> R {
+        let mut locked = self.shards[shard].0.write();
         loop {
-            let mut locked = self.shards[shard].0.write();
             let Shard { data, writes, has_waiting_writer } = &mut *locked;
             if let Some(data) = Arc::get_mut(data) {
                 *writes = writes.wrapping_add(1);
                 *has_waiting_writer = false;
                 return write(data);
             }
-            *has_waiting_writer = true;
-            // Unlocked meanwhile, so that other readers don't wait for one that is in its view.
-            drop(locked);
-            self.views.iter().for_each(|views| views[shard].close());
+            self.close_views(shard, &mut locked);
         }
+    }
+
+    #[cold]
+    fn close_views(&self, shard: usize, locked: &mut RwLockWriteGuard<'_, Shard<T>>) {
+        locked.has_waiting_writer = true;
+        // Unlocked meanwhile, so that other readers don't wait for one that is in its view.
+        RwLockWriteGuard::unlocked(locked, || self.views.iter().for_each(|it| it[shard].close()));
+    }
+
+    #[cold]
+    fn make_views(&self) -> &[View<T>] {
+        self.views.get_or(|| self.shards.iter().map(|_| View::default()).collect())
     }
 }
 
 impl<T> View<T> {
+    /// The shard's data, if the view is open. The shard's writers wait while it is held.
+    #[inline]
+    pub fn lock(&self) -> Option<Locked<'_, Option<Arc<T>>>> {
+        self.is_open.load(Relaxed).then(|| self.data.try_lock())?
+    }
+
     #[cold]
     fn open(&self, data: &Arc<T>) {
         if let Some(mut own) = self.data.try_lock() {
@@ -132,22 +147,23 @@ mod tests {
 
     use super::*;
 
+    #[inline]
     fn read(shards: &Shards<u32>) -> u32 {
-        let viewed = shards.view(0).and_then(|view| view.as_deref().copied());
-        viewed.unwrap_or_else(|| shards.read_towards_view(0, |number| *number))
+        let viewed = shards.view(0).lock().and_then(|view| view.as_deref().copied());
+        viewed.unwrap_or_else(|| shards.read_towards_view(0, shards.view(0), |number| *number))
     }
 
     #[test]
     fn steady_reads_earn_a_view_and_a_write_takes_it_back() {
         let shards = Shards::<u32>::new(2);
         for _ in 0..READS_FOR_A_VIEW {
-            assert!(shards.view(0).is_none());
+            assert!(shards.view(0).lock().is_none());
             read(&shards);
         }
         shards.write(1, |number| *number = 9);
-        assert!(shards.view(0).is_some(), "another shard's write");
+        assert!(shards.view(0).lock().is_some(), "another shard's write");
         shards.write(0, |number| *number = 7);
-        assert!(shards.view(0).is_none());
+        assert!(shards.view(0).lock().is_none());
         assert_eq!(read(&shards), 7);
     }
 
@@ -155,7 +171,7 @@ mod tests {
     fn readers_go_on_while_a_writer_waits_for_a_view() {
         let shards = Shards::<u32>::new(1);
         (0..READS_FOR_A_VIEW).for_each(|_| assert_eq!(read(&shards), 0));
-        let held = shards.view(0).unwrap();
+        let held = shards.view(0).lock().unwrap();
         thread::scope(|threads| {
             threads.spawn(|| shards.write(0, |number| *number = 1));
             while !shards.shards[0].0.read().has_waiting_writer {

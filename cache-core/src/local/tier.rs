@@ -52,6 +52,7 @@ struct State<E> {
     has_tags: bool,
 }
 
+#[inline]
 fn kind(entry: &Entry) -> usize {
     entry.meta.absent.into()
 }
@@ -85,14 +86,17 @@ impl<E: Eviction> Tier<E> {
         E::note_read(&self.reads[kind(entry)], entry);
     }
 
+    #[inline]
     pub fn get(&self, key: &Key) -> Option<Arc<Entry>> {
         self.index.get(key.as_ref())
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.writes.len.load(Relaxed)
     }
 
+    #[inline]
     fn set_len(&self, _lock_held: &mut State<E>, len: usize) {
         self.writes.len.store(len, Relaxed);
     }
@@ -162,6 +166,7 @@ impl<E: Eviction> Tier<E> {
         entries
     }
 
+    #[inline]
     fn watch_deadline(&self, state: &mut State<E>, entry: &Entry) {
         let deadline = deadline_of(entry);
         let is_first_tagged = entry.meta.tags.is_some() && !state.has_tags;
@@ -224,6 +229,7 @@ impl<E: Eviction> Tier<E> {
     }
 }
 
+#[inline]
 fn deadline_of(entry: &Entry) -> Time {
     if entry.meta.has_invalidated_tag() { Time::ZERO } else { entry.meta.keep_until.get() }
 }

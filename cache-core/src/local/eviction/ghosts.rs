@@ -33,6 +33,7 @@ pub(super) struct Ghosts {
 
 impl Ghosts {
     /// Remembers a key that has left a cache of that many `entries`.
+    #[inline]
     pub fn add(&mut self, hash: KeyHash, exit: Exit, entries: usize) {
         let wanted = 2 * entries + 8;
         if self.table.len() < wanted * 3 / 4 || self.table.len() > wanted * 2 {
@@ -44,6 +45,7 @@ impl Ghosts {
     }
 
     /// Forgets a key, and returns its exit and its age: how many keys have left that way since.
+    #[inline]
     pub fn take(&mut self, hash: KeyHash) -> Option<(Exit, usize)> {
         let place = hash.place_among(self.table.len());
         let Ghost { stamp, .. } =
@@ -52,6 +54,7 @@ impl Ghosts {
         Some((EXITS[kind]?, (self.latest[kind].wrapping_sub(stamp & !3) / 4) as usize))
     }
 
+    #[inline]
     fn put(&mut self, ghost: Ghost) {
         let place = ghost.hash.place_among(self.table.len());
         self.table[place] = ghost;

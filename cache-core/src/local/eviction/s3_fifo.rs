@@ -67,6 +67,7 @@ impl Eviction for S3Fifo {
         }
     }
 
+    #[inline]
     fn add(
         &mut self,
         entry: &Entry,
@@ -112,14 +113,17 @@ impl Eviction for S3Fifo {
 }
 
 impl S3Fifo {
+    #[inline]
     fn len(&self) -> usize {
         (self.small.ids.len() + self.main.ids.len()).saturating_sub(self.removed.len())
     }
 
+    #[inline]
     fn queue(&mut self, main: bool) -> &mut Queue {
         if main { &mut self.main } else { &mut self.small }
     }
 
+    #[inline]
     fn push(&mut self, entry: &Entry, to_main: bool) {
         entry.meta.in_main_queue.store(to_main, Relaxed);
         let queue = self.queue(to_main);
@@ -128,6 +132,7 @@ impl S3Fifo {
     }
 
     /// Learns from a returning key's ghost, and tells whether the key belongs in the main queue.
+    #[inline]
     fn recall(&mut self, id: EntryId, weight: u64) -> bool {
         let Some((exit, age)) = self.ghosts.take(id.hash()) else {
             return false;
@@ -145,6 +150,7 @@ impl S3Fifo {
     }
 
     /// Evicts until `weight` more fits, but never the entry `spared`.
+    #[inline]
     fn make_room(
         &mut self,
         weight: u64,
@@ -182,6 +188,7 @@ impl S3Fifo {
     }
 
     /// The oldest id in a queue whose entry is still there.
+    #[inline]
     fn pop(&mut self, from_main: bool) -> Option<EntryId> {
         loop {
             let ids = &mut self.queue(from_main).ids;
