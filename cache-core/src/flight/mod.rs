@@ -155,7 +155,8 @@ impl<O> Table<O> {
     ) -> Option<Waiter<'a, O>> {
         let flight = self.flights.find_mut(hash, |it| it.is_attached && it.key == *key)?;
         let is_overdue = now >= flight.terms.overdue_at;
-        if is_overdue || is_invalidated(&flight.terms.tags) || (wants_fresh && flight.accepts_stale) {
+        if is_overdue || is_invalidated(&flight.terms.tags) || (wants_fresh && flight.accepts_stale)
+        {
             self.detach(hash, key);
             return None;
         }

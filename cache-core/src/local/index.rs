@@ -188,7 +188,9 @@ fn time_clone<V>(entry: &Entry, clone_value: impl Fn(&Entry) -> Option<V>) -> Op
 fn find<'a>(table: &'a Table, hash: KeyHash, key: KeyRef<'_>) -> Option<&'a Arc<Entry>> {
     match key {
         // A search of its own for the commonest kind of key is small enough to be inlined.
-        KeyRef::Number(number) => table.find(hash.wide(), |entry| matches!(entry.key, Key::Number(it) if it == number)),
+        KeyRef::Number(number) => {
+            table.find(hash.wide(), |entry| matches!(entry.key, Key::Number(it) if it == number))
+        }
         KeyRef::Text(_) => table.find(hash.wide(), |entry| entry.key.as_ref() == key),
     }
 }

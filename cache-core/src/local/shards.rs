@@ -72,7 +72,12 @@ impl<T: Default + Send + Sync> Shards<T> {
 
     /// As [`Shards::read`], and counts towards opening this thread's `view`.
     #[inline]
-    pub fn read_towards_view<R>(&self, shard: usize, view: &View<T>, read: impl FnOnce(&T) -> R) -> R {
+    pub fn read_towards_view<R>(
+        &self,
+        shard: usize,
+        view: &View<T>,
+        read: impl FnOnce(&T) -> R,
+    ) -> R {
         let shard = self.shards[shard].0.read();
         let is_unchanged = view.seen_writes.load(Relaxed) == shard.writes;
         let reads = if is_unchanged { view.reads.load(Relaxed).saturating_add(1) } else { 1 };
