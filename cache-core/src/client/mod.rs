@@ -5,6 +5,8 @@ mod backlog;
 mod health;
 mod leases;
 mod link;
+#[cfg(test)]
+mod tests;
 mod wakeups;
 
 use std::sync::Arc;

@@ -1,1 +1,128 @@
+//! Reservations and the schedule alone, with a number for a job.
 
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cache_policy::Options;
+use futures_util::FutureExt;
+use tokio::time::{Instant, sleep};
+
+use super::*;
+use crate::clock::Time;
+use crate::entry::Meta;
+use crate::environment::Environment;
+use crate::key::Key;
+
+const KEY: Key = Key::Number(1);
+const OTHER: Key = Key::Number(2);
+const TTL: Duration = Duration::from_secs(100);
+
+fn at(second: u64) -> Time {
+    Time::ZERO + Duration::from_secs(second)
+}
+
+fn reloads(max_loads: Option<usize>) -> Arc<Reloads> {
+    Reloads::new(max_loads, Environment::simulated(0).clock)
+}
+
+/// Ends a reload of the key this way, and returns the milliseconds until the next may begin.
+async fn pause_after(reloads: &Arc<Reloads>, next: &mut Option<Reservation>, end: Ending) -> u128 {
+    next.take().unwrap().run(async { end }).await;
+    let ended_at = Instant::now();
+    loop {
+        *next = reloads.reserve(&KEY);
+        if next.is_some() {
+            return ended_at.elapsed().as_millis();
+        }
+        sleep(Duration::from_millis(50)).await;
+    }
+}
+
+/// It holds two keys, and keeps each warm for 300 s.
+fn schedule() -> Schedule<u32> {
+    let keep_warm = Some(Duration::from_secs(300));
+    Schedule::new(&Options { capacity: Some(2), keep_warm, ..Options::default() }.into_policy())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_has_one_reload_and_a_dropped_one_backs_off() {
+    let reloads = reloads(None);
+    let first = reloads.reserve(&KEY).unwrap();
+    assert!(reloads.reserve(&KEY).is_none() && reloads.reserve(&OTHER).is_some());
+    drop(first);
+    assert!(reloads.reserve(&KEY).is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_pause_doubles_with_each_failure_until_a_reload_succeeds() {
+    let reloads = reloads(None);
+    let mut next = reloads.reserve(&KEY);
+    for pause in [250, 500, 1_000, 2_000, 4_000, 8_000, 16_000, 30_000, 30_000] {
+        assert_eq!(pause_after(&reloads, &mut next, Ending::Failed).await, pause);
+    }
+    for (ending, pause) in [(Ending::Busy, 100), (Ending::Done, 0), (Ending::Failed, 250)] {
+        assert_eq!(pause_after(&reloads, &mut next, ending).await, pause);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_more_than_max_loads_run_at_once() {
+    let reloads = reloads(Some(1));
+    let mut running = Box::pin(reloads.reserve(&KEY).unwrap().run(std::future::pending()));
+    let mut queued = pin!(reloads.reserve(&OTHER).unwrap().run(async { Ending::Done }));
+    assert_eq!(((&mut running).now_or_never(), (&mut queued).now_or_never()), (None, None));
+    drop(running);
+    assert!(queued.now_or_never().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn failed_keys_are_bounded_and_make_room_once_their_pause_is_over() {
+    let reloads = reloads(None);
+    let reserved = (0..20_000).filter_map(|key| reloads.reserve(&Key::Number(key)));
+    assert_eq!(reserved.count(), 10_000);
+    sleep(Duration::from_secs(1)).await;
+    assert!(reloads.reserve(&Key::Number(20_000)).is_some());
+}
+
+#[test]
+fn only_a_kept_value_is_due_and_a_fifth_of_its_life_early() {
+    let due = |absent, now| due_time(&Meta::new(at(100), at(100), absent), TTL, at(now));
+    assert_eq!([due(false, 0), due(false, 50)], [Some(at(80)), Some(at(90))]);
+    assert_eq!([due(true, 0), due(false, 100)], [None, None]);
+}
+
+#[test]
+fn keys_come_due_in_order_and_share_one_task() {
+    let schedule = schedule();
+    assert!(schedule.add(&KEY, &1, at(80), at(0)), "the first key needs a task");
+    assert!(!schedule.add(&OTHER, &2, at(70), at(0)));
+    assert!(!schedule.note_read(&Key::Number(3), at(0)), "it is full");
+    assert_eq!(schedule.next(at(0)), Next::WaitUntil(at(70)));
+    assert_eq!(schedule.next(at(70)), Next::Due(OTHER));
+    assert_eq!(schedule.take_job(&OTHER, at(0), TTL, at(70)), Some(2));
+    assert_eq!(schedule.next(at(70)), Next::WaitUntil(at(75)), "a retry, in case it fails");
+    schedule.set_due(&OTHER, Some(at(150)));
+    assert_eq!(schedule.next(at(80)), Next::Due(KEY));
+}
+
+#[test]
+fn a_key_that_nobody_reads_is_let_go_and_then_the_task_stops() {
+    let schedule = schedule();
+    schedule.add(&KEY, &1, at(80), at(0));
+    assert!(!schedule.note_read(&KEY, at(100)));
+    assert_eq!(schedule.take_job(&KEY, at(0), TTL, at(400)), Some(1));
+    assert_eq!(schedule.take_job(&KEY, at(200), TTL, at(500)), Some(1));
+    assert_eq!(schedule.take_job(&KEY, at(0), TTL, at(501)), None);
+    schedule.set_due(&KEY, Some(at(600)));
+    assert_eq!(schedule.next(at(600)), Next::Stop, "a late reload doesn't bring it back");
+    assert!(schedule.add(&KEY, &1, at(700), at(600)));
+}
+
+#[test]
+fn a_lost_task_is_replaced_by_the_next_key() {
+    let schedule = schedule();
+    schedule.add(&KEY, &1, at(80), at(0));
+    schedule.lose_task();
+    assert!(schedule.add(&OTHER, &2, at(90), at(0)));
+}

@@ -1,0 +1,200 @@
+//! The client alone, on a paused clock and a backend that only notes what it is asked.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use super::*;
+use crate::backend::{
+    BackendError, Claim, ClaimMode, Claimed, Event, Found, Lease, Notice, Prefix, Record, Token,
+    async_trait,
+};
+use crate::clock::Time;
+use crate::scope::{Action, Target};
+
+const KEY: Key = Key::Number(1);
+const TIMEOUT: Duration = Duration::from_millis(250);
+const LEASE: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+struct Recorder {
+    calls: Mutex<Vec<String>>,
+    /// Holds every call back, until it is cleared.
+    is_frozen: AtomicBool,
+}
+
+impl Recorder {
+    async fn answer<T>(&self, call: impl Into<String>, answer: T) -> Result<T> {
+        while self.is_frozen.load(SeqCst) {
+            sleep(Duration::from_millis(10)).await;
+        }
+        self.calls.lock().push(call.into());
+        Ok(answer)
+    }
+
+    /// The calls since the last time, apart from probes.
+    fn take_calls(&self) -> Vec<String> {
+        self.calls.lock().drain(..).filter(|call| call != "check").collect()
+    }
+}
+
+#[async_trait]
+impl Backend for Recorder {
+    async fn check(&self) -> Result<()> {
+        self.answer("check", ()).await
+    }
+
+    async fn read(&self, _: &str) -> Result<Option<Found>> {
+        self.answer("read", None).await
+    }
+
+    async fn claim(&self, _: &str, _: &Claim) -> Result<Claimed> {
+        self.answer("claim", Claimed::new(None, Lease::Granted(Token(7)))).await
+    }
+
+    async fn renew(&self, _: &str, _: Token, _: Duration) -> Result<bool> {
+        self.answer("renew", true).await
+    }
+
+    async fn release(&self, _: &str, _: Token, keep_record: bool) -> Result<()> {
+        self.answer(if keep_record { "release" } else { "discard" }, ()).await
+    }
+
+    async fn store(&self, _: &str, _: Token, _: &Record) -> Result<bool> {
+        self.answer("store", true).await
+    }
+
+    async fn invalidate(&self, notice: &Notice) -> Result<()> {
+        self.answer(format!("{:?} {}", notice.change, notice.key), ()).await
+    }
+
+    async fn clear(&self, prefix: &Prefix, _: &Notice) -> Result<()> {
+        self.answer(format!("clear {}", prefix.as_str()), ()).await
+    }
+
+    async fn tag(&self, _: &str, _: Duration) -> Result<Token> {
+        panic!("a fault in the backend's own code")
+    }
+
+    async fn listen(&self, _: &(dyn Fn(Event) + Send + Sync)) -> BackendError {
+        std::future::pending().await
+    }
+}
+
+fn start() -> (Arc<Client>, Arc<Recorder>) {
+    let (backend, env) = (Arc::<Recorder>::default(), Arc::new(Environment::simulated(0)));
+    let settings = Settings { timeout: TIMEOUT, lease: LEASE, ..Settings::default() };
+    let client = Arc::new(Client::new(Arc::clone(&backend) as _, &settings, &env));
+    tokio::spawn(Arc::clone(&client).maintain());
+    (client, backend)
+}
+
+fn scope(name: &str) -> Arc<Scope> {
+    Arc::new(Scope::new("cache", name, None, true))
+}
+
+async fn claim(client: &Client) -> Result<HeldLease> {
+    let claim = Claim::new(ClaimMode::Exclusive, LEASE);
+    Ok(client.leases.claim(&"cache:a:1".into(), &claim).await?.1.unwrap())
+}
+
+#[tokio::test(start_paused = true)]
+async fn three_timeouts_open_the_breaker_until_a_probe_is_answered() {
+    let (client, backend) = start();
+    let (read, started) = (|| client.link.call(backend.read("key")), Instant::now());
+    backend.is_frozen.store(true, SeqCst);
+    for _ in 0..10 {
+        assert!(matches!(read().await, Err(BackendError::Unavailable(_))));
+    }
+    assert_eq!(started.elapsed(), 3 * TIMEOUT);
+    assert!(!client.is_trusted_for(&scope("a"), &KEY));
+    backend.is_frozen.store(false, SeqCst);
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(read().await, Ok(None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn refusals_leave_the_breaker_closed_and_a_panic_is_an_error() {
+    let (client, backend) = start();
+    for _ in 0..10 {
+        let refused = async { Err::<(), _>(BackendError::Refused("full".into())) };
+        assert!(client.link.call(refused).await.is_err() && client.link.health.is_up());
+    }
+    let panicked = client.link.call(backend.tag("tag", LEASE)).await;
+    assert!(matches!(panicked, Err(BackendError::Unavailable(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queued_key_is_distrusted_until_the_backend_has_its_strongest_invalidation() {
+    let ((client, backend), scope) = (start(), scope("a"));
+    client.backlog.push(Target::new(&scope, Action::Remove(KEY)));
+    client.backlog.push(Target::new(&scope, Action::Expire(KEY)));
+    assert!(!client.is_trusted_for(&scope, &KEY) && client.is_trusted_for(&scope, &Key::Number(2)));
+    backend.is_frozen.store(true, SeqCst);
+    sleep(Duration::from_secs(5)).await;
+    backend.is_frozen.store(false, SeqCst);
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(backend.take_calls(), ["Invalidated cache:a:1"]);
+    assert!(client.is_trusted_for(&scope, &KEY));
+}
+
+#[tokio::test(start_paused = true)]
+async fn too_many_queued_keys_become_a_clear_of_their_own_cache() {
+    let ((client, backend), busy, quiet) = (start(), scope("busy"), scope("quiet"));
+    client.backlog.push(Target::new(&quiet, Action::Remove(KEY)));
+    for key in 0..10_000 {
+        client.backlog.push(Target::new(&busy, Action::Remove(Key::Number(key))));
+    }
+    assert!(!client.is_trusted_for(&busy, &Key::Number(99_999)));
+    client.send_backlog().await.unwrap();
+    assert_eq!(backend.take_calls(), ["clear cache:busy:", "Invalidated cache:quiet:1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_is_renewed_only_while_it_is_needed() {
+    let (client, _) = start();
+    let lease = claim(&client).await.unwrap();
+    lease.renew_until(Time::ZERO + 10 * LEASE);
+    sleep(10 * LEASE).await;
+    assert!(!lease.is_lost());
+    sleep(LEASE).await;
+    assert!(lease.is_lost());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_ends_once_whichever_way_it_ends() {
+    let (client, backend) = start();
+    drop(claim(&client).await);
+    sleep(LEASE).await;
+    claim(&client).await.unwrap().discard_record();
+    sleep(LEASE).await;
+    assert_eq!(claim(&client).await.unwrap().store(&Record::default()).await, Ok(true));
+    sleep(LEASE).await;
+    assert_eq!(backend.take_calls(), ["claim", "release", "claim", "discard", "claim", "store"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_is_granted_after_its_caller_left_is_given_back() {
+    let (client, backend) = start();
+    backend.is_frozen.store(true, SeqCst);
+    assert!(claim(&client).await.is_err());
+    backend.is_frozen.store(false, SeqCst);
+    sleep(LEASE).await;
+    assert_eq!(backend.take_calls(), ["claim", "release"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_notice_ends_a_pause_even_if_it_came_just_before() {
+    let ((client, _), key) = (start(), "cache:a:1".into());
+    let mut watch = client.wakeups.watch(&key);
+    assert!(watch.pause(Time::NEVER).now_or_never().is_some(), "the first only subscribes");
+    client.wakeups.wake(&key);
+    assert!(watch.pause(Time::NEVER).now_or_never().is_some());
+    client.wakeups.wake("cache:a:2");
+    let started = Instant::now();
+    watch.pause(Time::NEVER).await;
+    assert!((LONGEST_PAUSE / 2..=LONGEST_PAUSE).contains(&started.elapsed()));
+}
