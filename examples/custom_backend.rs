@@ -23,19 +23,19 @@ pub struct MapBackend {
 
 #[derive(Default)]
 struct Store {
-    slots: BTreeMap<String, Slot>,
+    cells: BTreeMap<String, Cell>,
     tokens: u64,
     listeners: Vec<UnboundedSender<Notice>>,
 }
 
-struct Slot {
+struct Cell {
     token: Token,
     /// A record, and when it was stored.
     record: Option<(Record, Instant)>,
     leased_until: Option<Instant>,
 }
 
-impl Slot {
+impl Cell {
     fn found(&self) -> Option<Found> {
         let (mut record, stored_at) = self.record.clone()?;
         record.fresh_for = record.fresh_for.saturating_sub(stored_at.elapsed());
@@ -45,20 +45,20 @@ impl Slot {
 }
 
 impl Store {
-    /// The slot, with a new token if it had none or `fence` is set.
-    fn slot(&mut self, key: &str, fence: bool) -> &mut Slot {
+    /// The cell, with a new token if it had none or `fence` is set.
+    fn cell(&mut self, key: &str, fence: bool) -> &mut Cell {
         self.tokens += 1;
         let token = Token(self.tokens);
-        let empty = Slot { token, record: None, leased_until: None };
-        let slot = self.slots.entry(key.to_owned()).or_insert(empty);
+        let empty = Cell { token, record: None, leased_until: None };
+        let cell = self.cells.entry(key.to_owned()).or_insert(empty);
         if fence {
-            (slot.token, slot.leased_until) = (token, None);
+            (cell.token, cell.leased_until) = (token, None);
         }
-        slot
+        cell
     }
 
-    fn leased(&mut self, key: &str, token: Token) -> Option<&mut Slot> {
-        self.slots.get_mut(key).filter(|slot| slot.token == token && slot.leased_until.is_some())
+    fn leased(&mut self, key: &str, token: Token) -> Option<&mut Cell> {
+        self.cells.get_mut(key).filter(|cell| cell.token == token && cell.leased_until.is_some())
     }
 
     fn publish(&mut self, notice: &Notice) {
@@ -71,11 +71,11 @@ impl MapBackend {
         self.store.lock().unwrap()
     }
 
-    /// Drops one slot or tag, as a store that is short of memory does. Any may go at any time.
+    /// Drops one cell or tag, as a store that is short of memory does. Any may go at any time.
     pub fn evict(&self, index: usize) {
         let mut store = self.lock();
-        let key = store.slots.keys().nth(index % store.slots.len().max(1)).cloned();
-        store.slots.remove(&key.unwrap_or_default());
+        let key = store.cells.keys().nth(index % store.cells.len().max(1)).cloned();
+        store.cells.remove(&key.unwrap_or_default());
     }
 }
 
@@ -86,41 +86,41 @@ impl Backend for MapBackend {
     }
 
     async fn read(&self, key: &str) -> Result<Option<Found>> {
-        Ok(self.lock().slots.get(key).and_then(Slot::found))
+        Ok(self.lock().cells.get(key).and_then(Cell::found))
     }
 
     async fn claim(&self, key: &str, claim: &Claim) -> Result<Claimed> {
         let mut store = self.lock();
         if let ClaimMode::Seize(notice) = &claim.mode {
-            store.slots.remove(key);
+            store.cells.remove(key);
             store.publish(notice);
         }
-        let slot = store.slot(key, false);
-        let found = slot.found();
+        let cell = store.cell(key, false);
+        let found = cell.found();
         let lease = if found.as_ref().is_some_and(|found| claim.accepts(found)) {
             Lease::NotNeeded
-        } else if slot.leased_until.is_none_or(|until| until <= Instant::now()) {
-            let slot = store.slot(key, true);
-            slot.leased_until = Some(Instant::now() + claim.lease);
-            Lease::Granted(slot.token)
+        } else if cell.leased_until.is_none_or(|until| until <= Instant::now()) {
+            let cell = store.cell(key, true);
+            cell.leased_until = Some(Instant::now() + claim.lease);
+            Lease::Granted(cell.token)
         } else if claim.mode == ClaimMode::Adopt {
-            Lease::Adopted(slot.token)
+            Lease::Adopted(cell.token)
         } else {
-            Lease::Busy(slot.token)
+            Lease::Busy(cell.token)
         };
         Ok(Claimed::new(found, lease))
     }
 
     async fn renew(&self, key: &str, token: Token, lease: Duration) -> Result<bool> {
         let until = Some(Instant::now() + lease);
-        Ok(self.lock().leased(key, token).map(|slot| slot.leased_until = until).is_some())
+        Ok(self.lock().leased(key, token).map(|cell| cell.leased_until = until).is_some())
     }
 
     async fn release(&self, key: &str, token: Token, keep_record: bool) -> Result<()> {
         let mut store = self.lock();
-        if let Some(slot) = store.leased(key, token) {
-            slot.leased_until = None;
-            slot.record.take_if(|_| !keep_record);
+        if let Some(cell) = store.leased(key, token) {
+            cell.leased_until = None;
+            cell.record.take_if(|_| !keep_record);
             store.publish(&Notice::settled(key));
         }
         Ok(())
@@ -128,23 +128,23 @@ impl Backend for MapBackend {
 
     async fn store(&self, key: &str, token: Token, record: &Record) -> Result<bool> {
         let mut store = self.lock();
-        if let Some(slot) = store.leased(key, token) {
-            (slot.record, slot.leased_until) = (Some((record.clone(), Instant::now())), None);
+        if let Some(cell) = store.leased(key, token) {
+            (cell.record, cell.leased_until) = (Some((record.clone(), Instant::now())), None);
             store.publish(&Notice::settled(key));
         }
-        Ok(store.slots.get(key).is_some_and(|slot| slot.token == token))
+        Ok(store.cells.get(key).is_some_and(|cell| cell.token == token))
     }
 
     async fn invalidate(&self, notice: &Notice) -> Result<()> {
         let mut store = self.lock();
         if notice.change == Change::Expired {
-            let slot = store.slot(&notice.key, true);
-            slot.record = slot.found().map(|Found { mut record, .. }| {
+            let cell = store.cell(&notice.key, true);
+            cell.record = cell.found().map(|Found { mut record, .. }| {
                 record.keep_for -= std::mem::take(&mut record.fresh_for);
                 (record, Instant::now())
             });
         } else {
-            store.slots.remove(&notice.key);
+            store.cells.remove(&notice.key);
         }
         store.publish(notice);
         Ok(())
@@ -152,13 +152,13 @@ impl Backend for MapBackend {
 
     async fn clear(&self, prefix: &Prefix, notice: &Notice) -> Result<()> {
         let mut store = self.lock();
-        store.slots.retain(|key, _| !prefix.contains(key));
+        store.cells.retain(|key, _| !prefix.contains(key));
         store.publish(notice);
         Ok(())
     }
 
     async fn tag(&self, key: &str, _life: Duration) -> Result<Token> {
-        Ok(self.lock().slot(key, false).token)
+        Ok(self.lock().cell(key, false).token)
     }
 
     async fn listen(&self, report: &(dyn Fn(Event) + Send + Sync)) -> BackendError {

@@ -112,7 +112,7 @@ pub enum Refusal {
     #[error("another caller's load took longer than max_wait")]
     WaitedTooLong,
     /// None of the `max_loads` permits came free within `max_wait`.
-    #[error("no load slot came free within max_wait")]
+    #[error("no permit to load came free within max_wait")]
     Overloaded,
     /// The load that this call waited for failed, with an error that can't be cloned.
     #[error("the load that this call waited for failed")]

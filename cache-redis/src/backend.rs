@@ -1,4 +1,4 @@
-//! The `Backend` trait, in terms of `lua/slot.lua`.
+//! The `Backend` trait, in terms of `lua/cell.lua`.
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,7 +15,7 @@ use crate::error::unexpected;
 use crate::glance::{Glance, glance};
 use crate::header::{self, Millis, millis, parse_token, token_text};
 use crate::router::Router;
-use crate::scripts::SLOT;
+use crate::scripts::CELL;
 use crate::tokens::Tokens;
 
 /// Seawall's [`Backend`] on Redis 7 or later, or Valkey. It connects at first use.
@@ -54,8 +54,12 @@ impl RedisBackend {
         })
     }
 
-    async fn slot<T: FromRedisValue>(&self, key: &str, arguments: impl ToRedisArgs) -> Result<T> {
-        SLOT.run(&self.router, &[key], arguments).await?.parse()
+    async fn on_cell<T: FromRedisValue>(
+        &self,
+        key: &str,
+        arguments: impl ToRedisArgs,
+    ) -> Result<T> {
+        CELL.run(&self.router, &[key], arguments).await?.parse()
     }
 
     /// The two arguments with which a script publishes `notice`.
@@ -73,7 +77,7 @@ impl RedisBackend {
         let reject = claim.reject.map(token_text).unwrap_or_default();
         let arguments = ("claim", token, lease, mode, claim.accept_stale, reject, notice);
         let (outcome, token, now, text, foreign): (String, String, Millis, Vec<u8>, bool) =
-            self.slot(key, arguments).await?;
+            self.on_cell(key, arguments).await?;
         let token = parse_token(token.as_bytes()).ok_or_else(unexpected)?;
         let lease = match outcome.as_str() {
             "answered" => Lease::NotNeeded,
@@ -132,12 +136,12 @@ impl Backend for RedisBackend {
     }
 
     async fn renew(&self, key: &str, token: Token, lease: Duration) -> Result<bool> {
-        self.slot(key, ("renew", token_text(token), millis(lease))).await
+        self.on_cell(key, ("renew", token_text(token), millis(lease))).await
     }
 
     async fn release(&self, key: &str, token: Token, keep_record: bool) -> Result<()> {
         let settled = self.publishing(&Notice::settled(key));
-        self.slot(key, ("release", token_text(token), keep_record, settled)).await
+        self.on_cell(key, ("release", token_text(token), keep_record, settled)).await
     }
 
     async fn store(&self, key: &str, token: Token, record: &Record) -> Result<bool> {
@@ -146,16 +150,16 @@ impl Backend for RedisBackend {
         let settled = self.publishing(&Notice::settled(key));
         let arguments =
             ("store", token_text(token), header::describe(record), lifetime, content, settled);
-        self.slot(key, arguments).await
+        self.on_cell(key, arguments).await
     }
 
     async fn invalidate(&self, notice: &Notice) -> Result<()> {
         let (key, publishing) = (&notice.key, self.publishing(notice));
         match notice.change {
             Change::Expired => {
-                self.slot(key, ("expire", token_text(self.tokens.next()), publishing)).await
+                self.on_cell(key, ("expire", token_text(self.tokens.next()), publishing)).await
             }
-            _ => self.slot(key, ("remove", publishing)).await,
+            _ => self.on_cell(key, ("remove", publishing)).await,
         }
     }
 
@@ -169,7 +173,7 @@ impl Backend for RedisBackend {
 
     async fn tag(&self, key: &str, life: Duration) -> Result<Token> {
         let arguments = ("tag", token_text(self.tokens.next()), millis(life));
-        let token: String = self.slot(key, arguments).await?;
+        let token: String = self.on_cell(key, arguments).await?;
         parse_token(token.as_bytes()).ok_or_else(unexpected)
     }
 

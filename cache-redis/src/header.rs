@@ -1,4 +1,4 @@
-//! The stored form of a slot. `docs/redis.md` describes it, and `lua/slot.lua` reads and writes it too.
+//! The stored form of a cell. `docs/redis.md` describes it, and `lua/cell.lua` reads and writes it too.
 //!
 //! ```text
 //! sw1 <lease> <kind> <codec> <fresh until> <keep until> <lease until> <token> <stamp> <payload>
@@ -47,7 +47,7 @@ fn number<const RADIX: u64>(text: &[u8]) -> Option<u64> {
     (1..=16).contains(&text.len()).then(|| text.iter().try_fold(0, append))?
 }
 
-/// A slot that holds a lease and nothing else.
+/// A cell that holds a lease and nothing else.
 pub(crate) fn bare_lease(token: Token, until: Millis) -> String {
     format!("sw1 L none - 0 0 {until} {:016x} 0 ", token.0)
 }
@@ -58,7 +58,7 @@ pub(crate) fn describe(record: &Record) -> (&'static str, String) {
     (if record.absent { "absent" } else { "value" }, format!("{}{suffix}", record.codec))
 }
 
-/// The slot's record, unless it has none that is still kept at `now`, or is no slot at all.
+/// The cell's record, unless it has none that is still kept at `now`, or is no cell at all.
 pub(crate) fn parse(mut bytes: Vec<u8>, now: Millis) -> Option<Found> {
     let mut fields = bytes.strip_prefix(b"sw1 ")?.splitn(9, |byte| *byte == b' ');
     let time = number::<10>;

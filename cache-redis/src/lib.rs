@@ -1,6 +1,6 @@
 //! The Redis backend of [Seawall](https://docs.rs/seawall). Depend on `seawall`, not on this crate.
 //!
-//! From the top: `backend` and `filters` speak in slots and scripts, `router` finds a key's server
+//! From the top: `backend` and `filters` speak in cells and scripts, `router` finds a key's server
 //! on any topology, and `connection` talks to one server.
 
 mod address;

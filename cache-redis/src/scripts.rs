@@ -22,7 +22,7 @@ macro_rules! script {
     };
 }
 
-pub(crate) static SLOT: Script = script!("lua/slot.lua");
+pub(crate) static CELL: Script = script!("lua/cell.lua");
 pub(crate) static GLANCE: Script = script!("lua/glance.lua");
 pub(crate) static FILTER: Script = script!("lua/filter.lua");
 

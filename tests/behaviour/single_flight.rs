@@ -127,7 +127,7 @@ async fn recursion_under_max_loads_does_not_deadlock(_: &World, _: &Db) {
         tokio::task::yield_now().await;
         if n < 2 { n } else { Box::pin(fibonacci(n - 1)).await + Box::pin(fibonacci(n - 2)).await }
     }
-    // The later callers lead flights that the first one needs, and wait for its slot.
+    // The later callers lead flights that the first one needs, and wait for its permit.
     let callers = crowd(4, |index| fibonacci(20 - index)).await;
     assert_eq!(callers.await.unwrap(), [6765, 4181, 2584, 1597]);
 }

@@ -1,4 +1,4 @@
--- Every change to a slot. KEYS[1] is its key, and ARGV[1] the operation.
+-- Every change to a cell. KEYS[1] is its key, and ARGV[1] the operation.
 -- There is no shebang, so that Redis still lets it delete and publish when it is out of memory.
 
 local key = KEYS[1]
@@ -10,7 +10,7 @@ local function after(span)
   return math.min(now + tonumber(span), NEVER)
 end
 
--- The slot and its text, or nil and whether something else is there.
+-- The cell and its text, or nil and whether something else is there.
 local function read()
   local text = redis.pcall('GET', key)
   if not text then return nil, false end
@@ -30,103 +30,103 @@ local function read()
   }, false
 end
 
-local function has_record(slot)
-  return slot.kind ~= 'none' and now < slot.keep
+local function has_record(cell)
+  return cell.kind ~= 'none' and now < cell.keep
 end
 
-local function drop_record(slot)
-  slot.kind, slot.codec, slot.fresh, slot.keep, slot.stamp, slot.payload = 'none', '-', 0, 0, '0', ''
-  return slot
+local function drop_record(cell)
+  cell.kind, cell.codec, cell.fresh, cell.keep, cell.stamp, cell.payload = 'none', '-', 0, 0, '0', ''
+  return cell
 end
 
 -- The key lives as long as its record or its lease does. `call` may be `redis.pcall`.
-local function write(slot, call)
-  if not has_record(slot) then drop_record(slot) end
-  local ends = math.max(slot.keep, slot.lease_until)
+local function write(cell, call)
+  if not has_record(cell) then drop_record(cell) end
+  local ends = math.max(cell.keep, cell.lease_until)
   if ends <= now then return call('DEL', key) end
-  local text = string.format('sw1 %s %s %s %.0f %.0f %.0f %s %s ', slot.lease, slot.kind,
-    slot.codec, slot.fresh, slot.keep, slot.lease_until, slot.token, slot.stamp)
-    .. (slot.payload or string.sub(slot.text, slot.start))
+  local text = string.format('sw1 %s %s %s %.0f %.0f %.0f %s %s ', cell.lease, cell.kind,
+    cell.codec, cell.fresh, cell.keep, cell.lease_until, cell.token, cell.stamp)
+    .. (cell.payload or string.sub(cell.text, cell.start))
   if ends >= NEVER then return call('SET', key, text) end
   return call('SET', key, text, 'PXAT', string.format('%.0f', ends))
 end
 
--- Ends the lease, even when Redis has no memory left to rewrite the slot.
-local function write_unleased(slot)
-  slot.lease, slot.lease_until = '-', 0
-  local reply = write(slot, redis.pcall)
+-- Ends the lease, even when Redis has no memory left to rewrite the cell.
+local function write_unleased(cell)
+  cell.lease, cell.lease_until = '-', 0
+  local reply = write(cell, redis.pcall)
   if type(reply) == 'table' and reply.err then redis.call('DEL', key) end
 end
 
-local function holds_lease(slot, token)
-  return slot and slot.token == token and slot.lease ~= '-'
+local function holds_lease(cell, token)
+  return cell and cell.token == token and cell.lease ~= '-'
 end
 
 local operations = {}
 
--- Replies with the outcome, the lease's token, the time, the slot's text and whether it was foreign.
+-- Replies with the outcome, the lease's token, the time, the cell's text and whether it was foreign.
 function operations.claim(token, lease, mode, accept_stale, reject, channel, notice)
-  local slot, foreign = read()
+  local cell, foreign = read()
   local function reply(outcome, holder, text)
     return { outcome, holder, string.format('%.0f', now), text, foreign and 1 or 0 }
   end
-  if mode == 'seize' then slot = nil end
-  local text = slot and slot.text or ''
-  if slot then
-    if has_record(slot) and slot.token ~= reject and (now < slot.fresh or accept_stale == '1') then
+  if mode == 'seize' then cell = nil end
+  local text = cell and cell.text or ''
+  if cell then
+    if has_record(cell) and cell.token ~= reject and (now < cell.fresh or accept_stale == '1') then
       return reply('answered', '0', text)
     end
     -- A lease with no record lasts as long as its key, whose expiry Redis itself worked out.
-    if slot.lease ~= '-' and (slot.kind == 'none' and redis.call('PTTL', key) > 0
-      or now < slot.lease_until) then
-      if mode == 'adopt' then return reply('adopted', slot.token, text) end
-      if slot.lease == 'L' then redis.pcall('SETRANGE', key, 4, 'W') end
-      return reply('busy', slot.token, text)
+    if cell.lease ~= '-' and (cell.kind == 'none' and redis.call('PTTL', key) > 0
+      or now < cell.lease_until) then
+      if mode == 'adopt' then return reply('adopted', cell.token, text) end
+      if cell.lease == 'L' then redis.pcall('SETRANGE', key, 4, 'W') end
+      return reply('busy', cell.token, text)
     end
   end
-  slot = slot or drop_record({})
-  slot.lease, slot.lease_until, slot.token = slot.lease == 'W' and 'W' or 'L', after(lease), token
-  write(slot, redis.call)
+  cell = cell or drop_record({})
+  cell.lease, cell.lease_until, cell.token = cell.lease == 'W' and 'W' or 'L', after(lease), token
+  write(cell, redis.call)
   if mode == 'seize' then redis.call('PUBLISH', channel, notice) end
   return reply('granted', token, text)
 end
 
 function operations.renew(token, lease)
-  local slot = read()
-  if not holds_lease(slot, token) then return 0 end
-  slot.lease_until = after(lease)
-  write(slot, redis.call)
+  local cell = read()
+  if not holds_lease(cell, token) then return 0 end
+  cell.lease_until = after(lease)
+  write(cell, redis.call)
   return 1
 end
 
 function operations.release(token, keep_record, channel, notice)
-  local slot = read()
-  if not holds_lease(slot, token) then return 0 end
-  local awaited = slot.lease == 'W'
-  write_unleased(keep_record == '1' and slot or drop_record(slot))
+  local cell = read()
+  if not holds_lease(cell, token) then return 0 end
+  local awaited = cell.lease == 'W'
+  write_unleased(keep_record == '1' and cell or drop_record(cell))
   if awaited then redis.call('PUBLISH', channel, notice) end
   return 1
 end
 
 function operations.store(token, kind, codec, fresh_for, keep_for, stamp, payload, channel, notice)
-  local slot = read()
-  if not holds_lease(slot, token) then return slot and slot.token == token and 1 or 0 end
+  local cell = read()
+  if not holds_lease(cell, token) then return cell and cell.token == token and 1 or 0 end
   write({
     lease = '-', kind = kind, codec = codec, fresh = after(fresh_for), keep = after(keep_for),
     lease_until = 0, token = token, stamp = stamp, payload = payload,
   }, redis.call)
-  if slot.lease == 'W' then redis.call('PUBLISH', channel, notice) end
+  if cell.lease == 'W' then redis.call('PUBLISH', channel, notice) end
   return 1
 end
 
 function operations.expire(token, channel, notice)
-  local slot = read() or drop_record({})
-  if now < slot.fresh then
-    if slot.keep < NEVER or slot.fresh == slot.keep then slot.keep = now + slot.keep - slot.fresh end
-    slot.fresh = 0
+  local cell = read() or drop_record({})
+  if now < cell.fresh then
+    if cell.keep < NEVER or cell.fresh == cell.keep then cell.keep = now + cell.keep - cell.fresh end
+    cell.fresh = 0
   end
-  slot.token = token
-  write_unleased(slot)
+  cell.token = token
+  write_unleased(cell)
   return redis.call('PUBLISH', channel, notice)
 end
 

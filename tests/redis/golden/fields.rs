@@ -18,7 +18,7 @@ pub fn change(bytes: &mut Vec<u8>, place: usize, change: impl FnOnce(&str) -> St
 }
 
 /// Whether the key has an entry's header, as a lock does too.
-pub fn is_slot(key: &Key) -> bool {
+pub fn is_cell(key: &Key) -> bool {
     !key.name.contains(":#tag:") && !key.name.contains(":#bloom:")
 }
 
@@ -26,7 +26,7 @@ pub fn is_slot(key: &Key) -> bool {
 pub fn move_deadlines(key: &mut Key, to: impl Fn(i64) -> i64) {
     let moved = |time| if matches!(time, -1 | 0 | FOREVER) { time } else { to(time) };
     key.expiry = moved(key.expiry);
-    if is_slot(key) {
+    if is_cell(key) {
         for place in DEADLINES {
             change(&mut key.bytes, place, |time| moved(time.parse().unwrap()).to_string());
         }

@@ -62,8 +62,8 @@ async fn the_end_of_a_lease_wakes_its_waiter() {
         tokio::time::pause();
         // While a blocking task runs, tokio does not move a paused clock.
         let holder = tokio::task::spawn_blocking(move || {
-            let slot = || server.get("cache:peer.plain:1").unwrap();
-            wait_for("the lease to be marked", || slot().starts_with("sw1 W "));
+            let cell = || server.get("cache:peer.plain:1").unwrap();
+            wait_for("the lease to be marked", || cell().starts_with("sw1 W "));
             release.scene("settle").plant(&server);
             release.scene("settle").publish(&server);
             answer.recv_timeout(secs(30))

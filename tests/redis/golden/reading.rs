@@ -70,8 +70,8 @@ fn a_lease_is_waited_for() {
     for name in ["lease", "lease-on-a-stale-value"] {
         with_scene(name, |release, server, peer| {
             peer.expect(r#"begin get plain 1 "unread""#, "ok");
-            let slot = || server.get("cache:peer.plain:1").unwrap();
-            wait_for("the lease to be marked", || slot().starts_with("sw1 W "));
+            let cell = || server.get("cache:peer.plain:1").unwrap();
+            wait_for("the lease to be marked", || cell().starts_with("sw1 W "));
             release.scene("settle").plant(server);
             peer.expect("join", "tea redis");
             peer.expect("loads", "0");

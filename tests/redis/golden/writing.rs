@@ -3,7 +3,7 @@
 use seawall::Mode;
 use test_servers::Server;
 
-use super::fields::{STAMP, TOKEN, change, is_slot, move_deadlines};
+use super::fields::{STAMP, TOKEN, change, is_cell, move_deadlines};
 use super::peer::Peer;
 use super::recorder::record;
 use super::release::Release;
@@ -37,7 +37,7 @@ fn outline(mut scene: Scene) -> String {
     let end = std::mem::take(&mut scene.time);
     for key in &mut scene.keys {
         move_deadlines(key, |time| (time - end + MINUTE / 2) / MINUTE);
-        if is_slot(key) {
+        if is_cell(key) {
             change(&mut key.bytes, TOKEN, hide_token);
             change(&mut key.bytes, STAMP, hide_number);
         } else {
@@ -68,14 +68,14 @@ fn the_same_calls_write_the_same_keys_and_notices() {
 #[test]
 fn the_same_tag_tokens_give_the_same_stamps() {
     let stamps = |scene: &Scene| -> Vec<String> {
-        let slots = scene.keys.iter().filter(|key| is_slot(key));
-        let texts = slots.map(|key| String::from_utf8_lossy(&key.bytes));
+        let cells = scene.keys.iter().filter(|key| is_cell(key));
+        let texts = cells.map(|key| String::from_utf8_lossy(&key.bytes));
         texts.map(|text| text.split(' ').nth(STAMP).unwrap().into()).collect()
     };
     for release in Release::all() {
         let (server, scene) = (Server::start(), release.scene("tags"));
         let mut tokens = scene.clone();
-        tokens.keys.retain(|key| !is_slot(key));
+        tokens.keys.retain(|key| !is_cell(key));
         tokens.plant(&server);
         assert_eq!(stamps(&replay(scene, &server, Mode::Tiered)), stamps(scene));
     }

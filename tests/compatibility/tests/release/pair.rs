@@ -53,7 +53,7 @@ impl Pair {
 
     /// Returns once one process has found the other's lease on `key`.
     pub fn until_awaited(&self, key: &str) {
-        let is_awaited = || self.server.get(key).is_some_and(|slot| slot.starts_with("sw1 W "));
+        let is_awaited = || self.server.get(key).is_some_and(|cell| cell.starts_with("sw1 W "));
         wait_for("a waiter to mark the lease", is_awaited);
     }
 
