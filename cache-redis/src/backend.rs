@@ -11,19 +11,24 @@ use cache_core::backend::{
 use redis::{FromRedisValue, ToRedisArgs, Value, cmd};
 
 use crate::address::{Address, UrlError};
+use crate::clear::remove_all;
 use crate::error::unexpected;
-use crate::glance::{Glance, glance};
+use crate::glance::glance;
+use crate::group::Glance;
 use crate::header::{self, Millis, millis, parse_token, token_text};
+use crate::permissions::verify_server;
+use crate::pool::within;
 use crate::router::Router;
 use crate::scripts::CELL;
+use crate::subscriber::subscribe;
 use crate::tokens::Tokens;
 
 /// Seawall's [`Backend`] on Redis 7 or later, or Valkey. It connects at first use.
 pub struct RedisBackend {
     pub(crate) router: Router,
     pub(crate) tokens: Tokens,
-    pub(crate) namespace: String,
-    pub(crate) channel: String,
+    namespace: String,
+    channel: String,
     verified: AtomicBool,
 }
 
@@ -63,7 +68,7 @@ impl RedisBackend {
     }
 
     /// The two arguments with which a script publishes `notice`.
-    pub(crate) fn publishing(&self, notice: &Notice) -> (&str, String) {
+    fn publishing(&self, notice: &Notice) -> (&str, String) {
         (&self.channel, notice.to_string())
     }
 
@@ -95,7 +100,7 @@ impl RedisBackend {
 impl Backend for RedisBackend {
     async fn check(&self) -> Result<()> {
         if !self.verified.load(Relaxed) {
-            self.verify_server().await?;
+            verify_server(&self.router, &self.namespace, &self.channel).await?;
             self.verified.store(true, Relaxed);
         }
         // A write, which a replica refuses. `XX` on a key that never exists writes nothing.
@@ -164,11 +169,11 @@ impl Backend for RedisBackend {
     }
 
     async fn clear(&self, prefix: &Prefix, notice: &Notice) -> Result<()> {
-        self.remove_all(prefix).await?;
+        remove_all(&self.router, prefix).await?;
         let mut publish = cmd("PUBLISH");
         publish.arg(self.publishing(notice));
         let sent = self.router.send(prefix.as_str(), publish);
-        crate::pool::within(self.router.pool.timeout, sent).await?.parse()
+        within(self.router.pool.timeout, sent).await?.parse()
     }
 
     async fn tag(&self, key: &str, life: Duration) -> Result<Token> {
@@ -178,7 +183,7 @@ impl Backend for RedisBackend {
     }
 
     async fn listen(&self, report: &(dyn Fn(Event) + Send + Sync)) -> BackendError {
-        let Err(error) = self.subscribe(report).await;
+        let Err(error) = subscribe(&self.router, &self.channel, report).await;
         error
     }
 

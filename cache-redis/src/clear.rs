@@ -7,11 +7,11 @@ use cache_core::backend::{BackendError, Prefix, Result};
 use futures_util::future::try_join_all;
 use redis::{cmd, pipe};
 
-use crate::RedisBackend;
 use crate::address::Endpoint;
 use crate::connection::Connection;
 use crate::error::unexpected;
 use crate::pool::within;
+use crate::router::Router;
 use crate::topology::SLOTS;
 
 const PAGE: usize = 1000;
@@ -19,62 +19,54 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// The engine queues a clear that fails, and retries it in the background.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
 
-impl RedisBackend {
-    /// A key that moves between masters can slip past both scans, so only a pass during which
-    /// nothing moved counts.
-    pub(crate) async fn remove_all(&self, prefix: &Prefix) -> Result<()> {
-        let started = Instant::now();
-        loop {
-            let before = self.ownership().await?;
-            let masters = before.iter().map(|(master, _)| self.sweep(master, prefix));
-            try_join_all(masters).await?;
-            // A lagging node's list can lack a new master, whose slots are then missing here.
-            let owned: Option<u32> = before.iter().map(|(_, slots)| settled_count(slots)).sum();
-            let is_settled = !self.router.is_cluster() || owned == Some(SLOTS.into());
-            if is_settled && before == self.ownership().await? {
-                return Ok(());
-            }
-            if started.elapsed() >= GIVE_UP_AFTER {
-                return Err(BackendError::Refused("the Cluster is moving slots".into()));
-            }
-            tokio::time::sleep(RETRY_AFTER).await;
+/// A key that moves between masters can slip past both scans, so only a pass during which
+/// nothing moved counts.
+pub(crate) async fn remove_all(router: &Router, prefix: &Prefix) -> Result<()> {
+    let started = Instant::now();
+    loop {
+        let before = ownership(router).await?;
+        let masters = before.iter().map(|(master, _)| sweep(router, master, prefix));
+        try_join_all(masters).await?;
+        // A lagging node's list can lack a new master, whose slots are then missing here.
+        let owned: Option<u32> = before.iter().map(|(_, slots)| settled_count(slots)).sum();
+        let is_settled = !router.is_cluster() || owned == Some(SLOTS.into());
+        if is_settled && before == ownership(router).await? {
+            return Ok(());
         }
+        if started.elapsed() >= GIVE_UP_AFTER {
+            return Err(BackendError::Refused("the Cluster is moving slots".into()));
+        }
+        tokio::time::sleep(RETRY_AFTER).await;
     }
+}
 
-    /// Each master, and on a Cluster what it says of itself.
-    async fn ownership(&self) -> Result<Vec<(Arc<Endpoint>, String)>> {
-        let masters = self.router.refresh().await?.masters();
-        let describe = async |master: Arc<Endpoint>| {
-            if !self.router.is_cluster() {
-                return Ok((master, String::new()));
-            }
-            let nodes = within(self.patience(), async {
-                self.router
-                    .pool
-                    .get(&master)
-                    .await?
-                    .send(cmd("CLUSTER").arg("NODES"))
-                    .await?
-                    .parse()
-            });
-            let nodes: String = nodes.await?;
-            Ok((master, own_slots(&nodes).ok_or_else(unexpected)?))
-        };
-        try_join_all(masters.into_iter().map(describe)).await
-    }
+/// Each master, and on a Cluster what it says of itself.
+async fn ownership(router: &Router) -> Result<Vec<(Arc<Endpoint>, String)>> {
+    let masters = router.refresh().await?.masters();
+    let describe = async |master: Arc<Endpoint>| {
+        if !router.is_cluster() {
+            return Ok((master, String::new()));
+        }
+        let nodes = within(patience(router), async {
+            router.pool.get(&master).await?.send(cmd("CLUSTER").arg("NODES")).await?.parse()
+        });
+        let nodes: String = nodes.await?;
+        Ok((master, own_slots(&nodes).ok_or_else(unexpected)?))
+    };
+    try_join_all(masters.into_iter().map(describe)).await
+}
 
-    fn patience(&self) -> Duration {
-        self.router.pool.timeout * 4
-    }
+fn patience(router: &Router) -> Duration {
+    router.pool.timeout * 4
+}
 
-    async fn sweep(&self, master: &Arc<Endpoint>, prefix: &Prefix) -> Result<()> {
-        let connection = self.router.pool.open(master).await?;
-        let mut cursor = 0;
-        loop {
-            cursor = within(self.patience(), remove_page(&connection, prefix, cursor)).await?;
-            if cursor == 0 {
-                return Ok(());
-            }
+async fn sweep(router: &Router, master: &Arc<Endpoint>, prefix: &Prefix) -> Result<()> {
+    let connection = router.pool.open(master).await?;
+    let mut cursor = 0;
+    loop {
+        cursor = within(patience(router), remove_page(&connection, prefix, cursor)).await?;
+        if cursor == 0 {
+            return Ok(());
         }
     }
 }

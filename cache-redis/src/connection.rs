@@ -14,7 +14,7 @@ use redis::{AsyncConnectionConfig, Client, Cmd, FromRedisValue, Pipeline, Value,
 
 use crate::address::{Endpoint, Login};
 use crate::error::{from_code, from_redis, unexpected};
-use crate::glance::Merger;
+use crate::group::Group;
 use crate::header::Millis;
 
 const RESAMPLE_AFTER: Duration = Duration::from_secs(5);
@@ -62,7 +62,8 @@ pub(crate) struct Connection {
     /// How long the server may be silent before new requests go to a new connection.
     patience: Duration,
     broken: AtomicBool,
-    pub merger: Merger,
+    /// The group that callers are joining.
+    pub forming: Mutex<Option<Group>>,
 }
 
 /// Counts a request while it waits. One that is given up after a long silence retires the connection.
@@ -98,7 +99,7 @@ impl Connection {
             // A little short of the engine's deadline, whose expiry must count.
             patience: timeout * 9 / 10,
             broken: AtomicBool::new(false),
-            merger: Merger::default(),
+            forming: Mutex::default(),
         })
     }
 

@@ -8,7 +8,7 @@ use cache_core::backend::{
 };
 use redis::cmd;
 
-use crate::RedisBackend;
+use crate::backend::RedisBackend;
 use crate::error::unexpected;
 use crate::header::{millis, parse_token, token_text};
 use crate::scripts::FILTER;

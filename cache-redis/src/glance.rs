@@ -9,38 +9,20 @@ use std::time::Duration;
 
 use cache_core::backend::{Result, Token};
 use futures_util::future::try_join;
-use parking_lot::Mutex;
 use redis::{Arg, Cmd, Value};
 use tokio::sync::oneshot;
 
 use crate::connection::Connection;
 use crate::error::{from_code, unavailable, unexpected};
-use crate::header::{Millis, bare_lease, millis, token_text};
+use crate::group::{Glance, Group};
+use crate::header::{bare_lease, millis, token_text};
+use crate::pool::within;
 use crate::router::Router;
 use crate::scripts::GLANCE;
 use crate::tokens::Tokens;
 
 /// Smaller groups let the server and this process work at the same time.
 const GROUP: usize = 64;
-
-pub(crate) enum Glance {
-    Granted(Token),
-    /// The key's text, and the server's time.
-    Text(Vec<u8>, Millis),
-    /// The full script must decide.
-    Unclear,
-}
-
-struct Group {
-    lease: Duration,
-    /// `MGET` and the keys.
-    read: Cmd,
-    callers: Vec<oneshot::Sender<Result<Glance>>>,
-}
-
-/// The group that is forming on one connection.
-#[derive(Default)]
-pub(crate) struct Merger(Mutex<Option<Group>>);
 
 pub(crate) async fn glance(
     router: &Router,
@@ -86,7 +68,7 @@ fn join_group(
     key: &str,
     lease: Duration,
 ) -> Option<oneshot::Receiver<Result<Glance>>> {
-    let mut forming = connection.merger.0.lock();
+    let mut forming = connection.forming.lock();
     if forming.as_ref().map_or(!connection.is_busy(), |group| group.lease != lease) {
         return None;
     }
@@ -108,7 +90,7 @@ fn join_group(
                 // Lets the other callers that are ready to run join first.
                 tokio::task::yield_now().await;
             }
-            if let Some(group) = full.or_else(|| connection.merger.0.lock().take()) {
+            if let Some(group) = full.or_else(|| connection.forming.lock().take()) {
                 group.send(&connection, token).await;
             }
         });
@@ -119,7 +101,7 @@ fn join_group(
 impl Group {
     async fn send(self, connection: &Connection, first_token: Token) {
         // Nobody waits for a silent server longer than a lease lasts.
-        match crate::pool::within(self.lease, self.ask(connection, first_token)).await {
+        match within(self.lease, self.ask(connection, first_token)).await {
             Ok(glances) => {
                 for (caller, glance) in self.callers.into_iter().zip(glances) {
                     let _ = caller.send(Ok(glance));

@@ -10,6 +10,7 @@ mod connection;
 mod error;
 mod filters;
 mod glance;
+mod group;
 mod header;
 mod permissions;
 mod pool;

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use cache_core::backend::{BackendError, Result};
 use redis::{Value, cmd, from_redis_value_ref};
 
-use crate::RedisBackend;
 use crate::connection::Connection;
+use crate::router::Router;
 
 /// Every command that is used on a key, with stand-in arguments.
 const ON_KEYS: [&str; 15] = [
@@ -34,66 +34,67 @@ fn misconfigured<T>(why: impl Into<String>) -> Result<T> {
     Err(BackendError::Misconfigured(why.into()))
 }
 
-impl RedisBackend {
-    pub(crate) async fn verify_server(&self) -> Result<()> {
-        let connection = self.router.connection_for("").await?;
-        self.verify_kind(&connection).await?;
-        let grants = self.missing_grants(&connection).await?;
-        match grants.is_empty() {
-            true => Ok(()),
-            false => misconfigured(format!("the Redis user lacks the grant {}", grants.join(" "))),
+pub(crate) async fn verify_server(router: &Router, namespace: &str, channel: &str) -> Result<()> {
+    let connection = router.connection_for("").await?;
+    verify_kind(&connection, router.is_cluster()).await?;
+    let grants = missing_grants(&connection, router.is_cluster(), namespace, channel).await?;
+    match grants.is_empty() {
+        true => Ok(()),
+        false => misconfigured(format!("the Redis user lacks the grant {}", grants.join(" "))),
+    }
+}
+
+async fn verify_kind(connection: &Connection, is_cluster: bool) -> Result<()> {
+    let reply = connection.send(cmd("HELLO").arg(2)).await?;
+    // Some hosted services have no `HELLO`.
+    let fields: HashMap<String, Value> = reply.parse().unwrap_or_default();
+    let field = |name: &str| from_redis_value_ref::<String>(fields.get(name)?).ok();
+    let major = field("version").and_then(|it| it.split('.').next()?.parse::<u32>().ok());
+    if major.is_some_and(|major| major < 7) {
+        return misconfigured("the server is older than Redis 7");
+    }
+    if field("mode").is_some_and(|mode| mode == "cluster") && !is_cluster {
+        return misconfigured("the server is part of a Cluster; use redis+cluster://");
+    }
+    Ok(())
+}
+
+async fn missing_grants(
+    connection: &Connection,
+    is_cluster: bool,
+    namespace: &str,
+    channel: &str,
+) -> Result<Vec<String>> {
+    let on_cluster = if is_cluster { &ON_CLUSTER[..] } else { &[] };
+    let lines = [&ON_KEYS[..], &ON_CHANNELS, &OTHERS, on_cluster].concat();
+    let filled = |line: &str| match line.contains("KEY") {
+        true => line.replace("KEY", &format!("{namespace}:#probe:0")),
+        false => line.replace("CHANNEL", channel),
+    };
+    let mut script = cmd("EVAL");
+    script.arg(include_str!("lua/permissions.lua")).arg(0);
+    script.arg(lines.iter().map(|line| filled(line)).collect::<Vec<_>>());
+    let reply = connection.send(&script).await?;
+    if reply.error_code() == Some("NOPERM") {
+        return Ok(vec!["+eval".to_owned()]);
+    }
+    let denied: Vec<String> = reply.parse()?;
+    let mut denied: Vec<_> = lines.into_iter().filter(|it| denied.contains(&filled(it))).collect();
+
+    // When a whole group is denied, it is the pattern that is missing.
+    let mut grants = Vec::new();
+    for (group, pattern) in [
+        (&ON_KEYS[..], format!("~{namespace}:*")),
+        (&ON_CHANNELS, format!("&{namespace}:* (with +publish +subscribe)")),
+    ] {
+        if group.iter().all(|line| denied.contains(line)) {
+            denied.retain(|line| !group.contains(line));
+            grants.push(pattern);
         }
     }
-
-    async fn verify_kind(&self, connection: &Connection) -> Result<()> {
-        let reply = connection.send(cmd("HELLO").arg(2)).await?;
-        // Some hosted services have no `HELLO`.
-        let fields: HashMap<String, Value> = reply.parse().unwrap_or_default();
-        let field = |name: &str| from_redis_value_ref::<String>(fields.get(name)?).ok();
-        let major = field("version").and_then(|it| it.split('.').next()?.parse::<u32>().ok());
-        if major.is_some_and(|major| major < 7) {
-            return misconfigured("the server is older than Redis 7");
-        }
-        if field("mode").is_some_and(|mode| mode == "cluster") && !self.router.is_cluster() {
-            return misconfigured("the server is part of a Cluster; use redis+cluster://");
-        }
-        Ok(())
-    }
-
-    async fn missing_grants(&self, connection: &Connection) -> Result<Vec<String>> {
-        let namespace = &self.namespace;
-        let on_cluster = if self.router.is_cluster() { &ON_CLUSTER[..] } else { &[] };
-        let lines = [&ON_KEYS[..], &ON_CHANNELS, &OTHERS, on_cluster].concat();
-        let filled = |line: &str| match line.contains("KEY") {
-            true => line.replace("KEY", &format!("{namespace}:#probe:0")),
-            false => line.replace("CHANNEL", &self.channel),
-        };
-        let mut script = cmd("EVAL");
-        script.arg(include_str!("lua/permissions.lua")).arg(0);
-        script.arg(lines.iter().map(|line| filled(line)).collect::<Vec<_>>());
-        let reply = connection.send(&script).await?;
-        if reply.error_code() == Some("NOPERM") {
-            return Ok(vec!["+eval".to_owned()]);
-        }
-        let denied: Vec<String> = reply.parse()?;
-        let mut denied: Vec<_> =
-            lines.into_iter().filter(|it| denied.contains(&filled(it))).collect();
-
-        // When a whole group is denied, it is the pattern that is missing.
-        let mut grants = Vec::new();
-        for (group, pattern) in [
-            (&ON_KEYS[..], format!("~{namespace}:*")),
-            (&ON_CHANNELS, format!("&{namespace}:* (with +publish +subscribe)")),
-        ] {
-            if group.iter().all(|line| denied.contains(line)) {
-                denied.retain(|line| !group.contains(line));
-                grants.push(pattern);
-            }
-        }
-        grants.extend(denied.iter().map(|line| {
-            let line = line.replace("cluster ", "cluster|");
-            format!("+{}", line.split(' ').next().unwrap_or_default())
-        }));
-        Ok(grants)
-    }
+    grants.extend(denied.iter().map(|line| {
+        let line = line.replace("cluster ", "cluster|");
+        format!("+{}", line.split(' ').next().unwrap_or_default())
+    }));
+    Ok(grants)
 }

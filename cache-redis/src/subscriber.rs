@@ -11,64 +11,60 @@ use futures_util::future::{Either, select, select_ok};
 use redis::aio::{PubSubSink, PubSubStream};
 use redis::{Client, Value};
 
-use crate::RedisBackend;
 use crate::address::Endpoint;
 use crate::error::{from_redis, unavailable};
 use crate::pool::{Pool, within};
-use crate::router::Source;
+use crate::router::{Router, Source};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
-impl RedisBackend {
-    pub(crate) async fn subscribe(
-        &self,
-        report: &(dyn Fn(Event) + Send + Sync),
-    ) -> Result<Infallible> {
-        let masters = self.router.refresh().await?.masters();
-        // A Cluster carries every notice to every node, so any one will do.
-        let (sink, mut notices) =
-            subscribe_to_any(&self.router.pool, &masters, &self.channel).await?;
-        report(Event::Subscribed);
-        let hear = pin!(async {
-            while let Some(message) = notices.next().await {
-                if let Some(notice) = Notice::parse(message.get_payload_bytes()) {
-                    report(Event::Notice(notice));
-                }
+pub(crate) async fn subscribe(
+    router: &Router,
+    channel: &str,
+    report: &(dyn Fn(Event) + Send + Sync),
+) -> Result<Infallible> {
+    let masters = router.refresh().await?.masters();
+    // A Cluster carries every notice to every node, so any one will do.
+    let (sink, mut notices) = subscribe_to_any(&router.pool, &masters, channel).await?;
+    report(Event::Subscribed);
+    let hear = pin!(async {
+        while let Some(message) = notices.next().await {
+            if let Some(notice) = Notice::parse(message.get_payload_bytes()) {
+                report(Event::Notice(notice));
             }
-            Err(unavailable("the server closed the subscription"))
-        });
-        select(hear, pin!(self.supervise(sink, &masters))).await.factor_first().0
-    }
-
-    /// Ends when the subscription is silent, or when a failover may have lost notices.
-    async fn supervise(
-        &self,
-        mut sink: PubSubSink,
-        masters: &[Arc<Endpoint>],
-    ) -> Result<Infallible> {
-        let mut failovers = None;
-        loop {
-            if let (Source::Sentinels { pool, .. }, None) = (&self.router.source, &failovers) {
-                failovers = subscribe_to_any(pool, &self.router.seeds, "+switch-master").await.ok();
-            }
-            let heartbeat = pin!(tokio::time::sleep(HEARTBEAT));
-            match &mut failovers {
-                // An old master goes on taking writes for a while, so the switch can't wait.
-                Some((_, events)) => {
-                    if let Either::Left((None, heartbeat)) = select(events.next(), heartbeat).await
-                    {
-                        heartbeat.await;
-                        failovers = None;
-                    }
-                }
-                None => heartbeat.await,
-            }
-            if self.router.refresh().await.is_ok_and(|layout| layout.masters() != masters) {
-                return Err(unavailable("the masters have changed"));
-            }
-            let ping = async { sink.ping::<Value>().await.map_err(from_redis) };
-            within(self.router.pool.timeout * 4, ping).await?;
         }
+        Err(unavailable("the server closed the subscription"))
+    });
+    select(hear, pin!(supervise(router, sink, &masters))).await.factor_first().0
+}
+
+/// Ends when the subscription is silent, or when a failover may have lost notices.
+async fn supervise(
+    router: &Router,
+    mut sink: PubSubSink,
+    masters: &[Arc<Endpoint>],
+) -> Result<Infallible> {
+    let mut failovers = None;
+    loop {
+        if let (Source::Sentinels { pool, .. }, None) = (&router.source, &failovers) {
+            failovers = subscribe_to_any(pool, &router.seeds, "+switch-master").await.ok();
+        }
+        let heartbeat = pin!(tokio::time::sleep(HEARTBEAT));
+        match &mut failovers {
+            // An old master goes on taking writes for a while, so the switch can't wait.
+            Some((_, events)) => {
+                if let Either::Left((None, heartbeat)) = select(events.next(), heartbeat).await {
+                    heartbeat.await;
+                    failovers = None;
+                }
+            }
+            None => heartbeat.await,
+        }
+        if router.refresh().await.is_ok_and(|layout| layout.masters() != masters) {
+            return Err(unavailable("the masters have changed"));
+        }
+        let ping = async { sink.ping::<Value>().await.map_err(from_redis) };
+        within(router.pool.timeout * 4, ping).await?;
     }
 }
 
