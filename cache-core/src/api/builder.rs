@@ -209,7 +209,7 @@ impl<K, V: Cacheable> Builder<K, V> {
         options.lacks_serde = !values.is_sized_by_serde();
         options.validate().map_err(|problem| BuildError::Option(problem.message))?;
         hooks.none = values.none;
-        super::start_exporting();
+        super::export::keep_publishing();
         let function =
             Function { definition: define_built(&name, options)?, values: Arc::new(values) };
         let hooks = Arc::new(hooks);

@@ -10,8 +10,7 @@ pub mod named;
 pub mod process;
 pub mod warm;
 
-/// Called when the process starts caching, or defines a cache.
-pub(crate) fn start_exporting() {
-    #[cfg(feature = "metrics")]
-    export::keep_publishing();
+#[cfg(not(feature = "metrics"))]
+pub mod export {
+    pub(crate) fn keep_publishing() {}
 }

@@ -15,7 +15,7 @@ pub async fn init(settings: Result<Settings, InitError>) -> Result<(), InitError
     }
     let settings = settings?;
     let mode = settings.mode;
-    super::start_exporting();
+    super::export::keep_publishing();
     install(settings).await?;
     tracing::info!(?mode, "caching has started");
     if matches!(mode, Mode::Memory | Mode::Tiered) && !crate::local::IS_BUILT_IN {

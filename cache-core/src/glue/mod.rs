@@ -27,10 +27,10 @@ pub use crate::registry::{Declared, Function, Origin};
 
 /// Imported by every expansion, for the methods that apply where the inherent ones don't.
 pub mod fallbacks {
-    pub use super::arguments::{ByReference as _, NotKey as _};
-    pub use super::handle::{NotClonePart as _, NotStatic as _};
-    pub use super::probe::{NotClone as _, NotOption as _, NotResult as _, NotSend as _};
     pub use crate::call::shape::Shape as _;
+    pub use crate::glue::arguments::{ByReference as _, NotKey as _};
+    pub use crate::glue::handle::{NotClonePart as _, NotStatic as _};
+    pub use crate::glue::probe::{NotClone as _, NotOption as _, NotResult as _, NotSend as _};
 }
 
 /// The fallback of a function that has none.

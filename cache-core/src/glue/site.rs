@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use cache_policy::Options;
 
 use crate::api::cache::Cache;
+use crate::api::export;
 use crate::hooks::{Cacheable, ValueHooks};
 use crate::registry::{Definition, Function, Origin, define_function, shared_definition};
 
@@ -60,7 +61,7 @@ impl Function {
 
 impl Origin {
     fn define(self, closure: &str, has_handle: bool, options: fn() -> Options) -> Arc<Definition> {
-        crate::api::start_exporting();
+        export::keep_publishing();
         let path = closure.trim_end_matches("::{{closure}}");
         if self.name.is_none() && !has_handle {
             let mut options = options();
