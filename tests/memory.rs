@@ -1,6 +1,7 @@
 //! Allocations, on the real clock and the process's own caches, as in production.
 
 use std::alloc::System;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -47,9 +48,68 @@ async fn memory_stays_flat_under_distinct_keys() {
     assert!(in_use[2] < in_use[0] + 40_000 * 8, "under 8 bytes a key: {in_use:?}");
 }
 
+/// The bytes in use, with what a typical allocator adds to each allocation.
+fn bytes_in_use() -> usize {
+    let stats = ALLOCATOR.stats();
+    stats.bytes_allocated - stats.bytes_deallocated + (stats.allocations - stats.deallocations) * 16
+}
+
+#[derive(Clone, serde::Serialize)]
+struct Profile {
+    id: u64,
+    name: String,
+    address: Option<Box<[String; 3]>>,
+    scores: Vec<f32>,
+    labels: BTreeMap<String, Arc<str>>,
+}
+
+/// Stores until the cache has turned over, and checks what it holds then and after a `clear`.
+async fn fill<V: Clone + Send + Sync + 'static>(
+    cache: &seawall::Cache<u64, V>,
+    call: impl AsyncFn(u64) -> V,
+) {
+    let (before, mut stored) = (bytes_in_use(), 0);
+    while stored <= cache.stats().entries * 3 / 2 {
+        call(stored).await;
+        stored += 1;
+    }
+    let budget = cache.policy().max_bytes.unwrap() as usize;
+    let percent_held = || bytes_in_use().saturating_sub(before) * 100 / budget;
+    assert!((75..=115).contains(&percent_held()), "{}: {}%", cache.name(), percent_held());
+    cache.clear().await.unwrap();
+    assert!(percent_held() <= 5, "{}: {}% after a clear", cache.name(), percent_held());
+}
+
+async fn max_bytes_is_what_a_cache_holds() {
+    #[cached(ttl = "1h", max_bytes = "20MiB", weigher = |it| it.len() as u32, handle = small)]
+    async fn fifty_bytes(_id: u64) -> Vec<u8> {
+        vec![7; 50]
+    }
+    #[cached(ttl = "1h", max_bytes = "4MiB", handle = medium)]
+    async fn five_kilobytes(_id: u64) -> Arc<String> {
+        Arc::new("x".repeat(5_000))
+    }
+    #[cached(ttl = "1h", max_bytes = "64MiB", handle = large)]
+    async fn four_mebibytes(_id: u64) -> String {
+        "x".repeat(4 << 20)
+    }
+    #[cached(ttl = "1h", max_bytes = "4MiB", local_only, tags = [id], handle = nested)]
+    async fn profile(id: u64) -> Profile {
+        let text = |length| "x".repeat(length);
+        let labels = (1..10).map(|length| (text(length), text(40).into())).collect();
+        let address = Some(Box::new([30, 10, 5].map(text)));
+        Profile { id, name: text(20), address, scores: vec![0.5; 100], labels }
+    }
+    fill(small(), fifty_bytes).await;
+    fill(medium(), five_kilobytes).await;
+    fill(large(), four_mebibytes).await;
+    fill(nested(), profile).await;
+}
+
 /// One test, since another would allocate meanwhile.
 #[tokio::test]
 async fn allocations_are_bounded() {
     a_hit_allocates_nothing().await;
     memory_stays_flat_under_distinct_keys().await;
+    max_bytes_is_what_a_cache_holds().await;
 }

@@ -1,12 +1,15 @@
-//! The local tier's races on real threads: hits, inserts, evictions and every kind of invalidation.
+//! The local tier on real threads and the real clock: the races of hits, inserts, evictions and
+//! every kind of invalidation, and when values are dropped.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Barrier};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use seawall::cached;
 
 const KEYS: usize = 400;
-/// Above the size up to which eviction is immediate, and below the number of keys.
+/// Below the number of keys.
 const CAPACITY: u64 = 300;
 const WRITERS: usize = 2;
 
@@ -84,5 +87,101 @@ fn a_value_is_dropped_outside_every_lock() {
         });
         done.send(watchers().stats().entries)
     });
-    assert_eq!(is_done.recv_timeout(std::time::Duration::from_secs(60)), Ok(10));
+    assert_eq!(is_done.recv_timeout(Duration::from_secs(60)), Ok(10));
+}
+
+/// The values that are alive, as the number of this `Arc`'s other owners.
+fn alive(counter: &Arc<()>) -> usize {
+    Arc::strong_count(counter) - 1
+}
+
+#[test]
+fn threads_that_store_large_values_keep_only_what_fits() {
+    const SIZE: usize = 4 << 20;
+    #[cached(
+        ttl = "1h",
+        capacity = 8 * SIZE as u64,
+        weigher = |it| it.1.len() as u32,
+        local_only,
+        skip(counter),
+        handle = large,
+    )]
+    async fn get(counter: &Arc<()>, _id: u32) -> Arc<(Arc<()>, Vec<u8>)> {
+        Arc::new((Arc::clone(counter), vec![0; SIZE]))
+    }
+    let (counter, runtime) = (Arc::new(()), tokio::runtime::Runtime::new().unwrap());
+    let store_and_read = async |thread: u32| {
+        for step in 0..2_000 {
+            get(&counter, thread * 1_000 + step / 50).await;
+            // Each thread may hold one that it has loaded, one that it evicts and one that it reads.
+            assert!(alive(&counter) <= 8 + 3 * 8);
+        }
+    };
+    thread::scope(|threads| {
+        for index in 0..8 {
+            let (runtime, store_and_read) = (&runtime, &store_and_read);
+            threads.spawn(move || runtime.block_on(store_and_read(index)));
+        }
+    });
+    assert_eq!(alive(&counter), 8);
+    runtime.block_on(large().clear()).unwrap();
+    assert_eq!(alive(&counter), 0);
+}
+
+#[test]
+fn expired_values_are_dropped_after_their_runtime_has_ended() {
+    #[cached(ttl = "1s", local_only, skip(counter))]
+    async fn get(counter: &Arc<()>, _id: u32) -> Arc<()> {
+        Arc::clone(counter)
+    }
+    let counter = Arc::new(());
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        for id in 0..1_000 {
+            get(&counter, id).await;
+        }
+    });
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while alive(&counter) > 0 && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(20));
+    }
+    assert_eq!(alive(&counter), 0);
+}
+
+/// Its `Clone` waits for a lock, as a snapshot of shared state does.
+struct Snapshot(Arc<(parking_lot::Mutex<()>, AtomicU64)>);
+
+impl Clone for Snapshot {
+    fn clone(&self) -> Self {
+        let (lock, clones_begun) = &*self.0;
+        clones_begun.fetch_add(1, SeqCst);
+        drop(lock.lock());
+        Self(Arc::clone(&self.0))
+    }
+}
+
+#[test]
+fn an_invalidation_does_not_wait_for_a_clone() {
+    #[cached(ttl = "1h", local_only, skip(shared), handle = snapshots)]
+    async fn get(shared: &Arc<(parking_lot::Mutex<()>, AtomicU64)>) -> Snapshot {
+        Snapshot(Arc::clone(shared))
+    }
+    let (shared, runtime) = (Arc::default(), tokio::runtime::Runtime::new().unwrap());
+    let (is_hot, (done, is_done)) = (Barrier::new(2), std::sync::mpsc::channel());
+    thread::scope(|threads| {
+        threads.spawn(|| {
+            (0..1_000).for_each(|_| drop(runtime.block_on(get(&shared))));
+            (is_hot.wait(), is_hot.wait());
+            runtime.block_on(get(&shared));
+        });
+        is_hot.wait();
+        let (held, clones_begun) = (shared.0.lock(), shared.1.load(SeqCst));
+        is_hot.wait();
+        while shared.1.load(SeqCst) == clones_begun {
+            thread::yield_now();
+        }
+        threads.spawn(|| done.send(runtime.block_on(snapshots().invalidate(&())).is_ok()));
+        assert_eq!(is_done.recv_timeout(Duration::from_secs(20)), Ok(true));
+        drop(held);
+    });
+    assert_eq!(Arc::strong_count(&shared), 1, "the reader let the old entry go");
 }

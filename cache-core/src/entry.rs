@@ -40,8 +40,6 @@ pub(crate) struct Meta {
     pub reads: AtomicU8,
     /// Which of the eviction order's queues it is in.
     pub in_main_queue: AtomicBool,
-    /// Whether a clone of its value has been timed, and was quick.
-    pub clones_quickly: AtomicBool,
 }
 
 impl Meta {
@@ -58,7 +56,6 @@ impl Meta {
             absent,
             reads: AtomicU8::new(0),
             in_main_queue: AtomicBool::new(false),
-            clones_quickly: AtomicBool::new(false),
         }
     }
 

@@ -9,6 +9,7 @@ mod support;
 mod batches;
 mod bloom;
 mod builder;
+mod capacity;
 mod expiry;
 mod failures;
 mod fleet;

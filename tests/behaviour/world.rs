@@ -10,11 +10,12 @@ pub struct World {
     config: Config,
     pub has_copies: bool,
     pub is_shared: bool,
+    pub is_paused: bool,
     _isolation: Isolation,
 }
 
 impl World {
-    pub async fn new(backend: &str) -> Self {
+    pub async fn new(backend: &str, is_paused: bool) -> Self {
         // A loaded test machine must not look like a sick Redis.
         let config = Config::new().timeout(secs(10)).lease(ms(1500));
         let config = match backend {
@@ -26,6 +27,7 @@ impl World {
         Self {
             has_copies: backend != "redis",
             is_shared: backend != "memory",
+            is_paused,
             _isolation: start(config.clone()).await.isolate(),
             config,
         }
@@ -57,7 +59,7 @@ macro_rules! variant {
         $(#[cfg(feature = $feature)])?
         #[tokio::test(start_paused = $paused)]
         async fn $backend() {
-            let world = crate::world::World::new(stringify!($backend)).await;
+            let world = crate::world::World::new(stringify!($backend), $paused).await;
             // Under a paused clock, a deadlock reaches this at once.
             let limit = crate::support::secs(if $paused { 1_000_000 } else { 60 });
             let db = crate::support::Db::new();

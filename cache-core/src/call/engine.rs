@@ -114,7 +114,7 @@ impl Engine {
 
     /// As [`Engine::set_copy`], for a write: the key's flight is detached in the same step.
     pub(super) fn overwrite_copy(&self, key: &Key, entry: Option<&Arc<Entry>>) {
-        let mut removed = Removed::new();
+        let mut removed = Removed::default();
         self.flights.detach(key, || self.set_copy(key, entry, &mut removed));
     }
 

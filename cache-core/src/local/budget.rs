@@ -6,8 +6,9 @@ use crate::entry::Entry;
 
 /// The budget for absences where `capacity` is a weight and so says nothing about their number.
 const WEIGHTED_ABSENCES: u64 = 10_000;
-/// The part of `max_bytes` that is for absences.
+/// Absences get this share of `max_bytes`, or more in a cache so small that it would hold too few.
 const ABSENCES_SHARE: u64 = 32;
+const FEWEST_ABSENCE_BYTES: u64 = 4096;
 
 /// What an entry takes besides itself: its `Arc`'s counts, the allocator's header, and its share
 /// of the index, which is about half full.
@@ -27,7 +28,10 @@ impl Budget {
     /// `None` if it has room for nothing, which only run time can ask of a function.
     pub fn of(policy: &Policy) -> Option<Self> {
         let (values, absences) = match policy.max_bytes {
-            Some(bytes) => (bytes - bytes / ABSENCES_SHARE, bytes / ABSENCES_SHARE),
+            Some(bytes) => {
+                let absences = (bytes / ABSENCES_SHARE).max(FEWEST_ABSENCE_BYTES).min(bytes / 2);
+                (bytes - absences, absences)
+            }
             None if policy.weighted => (policy.capacity, WEIGHTED_ABSENCES),
             None => (policy.capacity, policy.capacity),
         };

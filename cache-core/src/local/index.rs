@@ -3,7 +3,6 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 
 use foldhash::quality::SeedableRandomState;
 use hashbrown::HashTable;
@@ -15,8 +14,6 @@ use crate::key::{Key, KeyRef};
 
 const ENTRIES_PER_SHARD: u64 = 256;
 const MOST_SHARDS: u64 = 64;
-/// Writers wait for a reader that is in its view, so only a clone this quick may run there.
-const QUICK_CLONE: Duration = Duration::from_micros(5);
 
 /// Names an entry in eight bytes, without keeping it alive. A reloaded key keeps its id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -72,7 +69,7 @@ pub(super) struct Index {
 }
 
 impl Index {
-    /// Hashes decide which ghosts are lost, so an index that `repeats_exactly` fixes them.
+    /// Hashes sway which entry is evicted, so an index that `repeats_exactly` has a fixed seed.
     #[inline]
     pub fn new(expected_entries: u64, repeats_exactly: bool) -> Self {
         let hasher = match repeats_exactly {
@@ -93,7 +90,7 @@ impl Index {
         hash.place_among(self.shards.len())
     }
 
-    /// Lends the key's entry to `clone_value`, which runs under no lock that other readers take.
+    /// Lends the key's entry to `clone_value`, which runs under no lock that another waits for.
     #[inline]
     pub fn read<V>(
         &self,
@@ -102,17 +99,11 @@ impl Index {
     ) -> Option<V> {
         let hash = self.hash(key);
         let view = self.shards.view(self.shard(hash));
-        let mut is_open = false;
-        if let Some(Some(table)) = view.lock().as_deref() {
-            let entry = find(table, hash, key)?;
-            if entry.meta.clones_quickly.load(Relaxed) {
-                return clone_value(entry);
-            }
-            is_open = true;
+        if let Some(value) = view.read(|table| clone_value(find(table, hash, key)?)) {
+            return value;
         }
         let clone_entry = |table: &Table| find(table, hash, key).cloned();
-        let entry = self.shards.read_towards_view(self.shard(hash), view, clone_entry)?;
-        if is_open { time_clone(&entry, clone_value) } else { clone_value(&entry) }
+        clone_value(&*self.shards.read_towards_view(self.shard(hash), view, clone_entry)?)
     }
 
     #[inline]
@@ -160,9 +151,9 @@ impl Index {
     }
 
     /// Empties it, and returns what it held.
-    pub fn take_all(&self) -> impl Sized + use<> {
+    pub fn take_all(&self) -> impl Iterator<Item = Arc<Entry>> + use<> {
         let take = |shard| self.shards.write(shard, std::mem::take);
-        (0..self.shards.len()).map(take).collect::<Vec<Table>>()
+        (0..self.shards.len()).map(take).collect::<Vec<Table>>().into_iter().flatten()
     }
 
     /// Describes every entry, one shard at a time. No lock is held between two shards.
@@ -171,17 +162,6 @@ impl Index {
             self.shards.read(shard, |table| table.iter().map(|entry| describe(entry)).collect())
         })
     }
-}
-
-/// Finds out whether later reads of the entry may stay in their view.
-#[cold]
-fn time_clone<V>(entry: &Entry, clone_value: impl Fn(&Entry) -> Option<V>) -> Option<V> {
-    let started = Instant::now();
-    let value = clone_value(entry)?;
-    if started.elapsed() < QUICK_CLONE {
-        entry.meta.clones_quickly.store(true, Relaxed);
-    }
-    Some(value)
 }
 
 #[inline(always)]

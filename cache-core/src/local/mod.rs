@@ -7,6 +7,7 @@ mod budget;
 mod eviction;
 mod expiry;
 mod index;
+mod removed;
 mod shards;
 mod sweeper;
 #[cfg(test)]
@@ -21,7 +22,7 @@ use tokio::task::AbortHandle;
 
 use self::budget::Budget;
 use self::eviction::Chosen;
-pub(crate) use self::eviction::Removed;
+pub(crate) use self::removed::Removed;
 use self::sweeper::keep_sweeping;
 use self::tier::Tier;
 use crate::clock::Time;
@@ -101,8 +102,7 @@ impl Local {
         self.tier.expire(key, now);
     }
 
-    /// Removes every entry. Drop the result outside every lock.
-    pub fn clear(&self) -> impl Sized + use<> {
+    pub fn clear(&self) -> Removed {
         self.tier.clear()
     }
 

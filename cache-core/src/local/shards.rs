@@ -4,21 +4,24 @@
 //! Taking a read lock writes to the lock, so threads that read one hot key would fight over its
 //! cache line. A thread that has read a shard many times with no write in between is therefore
 //! given a **view**: its own `Arc` of the shard's data, behind a lock that no other reader takes.
-//! A writer needs the only `Arc`, so it first takes every view back.
+//! A writer takes every view back. If a reader is slow to leave its view, the writer changes a
+//! copy of the data instead, so it never waits long for a reader.
 //!
 //! A lock-free map would also spare readers the write, but it frees a removed value only when the
 //! thread that removed it has removed many more.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
 
-use parking_lot::{RwLock, RwLockWriteGuard};
+use parking_lot::RwLock;
 use thread_local::ThreadLocal;
-use try_lock::{Locked, TryLock};
+use try_lock::TryLock;
 
 /// How many reads in a row earn a view. Fewer would make writers take views back too often.
 const READS_FOR_A_VIEW: u32 = 32;
+/// How often a writer tries to take a view back: for some microseconds in all.
+const TRIES_TO_CLOSE: u32 = 256;
 
 pub(super) struct Shards<T: Send + Sync> {
     shards: Box<[Padded<T>]>,
@@ -33,21 +36,19 @@ struct Padded<T>(RwLock<Shard<T>>);
 struct Shard<T> {
     data: Arc<T>,
     writes: u32,
-    /// Set while a writer takes the views back, so that no new one is given.
-    has_waiting_writer: bool,
 }
 
 #[derive(Default)]
 pub(super) struct View<T> {
     data: TryLock<Option<Arc<T>>>,
-    /// Cleared first, so that a busy reader leaves the lock to the writer.
+    /// Cleared by a writer. From then on no read begins in `data`, which may be out of date.
     is_open: AtomicBool,
     /// The shard's count of writes at this thread's last read, and its reads since that changed.
     seen_writes: AtomicU32,
     reads: AtomicU32,
 }
 
-impl<T: Default + Send + Sync> Shards<T> {
+impl<T: Clone + Default + Send + Sync> Shards<T> {
     pub fn new(count: usize) -> Self {
         let shards = (0..count).map(|_| Padded(RwLock::default())).collect();
         Self { shards, views: ThreadLocal::new() }
@@ -78,36 +79,32 @@ impl<T: Default + Send + Sync> Shards<T> {
         view: &View<T>,
         read: impl FnOnce(&T) -> R,
     ) -> R {
+        // Declared first, so that it is dropped after the lock.
+        let _outdated;
         let shard = self.shards[shard].0.read();
         let is_unchanged = view.seen_writes.load(Relaxed) == shard.writes;
         let reads = if is_unchanged { view.reads.load(Relaxed).saturating_add(1) } else { 1 };
         view.seen_writes.store(shard.writes, Relaxed);
         view.reads.store(reads, Relaxed);
-        if reads >= READS_FOR_A_VIEW && !shard.has_waiting_writer {
-            view.open(&shard.data);
+        if reads >= READS_FOR_A_VIEW {
+            _outdated = view.open(&shard.data);
         }
         read(&shard.data)
     }
 
     #[inline]
     pub fn write<R>(&self, shard: usize, write: impl FnOnce(&mut T) -> R) -> R {
-        let mut locked = self.shards[shard].0.write();
-        loop {
-            let Shard { data, writes, has_waiting_writer } = &mut *locked;
-            if let Some(data) = Arc::get_mut(data) {
-                *writes = writes.wrapping_add(1);
-                *has_waiting_writer = false;
-                return write(data);
-            }
-            self.close_views(shard, &mut locked);
+        let Shard { data, writes } = &mut *self.shards[shard].0.write();
+        *writes = writes.wrapping_add(1);
+        if Arc::strong_count(data) > 1 {
+            self.close_views(shard);
         }
+        write(Arc::make_mut(data))
     }
 
     #[cold]
-    fn close_views(&self, shard: usize, locked: &mut RwLockWriteGuard<'_, Shard<T>>) {
-        locked.has_waiting_writer = true;
-        // Unlocked meanwhile, so that other readers don't wait for one that is in its view.
-        RwLockWriteGuard::unlocked(locked, || self.views.iter().for_each(|it| it[shard].close()));
+    fn close_views(&self, shard: usize) {
+        self.views.iter().for_each(|views| views[shard].close());
     }
 
     #[cold]
@@ -117,76 +114,79 @@ impl<T: Default + Send + Sync> Shards<T> {
 }
 
 impl<T> View<T> {
-    /// The shard's data, if the view is open. The shard's writers wait while it is held.
+    /// `None` unless the view is open.
     #[inline]
-    pub fn lock(&self) -> Option<Locked<'_, Option<Arc<T>>>> {
-        self.is_open.load(Relaxed).then(|| self.data.try_lock())?
+    pub fn read<R>(&self, read: impl FnOnce(&T) -> R) -> Option<R> {
+        if !self.is_open.load(Relaxed) {
+            return None;
+        }
+        let result = self.data.try_lock()?.as_deref().map(read);
+        // A writer that gave up on this view has left the old data for its reader to drop.
+        compiler_fence(SeqCst);
+        if !self.is_open.load(Relaxed) {
+            self.drop_data();
+        }
+        result
     }
 
+    /// Returns any data that it still had.
     #[cold]
-    fn open(&self, data: &Arc<T>) {
-        if let Some(mut own) = self.data.try_lock() {
-            *own = Some(Arc::clone(data));
-            self.is_open.store(true, Relaxed);
-        }
+    fn open(&self, data: &Arc<T>) -> Option<Arc<T>> {
+        let mut own = self.data.try_lock()?;
+        self.is_open.store(true, Relaxed);
+        own.replace(Arc::clone(data))
     }
 
     fn close(&self) {
-        if !self.is_open.load(Relaxed) {
-            return;
+        if self.is_open.load(Relaxed) {
+            self.is_open.store(false, SeqCst);
+            (0..TRIES_TO_CLOSE).find(|_| self.drop_data());
         }
-        self.is_open.store(false, Relaxed);
-        loop {
-            match self.data.try_lock() {
-                Some(mut own) => return *own = None,
-                None => std::thread::yield_now(),
-            }
-        }
+    }
+
+    /// False if the view is in use.
+    #[cold]
+    fn drop_data(&self) -> bool {
+        let data = self.data.try_lock().map(|mut own| own.take());
+        std::hint::spin_loop();
+        data.is_some()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::Ordering::SeqCst;
     use std::thread;
 
     use super::*;
 
-    #[inline]
-    fn read(shards: &Shards<u32>) -> u32 {
-        let viewed = shards.view(0).lock().and_then(|view| view.as_deref().copied());
-        viewed.unwrap_or_else(|| shards.read_towards_view(0, shards.view(0), |number| *number))
+    fn read<T: Clone + Default + Send + Sync>(shards: &Shards<T>) -> T {
+        let view = shards.view(0);
+        view.read(T::clone).unwrap_or_else(|| shards.read_towards_view(0, view, T::clone))
     }
 
     #[test]
     fn steady_reads_earn_a_view_and_a_write_takes_it_back() {
         let shards = Shards::<u32>::new(2);
+        let viewed = || shards.view(0).read(u32::clone);
         for _ in 0..READS_FOR_A_VIEW {
-            assert!(shards.view(0).lock().is_none());
-            read(&shards);
+            assert_eq!((viewed(), read(&shards)), (None, 0));
         }
         shards.write(1, |number| *number = 9);
-        assert!(shards.view(0).lock().is_some(), "another shard's write");
+        assert_eq!(viewed(), Some(0), "another shard's write");
         shards.write(0, |number| *number = 7);
-        assert!(shards.view(0).lock().is_none());
-        assert_eq!(read(&shards), 7);
+        assert_eq!((viewed(), read(&shards)), (None, 7));
     }
 
     #[test]
-    fn readers_go_on_while_a_writer_waits_for_a_view() {
-        let shards = Shards::<u32>::new(1);
-        (0..READS_FOR_A_VIEW).for_each(|_| assert_eq!(read(&shards), 0));
-        let held = shards.view(0).lock().unwrap();
-        thread::scope(|threads| {
-            threads.spawn(|| shards.write(0, |number| *number = 1));
-            while !shards.shards[0].0.read().has_waiting_writer {
-                thread::yield_now();
-            }
-            let other = threads.spawn(|| (0..100).map(|_| read(&shards)).sum::<u32>());
-            assert_eq!((other.join().unwrap(), read(&shards)), (0, 0));
-            drop(held);
+    fn a_writer_passes_a_reader_that_stays_in_its_view() {
+        let shards = Shards::<Arc<u32>>::new(1);
+        (0..READS_FOR_A_VIEW).for_each(|_| assert_eq!(*read(&shards), 0));
+        let old = shards.view(0).read(|old| {
+            shards.write(0, |number| *number = Arc::new(1));
+            assert!(**old == 0 && (0..100).all(|_| *read(&shards) == 1));
+            Arc::downgrade(old)
         });
-        assert_eq!(read(&shards), 1);
+        assert_eq!((old.unwrap().strong_count(), *read(&shards)), (0, 1));
     }
 
     #[test]

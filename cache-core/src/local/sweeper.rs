@@ -1,6 +1,5 @@
 //! The task that drops a cache's expired entries, though no call comes.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,7 +38,6 @@ pub(super) async fn keep_sweeping<E: Eviction>(
             tier.plan_scan(now);
         }
         tokio::time::sleep(PAUSE).await;
-        // A value's `Drop` may panic, which must not end the task.
-        tier.sweep(now, |entry| drop(catch_unwind(AssertUnwindSafe(|| drop(entry)))));
+        tier.sweep(now);
     }
 }

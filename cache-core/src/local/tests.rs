@@ -9,7 +9,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 
 use super::budget::Budget;
-use super::eviction::{Eviction, Removed, S3Fifo};
+use super::eviction::{Eviction, S3Fifo};
+use super::removed::Removed;
 use super::tier::Tier;
 use crate::clock::Time;
 use crate::entry::{Entry, Meta};
@@ -42,7 +43,7 @@ fn until(second: u64) -> Meta {
 
 /// Returns the entries that had to go.
 fn store<E: Eviction>(tier: &Tier<E>, key: u64, meta: Meta) -> Removed {
-    let mut removed = Removed::new();
+    let mut removed = Removed::default();
     tier.insert(&Entry::new(Key::Number(key), meta, key), &mut removed);
     removed
 }
@@ -126,7 +127,7 @@ fn a_value_heavier_than_the_tier_removes_only_its_own_key<E: Eviction>() {
 
 fn a_reload_that_weighs_more_evicts_others<E: Eviction>() {
     let tier = tier::<E>(100);
-    (0..5).for_each(|key| assert!(store(&tier, key, weighing(20)).is_empty() && read(&tier, key)));
+    (0..5).for_each(|key| assert!(store(&tier, key, weighing(20)).len() == 0 && read(&tier, key)));
     assert_eq!(store(&tier, 0, weighing(100)).len(), 5);
     assert_eq!(held(&tier, 0..5), [0]);
 }
@@ -137,7 +138,7 @@ fn a_sweep_removes_exactly_what_has_ended<E: Eviction>() {
     (0..5_000).for_each(|key| drop(store(&tier, key, until(deadline(key)))));
     for now in 1..=100 {
         assert!(tier.next_sweep() <= at(now));
-        tier.sweep(at(now), |entry| assert_eq!(entry.meta.keep_until.get(), at(now)));
+        tier.sweep(at(now));
         assert_eq!(tier.len(), (0..5_000).filter(|key| deadline(*key) > now).count());
         assert!(tier.next_sweep() > at(now), "or the sweeper would never rest");
     }
@@ -150,9 +151,9 @@ fn a_reloaded_key_outlives_its_first_deadline<E: Eviction>() {
     store(&tier, 1, until(9));
     store(&tier, 2, until(9));
     tier.expire(&Key::Number(2), at(1));
-    tier.sweep(at(5), drop);
+    tier.sweep(at(5));
     assert_eq!(held(&tier, 0..3), [1]);
-    tier.sweep(at(9), drop);
+    tier.sweep(at(9));
     assert_eq!(tier.len(), 0);
 }
 
@@ -163,7 +164,7 @@ fn a_scan_finds_the_entries_of_an_invalidated_tag<E: Eviction>() {
     }
     tags.invalidate(Some(&Key::Number(0)));
     tier.plan_scan(at(0));
-    tier.sweep(at(1), drop);
+    tier.sweep(at(1));
     assert_eq!(held(&tier, 0..4), [1, 3]);
 }
 
@@ -172,7 +173,7 @@ fn max_bytes_counts_keys_and_overhead<E: Eviction>() {
         let tier = tier_of::<E>(Options { max_bytes: Some(100_000), ..Options::default() });
         for number in 0..2_000 {
             let key = Key::Text(format!("k{number:0length$}").into());
-            tier.insert(&Entry::new(key, weighing(1), ()), &mut Removed::new());
+            tier.insert(&Entry::new(key, weighing(1), ()), &mut Removed::default());
         }
         tier.len()
     };
@@ -215,7 +216,7 @@ fn any_mix_of_changes_keeps_the_accounts<E: Eviction>() {
             model.values().filter(|it| it.meta.absent == absent).map(|it| it.meta.weight()).sum()
         };
         for change in changes {
-            let mut removed = Removed::new();
+            let mut removed = Removed::default();
             match change {
                 Change::Store { key, weight, absent, life } => {
                     let meta = Meta { weight: weight.into(), absent, ..until(now + life) };
@@ -223,21 +224,21 @@ fn any_mix_of_changes_keeps_the_accounts<E: Eviction>() {
                     tier.insert(&entry, &mut removed);
                     model.insert(entry.key.clone(), Arc::clone(&entry));
                     let has_room = weight_of(&model, absent) <= CAPACITY;
-                    removed.retain(|gone| gone.key != entry.key);
-                    prop_assert!(!has_room || removed.is_empty(), "evicted with room to spare");
+                    let has_evicted = removed.iter().any(|gone| gone.key != entry.key);
+                    prop_assert_eq!(has_evicted, !has_room);
                 }
                 Change::Read(key) => _ = read(&tier, key),
                 Change::Remove(key) => tier.remove(&Key::Number(key), &mut removed),
                 Change::Sweep => {
                     now += 1;
-                    tier.sweep(at(now), drop);
+                    tier.sweep(at(now));
                     model.retain(|_, entry| entry.meta.is_kept(at(now)));
                 }
                 Change::Clear => drop((tier.clear(), std::mem::take(&mut model))),
             }
-            for gone in removed {
-                prop_assert!(model.remove(&gone.key).is_some_and(|it| Arc::ptr_eq(&it, &gone)));
-                prop_assert_eq!(Arc::strong_count(&gone), 1, "the tier still holds it");
+            for gone in removed.iter() {
+                model.retain(|_, entry| !Arc::ptr_eq(entry, gone));
+                prop_assert_eq!(Arc::strong_count(gone), 1, "the tier still holds it");
             }
             prop_assert_eq!((tier.len(), held(&tier, 0..40).len()), (model.len(), model.len()));
             prop_assert!(model.keys().all(|key| tier.get(key).is_some()));

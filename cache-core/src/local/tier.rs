@@ -13,9 +13,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::budget::Budget;
-use super::eviction::{Eviction, Removed};
+use super::eviction::Eviction;
 use super::expiry::{Expiry, earliest};
 use super::index::{EntryId, Index};
+use super::removed::Removed;
 use crate::clock::Time;
 use crate::entry::Entry;
 use crate::key::{Key, KeyRef};
@@ -156,14 +157,14 @@ impl<E: Eviction> Tier<E> {
         }
     }
 
-    /// Removes every entry. Drop the result outside every lock.
-    pub fn clear(&self) -> impl Sized + use<E> {
-        let state = &mut *self.writes.state.lock();
+    pub fn clear(&self) -> Removed {
+        let mut state = self.writes.state.lock();
         state.orders.iter_mut().for_each(E::clear);
         state.expiry = Expiry::default();
         let entries = self.index.take_all();
-        self.set_len(state, 0);
-        entries
+        self.set_len(&mut state, 0);
+        drop(state);
+        entries.collect()
     }
 
     #[inline]
@@ -193,8 +194,8 @@ impl<E: Eviction> Tier<E> {
         expiry.horizon = expiry.horizon.min(now + pause);
     }
 
-    /// Removes the entries that had ended by `now`, and gives each to `dispose` outside the lock.
-    pub fn sweep(&self, now: Time, dispose: impl Fn(Arc<Entry>)) {
+    /// Drops the entries that had ended by `now`.
+    pub fn sweep(&self, now: Time) {
         let mut state = self.writes.state.lock();
         let needs_scan = state.expiry.horizon <= now;
         if needs_scan {
@@ -205,13 +206,13 @@ impl<E: Eviction> Tier<E> {
             for shard in self.index.scan(|entry| (deadline_of(entry), EntryId::of(entry))) {
                 let (deadlines, horizon) = earliest(shard, now);
                 self.writes.state.lock().expiry.add_scanned(deadlines, horizon);
-                self.remove_due(now, &dispose);
+                self.remove_due(now);
             }
         }
-        self.remove_due(now, &dispose);
+        self.remove_due(now);
     }
 
-    fn remove_due(&self, now: Time, dispose: &impl Fn(Arc<Entry>)) {
+    fn remove_due(&self, now: Time) {
         loop {
             let mut state = self.writes.state.lock();
             let due = std::iter::from_fn(|| state.expiry.pop_due(now));
@@ -221,10 +222,9 @@ impl<E: Eviction> Tier<E> {
             }
             // A key that was reloaded has the same id, and is alive.
             let remove = |id| self.index.remove_if(id, |entry| !entry.meta.is_alive(now));
-            let removed: Vec<_> = due.into_iter().filter_map(remove).collect();
-            removed.iter().for_each(|entry| self.forget(&mut state, entry));
-            drop(state);
-            removed.into_iter().for_each(dispose);
+            let removed = due.into_iter().filter_map(remove);
+            let removed: Removed = removed.inspect(|it| self.forget(&mut state, it)).collect();
+            drop((state, removed));
         }
     }
 }

@@ -1,15 +1,8 @@
 //! What the local tier asks of an eviction order.
 
-use std::sync::Arc;
-
-use smallvec::SmallVec;
-
 use crate::entry::Entry;
 use crate::local::index::Index;
-
-/// Entries that have left the tier. Drop them outside every lock, since a value's `Drop` may be
-/// slow, panic or use the cache.
-pub(crate) type Removed = SmallVec<[Arc<Entry>; 1]>;
+use crate::local::removed::Removed;
 
 /// Keeps a set of entries within a total weight. It holds their ids, and never the entries.
 ///

@@ -10,7 +10,6 @@ mod moka;
 mod s3_fifo;
 
 pub(super) use self::contract::Eviction;
-pub(crate) use self::contract::Removed;
 #[cfg(feature = "moka")]
 pub(super) use self::moka::Moka;
 #[cfg(any(test, not(feature = "moka")))]

@@ -15,9 +15,10 @@ use moka::notification::RemovalCause;
 use moka::policy::EvictionPolicy;
 use parking_lot::{Mutex, RwLock};
 
-use super::contract::{Eviction, Removed};
+use super::contract::Eviction;
 use crate::entry::Entry;
 use crate::local::index::{EntryId, Index};
+use crate::local::removed::Removed;
 
 const EPOCHS_PER_CAPACITY: u64 = 64;
 /// One read in this many is reported too, to keep the order true while nothing is stored.
@@ -75,7 +76,8 @@ impl Eviction for Moka {
         loop {
             order.run_pending_tasks();
             let ids = std::mem::take(&mut *self.evicted.lock());
-            evicted.extend(ids.into_iter().filter_map(|id| index.remove_if(id, |_| true)));
+            let entries = ids.into_iter().filter_map(|id| index.remove_if(id, |_| true));
+            entries.for_each(|entry| evicted.push(entry));
             if order.weighted_size() <= self.capacity {
                 return;
             }
@@ -89,7 +91,8 @@ impl Eviction for Moka {
     }
 
     fn clear(&mut self) {
-        let _dropped_after_the_lock = self.reads.order.write().take();
+        // Freed after this lock, which readers take.
+        let _order = self.reads.order.write().take();
     }
 }
 

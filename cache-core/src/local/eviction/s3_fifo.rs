@@ -14,10 +14,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::fast::RandomState;
 
-use super::contract::{Eviction, Removed};
+use super::contract::Eviction;
 use super::ghosts::{Exit, Ghosts};
 use crate::entry::Entry;
 use crate::local::index::{EntryId, Index};
+use crate::local::removed::Removed;
 
 const MOST_READS: u8 = 3;
 

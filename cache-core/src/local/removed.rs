@@ -1,0 +1,50 @@
+//! Entries that have left the tier, on their way to being dropped.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use crate::entry::Entry;
+
+/// Drop it outside every lock, since a value's `Drop` may be slow or use the cache. If that panics,
+/// the call or the invalidation that removed the value goes on.
+#[derive(Default)]
+pub(crate) struct Removed {
+    /// Most stores evict one entry, which then needs no allocation.
+    first: Option<Arc<Entry>>,
+    others: Vec<Arc<Entry>>,
+}
+
+impl Removed {
+    #[inline]
+    pub(super) fn push(&mut self, entry: Arc<Entry>) {
+        match self.first {
+            None => self.first = Some(entry),
+            Some(_) => self.others.push(entry),
+        }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        usize::from(self.first.is_some()) + self.others.len()
+    }
+
+    #[cfg(test)]
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.first.iter().chain(&self.others)
+    }
+}
+
+impl FromIterator<Arc<Entry>> for Removed {
+    fn from_iter<I: IntoIterator<Item = Arc<Entry>>>(entries: I) -> Self {
+        Self { first: None, others: entries.into_iter().collect() }
+    }
+}
+
+impl Drop for Removed {
+    #[inline]
+    fn drop(&mut self) {
+        while let Some(entry) = self.first.take().or_else(|| self.others.pop()) {
+            let _ = catch_unwind(AssertUnwindSafe(|| drop(entry)));
+        }
+    }
+}
