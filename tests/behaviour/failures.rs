@@ -17,6 +17,8 @@ suite! { everywhere:
     failed_reloads_back_off,
     max_loads_bounds_the_queries,
     max_wait_refuses_with_its_reason,
+    a_refused_leaders_waiters_get_the_stale_value_too,
+    a_loader_that_panics_before_its_future_is_a_failed_load,
     the_breaker_opens_probes_and_closes,
     an_open_breaker_refuses_a_crowd_at_once,
 }
@@ -168,6 +170,35 @@ async fn max_wait_refuses_with_its_reason(_: &World, db: &Db) {
     assert_eq!(loader.await.unwrap(), row("old"), "the loader itself is never cut short");
     let stats = cache().stats();
     assert_eq!((stats.refused_waited_too_long, stats.refused_overloaded), (1, 2));
+}
+
+async fn a_refused_leaders_waiters_get_the_stale_value_too(_: &World, db: &Db) {
+    #[cached(
+        ttl = "1h",
+        max_stale = "1h",
+        max_loads = 1,
+        max_wait = "500ms",
+        fallback = refused,
+        skip(db),
+        handle = cache,
+    )]
+    async fn get(db: Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    get(db.clone(), 3).await.unwrap();
+    cache().expire(&3).await.unwrap();
+    let _gate = db.gate();
+    let _has_the_permit = begin(get(db.clone(), 1)).await;
+    db.reaches(2).await;
+    let burst = futures_util::future::join_all((0..5).map(|_| get(db.clone(), 3)));
+    assert_eq!(burst.await, vec![row("old"); 5]);
+}
+
+async fn a_loader_that_panics_before_its_future_is_a_failed_load(_: &World, _: &Db) {
+    let cache = seawall::Cache::<u64, u64>::builder("panics").ttl(ms(60_000)).build().unwrap();
+    let (own, loader) = (cache.clone(), || -> std::future::Ready<Result<u64, ()>> { panic!() });
+    assert!(tokio::spawn(async move { own.get_or_load(&1, loader).await }).await.is_err());
+    assert_eq!((cache.stats().loads, cache.stats().load_failures), (1, 1));
 }
 
 async fn the_breaker_opens_probes_and_closes(_: &World, db: &Db) {

@@ -36,7 +36,7 @@ where
 {
     Box::new(move |request, mut attempt, caused_by| {
         Box::pin(async move {
-            let (body, requests) = (pin!(body()), slice::from_mut(request));
+            let (body, requests) = (pin!(async move { body().await }), slice::from_mut(request));
             let (value, now) =
                 match read::load(&mut attempt, requests, (shape, errors), body, Some(&caused_by))
                     .await

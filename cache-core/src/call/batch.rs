@@ -63,6 +63,8 @@ impl<K: Serialize + Hash + Eq + Clone, T: Cacheable> Lookups<K, T> {
 }
 
 pub struct Batch<'a, K, T, S: Shape> {
+    /// Dropped before the requests, as in a single call.
+    attempt: Attempt<'a>,
     shape: S,
     errors: ErrorHooks<S::Error>,
     found: Vec<(K, T)>,
@@ -71,7 +73,6 @@ pub struct Batch<'a, K, T, S: Shape> {
     /// The keys that this batch is to load, and their requests in the same order.
     owned_keys: Vec<K>,
     owned: Vec<Request<'a>>,
-    attempt: Attempt<'a>,
 }
 
 impl<'a, K, T, S, H> Batch<'a, K, T, S>

@@ -47,7 +47,7 @@ pub enum Step<T, R, L> {
     Done(T),
     /// Return the fallback's result.
     Refused(R),
-    /// Hand over the body. For a batch, `L` is the keys to run it on.
+    /// Hand over the body, to be run now or in the background. For a batch, `L` is its keys.
     Run(L),
 }
 

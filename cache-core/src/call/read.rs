@@ -225,7 +225,7 @@ async fn claim<'a>(
     let mut fetch = Fetch::new(request, client);
     if engine.scope.filter_key.is_some() {
         // Read first, since a claim would leave a lease behind for every key that is filtered.
-        request.extend(client.link.timeout);
+        request.hold_through(client.link.timeout);
         match Box::pin(fetch.read()).await? {
             (Some(entry), _) if want.is_met_by(&entry.meta, fetch.asked_at) => {
                 return answer(served(entry, fetch.asked_at));
@@ -242,7 +242,7 @@ async fn claim<'a>(
     let mut watch = client.wakeups.watch(&address);
     let (mut awaited, mut replacements, mut rejections) = (None, 0, 0);
     while replacements < MOST_REPLACEMENTS && rejections <= MOST_REJECTIONS {
-        request.extend(client.link.timeout + LONGEST_PAUSE);
+        request.hold_through(client.link.timeout + LONGEST_PAUSE);
         let (entry, lease) = fetch.claim(&claim, request).await?;
         match entry {
             Some(entry) if want.is_met_by(&entry.meta, fetch.asked_at) => {
@@ -333,7 +333,7 @@ pub(super) async fn admit(
         && !engine.limits.is_unlimited()
         && engine.is_enabled()
     {
-        let still_waiting = |wait| requests.iter().for_each(|request| request.extend(wait));
+        let still_waiting = |wait| requests.iter().for_each(|request| request.hold_through(wait));
         attempt.admission = engine.limits.admit(first.wait, still_waiting).await?;
     }
     Ok(())
@@ -485,7 +485,7 @@ async fn store_in_backend(request: &mut Request<'_>, entry: &Entry, now: Time) -
         return true;
     };
     record.stamp = lease.stamp;
-    request.extend(engine.process.settings.timeout);
+    request.hold_through(engine.process.settings.timeout);
     let stored = lease.held.store(&record).await;
     match stored {
         // A tag's invalidation leaves the lease alone, so the store proves nothing about tags.

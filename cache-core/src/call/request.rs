@@ -211,8 +211,8 @@ impl Request<'_> {
         }
     }
 
-    /// Keeps others waiting through a wait of the leader's own, and one load after it.
-    pub(super) fn extend(&self, wait: Duration) {
+    /// Keeps its flight and its lease through a wait of this length, and one load after it.
+    pub(super) fn hold_through(&self, wait: Duration) {
         self.set_overdue_at(self.engine.clock().now() + wait + self.engine.policy.load_timeout);
     }
 
@@ -235,8 +235,8 @@ impl Request<'_> {
         Some(Entry::new(self.key.clone(), meta, value.clone()))
     }
 
-    /// Ends the flight, gives any waiters the outcome, and lets the lease go. Returns false, and
-    /// leaves the local copy alone, if an invalidation has overtaken the flight.
+    /// Ends the flight, gives any waiters the outcome, and lets the lease go. Returns false only
+    /// if an invalidation has overtaken the flight, and then leaves the local copy alone.
     #[inline]
     pub(super) fn land(&mut self, outcome: impl FnOnce() -> Outcome, copy: LocalCopy<'_>) -> bool {
         let Self { engine, key, flight: Some(flight), .. } = self else {

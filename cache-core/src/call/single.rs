@@ -29,9 +29,10 @@ pub struct Miss<'f> {
 }
 
 pub struct Call<'a, S: Shape> {
+    /// Dropped before the request, so that a waiter who takes over finds the breaker's probe free.
+    attempt: Attempt<'a>,
     request: Request<'a>,
     returns: Returns<S>,
-    attempt: Attempt<'a>,
     /// Set if the answer is known, and the body is wanted only for the background.
     served: Option<Box<Served<S::Value>>>,
 }
@@ -124,7 +125,7 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
     {
         match self.served.take() {
             Some(served) => self.serve(*served, body),
-            None => self.run(pin!(body())).await,
+            None => self.run(pin!(async move { body().await })).await,
         }
     }
 
@@ -147,7 +148,7 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
                 keep_warm(&self.request, &served.entry);
                 self.serve(*served, body)
             }
-            None => self.run_then(pin!(body()), keep_warm).await,
+            None => self.run_then(pin!(async move { body().await }), keep_warm).await,
         }
     }
 

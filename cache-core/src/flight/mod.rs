@@ -50,19 +50,20 @@ struct Flight<O> {
     id: u64,
     is_attached: bool,
     terms: Terms,
-    /// True while the leader would accept a stale value. A reload must replace this flight, not
-    /// join it, or constant reads would starve the reload.
+    /// True while the leader asks the backend, and would accept a stale value from it. A reload
+    /// must replace this flight, not join it, or constant reads would starve the reload.
     accepts_stale: bool,
-    /// The leader has it too, so it is never dropped under the table's lock.
+    /// What a waiter gets if it is refused. The leader owns it too, so its value is never dropped
+    /// under the table's lock.
     stale: Option<Arc<Entry>>,
     waiters: Option<Arc<Waiters<O>>>,
 }
 
 /// What a flight starts with.
 pub(crate) struct Terms {
-    /// Invalidating one of these detaches it, in effect.
+    /// Once one of these is invalidated, the flight counts as detached.
     pub tags: Option<Arc<TagSet>>,
-    /// Its leader loads even if there is a stale value.
+    /// False for a caller under a background strategy, which takes a stale value if there is one.
     pub wants_fresh: bool,
     /// When it stops holding others back.
     pub overdue_at: Time,
@@ -71,6 +72,8 @@ pub(crate) struct Terms {
 struct Waiters<O> {
     /// `None` inside if the leader left.
     outcome: OnceLock<Option<O>>,
+    /// The flight's stale value when it ended, for a waiter whose deadline came with the leader's.
+    last_stale: OnceLock<Option<Arc<Entry>>>,
     landed: Notify,
     extra_loaders: AtomicUsize,
 }
@@ -180,8 +183,8 @@ impl<O> Table<O> {
 
 impl<O> Waiters<O> {
     fn new() -> Arc<Self> {
-        let (outcome, landed) = (OnceLock::new(), Notify::new());
-        Arc::new(Self { outcome, landed, extra_loaders: AtomicUsize::new(0) })
+        let (outcome, last_stale, landed) = (OnceLock::new(), OnceLock::new(), Notify::new());
+        Arc::new(Self { outcome, last_stale, landed, extra_loaders: AtomicUsize::new(0) })
     }
 }
 
@@ -256,6 +259,7 @@ impl<O> Leader<'_, O> {
         if let Some(waiters) = &flight.waiters {
             // Set under the lock, so that a waiter finds either the flight or its outcome.
             waiters.outcome.get_or_init(outcome);
+            waiters.last_stale.get_or_init(|| flight.stale);
             drop(table);
             waiters.landed.notify_waiters();
         }
@@ -298,9 +302,10 @@ impl<O: Clone> Waiter<'_, O> {
         }
     }
 
-    /// The leader's stale value, while the flight lasts.
+    /// The leader's stale value.
     pub fn stale(&self) -> Option<Arc<Entry>> {
-        self.place.with(|flight| flight.stale.clone())?
+        let in_flight = self.place.with(|flight| flight.stale.clone());
+        in_flight.or_else(|| self.waiters.last_stale.get().cloned())?
     }
 
     /// Whether a caller that has seen `failures` loads fail may load beside the leader. The number
