@@ -7,7 +7,7 @@ use std::task::Context;
 use tokio::time::Sleep;
 use tracing::Span;
 
-use super::context::{Frame, Keys};
+use super::context::Frame;
 use super::engine::Engine;
 use super::request::Request;
 use crate::clock::Time;
@@ -36,10 +36,11 @@ impl<'a> Attempt<'a> {
         caused_by: Option<&Span>,
     ) -> impl Future<Output = F::Output> {
         let span = self.start(requests, caused_by);
-        let frame = Frame::new(self.engine, keys_led_by(requests), self.admission.has_permit());
+        let keys = requests.iter().map(|request| Some(request.flight.as_ref()?.key_hash()));
+        let frame = Frame::new(self.engine, keys, self.admission.has_permit());
         std::future::poll_fn(move |context| {
             let polled = {
-                let _inside = (frame.enter(), span.enter());
+                let _inside = (frame.enter(), span.as_deref().map(Span::enter));
                 body.as_mut().poll(context)
             };
             if polled.is_pending() {
@@ -49,8 +50,8 @@ impl<'a> Attempt<'a> {
         })
     }
 
-    #[inline]
-    fn start(&mut self, requests: &[Request<'_>], caused_by: Option<&Span>) -> Span {
+    /// Returns the load's span, unless nobody listens for it.
+    fn start(&mut self, requests: &[Request<'_>], caused_by: Option<&Span>) -> Option<Box<Span>> {
         let engine = self.engine;
         self.started_at = Some(match requests {
             // With no backend or limit to wait for, no time has passed since its flight began.
@@ -67,7 +68,7 @@ impl<'a> Attempt<'a> {
         if let Some(cause) = caused_by {
             span.follows_from(cause);
         }
-        span
+        (!span.is_none()).then(|| Box::new(span))
     }
 
     /// Past `load_timeout` the body goes on, but gives up all that others could be waiting for.
@@ -104,17 +105,6 @@ impl<'a> Attempt<'a> {
         self.timeout = None;
         now
     }
-}
-
-#[inline]
-fn keys_led_by(requests: &[Request<'_>]) -> Keys {
-    let hash = |request: &Request<'_>| Some(request.flight.as_ref()?.key_hash());
-    if let [only] = requests {
-        return hash(only).map_or(Keys::None, Keys::One);
-    }
-    let mut hashes: Vec<_> = requests.iter().filter_map(hash).collect();
-    hashes.sort_unstable();
-    Keys::Sorted(hashes.into())
 }
 
 impl Drop for Attempt<'_> {

@@ -19,27 +19,35 @@ thread_local! {
 pub(super) struct Frame {
     /// The engine's address, which only tells engines apart.
     engine: usize,
-    keys: Keys,
+    /// The hash of the key whose flight it leads. If two keys ever shared one, a call would load
+    /// alone where it could have waited.
+    key: Option<u64>,
+    /// The same for a batch, sorted.
+    batch_keys: Option<Arc<[u64]>>,
     holds_permit: bool,
-}
-
-/// The hashes of the keys whose flights it leads. If two keys ever shared one, a call would load
-/// alone where it could have waited.
-#[derive(Clone)]
-pub(super) enum Keys {
-    None,
-    One(u64),
-    Sorted(Arc<[u64]>),
 }
 
 fn address(engine: &Engine) -> usize {
     std::ptr::from_ref(engine).addr()
 }
 
+fn sorted(mut hashes: Vec<u64>) -> Arc<[u64]> {
+    hashes.sort_unstable();
+    hashes.into()
+}
+
 impl Frame {
     #[inline]
-    pub fn new(engine: &Engine, keys: Keys, holds_permit: bool) -> Self {
-        Self { engine: address(engine), keys, holds_permit }
+    pub fn new(
+        engine: &Engine,
+        mut key_hashes: impl ExactSizeIterator<Item = Option<u64>>,
+        holds_permit: bool,
+    ) -> Self {
+        let (key, batch_keys) = match key_hashes.len() {
+            1 => (key_hashes.next().flatten(), None),
+            _ => (None, Some(sorted(key_hashes.flatten().collect()))),
+        };
+        Self { engine: address(engine), key, batch_keys, holds_permit }
     }
 
     /// The calls that are polled until the guard drops are inside this load.
@@ -76,11 +84,10 @@ pub(super) fn is_inside_load_of(engine: &Engine) -> bool {
 #[inline]
 pub(super) fn is_loading(engine: &Engine, key: &Key) -> bool {
     any_load(|load| {
-        load.engine == address(engine)
-            && match &load.keys {
-                Keys::None => false,
-                Keys::One(hash) => *hash == engine.flights.hash(key),
-                Keys::Sorted(hashes) => hashes.binary_search(&engine.flights.hash(key)).is_ok(),
-            }
+        load.engine == address(engine) && {
+            let hash = engine.flights.hash(key);
+            load.key == Some(hash)
+                || load.batch_keys.as_ref().is_some_and(|keys| keys.binary_search(&hash).is_ok())
+        }
     })
 }

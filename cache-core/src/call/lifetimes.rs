@@ -50,7 +50,7 @@ impl Lifetimes {
     }
 
     /// The lifetime of a value that is new at `now`. One that is not to be stored gets none.
-    #[inline]
+    #[inline(always)]
     pub fn of_value(&self, verdict: &Verdict, now: Time) -> Meta {
         let (fresh_until, stale_for) = match verdict.own_ttl {
             _ if !verdict.wanted => (now, Duration::ZERO),

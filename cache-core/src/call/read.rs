@@ -8,7 +8,6 @@
 //! 5. [`load`] and [`store`]: the body runs, and its value goes to the backend, the local tier and
 //!    the waiters.
 
-use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -66,46 +65,50 @@ pub(crate) fn hit<V: Cacheable>(engine: &Engine, key: KeyRef<'_>) -> Option<V> {
 pub(super) async fn decide(request: &mut Request<'_>) -> Decision {
     // Waits and round trips are boxed, so that a plain miss in memory has a small future.
     loop {
-        let waiter = match join_flight(request) {
-            Break(decision) => return decision,
-            Continue(waiter) => waiter,
+        let waiting = match join_flight(request) {
+            Joined::Decided(decision) => return decision,
+            Joined::AsWaiter(waiter) => Box::pin(wait(request, waiter)),
+            Joined::AsLeader => break,
         };
-        if let Some(waiter) = waiter {
-            match Box::pin(wait(request, waiter)).await {
-                Some(decision) => return decision,
-                None => continue,
-            }
-        }
-        if let Some(client) = request.trusted_client()
-            && let Some(decision) = Box::pin(ask_backend(request, client)).await
-        {
+        if let Some(decision) = waiting.await {
             return decision;
         }
-        return must_load(request);
     }
+    if let Some(client) = request.trusted_client()
+        && let Some(decision) = Box::pin(ask_backend(request, client)).await
+    {
+        return decision;
+    }
+    must_load(request)
 }
 
-/// Makes the caller a waiter on the key's flight, or with `None` its leader, unless this process
-/// can decide without one.
-fn join_flight<'a>(
-    request: &mut Request<'a>,
-) -> ControlFlow<Decision, Option<Waiter<'a, Outcome>>> {
+/// Where [`join_flight`] leaves a caller.
+enum Joined<'a> {
+    /// It needs no flight, or has already ended its own.
+    Decided(Decision),
+    AsWaiter(Waiter<'a, Outcome>),
+    AsLeader,
+}
+
+/// Makes the caller a waiter on the key's flight, or its leader, unless this process can decide
+/// without one.
+fn join_flight<'a>(request: &mut Request<'a>) -> Joined<'a> {
     let (engine, key, now) = (&**request.engine, request.key, request.engine.clock().now());
     request.began_at = now;
     if request.bypasses_cache || !engine.is_enabled() {
-        return Break(must_load(request));
+        return Joined::Decided(must_load(request));
     }
     if !std::mem::take(&mut request.has_just_missed)
         && let Some(copy) = usable_copy(request, request.want, now)
     {
         engine.local.iter().for_each(|local| local.note_read(&copy));
-        return Break(answered(request, served(copy, now), Source::Local));
+        return Joined::Decided(answered(request, served(copy, now), Source::Local));
     }
     if bloom::rejects_locally(engine, key) {
-        return Break(answered(request, Outcome::Filtered, Source::Local));
+        return Joined::Decided(answered(request, Outcome::Filtered, Source::Local));
     }
     if context::is_loading(engine, key) {
-        return Break(must_load(request));
+        return Joined::Decided(must_load(request));
     }
     let terms = Terms {
         tags: engine.process.tags.current(request.tags),
@@ -113,13 +116,13 @@ fn join_flight<'a>(
         overdue_at: now + engine.policy.load_timeout,
     };
     match engine.flights.join(key, terms, now) {
-        Role::Waiter(waiter) => return Continue(Some(waiter)),
+        Role::Waiter(waiter) => return Joined::AsWaiter(waiter),
         Role::Leader(leader) => request.flight = Some(leader),
     }
     // Looked up again, since another flight may have landed before this one began.
     match usable_copy(request, Want::Kept, now).and_then(|copy| share_copy(request, copy, now)) {
-        Some(decision) => Break(decision),
-        None => Continue(None),
+        Some(decision) => Joined::Decided(decision),
+        None => Joined::AsLeader,
     }
 }
 
@@ -334,7 +337,7 @@ pub(super) async fn admit(
         && engine.is_enabled()
     {
         let still_waiting = |wait| requests.iter().for_each(|request| request.hold_through(wait));
-        attempt.admission = engine.limits.admit(first.wait, still_waiting).await?;
+        attempt.admission = Box::pin(engine.limits.admit(first.wait, still_waiting)).await?;
     }
     Ok(())
 }

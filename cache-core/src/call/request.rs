@@ -114,7 +114,7 @@ pub(crate) struct Request<'a> {
 impl<'a> Request<'a> {
     /// A request for a fresh value, which can't be refused. With an unusable key it is reported,
     /// and bypasses the cache.
-    #[inline]
+    #[inline(always)]
     pub fn new(
         engine: &'a Arc<Engine>,
         values: &'a Arc<dyn AnyValueHooks>,

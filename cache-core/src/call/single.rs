@@ -46,7 +46,7 @@ struct Served<V> {
 
 impl Miss<'_> {
     /// Without `can_reload`, the call loads in place of returning a stale value.
-    #[inline]
+    #[inline(always)]
     pub fn call<S: Shape>(
         &mut self,
         returns: Returns<S>,

@@ -104,23 +104,25 @@ impl<O> Flights<O> {
     #[inline]
     pub fn join(&self, key: &Key, terms: Terms, now: Time) -> Role<'_, O> {
         let (shard, hash) = self.locate(key);
-        let mut table = shard.lock();
-        if !table.flights.is_empty()
-            && let Some(waiter) = table.join(key, (shard, hash), terms.wants_fresh, now)
-        {
-            return Role::Waiter(waiter);
-        }
-        table.last_id += 1;
-        let (id, tags) = (table.last_id, terms.tags.clone());
-        let flight = Flight {
+        let (tags, wants_fresh) = (terms.tags.clone(), terms.wants_fresh);
+        let mut flight = Flight {
             key: key.clone(),
-            id,
+            id: 0,
             is_attached: true,
             terms,
             accepts_stale: false,
             stale: None,
             waiters: None,
         };
+        let mut table = shard.lock();
+        if !table.flights.is_empty()
+            && let Some(waiter) = table.join(key, (shard, hash), wants_fresh, now)
+        {
+            return Role::Waiter(waiter);
+        }
+        table.last_id += 1;
+        let id = table.last_id;
+        flight.id = id;
         table.flights.insert_unique(hash, flight, |it| self.hash(&it.key));
         Role::Leader(Leader { place: Place { shard, hash, id }, tags, stale: None, is_over: false })
     }

@@ -36,6 +36,7 @@ impl<'a> KeyRef<'a> {
         }
     }
 
+    #[inline]
     pub fn to_key(self) -> Key {
         match self {
             Self::Number(number) => Key::Number(number),

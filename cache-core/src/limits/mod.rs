@@ -79,7 +79,7 @@ impl Limits {
             admission.permit = permits.try_acquire().ok();
             if admission.permit.is_none() && !wait.must_not_wait {
                 let queued = self.wait_for_permit(permits, wait.deadline, still_waiting);
-                admission.permit = Some(Box::pin(queued).await.ok_or(Refusal::Overloaded)?);
+                admission.permit = Some(queued.await.ok_or(Refusal::Overloaded)?);
             }
         }
         if let Some(breaker) = &self.breaker {

@@ -11,8 +11,8 @@ const ABSENCES_SHARE: u64 = 32;
 const FEWEST_ABSENCE_BYTES: u64 = 4096;
 
 /// What an entry takes besides itself: its `Arc`'s counts, the allocator's header, and its share
-/// of the index, which is about half full.
-const BYTES_PER_ENTRY: usize = 16 + 12 + 32;
+/// of the index and of the gaps in the heap. The last is from the benchmark `max-bytes`.
+const BYTES_PER_ENTRY: usize = 16 + 16 + 56;
 /// A tag's flag and its place in the table of tags, if no other entry has that tag.
 const BYTES_PER_TAG: usize = 192;
 
