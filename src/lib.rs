@@ -25,8 +25,9 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `moka` (default) | The local tier. Alone, it caches in memory. |
-//! | `redis` | Redis. With `moka` there are two tiers. |
+//! | `memory` (default) | The local tier. Alone, it caches in memory. |
+//! | `moka` | The local tier with moka's LRU eviction. It wins where both are on. |
+//! | `redis` | Redis. With `memory` or `moka` there are two tiers. |
 //! | `redis-tls` | `rediss://` URLs. |
 //! | `bincode`, `zstd` | `codec = "bincode"`, and `compress`. |
 //! | `metrics` | The `seawall_*` metrics. |
