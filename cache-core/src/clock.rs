@@ -107,9 +107,7 @@ fn monotonic(_coarse: bool) -> u64 {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Clock {
-    System {
-        origin: u64,
-    },
+    System,
     /// Tokio's clock, which tests can pause and advance.
     #[cfg(any(test, feature = "testing"))]
     Tokio {
@@ -118,10 +116,6 @@ pub(crate) enum Clock {
 }
 
 impl Clock {
-    pub fn system() -> Self {
-        Self::System { origin: monotonic(true) }
-    }
-
     #[inline]
     pub fn now(&self) -> Time {
         self.read(false)
@@ -136,7 +130,7 @@ impl Clock {
     #[inline]
     fn read(&self, coarse: bool) -> Time {
         match self {
-            Self::System { origin } => Time(monotonic(coarse).saturating_sub(*origin)),
+            Self::System => Time(monotonic(coarse)),
             #[cfg(any(test, feature = "testing"))]
             Self::Tokio { origin } => Time::ZERO + origin.elapsed(),
         }
@@ -163,7 +157,7 @@ mod tests {
 
     #[test]
     fn a_lagging_tick_never_extends_a_deadline() {
-        let clock = Clock::system();
+        let clock = Clock::System;
         let (recent, passed) = (clock.recent(), clock.now());
         assert!(!clock.is_before(passed, recent));
         assert!(clock.is_before(passed + Duration::from_secs(3600), recent));
@@ -171,7 +165,7 @@ mod tests {
 
     #[test]
     fn the_cheap_time_follows_the_exact_one() {
-        let clock = Clock::system();
+        let clock = Clock::System;
         std::thread::sleep(2 * LONGEST_LAG);
         let (before, recent, after) = (clock.now(), clock.recent(), clock.now());
         assert!(before < recent + LONGEST_LAG && recent < after + LONGEST_LAG);

@@ -46,7 +46,7 @@ pub(crate) struct Environment {
 impl Environment {
     pub fn real() -> Self {
         Self {
-            clock: Clock::system(),
+            clock: Clock::System,
             random: Mutex::new(fastrand::Rng::with_seed(RandomState::new().hash_one(0))),
             test_runtime: None,
             sweeps_in_test_runtime: false,

@@ -125,20 +125,12 @@ impl Counter {
     }
 
     #[inline]
-    fn get(&self) -> u64 {
+    pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
 }
 
 impl Counts {
-    #[inline]
-    pub fn local_hit(&self, absent: bool) {
-        self.local_hits.increment();
-        if absent {
-            self.absence_hits.increment();
-        }
-    }
-
     pub fn refused(&self, refusal: Refusal) {
         match refusal {
             Refusal::BreakerOpen => &self.refused_breaker_open,

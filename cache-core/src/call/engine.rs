@@ -142,7 +142,7 @@ impl Engine {
 
     pub fn stats(&self) -> Stats {
         let mut stats = self.process.stats_of(&self.scope);
-        stats.entries = self.local.as_ref().map_or(0, |local| local.len() as u64);
+        self.local.iter().for_each(|local| local.add_to(&mut stats));
         stats.breaker = self.limits.breaker_state();
         stats
     }

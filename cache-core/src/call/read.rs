@@ -40,7 +40,7 @@ const MOST_REJECTIONS: u32 = 3;
 // Hit
 
 /// The value of a fresh local copy. This is the fast path: it allocates and awaits nothing.
-#[inline]
+#[inline(always)]
 pub(crate) fn hit<V: Cacheable>(engine: &Engine, key: KeyRef<'_>) -> Option<V> {
     let value = engine.local.as_ref()?.read(key, |entry| {
         let (meta, clock) = (&entry.meta, engine.clock());
@@ -49,7 +49,6 @@ pub(crate) fn hit<V: Cacheable>(engine: &Engine, key: KeyRef<'_>) -> Option<V> {
             return None;
         }
         let value = entry.cloned()?;
-        engine.report.counts().local_hit(meta.absent);
         if engine.policy.strategy.plan().keeps_warm {
             meta.set_last_read(recent);
         }

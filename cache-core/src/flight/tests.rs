@@ -42,7 +42,7 @@ fn land(leader: &mut Leader<'_, Word>, outcome: Word) -> bool {
 
 #[track_caller]
 fn outcome(waiter: &Waiter<'_, Word>) -> Option<Word> {
-    waiter.outcome(&Clock::system(), Time::NEVER).now_or_never().expect("it still waits")
+    waiter.outcome(&Clock::System, Time::NEVER).now_or_never().expect("it still waits")
 }
 
 fn is_empty(flights: &Flights<Word>) -> bool {
@@ -51,7 +51,7 @@ fn is_empty(flights: &Flights<Word>) -> bool {
 
 #[test]
 fn waiters_get_the_leaders_outcome_and_other_keys_are_free() {
-    let (flights, clock) = (Flights::new(), Clock::system());
+    let (flights, clock) = (Flights::new(), Clock::System);
     let mut leader = lead(&flights, terms());
     let (early, late) = (wait(&flights), wait(&flights));
     let mut waiting = pin!(early.outcome(&clock, Time::NEVER));

@@ -26,33 +26,33 @@ impl ser::Error for KeyError {
 
 type Written = Result<(), KeyError>;
 
-/// Encodes `value` on the stack and lends the key to `read`.
+/// Encodes `value` on the stack and lends the key to `read`, once.
 #[inline]
 pub(crate) fn with_key<Q: Serialize + Hash + ?Sized, R>(
     value: &Q,
     limit: usize,
-    read: impl FnOnce(KeyRef<'_>) -> R,
+    read: impl Fn(KeyRef<'_>) -> R,
 ) -> Result<R, KeyError> {
-    let mut text = SmallVec::new();
+    let (mut text, mut read_in_place) = (SmallVec::new(), None);
     let mut encoder = Encoder {
         text: &mut text,
         limit,
         number: None,
+        read_in_place: &mut |text| read_in_place = Some(read(KeyRef::from_encoded(text))),
         nested: false,
         mark_text: holds_enum(value),
     };
     value.serialize(&mut encoder)?;
-    let key = match encoder.number {
-        Some(number) => KeyRef::Number(number),
-        None => {
-            if starts_with_version(encoder.text) {
-                encoder.text.remove(0);
-                encoder.text.insert_from_slice(0, &percent(b'v'));
-            }
-            KeyRef::from_encoded(encoder.text)
+    if let Some(number) = encoder.number {
+        return Ok(read(KeyRef::Number(number)));
+    }
+    Ok(read_in_place.unwrap_or_else(|| {
+        if starts_with_version(&text) {
+            text.remove(0);
+            text.insert_from_slice(0, &percent(b'v'));
         }
-    };
-    Ok(read(key))
+        read(KeyRef::from_encoded(&text))
+    }))
 }
 
 pub(crate) fn encode<Q: Serialize + Hash + ?Sized>(
@@ -122,6 +122,8 @@ struct Encoder<'t> {
     limit: usize,
     /// Set in place of `text` when the whole key is one unsigned number.
     number: Option<u64>,
+    /// Called in place of writing `text` when the whole key is one string that needs no escape.
+    read_in_place: &'t mut dyn FnMut(&[u8]),
     nested: bool,
     /// Whether text that reads as a number or a boolean must be told apart from one.
     mark_text: bool,
@@ -148,26 +150,33 @@ impl<'t> Encoder<'t> {
         }
     }
 
+    /// Whether `word` stands in a key as it is.
+    #[inline]
+    fn is_plain(&self, word: &str) -> bool {
+        let reserved = |any: bool, byte: u8| any | RESERVED[usize::from(byte)];
+        (1..=self.limit).contains(&word.len())
+            && !word.bytes().fold(false, reserved)
+            && !self.needs_mark(word)
+    }
+
+    #[inline]
+    fn needs_mark(&self, word: &str) -> bool {
+        self.mark_text && (matches!(word, "true" | "false") || word.parse::<f64>().is_ok())
+    }
+
     #[inline]
     fn word(&mut self, word: &str) -> Written {
-        let bytes = word.as_bytes();
-        if bytes.len() > self.limit {
-            return Err(KeyError::TooLong);
-        }
-        let marked =
-            self.mark_text && (matches!(word, "true" | "false") || word.parse::<f64>().is_ok());
-        let reserved = |any: bool, byte: &u8| any | RESERVED[usize::from(*byte)];
-        match marked || bytes.is_empty() || bytes.iter().fold(false, reserved) {
-            true => self.awkward_word(bytes, marked),
-            false => self.raw(bytes),
-        }
+        if self.is_plain(word) { self.raw(word.as_bytes()) } else { self.awkward_word(word) }
     }
 
     #[cold]
-    fn awkward_word(&mut self, bytes: &[u8], marked: bool) -> Written {
-        let quote: &[u8] = if marked || bytes.is_empty() { b"\"" } else { b"" };
+    fn awkward_word(&mut self, word: &str) -> Written {
+        if word.len() > self.limit {
+            return Err(KeyError::TooLong);
+        }
+        let quote: &[u8] = if word.is_empty() || self.needs_mark(word) { b"\"" } else { b"" };
         self.raw(quote)?;
-        for &byte in bytes {
+        for byte in word.bytes() {
             match RESERVED[usize::from(byte)] {
                 true => self.raw(&percent(byte))?,
                 false => self.raw(&[byte])?,
@@ -236,7 +245,11 @@ impl<'a, 't> ser::Serializer for &'a mut Encoder<'t> {
 
     #[inline]
     fn serialize_str(self, text: &str) -> Written {
-        self.word(text)
+        if self.nested || starts_with_version(text.as_bytes()) || !self.is_plain(text) {
+            return self.word(text);
+        }
+        (self.read_in_place)(text.as_bytes());
+        Ok(())
     }
 
     fn serialize_bytes(self, bytes: &[u8]) -> Written {

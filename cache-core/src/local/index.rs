@@ -8,7 +8,7 @@ use foldhash::quality::SeedableRandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry as Bucket;
 
-use super::shards::Shards;
+use super::shards::{Shards, Viewed};
 use crate::entry::Entry;
 use crate::key::{Key, KeyRef};
 
@@ -91,19 +91,29 @@ impl Index {
     }
 
     /// Lends the key's entry to `clone_value`, which runs under no lock that another waits for.
-    #[inline]
+    #[inline(always)]
     pub fn read<V>(
         &self,
         key: KeyRef<'_>,
-        clone_value: impl Fn(&Entry) -> Option<V> + Copy,
+        clone_value: impl FnOnce(&Entry) -> Option<V>,
     ) -> Option<V> {
         let hash = self.hash(key);
         let view = self.shards.view(self.shard(hash));
-        if let Some(value) = view.read(|table| clone_value(find(table, hash, key)?)) {
-            return value;
-        }
-        let clone_entry = |table: &Table| find(table, hash, key).cloned();
-        clone_value(&*self.shards.read_towards_view(self.shard(hash), view, clone_entry)?)
+        let (viewed, owned) = (view.enter(), &mut None);
+        let entry = match viewed.as_ref().and_then(Viewed::data) {
+            Some(table) => find(table, hash, key)?,
+            None => {
+                let clone_entry = |table: &Table| find(table, hash, key).cloned();
+                *owned = self.shards.read_towards_view(self.shard(hash), view, clone_entry);
+                owned.as_ref()?
+            }
+        };
+        clone_value(entry).inspect(|_| view.hits[usize::from(entry.meta.absent)].increment())
+    }
+
+    /// How often `read` has given a value, and how often an absence.
+    pub fn hits(&self) -> [u64; 2] {
+        [0, 1].map(|kind| self.shards.all_views().map(|view| view.hits[kind].get()).sum())
     }
 
     #[inline]
@@ -167,10 +177,13 @@ impl Index {
 #[inline(always)]
 fn find<'a>(table: &'a Table, hash: KeyHash, key: KeyRef<'_>) -> Option<&'a Arc<Entry>> {
     match key {
-        // A search of its own for the commonest kind of key is small enough to be inlined.
+        // A search for each kind of key is small enough to be inlined.
         KeyRef::Number(number) => {
             table.find(hash.wide(), |entry| matches!(entry.key, Key::Number(it) if it == number))
         }
-        KeyRef::Text(_) => table.find(hash.wide(), |entry| entry.key.as_ref() == key),
+        KeyRef::Text(text) => table.find(
+            hash.wide(),
+            |entry| matches!(&entry.key, Key::Text(it) if it.as_bytes() == text),
+        ),
     }
 }

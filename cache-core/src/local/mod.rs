@@ -29,6 +29,7 @@ use crate::clock::Time;
 use crate::entry::Entry;
 use crate::environment::Environment;
 use crate::key::{Key, KeyRef};
+use crate::stats::Stats;
 
 /// Whether this build has a local tier.
 pub(crate) const IS_BUILT_IN: bool = cfg!(any(feature = "memory", feature = "moka"));
@@ -57,12 +58,12 @@ impl Local {
         })
     }
 
-    /// Lends the key's entry to `clone_value`. Its `Some` counts as a read of the entry.
+    /// Lends the key's entry to `clone_value`. Its `Some` counts as a hit.
     #[inline]
     pub fn read<V>(
         &self,
         key: KeyRef<'_>,
-        clone_value: impl Fn(&Entry) -> Option<V> + Copy,
+        clone_value: impl FnOnce(&Entry) -> Option<V>,
     ) -> Option<V> {
         self.tier.read(key, clone_value)
     }
@@ -106,8 +107,12 @@ impl Local {
         self.tier.clear()
     }
 
-    pub fn len(&self) -> usize {
-        self.tier.len()
+    /// Adds its entries, and the hits of [`Local::read`].
+    pub fn add_to(&self, stats: &mut Stats) {
+        let [on_values, on_absences] = self.tier.hits();
+        stats.entries += self.tier.len() as u64;
+        stats.local_hits += on_values + on_absences;
+        stats.absence_hits += on_absences;
     }
 }
 

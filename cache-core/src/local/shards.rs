@@ -16,7 +16,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
 
 use parking_lot::RwLock;
 use thread_local::ThreadLocal;
-use try_lock::TryLock;
+use try_lock::{Locked, TryLock};
+
+use crate::stats::Counter;
 
 /// How many reads in a row earn a view. Fewer would make writers take views back too often.
 const READS_FOR_A_VIEW: u32 = 32;
@@ -46,6 +48,8 @@ pub(super) struct View<T> {
     /// The shard's count of writes at this thread's last read, and its reads since that changed.
     seen_writes: AtomicU32,
     reads: AtomicU32,
+    /// This thread's hits on values and on absences. Here they cost a hit no second thread-local.
+    pub hits: [Counter; 2],
 }
 
 impl<T: Clone + Default + Send + Sync> Shards<T> {
@@ -63,6 +67,10 @@ impl<T: Clone + Default + Send + Sync> Shards<T> {
     #[inline]
     pub fn view(&self, shard: usize) -> &View<T> {
         &self.views.get().map_or_else(|| self.make_views(), Box::as_ref)[shard]
+    }
+
+    pub fn all_views(&self) -> impl Iterator<Item = &View<T>> {
+        self.views.iter().flatten()
     }
 
     /// Reads under the shard's lock.
@@ -113,20 +121,40 @@ impl<T: Clone + Default + Send + Sync> Shards<T> {
     }
 }
 
+/// A read inside a view.
+pub(super) struct Viewed<'a, T> {
+    data: Locked<'a, Option<Arc<T>>>,
+    /// Dropped after the lock.
+    _exit: Exit<'a, T>,
+}
+
+impl<T> Viewed<'_, T> {
+    /// `None` if a writer took the view back just before.
+    #[inline]
+    pub fn data(&self) -> Option<&T> {
+        self.data.as_deref()
+    }
+}
+
+/// Drops the old data that a writer has left behind, if one gave up on the view meanwhile.
+struct Exit<'a, T>(&'a View<T>);
+
+impl<T> Drop for Exit<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        compiler_fence(SeqCst);
+        if !self.0.is_open.load(Relaxed) {
+            self.0.drop_data();
+        }
+    }
+}
+
 impl<T> View<T> {
     /// `None` unless the view is open.
-    #[inline]
-    pub fn read<R>(&self, read: impl FnOnce(&T) -> R) -> Option<R> {
-        if !self.is_open.load(Relaxed) {
-            return None;
-        }
-        let result = self.data.try_lock()?.as_deref().map(read);
-        // A writer that gave up on this view has left the old data for its reader to drop.
-        compiler_fence(SeqCst);
-        if !self.is_open.load(Relaxed) {
-            self.drop_data();
-        }
-        result
+    #[inline(always)]
+    pub fn enter(&self) -> Option<Viewed<'_, T>> {
+        let data = self.is_open.load(Relaxed).then(|| self.data.try_lock())??;
+        Some(Viewed { data, _exit: Exit(self) })
     }
 
     /// Returns any data that it still had.

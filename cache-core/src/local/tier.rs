@@ -77,9 +77,13 @@ impl<E: Eviction> Tier<E> {
     pub fn read<V>(
         &self,
         key: KeyRef<'_>,
-        clone_value: impl Fn(&Entry) -> Option<V> + Copy,
+        clone_value: impl FnOnce(&Entry) -> Option<V>,
     ) -> Option<V> {
         self.index.read(key, move |entry| clone_value(entry).inspect(|_| self.note_read(entry)))
+    }
+
+    pub fn hits(&self) -> [u64; 2] {
+        self.index.hits()
     }
 
     #[inline]
