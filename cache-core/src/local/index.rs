@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::quality::SeedableRandomState;
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry as Bucket;
 
 use super::shards::{Shards, Viewed};
+use super::table;
 use crate::entry::Entry;
 use crate::key::{Key, KeyRef};
 
@@ -50,18 +49,14 @@ impl KeyHash {
         ((u64::from(self.0) * places as u64) >> 32) as usize
     }
 
-    /// A `HashTable` reads both ends of a 64-bit hash.
+    /// Its high bits choose the shard, so a shard's table gets the low ones first.
     #[inline]
-    pub fn wide(self) -> u64 {
-        u64::from(self.0).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    fn within_shard(self) -> table::Hash {
+        table::Hash::MIN | self.0.rotate_left(MOST_SHARDS.ilog2())
     }
 }
 
-type Table = HashTable<Arc<Entry>>;
-
-fn hash_of(entry: &Arc<Entry>) -> u64 {
-    EntryId::of(entry).hash().wide()
-}
+type Table = table::Table<Arc<Entry>>;
 
 pub(super) struct Index {
     shards: Shards<Table>,
@@ -127,13 +122,7 @@ impl Index {
     pub fn insert(&self, entry: Arc<Entry>) -> Option<Arc<Entry>> {
         let hash = EntryId::of(&entry).hash();
         self.shards.write(self.shard(hash), |table| {
-            match table.entry(hash.wide(), |other| other.key == entry.key, hash_of) {
-                Bucket::Occupied(mut bucket) => Some(std::mem::replace(bucket.get_mut(), entry)),
-                Bucket::Vacant(bucket) => {
-                    bucket.insert(entry);
-                    None
-                }
-            }
+            table.insert(hash.within_shard(), entry, |old, new| old.key == new.key)
         })
     }
 
@@ -151,19 +140,20 @@ impl Index {
         should_go: impl FnOnce(&Entry) -> bool,
     ) -> Option<Arc<Entry>> {
         self.shards.write(self.shard(id.hash()), |table| {
-            let bucket = table.find_entry(id.hash().wide(), |it| EntryId::of(it) == id).ok()?;
-            let (entry, _) = should_go(bucket.get()).then(|| bucket.remove())?;
-            if table.len() * 4 + 16 < table.capacity() {
-                table.shrink_to(table.len() * 3 / 2, hash_of);
-            }
-            Some(entry)
+            let (bucket, entry) =
+                table.find(id.hash().within_shard(), |it| EntryId::of(it) == id).ok()?;
+            should_go(entry).then(|| table.remove(bucket))?
         })
     }
 
     /// Empties it, and returns what it held.
     pub fn take_all(&self) -> impl Iterator<Item = Arc<Entry>> + use<> {
         let take = |shard| self.shards.write(shard, std::mem::take);
-        (0..self.shards.len()).map(take).collect::<Vec<Table>>().into_iter().flatten()
+        (0..self.shards.len())
+            .map(take)
+            .collect::<Vec<Table>>()
+            .into_iter()
+            .flat_map(Table::into_values)
     }
 
     /// Describes every entry, one shard at a time. No lock is held between two shards.
@@ -176,14 +166,15 @@ impl Index {
 
 #[inline(always)]
 fn find<'a>(table: &'a Table, hash: KeyHash, key: KeyRef<'_>) -> Option<&'a Arc<Entry>> {
-    match key {
-        // A search for each kind of key is small enough to be inlined.
+    let hash = hash.within_shard();
+    // A search for each kind of key is small enough to be inlined.
+    let found = match key {
         KeyRef::Number(number) => {
-            table.find(hash.wide(), |entry| matches!(entry.key, Key::Number(it) if it == number))
+            table.find(hash, |entry| matches!(entry.key, Key::Number(it) if it == number))
         }
-        KeyRef::Text(text) => table.find(
-            hash.wide(),
-            |entry| matches!(&entry.key, Key::Text(it) if it.as_bytes() == text),
-        ),
-    }
+        KeyRef::Text(text) => {
+            table.find(hash, |entry| matches!(&entry.key, Key::Text(it) if it.as_bytes() == text))
+        }
+    };
+    found.ok().map(|(_, entry)| entry)
 }

@@ -10,6 +10,7 @@ mod index;
 mod removed;
 mod shards;
 mod sweeper;
+mod table;
 #[cfg(test)]
 mod tests;
 mod tier;

@@ -41,6 +41,7 @@ struct Shard<T> {
 }
 
 #[derive(Default)]
+#[repr(align(64))]
 pub(super) struct View<T> {
     data: TryLock<Option<Arc<T>>>,
     /// Cleared by a writer. From then on no read begins in `data`, which may be out of date.
@@ -187,15 +188,19 @@ mod tests {
 
     use super::*;
 
+    fn read_in<T, R>(view: &View<T>, read: impl FnOnce(&T) -> R) -> Option<R> {
+        view.enter()?.data().map(read)
+    }
+
     fn read<T: Clone + Default + Send + Sync>(shards: &Shards<T>) -> T {
         let view = shards.view(0);
-        view.read(T::clone).unwrap_or_else(|| shards.read_towards_view(0, view, T::clone))
+        read_in(view, T::clone).unwrap_or_else(|| shards.read_towards_view(0, view, T::clone))
     }
 
     #[test]
     fn steady_reads_earn_a_view_and_a_write_takes_it_back() {
         let shards = Shards::<u32>::new(2);
-        let viewed = || shards.view(0).read(u32::clone);
+        let viewed = || read_in(shards.view(0), u32::clone);
         for _ in 0..READS_FOR_A_VIEW {
             assert_eq!((viewed(), read(&shards)), (None, 0));
         }
@@ -209,7 +214,7 @@ mod tests {
     fn a_writer_passes_a_reader_that_stays_in_its_view() {
         let shards = Shards::<Arc<u32>>::new(1);
         (0..READS_FOR_A_VIEW).for_each(|_| assert_eq!(*read(&shards), 0));
-        let old = shards.view(0).read(|old| {
+        let old = read_in(shards.view(0), |old| {
             shards.write(0, |number| *number = Arc::new(1));
             assert!(**old == 0 && (0..100).all(|_| *read(&shards) == 1));
             Arc::downgrade(old)
