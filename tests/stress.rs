@@ -170,7 +170,9 @@ fn an_invalidation_does_not_wait_for_a_clone() {
     thread::scope(|threads| {
         threads.spawn(|| {
             (0..1_000).for_each(|_| drop(runtime.block_on(get(&shared))));
-            (is_hot.wait(), is_hot.wait());
+            is_hot.wait();
+            // The other thread takes the lock between the two.
+            is_hot.wait();
             runtime.block_on(get(&shared));
         });
         is_hot.wait();

@@ -101,7 +101,8 @@ async fn max_bytes_sizes_values_by_serde_or_by_their_weigher(world: &World, _: &
     let built = Cache::<u64, String>::builder("built").ttl(secs(3600)).max_bytes(100_000);
     let built = built.build().unwrap();
     for id in 0..20 {
-        (lines(id).await, number(id).await);
+        lines(id).await;
+        number(id).await;
         let loaded = built.get_or_load(&id, || async { Ok::<_, ()>("x".repeat(20_000)) });
         loaded.await.unwrap();
     }

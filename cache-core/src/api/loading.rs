@@ -103,7 +103,8 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
         key: &(impl AsKey<K, How> + ?Sized),
     ) -> Option<Result<V, E>> {
         let fallback = self.hooks.fallback.as_ref().or(self.hooks.fallback_error.as_ref());
-        let fallback = fallback.map(|it| move |refusal| Hooks::refuse(it, &key.to_key(), refusal));
+        let fallback =
+            fallback.map(|it| move |refusal| Hooks::run_fallback(it, &key.to_key(), refusal));
         match call.decide(fallback).await {
             Step::Done(result) | Step::Refused(result) => Some(result),
             Step::Run(()) => None,
@@ -142,7 +143,7 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
     {
         let hook = self.hooks.fallback_error.as_ref().or(self.hooks.fallback.as_ref());
         let fallback = |key: &K, refusal| {
-            Some(Hooks::refuse(hook?, key, refusal)?.map_or_else(Break, Continue))
+            Some(Hooks::run_fallback(hook?, key, refusal)?.map_or_else(Break, Continue))
         };
         let mut start = self.start_batch(keys);
         let mut batch = start.batch(Fallible(PhantomData), self.error_hooks(), hook.is_some());

@@ -52,6 +52,32 @@ where
     })
 }
 
+/// The entry of an outcome that needs the body for the background: to be kept warm, or, with a
+/// reservation, to be reloaded now.
+pub(super) fn needs_body(
+    request: &Request<'_>,
+    outcome: &Outcome,
+) -> Option<(Arc<Entry>, Option<Reservation>)> {
+    let (entry, reservation) = match outcome {
+        _ if request.want != Want::Kept => return None,
+        Outcome::Stale(entry) => (entry, request.engine.reloads.reserve(request.key)),
+        Outcome::Fresh(entry) => (entry, None),
+        _ => return None,
+    };
+    (needs_warming(request, entry) || reservation.is_some())
+        .then(|| (Arc::clone(entry), reservation))
+}
+
+/// Notes a read for `refresh_ahead`. True if the key is to be kept warm, and is not yet.
+pub(super) fn needs_warming(Request { engine, key, .. }: &Request<'_>, entry: &Entry) -> bool {
+    engine.policy.strategy.plan().keeps_warm && {
+        let now = engine.clock().now();
+        engine.schedule.note_read(key, now)
+            && engine.is_enabled()
+            && due_time(&entry.meta, engine.lifetimes.ttl(), now).is_some()
+    }
+}
+
 /// What a task needs to make a request of its own for a caller's key.
 #[derive(Clone)]
 pub(super) struct Reload {
@@ -99,7 +125,8 @@ async fn reload(request: &mut Request<'_>, job: Job, caused_by: Span) -> Reloade
     match read::decide(request).await {
         Decision::Answer(Outcome::Fresh(entry)) => return Ok(Some(entry)),
         Decision::Answer(Outcome::Filtered) => return Ok(None),
-        Decision::Answer(_) | Decision::Busy => return Err(Ending::Busy),
+        Decision::Answer(Outcome::Stale(_) | Outcome::Failed { .. } | Outcome::Refused(..))
+        | Decision::Busy => return Err(Ending::Busy),
         Decision::Load if !engine.is_enabled() => return Ok(None),
         Decision::Load => {}
     }

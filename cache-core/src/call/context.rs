@@ -5,35 +5,42 @@
 //! thread is polling now. Each is on a stack for the length of a poll.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::engine::Engine;
 use crate::key::Key;
 
 thread_local! {
-    static LOADS: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
+    static LOADS: RefCell<Vec<Load>> = const { RefCell::new(Vec::new()) };
+    /// The keys of those loads that are batches. Apart, so that a `Load` is cheap to push.
+    static BATCHES: RefCell<Vec<Arc<BatchKeys>>> = const { RefCell::new(Vec::new()) };
 }
 
 /// One run of a body.
-#[derive(Clone)]
-pub(super) struct Frame {
+#[derive(Clone, Copy)]
+struct Load {
     /// The engine's address, which only tells engines apart.
     engine: usize,
     /// The hash of the key whose flight it leads. If two keys ever shared one, a call would load
     /// alone where it could have waited.
     key: Option<u64>,
-    /// The same for a batch, sorted.
-    batch_keys: Option<Arc<[u64]>>,
     holds_permit: bool,
+}
+
+struct BatchKeys {
+    engine: usize,
+    keys: HashSet<u64>,
+}
+
+/// What a load puts on the stack.
+pub(super) struct Frame {
+    load: Load,
+    batch: Option<Arc<BatchKeys>>,
 }
 
 fn address(engine: &Engine) -> usize {
     std::ptr::from_ref(engine).addr()
-}
-
-fn sorted(mut hashes: Vec<u64>) -> Arc<[u64]> {
-    hashes.sort_unstable();
-    hashes.into()
 }
 
 impl Frame {
@@ -43,32 +50,41 @@ impl Frame {
         mut key_hashes: impl ExactSizeIterator<Item = Option<u64>>,
         holds_permit: bool,
     ) -> Self {
-        let (key, batch_keys) = match key_hashes.len() {
+        let engine = address(engine);
+        let (key, batch) = match key_hashes.len() {
             1 => (key_hashes.next().flatten(), None),
-            _ => (None, Some(sorted(key_hashes.flatten().collect()))),
+            _ => (None, Some(Arc::new(BatchKeys { engine, keys: key_hashes.flatten().collect() }))),
         };
-        Self { engine: address(engine), key, batch_keys, holds_permit }
+        Self { load: Load { engine, key, holds_permit }, batch }
     }
 
     /// The calls that are polled until the guard drops are inside this load.
     #[inline]
     pub fn enter(&self) -> Entered {
-        let _ = LOADS.try_with(|loads| loads.borrow_mut().push(self.clone()));
-        Entered
+        let _ = LOADS.try_with(|loads| loads.borrow_mut().push(self.load));
+        if let Some(keys) = &self.batch {
+            let _ = BATCHES.try_with(|batches| batches.borrow_mut().push(Arc::clone(keys)));
+        }
+        Entered { is_batch: self.batch.is_some() }
     }
 }
 
-pub(super) struct Entered;
+pub(super) struct Entered {
+    is_batch: bool,
+}
 
 impl Drop for Entered {
     #[inline]
     fn drop(&mut self) {
-        let _ = LOADS.try_with(|loads| drop(loads.borrow_mut().pop()));
+        let _ = LOADS.try_with(|loads| loads.borrow_mut().pop());
+        if self.is_batch {
+            let _ = BATCHES.try_with(|batches| batches.borrow_mut().pop());
+        }
     }
 }
 
 #[inline]
-fn any_load(matches: impl Fn(&Frame) -> bool) -> bool {
+fn any_load(matches: impl Fn(&Load) -> bool) -> bool {
     LOADS.try_with(|loads| loads.borrow().iter().rev().any(matches)) == Ok(true)
 }
 
@@ -77,17 +93,17 @@ pub(super) fn holds_permit() -> bool {
     any_load(|load| load.holds_permit)
 }
 
+#[inline]
 pub(super) fn is_inside_load_of(engine: &Engine) -> bool {
     any_load(|load| load.engine == address(engine))
 }
 
 #[inline]
 pub(super) fn is_loading(engine: &Engine, key: &Key) -> bool {
-    any_load(|load| {
-        load.engine == address(engine) && {
-            let hash = engine.flights.hash(key);
-            load.key == Some(hash)
-                || load.batch_keys.as_ref().is_some_and(|keys| keys.binary_search(&hash).is_ok())
-        }
-    })
+    is_inside_load_of(engine) && {
+        let (hash, engine) = (engine.flights.hash(key), address(engine));
+        let has_key = |batch: &Arc<BatchKeys>| batch.engine == engine && batch.keys.contains(&hash);
+        any_load(|load| load.engine == engine && load.key == Some(hash))
+            || BATCHES.try_with(|batches| batches.borrow().iter().any(has_key)) == Ok(true)
+    }
 }

@@ -119,7 +119,7 @@ impl Engine {
     }
 
     /// Tells the local Bloom filter that the key may exist now. A clear unbuilds it.
-    pub(super) fn announce_locally(&self, action: &Action) {
+    pub(super) fn announce_to_local_filter(&self, action: &Action) {
         let Some(filter_key) = &self.scope.filter_key else {
             return;
         };
@@ -172,7 +172,7 @@ impl Engine {
 /// An invalidation's last step, whichever process it came from.
 impl Holder for Engine {
     fn apply(&self, action: &Action) {
-        self.announce_locally(action);
+        self.announce_to_local_filter(action);
         match action {
             Action::Remove(key) => self.overwrite_copy(key, None),
             Action::Expire(key) => self.flights.detach(key, || {

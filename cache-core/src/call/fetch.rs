@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::bloom;
 use super::engine::Engine;
 use super::report::Trouble;
-use super::request::{Lease, Request};
+use super::request::{Request, StampedLease};
 use crate::backend::{self, Claim, Found, Record, Result, Token};
 use crate::client::Client;
 use crate::clock::Time;
@@ -78,7 +78,7 @@ impl<'a> Fetch<'a> {
         let claimed = self.client.leases.claim(&self.address, claim);
         let (claimed, stamp) = join(claimed, stamp(engine, self.client, tags)).await;
         let ((claimed, held), stamp) = (claimed?, stamp?);
-        request.lease = held.map(|held| Box::new(Lease { held, stamp }));
+        request.lease = held.map(|held| Box::new(StampedLease { held, stamp }));
         if claimed.replaced_foreign {
             self.report_unreadable();
         }

@@ -62,7 +62,7 @@ impl Lifetimes {
         Meta { weight: verdict.weight.into(), ..meta }
     }
 
-    #[inline]
+    #[inline(always)]
     fn after_jittered(&self, span: Duration, now: Time) -> Time {
         let most = (nanos(span) as f64 * self.jitter_share) as u64;
         (now + span).plus_nanos(self.env.random_nanos_up_to(most))

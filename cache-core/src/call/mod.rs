@@ -1,6 +1,6 @@
 //! One call, from the local tier to the body and back. Only this module puts the parts together.
 //!
-//! `read.rs` makes every decision of a read. `single.rs`, `batch.rs` and `background.rs` drive its
+//! `read.rs` holds the decision of a read. `single.rs`, `batch.rs` and `background.rs` drive its
 //! steps for one key, for many, and in a task. `write.rs` has invalidations and `put`.
 #![allow(missing_docs)]
 

@@ -1,12 +1,13 @@
-//! Every decision of a read, in order. It is the same for all strategies, and for a single call,
-//! a batch and a background reload.
+//! The decision of a read, in order. It is the same for all strategies, and for a single call, a
+//! batch and a background reload.
 //!
 //! 1. [`hit`]: a fresh local copy is returned at once.
 //! 2. [`decide`]: otherwise the caller takes a stale copy, waits for the key's flight, or leads it.
-//! 3. [`admit`]: a leader that must load passes `max_loads` and the breaker, or is refused.
-//! 4. [`answer`]: a caller that doesn't load turns its outcome into the function's types.
-//! 5. [`load`] and [`store`]: the body runs, and its value goes to the backend, the local tier and
-//!    the waiters.
+//! 3. [`ask_backend`]: a leader gets the backend's record, or the lease, or waits for its holder.
+//! 4. [`admit`]: a leader that must load passes `max_loads` and the breaker, or is refused.
+//! 5. [`answer`]: a caller that doesn't load turns its outcome into the function's types.
+//! 6. [`load`]: the body runs.
+//! 7. [`store`]: its value goes to the backend, the local tier and the waiters.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -27,17 +28,16 @@ use crate::clock::Time;
 use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::flight::{Role, Terms, Waiter};
-use crate::hooks::{Cacheable, ErrorHooks};
+use crate::hooks::{Cacheable, ErrorHooks, MakeNone};
 use crate::key::KeyRef;
-use crate::reload::{Reservation, due_time};
 
 /// A leader that sees the lease change hands this often loads without it, so that a key that is
 /// written faster than it loads starves nobody.
-const MOST_REPLACEMENTS: u32 = 2;
+const MOST_LEASE_HANDOVERS: u32 = 2;
 /// Likewise for fresh records that it can't use, as when two programs disagree on a type.
 const MOST_REJECTIONS: u32 = 3;
 
-// Hit
+// 1. Hit
 
 /// The value of a fresh local copy. This is the fast path: it allocates and awaits nothing.
 #[inline(always)]
@@ -58,7 +58,7 @@ pub(crate) fn hit<V: Cacheable>(engine: &Engine, key: KeyRef<'_>) -> Option<V> {
     Some(value)
 }
 
-// Stale, wait or lead
+// 2. Stale, wait or lead
 
 /// Decides what the caller does. It may wait for another's load, but runs none.
 pub(super) async fn decide(request: &mut Request<'_>) -> Decision {
@@ -114,7 +114,7 @@ fn join_flight<'a>(request: &mut Request<'a>) -> Joined<'a> {
         wants_fresh: request.want != Want::Kept,
         overdue_at: now + engine.policy.load_timeout,
     };
-    match engine.flights.join(key, terms, now) {
+    match engine.flights.join(key.clone(), terms, now) {
         Role::Waiter(waiter) => return Joined::AsWaiter(waiter),
         Role::Leader(leader) => request.flight = Some(leader),
     }
@@ -150,7 +150,7 @@ fn must_load(request: &mut Request<'_>) -> Decision {
     Decision::Load
 }
 
-/// Waits for another caller's flight. `None` sends this caller round again.
+/// Waits for another caller's flight. With `None`, this caller decides again.
 async fn wait(request: &mut Request<'_>, waiter: Waiter<'_, Outcome>) -> Option<Decision> {
     let (clock, limits) = (request.engine.clock(), request.wait);
     // A leader that wants a fresh value won't hand on the stale one that would do for this caller.
@@ -187,6 +187,8 @@ fn share_copy(request: &mut Request<'_>, copy: Arc<Entry>, now: Time) -> Option<
     Some(answered(request, outcome, Source::Local))
 }
 
+// 3. Ask the backend
+
 /// A leader asks the backend before it loads. `None` tells it to load.
 async fn ask_backend<'a>(request: &mut Request<'a>, client: &'a Client) -> Option<Decision> {
     let set_accepts_stale = |request: &Request<'_>, accepts| {
@@ -216,7 +218,7 @@ async fn ask_backend<'a>(request: &mut Request<'a>, client: &'a Client) -> Optio
     decision
 }
 
-/// Gets the backend's entry, or its lease, or waits for the process that has the lease. `None`
+/// Gets the backend's record, or its lease, or waits for the process that has the lease. `None`
 /// tells the leader to load, with or without one.
 async fn claim<'a>(
     request: &mut Request<'a>,
@@ -242,8 +244,8 @@ async fn claim<'a>(
     claim.accept_stale = want == Want::Kept;
     let (own_stale, address) = (request.stale(), Arc::clone(&fetch.address));
     let mut watch = client.wakeups.watch(&address);
-    let (mut awaited, mut replacements, mut rejections) = (None, 0, 0);
-    while replacements < MOST_REPLACEMENTS && rejections <= MOST_REJECTIONS {
+    let (mut awaited, mut handovers, mut rejections) = (None, 0, 0);
+    while handovers < MOST_LEASE_HANDOVERS && rejections <= MOST_REJECTIONS {
         request.hold_through(client.link.timeout + LONGEST_PAUSE);
         let (entry, lease) = fetch.claim(&claim, request).await?;
         match entry {
@@ -261,9 +263,9 @@ async fn claim<'a>(
             }
             Lease::Busy(_) if !request.waits_for_others => return Ok(Some(Decision::Busy)),
             Lease::Busy(token) => {
-                replacements += u32::from(awaited.replace(token).is_some_and(|it| it != token));
+                handovers += u32::from(awaited.replace(token).is_some_and(|it| it != token));
                 rejections = 0;
-                if replacements < MOST_REPLACEMENTS {
+                if handovers < MOST_LEASE_HANDOVERS {
                     if engine.clock().now() >= deadline {
                         return answer(Outcome::Refused(Refusal::WaitedTooLong, request.stale()));
                     }
@@ -296,33 +298,7 @@ pub(crate) async fn peek(request: &Request<'_>) -> Option<(Outcome, Source)> {
     }
 }
 
-/// The entry of an outcome that needs the body for the background: to be kept warm, or, with a
-/// reservation, to be reloaded now.
-pub(super) fn needs_background(
-    request: &Request<'_>,
-    outcome: &Outcome,
-) -> Option<(Arc<Entry>, Option<Reservation>)> {
-    let (entry, reservation) = match outcome {
-        _ if request.want != Want::Kept => return None,
-        Outcome::Stale(entry) => (entry, request.engine.reloads.reserve(request.key)),
-        Outcome::Fresh(entry) => (entry, None),
-        _ => return None,
-    };
-    (needs_warming(request, entry) || reservation.is_some())
-        .then(|| (Arc::clone(entry), reservation))
-}
-
-/// Notes a read for `refresh_ahead`. True if the key is to be kept warm, and is not yet.
-pub(super) fn needs_warming(Request { engine, key, .. }: &Request<'_>, entry: &Entry) -> bool {
-    engine.policy.strategy.plan().keeps_warm && {
-        let now = engine.clock().now();
-        engine.schedule.note_read(key, now)
-            && engine.is_enabled()
-            && due_time(&entry.meta, engine.lifetimes.ttl(), now).is_some()
-    }
-}
-
-// Refuse
+// 4. Refuse
 
 /// Takes the requests that are to load past `max_loads` and the breaker. After a refusal, call
 /// [`refuse`] for each.
@@ -344,7 +320,7 @@ pub(super) async fn admit(
 /// Ends the flight of a request that was not admitted.
 pub(super) fn refuse(request: &mut Request<'_>, refusal: Refusal) -> Outcome {
     let outcome = Outcome::Refused(refusal, request.stale());
-    // An open breaker would refuse the waiters too, one round trip at a time.
+    // Otherwise each waiter in turn would lead, ask the backend, and meet the same open breaker.
     if refusal == Refusal::BreakerOpen {
         request.land(|| outcome.clone(), LocalCopy::Leave);
     }
@@ -352,17 +328,19 @@ pub(super) fn refuse(request: &mut Request<'_>, refusal: Refusal) -> Outcome {
     outcome
 }
 
-/// Turns an outcome into the function's own types. `none` makes the `None` of an `Option`. With
-/// no result, the caller calls [`pause`] and goes round again.
+// 5. Answer
+
+/// Turns an outcome into the function's own types. With no result, the caller calls [`pause`] and
+/// then [`decide`] again.
 pub(super) fn answer<V: Cacheable, E, R, L>(
     request: &mut Request<'_>,
     outcome: Outcome,
-    (errors, none): (ErrorHooks<E>, Option<fn() -> Option<V>>),
+    (errors, none): (ErrorHooks<E>, Option<MakeNone<V>>),
     fallback: impl FnOnce(Refusal) -> Option<R>,
 ) -> Option<Step<Result<V, E>, R, L>> {
     let engine = request.engine;
     let done = |value| Step::Done(Ok(value));
-    let refuse = |refusal, stale| {
+    let stale_or_fallback = |refusal, stale| {
         let step = serve_stale(engine, stale).map(done);
         let step = step.or_else(|| fallback(refusal).map(Step::Refused))?;
         engine.report.counts().refused(refusal);
@@ -381,17 +359,19 @@ pub(super) fn answer<V: Cacheable, E, R, L>(
             let can_be_refused = is_failure && request.wait.can_be_refused;
             return (serve_stale(engine, stale).map(done))
                 .or_else(|| own_error().map(|error| Step::Done(Err(error))))
-                .or_else(|| can_be_refused.then(|| refuse(Refusal::LoadFailed, None))?);
+                .or_else(|| {
+                    can_be_refused.then(|| stale_or_fallback(Refusal::LoadFailed, None))?
+                });
         }
         Outcome::Refused(refusal, stale) => {
-            let step = refuse(refusal, stale);
+            let step = stale_or_fallback(refusal, stale);
             if step.is_none() {
                 wait_instead(request, refusal);
             }
             return step;
         }
     };
-    // Instantiations that share a name can meet a value of another type.
+    // The entry has another type, as when `f::<A>` and `f::<B>` share one cache name.
     request.bypasses_cache = value.is_none();
     value.map(done)
 }
@@ -416,14 +396,14 @@ fn wait_instead(request: &mut Request<'_>, refusal: Refusal) {
     }
 }
 
-/// The pause before a caller goes round again. It must lead no flight meanwhile.
+/// The pause before a caller decides again. It must lead no flight meanwhile.
 pub(super) async fn pause(request: &mut Request<'_>) {
     if std::mem::take(&mut request.waits_for_breaker) {
         Box::pin(request.engine.limits.wait_for_breaker()).await;
     }
 }
 
-// Load and store
+// 6. Load
 
 /// A body's error, with what the cache made of it.
 pub(super) struct Failure<E> {
@@ -464,6 +444,8 @@ pub(super) async fn load<S: Shape>(
     Err(Failure { error, is_failure, stale })
 }
 
+// 7. Store
+
 /// Stores a loaded entry under the lease, then locally, and answers the waiters.
 pub(super) async fn store(request: &mut Request<'_>, entry: &Arc<Entry>, now: Time) {
     let is_fenced =
@@ -490,7 +472,8 @@ async fn store_in_backend(request: &mut Request<'_>, entry: &Entry, now: Time) -
     request.hold_through(engine.process.settings.timeout);
     let stored = lease.held.store(&record).await;
     match stored {
-        // A tag's invalidation leaves the lease alone, so the store proves nothing about tags.
+        // The store shows that the key was not invalidated until now. A tag may have been, since
+        // that takes no lease away, so a tagged copy still counts from the start of its load.
         Ok(true) if record.stamp == 0 => {
             entry.meta.checked_until.set(engine.lifetimes.checked_until(now));
         }

@@ -69,7 +69,7 @@ pub(crate) enum Source {
 }
 
 /// The right to store in the backend.
-pub(super) struct Lease {
+pub(super) struct StampedLease {
     pub held: HeldLease,
     /// The digest of the key's tags from before the load.
     pub stamp: u64,
@@ -101,14 +101,14 @@ pub(crate) struct Request<'a> {
     pub(super) waits_for_breaker: bool,
     /// How many loads it has waited for in vain.
     pub(super) failures: u32,
-    /// A call counts once in the stats, however often it goes round.
+    /// A call counts once in the stats, however often it has to decide again.
     pub(super) is_counted: bool,
-    /// When it last went round.
+    /// When it last began to decide. What it loads is no older than this.
     pub(super) began_at: Time,
 
     /// Set while it leads the key's flight. A load without one stores nothing.
     pub(super) flight: Option<Leader<'a, Outcome>>,
-    pub(super) lease: Option<Box<Lease>>,
+    pub(super) lease: Option<Box<StampedLease>>,
 }
 
 impl<'a> Request<'a> {
@@ -166,9 +166,6 @@ impl<'a> Request<'a> {
 
     /// Counts the call by the outcome that ends its first wait.
     pub(super) fn count(&mut self, outcome: &Outcome, source: Source) {
-        if let Outcome::Refused(..) = outcome {
-            return self.count_miss();
-        }
         if std::mem::replace(&mut self.is_counted, true) {
             return;
         }
@@ -180,11 +177,14 @@ impl<'a> Request<'a> {
             }
             _ => {}
         }
-        let (counter, what) = match (outcome, source) {
-            (Outcome::Filtered, _) => (&counts.bloom_rejections, "rejected by the Bloom filter"),
-            (_, Source::Local) => (&counts.local_hits, "local hit"),
-            (_, Source::Backend) => (&counts.backend_hits, "backend hit"),
-            (_, Source::Flight) => (&counts.coalesced, "coalesced"),
+        let (counter, what) = match outcome {
+            Outcome::Refused(..) => (&counts.misses, "miss"),
+            Outcome::Filtered => (&counts.bloom_rejections, "rejected by the Bloom filter"),
+            Outcome::Fresh(_) | Outcome::Stale(_) | Outcome::Failed { .. } => match source {
+                Source::Local => (&counts.local_hits, "local hit"),
+                Source::Backend => (&counts.backend_hits, "backend hit"),
+                Source::Flight => (&counts.coalesced, "coalesced"),
+            },
         };
         counter.increment();
         self.engine.report.trace(self.key.as_ref(), what);
@@ -229,10 +229,10 @@ impl Request<'_> {
     #[inline]
     pub(super) fn entry<V: Cacheable>(&self, value: &V, now: Time) -> Option<Arc<Entry>> {
         let (tags, lifetimes) = (self.flight.as_ref()?.tags.clone(), &self.engine.lifetimes);
-        let mut meta = lifetimes.of_value(&self.values.judge(value), now);
-        meta.tags = tags;
-        meta.checked_until = lifetimes.checked_until(self.began_at).into();
-        Some(Entry::new(self.key.clone(), meta, value.clone()))
+        let (key, value) = (self.key.clone(), value.clone());
+        let checked_until = lifetimes.checked_until(self.began_at).into();
+        let meta = lifetimes.of_value(&self.values.judge(&value), now);
+        Some(Entry::new(key, Meta { tags, checked_until, ..meta }, value))
     }
 
     /// Ends the flight, gives any waiters the outcome, and lets the lease go. Returns false only

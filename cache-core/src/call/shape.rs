@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::marker::PhantomData;
 
-use crate::hooks::ErrorHooks;
+use crate::hooks::{ErrorHooks, MakeNone};
 
 /// A return type, seen as a value or an error.
 pub trait Shape: Copy + Send + Sync {
@@ -57,8 +57,7 @@ impl<V> Shape for Plain<V> {
 pub struct Returns<S: Shape> {
     pub shape: S,
     pub errors: ErrorHooks<S::Error>,
-    /// Makes a `None`, if the value is an `Option`.
-    pub none: Option<fn() -> Option<S::Value>>,
+    pub none: Option<MakeNone<S::Value>>,
 }
 
 impl<S: Shape> Clone for Returns<S> {

@@ -100,9 +100,10 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
         fallback: impl FnOnce(Refusal) -> Option<R>,
     ) -> Option<Step<S::Output, R, ()>> {
         let Returns { shape, errors, none } = self.returns;
-        let for_background = read::needs_background(&self.request, &outcome);
+        let for_background = background::needs_body(&self.request, &outcome);
         let step = read::answer(&mut self.request, outcome, (errors, none), fallback)?;
         Some(match (step, for_background) {
+            // Only the second step gets the body. It starts the reload, and returns this value.
             (Step::Done(Ok(value)), Some((entry, reservation))) => {
                 self.served = Some(Box::new(Served { value, entry, reservation }));
                 Step::Run(())
@@ -138,7 +139,7 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
     {
         let (returns, for_later) = (self.returns, body.clone());
         let keep_warm = move |request: &Request<'_>, entry: &Entry| {
-            if read::needs_warming(request, entry) {
+            if background::needs_warming(request, entry) {
                 let make_job = move || background::job(returns, for_later.clone());
                 background::keep_warm(request, entry, Box::new(make_job));
             }

@@ -50,7 +50,7 @@ async fn put_entry(request: &Request<'_>, entry: Arc<Entry>) -> Result<(), Error
         return invalidator.invalidate(vec![target]).await;
     }
     let Some(client) = engine.client() else {
-        engine.announce_locally(&target.action);
+        engine.announce_to_local_filter(&target.action);
         engine.check_weight(&entry);
         engine.overwrite_copy(key, Some(&entry));
         return Ok(());
@@ -82,7 +82,8 @@ async fn overwrite(
     let seize = Claim::new(ClaimMode::Seize(client.link.notice(target)), client.leases.length);
     let claim = client.leases.claim(&address, &seize);
     let stamp = fetch::stamp(request.engine, client, request.tags);
-    let ((_, held), stamp, ()) = try_join3(claim, stamp, client.link.announce(target)).await?;
+    let ((_, held), stamp, ()) =
+        try_join3(claim, stamp, client.link.announce_to_filter(target)).await?;
     record.stamp = stamp;
     if let Some(lease) = held {
         lease.store(&record).await?;

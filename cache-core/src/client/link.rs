@@ -66,17 +66,17 @@ impl Link {
         if let Action::Clear = target.action {
             // Checked first, so that a dead backend fails the clear at once, not in ten minutes.
             self.call_within(self.timeout, self.backend.check()).await?;
-            self.announce(target).await?;
+            self.announce_to_filter(target).await?;
             let cleared = self.backend.clear(&target.scope.prefix, &notice);
             return self.call_within(BULK_TIMEOUT, cleared).await;
         }
         let fenced = self.call_within(self.timeout, self.backend.invalidate(&notice));
-        let (announced, fenced) = join(self.announce(target), fenced).await;
+        let (announced, fenced) = join(self.announce_to_filter(target), fenced).await;
         fenced.and(announced)
     }
 
     /// Tells the cache's Bloom filter, if it has one, that the target may exist now.
-    pub async fn announce(&self, target: &Target) -> Result<()> {
+    pub async fn announce_to_filter(&self, target: &Target) -> Result<()> {
         let scope = &target.scope;
         let (Some(filters), Some(filter_key)) = (self.backend.filters(), &scope.filter_key) else {
             return Ok(());

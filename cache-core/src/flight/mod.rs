@@ -28,7 +28,7 @@ use crate::entry::Entry;
 use crate::key::Key;
 use crate::tags::TagSet;
 
-const SHARDS: usize = 32;
+const SHARDS: usize = 8;
 
 /// One cache's flights. `O` is the outcome that a leader gives its waiters.
 pub(crate) struct Flights<O> {
@@ -102,27 +102,25 @@ impl<O> Flights<O> {
 
     /// Joins the key's flight, or starts one on these terms.
     #[inline]
-    pub fn join(&self, key: &Key, terms: Terms, now: Time) -> Role<'_, O> {
-        let (shard, hash) = self.locate(key);
-        let (tags, wants_fresh) = (terms.tags.clone(), terms.wants_fresh);
-        let mut flight = Flight {
-            key: key.clone(),
-            id: 0,
+    pub fn join(&self, key: Key, terms: Terms, now: Time) -> Role<'_, O> {
+        let (shard, hash) = self.locate(&key);
+        let mut table = shard.lock();
+        if !table.flights.is_empty()
+            && let Some(waiter) = table.join(&key, (shard, hash), terms.wants_fresh, now)
+        {
+            return Role::Waiter(waiter);
+        }
+        table.last_id += 1;
+        let (id, tags) = (table.last_id, terms.tags.clone());
+        let flight = Flight {
+            key,
+            id,
             is_attached: true,
             terms,
             accepts_stale: false,
             stale: None,
             waiters: None,
         };
-        let mut table = shard.lock();
-        if !table.flights.is_empty()
-            && let Some(waiter) = table.join(key, (shard, hash), wants_fresh, now)
-        {
-            return Role::Waiter(waiter);
-        }
-        table.last_id += 1;
-        let id = table.last_id;
-        flight.id = id;
         table.flights.insert_unique(hash, flight, |it| self.hash(&it.key));
         Role::Leader(Leader { place: Place { shard, hash, id }, tags, stale: None, is_over: false })
     }
@@ -204,8 +202,8 @@ impl<O> Place<'_, O> {
     }
 }
 
-/// The guard of the caller that loads. Dropping it, on cancellation or a panic, sends the waiters
-/// round again, and one of them leads.
+/// The guard of the caller that loads. Dropping it, on cancellation or a panic, makes the waiters
+/// join again, and one of them leads.
 pub(crate) struct Leader<'a, O> {
     place: Place<'a, O>,
     pub tags: Option<Arc<TagSet>>,

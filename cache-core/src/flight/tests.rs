@@ -23,13 +23,13 @@ fn terms() -> Terms {
 
 #[track_caller]
 fn lead(flights: &Flights<Word>, terms: Terms) -> Leader<'_, Word> {
-    let Role::Leader(leader) = flights.join(&KEY, terms, at(0)) else { panic!("it waits") };
+    let Role::Leader(leader) = flights.join(KEY, terms, at(0)) else { panic!("it waits") };
     leader
 }
 
 #[track_caller]
 fn wait(flights: &Flights<Word>) -> Waiter<'_, Word> {
-    let Role::Waiter(waiter) = flights.join(&KEY, terms(), at(0)) else { panic!("it leads") };
+    let Role::Waiter(waiter) = flights.join(KEY, terms(), at(0)) else { panic!("it leads") };
     waiter
 }
 
@@ -56,7 +56,7 @@ fn waiters_get_the_leaders_outcome_and_other_keys_are_free() {
     let (early, late) = (wait(&flights), wait(&flights));
     let mut waiting = pin!(early.outcome(&clock, Time::NEVER));
     assert!((&mut waiting).now_or_never().is_none());
-    assert!(matches!(flights.join(&Key::Number(2), terms(), at(0)), Role::Leader(_)));
+    assert!(matches!(flights.join(Key::Number(2), terms(), at(0)), Role::Leader(_)));
     assert!(land(&mut leader, "row"));
     assert_eq!((waiting.now_or_never(), outcome(&late)), (Some(Some("row")), Some("row")));
     assert!(is_empty(&flights));
@@ -118,7 +118,7 @@ fn an_invalidated_tag_detaches_a_flight() {
 #[test]
 fn a_reload_replaces_a_flight_that_would_accept_a_stale_value() {
     let flights = Flights::new();
-    let reload = || flights.join(&KEY, Terms { wants_fresh: true, ..terms() }, at(0));
+    let reload = || flights.join(KEY, Terms { wants_fresh: true, ..terms() }, at(0));
     let mut reader = lead(&flights, terms());
     assert!(matches!(reload(), Role::Waiter(_)));
     reader.set_accepts_stale(true);
@@ -134,7 +134,7 @@ async fn a_wait_ends_at_its_deadline_or_when_the_flight_is_overdue() {
     assert_eq!((waiter.outcome(&clock, at(2)).await, clock.now()), (None, at(2)));
     slow.set_overdue_at(at(8));
     assert_eq!((waiter.outcome(&clock, Time::NEVER).await, clock.now()), (None, at(8)));
-    assert!(matches!(flights.join(&KEY, terms(), at(8)), Role::Leader(_)));
+    assert!(matches!(flights.join(KEY, terms(), at(8)), Role::Leader(_)));
     assert!(!land(&mut slow, "late"));
 }
 

@@ -10,7 +10,7 @@ use super::probe::Probe;
 use crate::api::cache::Cache;
 use crate::api::loading::BatchStart;
 use crate::error::Refusal;
-use crate::hooks::{ErrorHooks, FallbackResult, Hooks};
+use crate::hooks::{ErrorHooks, FallbackResult, Hooks, MakeNone};
 use crate::registry::Function;
 
 /// The hooks are function pointers, so that they can't capture one call's arguments.
@@ -18,7 +18,7 @@ pub struct HandleHooks<K, V>(Hooks<K, V>);
 
 impl<K: 'static, V: 'static> HandleHooks<K, V> {
     pub fn new(
-        none: Option<fn() -> Option<V>>,
+        none: Option<MakeNone<V>>,
         tags: Option<fn(&K) -> Vec<String>>,
         valid_if: Option<fn(&K) -> bool>,
         fallback: Option<fn(&K, Refusal) -> FallbackResult<V>>,

@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::marker::PhantomData;
 
 use crate::call::shape::{Fallible, Plain, Shape, copy_for_any_parameters};
-use crate::hooks::{ErrorHooks, ValueHooks};
+use crate::hooks::{ErrorHooks, MakeNone, ValueHooks};
 
 pub struct Probe<T>(PhantomData<fn() -> T>);
 
@@ -92,7 +92,7 @@ impl<V> NotOption<V> for Probe<V> {}
 
 impl<T> Optional<T> {
     #[inline]
-    pub fn none(self) -> Option<fn() -> Option<Option<T>>> {
+    pub fn none(self) -> Option<MakeNone<Option<T>>> {
         Some(|| Some(None))
     }
 
@@ -103,7 +103,7 @@ impl<T> Optional<T> {
 
 impl<V> Required<V> {
     #[inline]
-    pub fn none(self) -> Option<fn() -> Option<V>> {
+    pub fn none(self) -> Option<MakeNone<V>> {
         None
     }
 

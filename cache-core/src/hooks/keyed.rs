@@ -7,6 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::errors::AnyErrorHooks;
+use super::values::MakeNone;
 use crate::error::{BoxError, Refusal};
 
 type KeyHook<K, R> = Option<Arc<dyn Fn(&K) -> R + Send + Sync>>;
@@ -18,8 +19,7 @@ pub(crate) type Fallback<K, V> = Arc<dyn Fn(&K, Refusal) -> FallbackResult<V> + 
 pub(crate) struct Hooks<K, V> {
     pub tags: KeyHook<K, Vec<String>>,
     pub valid_if: KeyHook<K, bool>,
-    /// Makes a `None`, if `V` is an `Option`.
-    pub none: Option<fn() -> Option<V>>,
+    pub none: Option<MakeNone<V>>,
     pub errors: AnyErrorHooks,
     pub fallback: Option<Fallback<K, V>>,
     /// The builder's. A single call prefers `fallback`, and a batch prefers this.
@@ -49,7 +49,7 @@ impl<K, V> Hooks<K, V> {
     }
 
     /// What `fallback` gives a caller whose error type is `E`, if it can give that caller anything.
-    pub fn refuse<E: 'static>(
+    pub fn run_fallback<E: 'static>(
         fallback: &Fallback<K, V>,
         key: &K,
         refusal: Refusal,

@@ -1,6 +1,7 @@
 //! The options that are code: the user's closures over a value, an error or a key.
 //!
-//! The macro and the builder fill in the same types, and every way to call a cache reads them.
+//! The macro and the builder fill in the same types, which a function, its handle and its batches
+//! all read. Only the closures over a key have a second form, which `keyed.rs` explains.
 
 mod errors;
 mod keyed;
@@ -12,4 +13,4 @@ pub(crate) use self::errors::SharedError;
 pub use self::keyed::FallbackResult;
 pub(crate) use self::keyed::Hooks;
 pub(crate) use self::values::{AnyValueHooks, Verdict};
-pub use self::values::{Cacheable, ValueHooks};
+pub use self::values::{Cacheable, MakeNone, ValueHooks};

@@ -40,9 +40,11 @@ pub(crate) trait AnyValueHooks: Send + Sync {
 
 type Hook<V, R> = Option<Box<dyn Fn(&V) -> R + Send + Sync>>;
 
+/// Makes the `None` of a `V` that is an `Option`. For any other `V` it gives nothing.
+pub type MakeNone<V> = fn() -> Option<V>;
+
 pub struct ValueHooks<V> {
-    /// Makes a `None`, if `V` is an `Option`.
-    pub(crate) none: Option<fn() -> Option<V>>,
+    pub(crate) none: Option<MakeNone<V>>,
     null_if: Hook<V, bool>,
     cache_if: Hook<V, bool>,
     pub(crate) ttl_from: Hook<V, Duration>,
@@ -70,7 +72,7 @@ impl<V> Default for ValueHooks<V> {
 }
 
 impl<V> ValueHooks<V> {
-    pub(crate) fn with_none(mut self, none: fn() -> Option<V>) -> Self {
+    pub(crate) fn with_none(mut self, none: MakeNone<V>) -> Self {
         if none().is_some() {
             (self.none, self.is_option) = (Some(none), true);
         }

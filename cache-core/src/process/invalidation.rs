@@ -1,6 +1,6 @@
 //! The order of an invalidation: the backend first, and then this process.
 //!
-//! The other way round, a reader could copy the old entry from the backend between the two steps.
+//! The other way round, a reader could copy the old record from the backend between the two steps.
 //! When the backend fails, the backlog stands in for it: the key is distrusted, then dropped.
 
 use std::sync::Arc;

@@ -135,7 +135,8 @@ function operations.remove(channel, notice)
   return redis.call('PUBLISH', channel, notice)
 end
 
--- A tag's key holds only its token. Twice the life spares most reads a write.
+-- A tag's key holds only its token. It must outlive the records that carry it, and is given
+-- twice that time, so that most calls need not extend it.
 function operations.tag(token, life)
   local text = redis.pcall('GET', key)
   local current = type(text) == 'string' and #text == 16 and string.match(text, '^[0-9a-f]+$')
