@@ -1,7 +1,7 @@
 //! Monotonic time. Wall clocks decide nothing in the engine.
 
 use std::ops::{Add, Sub};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 /// How far [`Clock::recent`] is taken to lag at most: ten of the slowest kernel's ticks.
@@ -19,6 +19,10 @@ impl Time {
     #[inline]
     pub fn plus_nanos(self, nanos: u64) -> Self {
         Self(self.0.saturating_add(nanos))
+    }
+
+    pub fn minus(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(nanos(span)))
     }
 
     #[inline]
@@ -84,6 +88,34 @@ impl AtomicTime {
         let next = (now + period).0;
         due <= now
             && self.0.compare_exchange(due.0, next, Ordering::AcqRel, Ordering::Acquire).is_ok()
+    }
+}
+
+/// A past time in four bytes: its milliseconds, which wrap around every 49 days.
+#[derive(Debug, Default)]
+pub(crate) struct ShortTime(AtomicU32);
+
+impl ShortTime {
+    #[inline]
+    fn millis(time: Time) -> u32 {
+        ((time.0 / 1_000_000) as u32).max(1)
+    }
+
+    /// Writes at most once a millisecond, so that callers don't fight over the cache line.
+    #[inline]
+    pub fn set(&self, time: Time) {
+        if self.0.load(Ordering::Relaxed) != Self::millis(time) {
+            self.0.store(Self::millis(time), Ordering::Relaxed);
+        }
+    }
+
+    /// [`Time::ZERO`] if it was never set.
+    pub fn get(&self, clock: &Clock) -> Time {
+        let (millis, now) = (self.0.load(Ordering::Relaxed), clock.now());
+        match millis {
+            0 => Time::ZERO,
+            _ => now.minus(Duration::from_millis(Self::millis(now).wrapping_sub(millis).into())),
+        }
     }
 }
 

@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use crate::clock::{AtomicTime, Time};
+use crate::clock::{AtomicTime, ShortTime, Time};
+use crate::dependency::Basis;
 use crate::key::Key;
-use crate::tags::TagSet;
 
 pub(crate) type Value = dyn Any + Send + Sync;
 
@@ -26,13 +26,15 @@ pub(crate) struct Entry<V: ?Sized = Value> {
 pub(crate) struct Meta {
     pub keep_until: AtomicTime,
     /// Kept up to date only under `refresh_ahead`.
-    pub last_read: AtomicTime,
+    pub last_read: ShortTime,
+    /// The short form of its record's token in the backend, or 0.
+    pub record: u32,
     /// Its name in the local tier, once it is there.
     pub id: AtomicU64,
     pub fresh_until: AtomicTime,
     /// Until when it may be used without asking the backend.
     pub checked_until: AtomicTime,
-    pub tags: Option<Arc<TagSet>>,
+    pub basis: Option<Arc<Basis>>,
     /// The value's own weight at first. Under `max_bytes` the local tier adds its overhead.
     pub weight: AtomicU32,
     pub absent: bool,
@@ -47,11 +49,12 @@ impl Meta {
     pub fn new(fresh_until: Time, keep_until: Time, absent: bool) -> Self {
         Self {
             keep_until: keep_until.into(),
-            last_read: AtomicTime::default(),
+            last_read: ShortTime::default(),
+            record: 0,
             id: AtomicU64::new(0),
             fresh_until: fresh_until.into(),
             checked_until: Time::NEVER.into(),
-            tags: None,
+            basis: None,
             weight: AtomicU32::new(1),
             absent,
             reads: AtomicU8::new(0),
@@ -66,7 +69,7 @@ impl Meta {
     }
 
     pub fn is_fresh(&self, now: Time) -> bool {
-        now < self.fresh_until.get()
+        now < self.fresh_until.get() && self.input_expired_at().is_none()
     }
 
     pub fn is_checked(&self, now: Time) -> bool {
@@ -76,17 +79,42 @@ impl Meta {
     /// Whether it is fresh, or stale and within `max_stale`.
     #[inline]
     pub fn is_kept(&self, now: Time) -> bool {
-        now < self.keep_until.get()
+        now < self.kept_until()
     }
 
     #[inline]
-    pub fn has_invalidated_tag(&self) -> bool {
-        self.tags.as_ref().is_some_and(|tags| tags.is_invalidated())
+    pub fn kept_until(&self) -> Time {
+        let keep_until = self.keep_until.get();
+        self.input_expired_at().map_or(keep_until, |at| keep_until.min(at + self.stale_for()))
+    }
+
+    /// When an entry that it was computed from was expired.
+    #[inline]
+    fn input_expired_at(&self) -> Option<Time> {
+        Some(self.basis.as_ref()?.expired()?.1)
+    }
+
+    /// How long it is kept once it is stale.
+    pub fn stale_for(&self) -> Duration {
+        match self.fresh_until.get() == self.keep_until.get() {
+            true => Duration::ZERO,
+            false => self.keep_until.get() - self.fresh_until.get(),
+        }
+    }
+
+    /// Whether one of its tags was invalidated, or an entry that it was computed from.
+    #[inline]
+    pub fn is_invalidated(&self) -> bool {
+        self.basis.as_ref().is_some_and(|basis| basis.invalidated().is_some())
     }
 
     #[inline]
     pub fn is_alive(&self, now: Time) -> bool {
-        self.is_kept(now) && !self.has_invalidated_tag()
+        self.is_kept(now) && !self.is_invalidated()
+    }
+
+    pub fn is_provisional(&self) -> bool {
+        self.basis.as_ref().is_some_and(|basis| basis.is_provisional())
     }
 
     #[inline]
@@ -94,22 +122,10 @@ impl Meta {
         self.weight.load(Relaxed).into()
     }
 
-    /// Writes at most once a millisecond, so that readers don't fight over the cache line.
-    #[inline]
-    pub fn set_last_read(&self, now: Time) {
-        if self.last_read.get() + Duration::from_millis(1) <= now {
-            self.last_read.set(now);
-        }
-    }
-
     /// Makes it stale now, to be kept as long as it would have been once stale.
     pub fn expire(&self, now: Time) {
         if self.is_fresh(now) {
-            let stale_for = match self.fresh_until.get() == self.keep_until.get() {
-                true => Duration::ZERO,
-                false => self.keep_until.get() - self.fresh_until.get(),
-            };
-            self.keep_until.set(now + stale_for);
+            self.keep_until.set(now + self.stale_for());
             // Zero, since a reader may have read the clock before `now`.
             self.fresh_until.set(Time::ZERO);
         }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle};
@@ -33,6 +33,11 @@ fn start_thread(name: &str) -> Option<Handle> {
     start().inspect_err(|error| tracing::error!(%error, "seawall could not start its thread")).ok()
 }
 
+/// `RandomState` alone gives the same seed in all workers that were forked from one parent.
+fn unique_seed() -> u64 {
+    RandomState::new().hash_one((std::process::id(), SystemTime::now()))
+}
+
 pub(crate) struct Environment {
     pub clock: Clock,
     random: Mutex<fastrand::Rng>,
@@ -47,7 +52,7 @@ impl Environment {
     pub fn real() -> Self {
         Self {
             clock: Clock::System,
-            random: Mutex::new(fastrand::Rng::with_seed(RandomState::new().hash_one(0))),
+            random: Mutex::new(fastrand::Rng::with_seed(unique_seed())),
             test_runtime: None,
             sweeps_in_test_runtime: false,
         }
@@ -94,7 +99,7 @@ impl Environment {
             /// Every store needs jitter, so threads don't share a generator. It is not `fastrand`'s
             /// global one, which the program may have seeded.
             static OWN: RefCell<fastrand::Rng> =
-                RefCell::new(fastrand::Rng::with_seed(RandomState::new().hash_one(0)));
+                RefCell::new(fastrand::Rng::with_seed(unique_seed()));
         }
         match self.is_test() {
             true => self.random.lock().u64(..=most),

@@ -26,6 +26,14 @@ pub enum Error {
     /// The key's `Serialize` failed.
     #[error("the key could not be serialized")]
     UnserializableKey,
+    /// A key that was given by name can't be one of the cache's.
+    #[error("that names no entry of cache {cache:?}: {problem}")]
+    KeyMismatch {
+        /// The cache's name.
+        cache: String,
+        /// How the key differs, without its text.
+        problem: String,
+    },
     /// A lock's name is over the limit for keys.
     #[error("the name is longer than the limit of {limit} bytes")]
     NameTooLong {

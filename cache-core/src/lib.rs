@@ -6,6 +6,7 @@
 pub mod backend;
 mod clock;
 mod codec;
+mod dependency;
 mod entry;
 mod environment;
 mod error;
@@ -13,7 +14,6 @@ mod key;
 mod scope;
 mod settings;
 mod stats;
-mod tags;
 
 // The parts. Each owns its state, and none knows of another.
 mod client;
@@ -38,6 +38,7 @@ pub mod testing;
 
 pub use api::builder::Builder;
 pub use api::cache::Cache;
+pub use api::context::{depends_on, transaction, untracked};
 #[cfg(feature = "metrics")]
 pub use api::export::publish_metrics;
 pub use api::lock::{LockGuard, lock};

@@ -2,26 +2,57 @@
 
 use std::sync::Arc;
 
-use crate::backend::{Change, FilterHash, Prefix};
+use crate::backend::{Change, FilterHash};
 use crate::key::{Key, KeyRef, starts_with_version};
 use crate::stats::Counters;
 
-/// One cache's part of the key space. Tags and locks each have one too, under a name that starts
-/// with `#`, which no cache's can.
+/// The name of the scope of tags. No cache's name can start with `#`.
+pub(crate) const TAGS: &str = "#tag";
+
+pub(crate) fn is_tag_prefix(prefix: &str) -> bool {
+    prefix.ends_with(":#tag:")
+}
+
+/// `prefix`, and then the prefixes of the neighbouring versions, which may be running beside it
+/// during a deploy. No version and `version = 0` both count as 0.
+pub(crate) fn with_neighbours(prefix: &str) -> Vec<Arc<str>> {
+    let mut parts = prefix.split(':');
+    let (namespace, name) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    let mut prefixes = vec![Arc::from(prefix)];
+    if name.starts_with('#') {
+        return prefixes;
+    }
+    let own = parts.next().and_then(|it| it.strip_prefix('v')?.parse().ok()).unwrap_or(0u32);
+    let numbered = (own.saturating_sub(1)..=own.saturating_add(1)).map(Some);
+    let versions = numbered.chain((own <= 1).then_some(None));
+    let others = versions.map(|version| prefix_of(namespace, name, version));
+    prefixes.extend(others.filter(|other| other != prefix).map(Arc::from));
+    prefixes
+}
+
+fn prefix_of(namespace: &str, name: &str, version: Option<u32>) -> String {
+    let version = version.map(|number| format!("v{number}:"));
+    format!("{namespace}:{name}:{}", version.unwrap_or_default())
+}
+
+/// One cache's part of the key space. Tags and locks each have one too.
 pub(crate) struct Scope {
-    pub prefix: Prefix,
+    pub prefix: Arc<str>,
+    /// The prefixes that its invalidations reach, its own first.
+    pub versions: Vec<Arc<str>>,
     /// The key of its Bloom filter, which all of its versions share.
     pub filter_key: Option<String>,
-    /// Whether its keys reach the backend.
+    /// Whether its invalidations reach the backend.
     pub in_backend: bool,
     pub counters: Counters,
 }
 
 impl Scope {
     pub fn new(namespace: &str, name: &str, version: Option<u32>, in_backend: bool) -> Self {
-        let version = version.map(|number| format!("v{number}:"));
+        let prefix = prefix_of(namespace, name, version);
         Self {
-            prefix: Prefix(format!("{namespace}:{name}:{}", version.unwrap_or_default())),
+            versions: with_neighbours(&prefix),
+            prefix: prefix.into(),
             filter_key: None,
             in_backend,
             counters: Counters::default(),
@@ -29,8 +60,7 @@ impl Scope {
     }
 
     pub fn whole_key(&self, key: &Key) -> String {
-        let prefix = self.prefix.as_str();
-        key.as_ref().with_text(|text| [prefix, text].concat())
+        key.as_ref().with_text(|text| [&self.prefix, text].concat())
     }
 
     /// Splits a whole key into its scope's prefix and the rest.
@@ -92,7 +122,7 @@ impl Target {
     pub fn address(&self) -> String {
         match self.action.key() {
             Some(key) => self.scope.whole_key(key),
-            None => self.scope.prefix.as_str().to_owned(),
+            None => self.scope.prefix.to_string(),
         }
     }
 

@@ -95,6 +95,12 @@ counts! {
     unstorable_values,
     /// Calls that bypassed the cache, because their key was too long or failed to serialize.
     unusable_keys,
+    /// Calls that found their key's entry or load to be for other arguments, or another implementor.
+    key_clashes,
+    /// Loads that had more dependencies than are tracked.
+    dependency_overflows,
+    /// Background reloads that were left to a caller, since their key or tags came out differently.
+    reloads_left_to_callers,
     /// Calls to the backend that failed or timed out.
     backend_errors,
     /// Invalidations left to the background: the backend failed, or their caller was dropped.

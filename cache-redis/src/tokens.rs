@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
 
 use cache_core::backend::Token;
 
@@ -10,7 +11,9 @@ pub(crate) struct Tokens(AtomicU64);
 
 impl Tokens {
     pub fn new() -> Self {
-        Self(AtomicU64::new(RandomState::new().hash_one(0) << 8))
+        // `RandomState` alone is the same in all workers that were forked from one parent.
+        let start = RandomState::new().hash_one((std::process::id(), SystemTime::now()));
+        Self(AtomicU64::new(start << 8))
     }
 
     /// Its last byte is zero, and free to number the members of a merged claim.

@@ -210,8 +210,11 @@ impl<K, V: Cacheable> Builder<K, V> {
         options.validate().map_err(|problem| BuildError::Option(problem.message))?;
         hooks.none = values.none;
         super::export::keep_publishing();
-        let function =
-            Function { definition: define_built(&name, options)?, values: Arc::new(values) };
+        let function = Function {
+            definition: define_built(&name, std::any::type_name::<K>(), options)?,
+            values: Arc::new(values),
+            digester: Default::default(),
+        };
         let hooks = Arc::new(hooks);
         Ok(Cache { function, hooks })
     }

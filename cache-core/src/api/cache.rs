@@ -9,11 +9,12 @@ use serde::Serialize;
 
 use super::named::NamedCache;
 use crate::call::engine::Engine;
-use crate::call::request::{Request, Subject, Want};
+use crate::call::request::{Request, Want};
+use crate::call::subject::Subject;
 use crate::call::{bloom, read, write};
 use crate::error::Error;
 use crate::hooks::{Cacheable, Hooks};
-use crate::key::{AsKey, encode};
+use crate::key::AsKey;
 use crate::registry::Function;
 use crate::scope::Action;
 use crate::stats::Stats;
@@ -70,7 +71,7 @@ impl<K, V: Cacheable> Cache<K, V> {
         self.untyped().apply_to_keys([key], Action::Expire).await
     }
 
-    /// Removes every key of this version, and marks the Bloom filter unbuilt. It scans the
+    /// Removes every key of this version and the neighbouring ones, and marks the Bloom filter unbuilt. It scans the
     /// backend, so it takes time in proportion to all keys there.
     pub async fn clear(&self) -> Result<(), Error> {
         self.untyped().clear().await
@@ -80,16 +81,18 @@ impl<K, V: Cacheable> Cache<K, V> {
     ///
     /// It does not order writers: if two may write one key at once, both should
     /// [`invalidate`](Self::invalidate). A `put` that fails is retried as an invalidation, and a
-    /// value that the options would not store invalidates the key.
+    /// value that the options would not store invalidates the key. So does a panic while the value
+    /// is weighed or encoded.
     pub async fn put<How>(&self, key: &(impl AsKey<K, How> + ?Sized), value: V) -> Result<(), Error>
     where
         K: Clone,
     {
         let engine = self.function.definition.engine();
-        let Some(subject) = self.subject(&engine, key) else {
-            return self.invalidate(key).await;
+        let Some(target) = write::target(&engine, key, Action::Remove)? else {
+            return write::invalidate(&engine.process, Vec::new()).await;
         };
-        write::put(&Request::new(&engine, &self.function.values, &subject), value).await
+        let subject = || self.subject(&engine, key);
+        write::put((&engine, &self.function.values), target, subject, value).await
     }
 
     /// The value that a call would get now without a load or a wait. That includes a stale one
@@ -99,12 +102,16 @@ impl<K, V: Cacheable> Cache<K, V> {
         K: Clone,
     {
         let engine = self.function.definition.engine();
-        let subject = self.subject(&engine, key).filter(|_| engine.is_enabled())?;
+        let subject = self.subject(&engine, key)?;
         let mut request = Request::new(&engine, &self.function.values, &subject);
+        request.enter_context();
+        request.begin(engine.process.env.now());
         if engine.policy.strategy.plan().reloads_in_background {
             request.want = Want::Kept;
         }
-        read::peek(&request).await?.0.entry()?.cloned()
+        let (outcome, _) = read::peek(&request).await?;
+        read::track(&request, &outcome);
+        outcome.entry()?.cloned()
     }
 
     /// `None` for a key that is never cached.
@@ -113,7 +120,7 @@ impl<K, V: Cacheable> Cache<K, V> {
         K: Clone,
     {
         let owned = Some(key.to_key()).filter(|key| self.hooks.is_valid(key))?;
-        let mut subject = Subject::new(encode(key, engine.max_key_bytes()));
+        let mut subject = self.function.subject(engine, key);
         subject.set_tags(&self.hooks.tags_of(&owned), engine.max_key_bytes());
         subject.key.is_ok().then_some(subject)
     }

@@ -1,4 +1,4 @@
-//! Holder the counts to the `metrics` recorder, so that a hit pays nothing for them.
+//! Copies the counts to the `metrics` recorder, so that a hit pays nothing for them.
 
 use std::sync::Arc;
 
@@ -61,6 +61,13 @@ const OF_CACHE: &[Metric] = metrics! {
     "decode_failures_total" "Entries that could not be read." { "" => |s| s.decode_failures }
     "bypasses_total" "Keys and values that could not be stored." cause {
         "key" => |s| s.unusable_keys, "value" => |s| s.unstorable_values
+    }
+    "key_clashes_total" "Calls whose key held a value for other arguments." { "" => |s| s.key_clashes }
+    "dependency_overflows_total" "Loads with more dependencies than are tracked." {
+        "" => |s| s.dependency_overflows
+    }
+    "reloads_left_to_callers_total" "Reloads whose key or tags differ in the background." {
+        "" => |s| s.reloads_left_to_callers
     }
     "entries" "Values and absences in the local tier." { "" => |s| s.entries }
     "breaker_state" "0 is closed, 1 half open and 2 open." breaker {

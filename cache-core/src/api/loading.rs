@@ -14,6 +14,7 @@ use super::cache::Cache;
 use crate::call::batch::{Batch, Lookups};
 use crate::call::engine::EngineRef;
 use crate::call::outcome::Step;
+use crate::call::recheck::Recheck;
 use crate::call::report::Trouble;
 use crate::call::shape::{Fallible, Returns, Shape};
 use crate::call::single::{Call, Miss};
@@ -46,7 +47,11 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
             if let Some(result) = self.decide(&mut call, key).await {
                 return result;
             }
-            call.run_or_keep_warm(load).await
+            call.run_or_keep_warm(move |recheck: Recheck| async move {
+                recheck.report(true).await;
+                load().await
+            })
+            .await
         })
         .await
     }
@@ -163,7 +168,8 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
     pub fn start_batch(&self, keys: &[K]) -> BatchStart<'_, K, T> {
         let engine = self.function.definition.engine_for_call();
         let keys = keys.iter().filter(|key| self.hooks.is_valid(key));
-        let lookups = Lookups::new(&engine, keys, |key| self.hooks.tags_of(key));
+        let lookups =
+            Lookups::new((&engine, &self.function.digester), keys, |key| self.hooks.tags_of(key));
         BatchStart { cache: self, engine, lookups }
     }
 }

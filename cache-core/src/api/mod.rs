@@ -2,6 +2,7 @@
 
 pub mod builder;
 pub mod cache;
+pub mod context;
 #[cfg(feature = "metrics")]
 pub mod export;
 pub mod loading;

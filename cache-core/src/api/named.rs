@@ -9,6 +9,7 @@ use serde::ser::{Serialize, SerializeTuple, Serializer};
 
 use crate::call::write::{self, KeyAction};
 use crate::error::Error;
+use crate::key::{KeyError, encode};
 use crate::registry::{Definition, definitions};
 use crate::scope::{Action, Target};
 use crate::stats::Stats;
@@ -47,14 +48,28 @@ impl NamedCache {
         self.0.engine_if_started().map_or_else(Stats::default, |engine| engine.stats())
     }
 
-    /// As [`Cache::invalidate`](crate::Cache::invalidate), with the key's type unchecked. A number
-    /// and its digits are the same key, so `"7"` does for `7`.
+    /// As [`Cache::invalidate`](crate::Cache::invalidate), for a key of any type. A number and its
+    /// digits are the same key, so `"7"` does for `7`, and a variant's name does for the variant.
+    ///
+    /// A key that can't be one of this cache's gives [`Error::KeyMismatch`].
     pub async fn invalidate(&self, key: &(impl Serialize + Hash + ?Sized)) -> Result<(), Error> {
-        self.clone().apply_to_keys([key], Action::Remove).await
+        let engine = self.0.engine();
+        let key = match encode(key, engine.max_key_bytes()) {
+            Ok(key) => key,
+            Err(KeyError::TooLong) => return Ok(()),
+            Err(KeyError::Unserializable) => return Err(Error::UnserializableKey),
+        };
+        let (spellings, doubt) = self.0.key_shape.spellings(&key);
+        let targets =
+            spellings.into_iter().map(|key| Target::new(&engine.scope, Action::Remove(key)));
+        write::invalidate(&engine.process, targets.collect()).await?;
+        doubt.map_or(Ok(()), |problem| {
+            Err(Error::KeyMismatch { cache: self.name().into(), problem })
+        })
     }
 
     /// Invalidates the key of a function with several arguments, given one text for each. Parts
-    /// that are too few, too many or already joined name no entry, which is no error.
+    /// that are too few, too many or already joined give [`Error::KeyMismatch`].
     pub async fn invalidate_parts(&self, parts: &[impl AsRef<str>]) -> Result<(), Error> {
         let parts = Parts(parts.iter().map(AsRef::as_ref).collect());
         self.invalidate(&parts).await
@@ -63,7 +78,7 @@ impl NamedCache {
     /// As [`Cache::clear`](crate::Cache::clear).
     pub async fn clear(&self) -> Result<(), Error> {
         let engine = self.0.engine();
-        engine.process.invalidator.invalidate(vec![Target::new(&engine.scope, Action::Clear)]).await
+        write::invalidate(&engine.process, vec![Target::new(&engine.scope, Action::Clear)]).await
     }
 
     /// Whether calls use the cache.
@@ -96,7 +111,7 @@ impl NamedCache {
         let engine = self.0.engine();
         let targets = keys.into_iter().map(|key| write::target(&engine, &key, action));
         let targets: Result<Vec<_>, _> = targets.filter_map(Result::transpose).collect();
-        async move { engine.process.invalidator.invalidate(targets?).await }
+        async move { write::invalidate(&engine.process, targets?).await }
     }
 }
 

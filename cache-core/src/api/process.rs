@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use crate::call::write;
 use crate::error::{Error, InitError};
 use crate::process::{Process, install};
 use crate::registry::check_names;
@@ -34,12 +35,15 @@ pub fn invalidate_tag<T: Display>(tag: T) -> impl Future<Output = Result<(), Err
     let tag = tag.to_string();
     async move {
         let process = Process::current("seawall::invalidate_tag");
-        process.invalidator.invalidate(process.tag_target(&tag).into_iter().collect()).await
+        write::invalidate(&process, process.tag_target(&tag).into_iter().collect()).await
     }
 }
 
 /// Sends the invalidations that are queued or delayed, and gives this process's leases and locks
 /// back. Call it when the program has stopped serving.
+///
+/// It waits until the delayed ones are due: up to the longest `again_after`, or 5 s after a write
+/// that was cancelled. Those that are more than 30 s away are sent early, with a warning.
 ///
 /// An error means that the backend still lacks some, which are lost if the program exits now.
 pub async fn shutdown() -> Result<(), Error> {

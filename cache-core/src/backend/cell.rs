@@ -9,6 +9,13 @@ use super::notice::Notice;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Token(pub u64);
 
+impl Token {
+    /// What a local copy has room to remember of its record's token. It is never 0.
+    pub(crate) fn short(self) -> u32 {
+        (xxhash_rust::xxh3::xxh3_64(&self.0.to_le_bytes()) as u32).max(1)
+    }
+}
+
 /// An encoded value and its lifetime.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

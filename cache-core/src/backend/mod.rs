@@ -12,8 +12,12 @@ mod error;
 mod filter;
 mod memory_filters;
 mod notice;
+mod prefix;
+mod tag;
 
 use std::time::Duration;
+
+use futures_util::future::try_join_all;
 
 pub use async_trait::async_trait;
 pub use cell::{Claim, ClaimMode, Claimed, Found, Lease, Record, Token};
@@ -21,24 +25,12 @@ pub use error::{BackendError, Result};
 pub use filter::{Filter, FilterHash, FilterShape, FilterStore};
 pub use memory_filters::MemoryFilters;
 pub use notice::{Change, Event, Notice};
+pub use prefix::Prefix;
+pub use tag::TagState;
+pub(crate) use tag::TagVersion;
 
-use crate::key::starts_with_version;
-
-/// The keys of one cache, at one version.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Prefix(pub(crate) String);
-
-impl Prefix {
-    /// The text that all of the keys start with.
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
-    /// Whether `key` is one of them. Other versions' keys can start with the same text.
-    pub fn contains(&self, key: &str) -> bool {
-        key.strip_prefix(&self.0).is_some_and(|rest| !starts_with_version(rest.as_bytes()))
-    }
-}
+/// The life of a tag that the default [`Backend::read_tags`] makes.
+const READ_TAG_LIFE: Duration = Duration::from_secs(60);
 
 /// A store that processes share. `seawall::testing::conformance` checks an implementation.
 ///
@@ -86,6 +78,29 @@ pub trait Backend: Send + Sync + 'static {
     /// Subscribes, reports [`Event::Subscribed`], and then reports every notice. It returns as
     /// soon as one may have been missed, and is then called again.
     async fn listen(&self, report: &(dyn Fn(Event) + Send + Sync)) -> BackendError;
+
+    /// As [`tag`](Self::tag) for each of `keys`, with their states in the same order.
+    ///
+    /// The default knows no ages, so an entry with `depends_on` is loaded twice before it is stored.
+    async fn tags(&self, keys: &[String], life: Duration) -> Result<Vec<TagState>> {
+        let tokens = try_join_all(keys.iter().map(|key| self.tag(key, life))).await?;
+        Ok(tokens.into_iter().map(TagState::new).collect())
+    }
+
+    /// The states of the tags at `keys`, in order. It need not make or extend any.
+    async fn read_tags(&self, keys: &[String]) -> Result<Vec<Option<TagState>>> {
+        Ok(self.tags(keys, READ_TAG_LIFE).await?.into_iter().map(Some).collect())
+    }
+
+    /// As [`invalidate`](Self::invalidate), for a cell that entries may depend on through the tag at
+    /// `tag_key`. In this order, it fences the cell, removes the tag, and publishes.
+    ///
+    /// For [`Change::Expired`] it may keep the tag and change its [`TagState::expiry`], which leaves
+    /// those entries stale. The default removes them, and publishes after each step.
+    async fn invalidate_with_tag(&self, notice: &Notice, tag_key: &str) -> Result<()> {
+        self.invalidate(notice).await?;
+        self.invalidate(&notice.for_tag(tag_key)).await
+    }
 
     /// The store's Bloom filters. Without them, every key passes.
     fn filters(&self) -> Option<&dyn FilterStore> {

@@ -52,6 +52,11 @@ impl Notice {
         Self::new(Change::Settled, key)
     }
 
+    /// The notice, from the same process, that removes the tag at `key`.
+    pub(crate) fn for_tag(&self, key: &str) -> Self {
+        Self { origin: self.origin, ..Self::new(Change::Invalidated, key) }
+    }
+
     /// Reads a notice. Anything else is `None`.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let text = str::from_utf8(bytes).ok()?.strip_prefix("sw1 ")?;

@@ -2,15 +2,18 @@
 //! `load_timeout`.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::Context;
 
 use tokio::time::Sleep;
 use tracing::Span;
 
-use super::context::Frame;
+use super::context::{Frame, Load};
 use super::engine::Engine;
+use super::report::Trouble;
 use super::request::Request;
 use crate::clock::Time;
+use crate::dependency::{Lineage, Moment};
 use crate::limits::Admission;
 
 pub(super) struct Attempt<'a> {
@@ -18,13 +21,21 @@ pub(super) struct Attempt<'a> {
     pub admission: Admission<'a>,
     /// Set while the body runs.
     started_at: Option<Time>,
+    /// When the body last began.
+    pub began: Moment,
     timeout: Option<Pin<Box<Sleep>>>,
 }
 
 impl<'a> Attempt<'a> {
     #[inline]
     pub fn new(engine: &'a Engine) -> Self {
-        Self { engine, admission: Admission::default(), started_at: None, timeout: None }
+        Self {
+            engine,
+            admission: Admission::default(),
+            started_at: None,
+            began: Moment::default(),
+            timeout: None,
+        }
     }
 
     /// Runs the body for these requests. A background load names the call that it is `caused_by`.
@@ -37,12 +48,22 @@ impl<'a> Attempt<'a> {
     ) -> impl Future<Output = F::Output> {
         let span = self.start(requests, caused_by);
         let keys = requests.iter().map(|request| Some(request.flight.as_ref()?.key_hash()));
-        let frame = Frame::new(self.engine, keys, self.admission.has_permit());
+        let holds = (self.admission.has_permit(), requests.iter().any(|it| it.lease.is_some()));
+        let mut frame = Frame::Load(Load::new(self.engine, keys, holds, self.began));
+        let mut has_lineage = false;
         std::future::poll_fn(move |context| {
-            let polled = {
-                let _inside = (frame.enter(), span.as_deref().map(Span::enter));
+            let polled = frame.around(|| {
+                let _inside = span.as_deref().map(Span::enter);
                 body.as_mut().poll(context)
-            };
+            });
+            if let Frame::Load(Load { lineage: Some(lineage), .. }) = &frame {
+                if !std::mem::replace(&mut has_lineage, true) {
+                    requests.iter_mut().for_each(|request| request.rest_on(lineage));
+                }
+                if polled.is_ready() {
+                    self.finish_lineage(lineage, requests);
+                }
+            }
             if polled.is_pending() {
                 self.watch_timeout(requests, context);
             }
@@ -50,10 +71,27 @@ impl<'a> Attempt<'a> {
         })
     }
 
+    fn finish_lineage(&self, lineage: &Lineage, requests: &mut [Request<'_>]) {
+        lineage.finish();
+        if lineage.is_cut_short() {
+            self.engine.report.too_many_dependencies();
+        }
+        if lineage.has_unusable_tag() {
+            let message = "a tag given to `depends_on` is too long, so the value is not cached";
+            self.engine.report.warn(Trouble::UnusableKey, message);
+        }
+        let (keys, mut shared) = (requests.len(), None);
+        for grant in requests.iter_mut().filter_map(|request| request.lease.as_mut()) {
+            grant.vouched = Some(Arc::clone(
+                shared.get_or_insert_with(|| Arc::new((keys, Default::default()))),
+            ));
+        }
+    }
+
     /// Returns the load's span, unless nobody listens for it.
     fn start(&mut self, requests: &[Request<'_>], caused_by: Option<&Span>) -> Option<Box<Span>> {
         let engine = self.engine;
-        self.started_at = Some(match requests {
+        let time = match requests {
             // With no backend or limit to wait for, no time has passed since its flight began.
             [only] if engine.client().is_none() && engine.limits.is_unlimited() => only.began_at,
             _ => {
@@ -61,7 +99,9 @@ impl<'a> Attempt<'a> {
                 requests.iter().for_each(|it| it.set_overdue_at(now + engine.policy.load_timeout));
                 now
             }
-        });
+        };
+        self.started_at = Some(time);
+        self.began = Moment { time, serial: engine.process.flags.serial() };
         engine.report.counts().loads.increment();
         let (cache, keys, background) = (&*engine.report.name, requests.len(), caused_by.is_some());
         let span = tracing::info_span!("seawall.load", cache, keys, background);

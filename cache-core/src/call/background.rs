@@ -1,5 +1,6 @@
 //! Reloads in a task of their own: of a stale entry, or of a key that `refresh_ahead` keeps warm.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::pin;
 use std::slice;
 use std::sync::Arc;
@@ -12,18 +13,19 @@ use super::attempt::Attempt;
 use super::engine::{Engine, WarmJob};
 use super::outcome::{Decision, Outcome};
 use super::read;
-use super::request::{Request, Subject, Want};
+use super::recheck::Recheck;
+use super::report::Trouble;
+use super::request::{Request, Want};
 use super::shape::{Returns, Shape};
+use super::subject::Subject;
 use crate::clock::Time;
 use crate::entry::Entry;
 use crate::hooks::{AnyValueHooks, Cacheable};
 use crate::reload::{Ending, Next, Reservation, due_time, lead_time};
 
-/// Runs a copy of the body for a request, and stores its value.
-pub(super) type Job = Box<
-    dyn for<'r, 'a> FnOnce(&'r mut Request<'a>, Attempt<'a>, Span) -> BoxFuture<'r, Reloaded>
-        + Send,
->;
+/// Reloads a request's key with a copy of the body. The span is that of the call that caused it.
+pub(super) type Job =
+    Box<dyn for<'r, 'a> FnOnce(&'r mut Request<'a>, Span) -> BoxFuture<'r, Reloaded> + Send>;
 
 /// The key's newest entry, if it has one, or else how the reload ended.
 type Reloaded = Result<Option<Arc<Entry>>, Ending>;
@@ -31,25 +33,49 @@ type Reloaded = Result<Option<Arc<Entry>>, Ending>;
 pub(super) fn job<S, B, F>(Returns { shape, errors, .. }: Returns<S>, body: B) -> Job
 where
     S: Shape<Value: Cacheable> + 'static,
-    B: FnOnce() -> F + Send + 'static,
+    B: FnOnce(Recheck) -> F + Send + 'static,
     F: Future<Output = S::Output> + Send,
 {
-    Box::new(move |request, mut attempt, caused_by| {
+    Box::new(move |request, caused_by| {
         Box::pin(async move {
-            let (body, requests) = (pin!(async move { body().await }), slice::from_mut(request));
-            let (value, now) =
-                match read::load(&mut attempt, requests, (shape, errors), body, Some(&caused_by))
-                    .await
-                {
-                    Ok(loaded) => loaded,
-                    Err(failure) if failure.is_failure => return Err(Ending::Failed),
-                    Err(_) => return Ok(None),
+            let engine = request.engine;
+            let recheck = Recheck::against(request.subject.clone(), engine.max_key_bytes());
+            let given = recheck.clone();
+            let mut body = pin!(async move { body(given).await });
+            if !recheck.passes(body.as_mut()).await {
+                return Err(leave_to_caller(request));
+            }
+            let mut attempt = Attempt::new(engine);
+            if let Break(reloaded) = prepare(request, &mut attempt).await {
+                return reloaded;
+            }
+            let reload =
+                async {
+                    let (requests, caused_by) = (slice::from_mut(request), Some(&caused_by));
+                    let (value, now) =
+                        match read::load(&mut attempt, requests, (shape, errors), body, caused_by)
+                            .await
+                        {
+                            Ok(loaded) => loaded,
+                            Err(failure) if failure.is_failure => return Err(Ending::Failed),
+                            Err(_) => return Ok(None),
+                        };
+                    let Some(entry) = request.entry(&value, now) else { return Ok(None) };
+                    read::store(request, &entry, now).await;
+                    Ok(Some(entry))
                 };
-            let Some(entry) = request.entry(&value, now) else { return Ok(None) };
-            read::store(request, &entry, now).await;
-            Ok(Some(entry))
+            let reloaded = tokio::time::timeout(engine.policy.load_timeout, reload).await;
+            reloaded.unwrap_or(Err(Ending::Failed))
         })
     })
+}
+
+fn leave_to_caller(Request { engine, key, .. }: &Request<'_>) -> Ending {
+    let message = "a call's `key` or `tags` come out differently in a background task, as when they \
+                   read a task-local, so its next caller reloads it; pass that value as an argument";
+    engine.report.warn(Trouble::ReloadLeftToCaller, message);
+    engine.schedule.set_due(key, None);
+    Ending::LeftToCaller
 }
 
 /// The entry of an outcome that needs the body for the background: to be kept warm, or, with a
@@ -87,7 +113,7 @@ pub(super) struct Reload {
 
 impl Reload {
     pub fn of(request: &Request<'_>) -> Self {
-        Self { values: Arc::clone(request.values), subject: request.subject() }
+        Self { values: Arc::clone(request.values), subject: request.subject.clone() }
     }
 
     pub fn spawn(
@@ -104,7 +130,9 @@ impl Reload {
             request.want = want;
             request.wait.can_be_refused = true;
             (request.waits_for_others, request.is_counted) = (false, true);
-            match reload(&mut request, job, caused_by).await {
+            match job(&mut request, caused_by).await {
+                // Its inputs are likely to be stale or refused for a while yet.
+                Ok(Some(entry)) if entry.meta.is_provisional() => Ending::Failed,
                 Ok(entry) => {
                     let (ttl, now) = (owned.lifetimes.ttl(), owned.clock().now());
                     let due = entry.and_then(|entry| due_time(&entry.meta, ttl, now));
@@ -118,22 +146,19 @@ impl Reload {
     }
 }
 
-/// The steps of a read, for a caller that waits for nobody.
-async fn reload(request: &mut Request<'_>, job: Job, caused_by: Span) -> Reloaded {
-    let engine = request.engine;
-    let mut attempt = Attempt::new(engine);
+/// The steps before a load, for a caller that waits for nobody. `Continue` if it is to load.
+async fn prepare(request: &mut Request<'_>, attempt: &mut Attempt<'_>) -> ControlFlow<Reloaded> {
     match read::decide(request).await {
-        Decision::Answer(Outcome::Fresh(entry)) => return Ok(Some(entry)),
-        Decision::Answer(Outcome::Filtered) => return Ok(None),
+        Decision::Answer(Outcome::Fresh(entry)) => Break(Ok(Some(entry))),
+        Decision::Answer(Outcome::Filtered) => Break(Ok(None)),
         Decision::Answer(Outcome::Stale(_) | Outcome::Failed { .. } | Outcome::Refused(..))
-        | Decision::Busy => return Err(Ending::Busy),
-        Decision::Load if !engine.is_enabled() => return Ok(None),
-        Decision::Load => {}
+        | Decision::Busy => Break(Err(Ending::Busy)),
+        Decision::Load if !request.engine.is_enabled() => Break(Ok(None)),
+        Decision::Load => match read::admit(attempt, slice::from_ref(request)).await {
+            Ok(()) => Continue(()),
+            Err(_) => Break(Err(Ending::Failed)),
+        },
     }
-    read::admit(&mut attempt, slice::from_ref(request)).await.map_err(|_| Ending::Failed)?;
-    let loaded =
-        tokio::time::timeout(engine.policy.load_timeout, job(request, attempt, caused_by)).await;
-    loaded.unwrap_or(Err(Ending::Failed))
 }
 
 /// Puts a key on the schedule, and starts the schedule's task if none is running.
@@ -172,7 +197,8 @@ impl ScheduleTask {
             match schedule.next(now) {
                 Next::Due(key) => {
                     let copy = engine.local.as_ref().and_then(|local| local.get(&key));
-                    let last_hit = copy.map_or(Time::ZERO, |copy| copy.meta.last_read.get());
+                    let last_hit =
+                        copy.map_or(Time::ZERO, |copy| copy.meta.last_read.get(engine.clock()));
                     if let Some(start) =
                         schedule.take_job(&key, last_hit, engine.lifetimes.ttl(), now)
                     {

@@ -19,11 +19,12 @@ use super::attempt::Attempt;
 use super::engine::Engine;
 use super::outcome::{Decision, Outcome, Step};
 use super::read;
-use super::request::{Request, Subject};
+use super::request::Request;
 use super::shape::Shape;
+use super::subject::Subject;
 use crate::error::Refusal;
 use crate::hooks::{AnyValueHooks, Cacheable, ErrorHooks};
-use crate::key::{encode, with_key};
+use crate::key::{Digester, with_key};
 
 /// More calls at once than this would spend their deadline queueing behind each other.
 const AT_ONCE: usize = 1024;
@@ -39,7 +40,7 @@ pub(crate) struct Lookups<K, T> {
 
 impl<K: Serialize + Hash + Eq + Clone, T: Cacheable> Lookups<K, T> {
     pub fn new<'k>(
-        engine: &Engine,
+        (engine, digester): (&Engine, &Digester),
         keys: impl Iterator<Item = &'k K>,
         tags_of: impl Fn(&K) -> Vec<String>,
     ) -> Self
@@ -49,11 +50,13 @@ impl<K: Serialize + Hash + Eq + Clone, T: Cacheable> Lookups<K, T> {
         let (mut found, mut missed, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         let limit = engine.max_key_bytes();
         for key in keys.filter(|key| seen.insert(*key)) {
-            if let Ok(Some(value)) = with_key(key, limit, |key| read::hit::<Option<T>>(engine, key))
+            let digest = || digester.digest(key).value();
+            if let Ok(Some(value)) =
+                with_key(key, limit, |key| read::hit::<Option<T>>(engine, key, digest))
             {
                 found.extend(value.map(|value| (key.clone(), value)));
             } else {
-                let mut subject = Subject::new(encode(key, limit));
+                let mut subject = Subject::new(key, digester, limit);
                 subject.set_tags(&tags_of(key), limit);
                 missed.push((key.clone(), subject));
             }
@@ -90,6 +93,7 @@ where
     ) -> Self {
         let open = missed.iter().map(|(key, subject)| {
             let mut request = Request::new(engine, values, subject);
+            request.enter_context();
             if can_be_refused {
                 request.allow_refusal();
             }

@@ -15,7 +15,7 @@ use crate::key::{Key, with_key};
 #[inline]
 pub(super) fn rejects_locally(engine: &Engine, key: &Key) -> bool {
     let is_unseen = |(filter_key, hash)| !engine.local_filter.passes(filter_key, hash);
-    !engine.scope.in_backend && engine.scope.filter_entry(key).is_some_and(is_unseen)
+    engine.scope.filter_entry(key).filter(|_| engine.client().is_none()).is_some_and(is_unseen)
 }
 
 pub(super) async fn passes_in_backend(

@@ -1,109 +1,275 @@
-//! The loads that the current call is inside. A call that waited for one of them, or for a permit
-//! that one of them holds, would wait for itself.
+//! The context of a call: the loads, transactions and `untracked` futures that it is inside.
 //!
-//! A body polls the calls that it makes, so those loads are exactly the ones whose bodies this
-//! thread is polling now. Each is on a stack for the length of a poll.
+//! A future polls the calls that it makes, so those are exactly the ones that this thread is polling
+//! now. Each is on a stack for the length of a poll. A spawned task starts with an empty one.
 
-use std::cell::RefCell;
-use std::collections::HashSet;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::engine::Engine;
+use super::transaction::Transaction;
+use crate::dependency::{Lineage, Moment};
 use crate::key::Key;
 
+/// Loads below this depth are found by a scan, and deeper ones in a table. So a plain load pays for
+/// no table, and a deep recursion stays linear.
+const SCANNED_DEPTH: usize = 16;
+
 thread_local! {
-    static LOADS: RefCell<Vec<Load>> = const { RefCell::new(Vec::new()) };
-    /// The keys of those loads that are batches. Apart, so that a `Load` is cheap to push.
-    static BATCHES: RefCell<Vec<Arc<BatchKeys>>> = const { RefCell::new(Vec::new()) };
+    /// All that a hit reads of its context.
+    static IS_PLAIN: Cell<bool> = const { Cell::new(true) };
+    static STACK: RefCell<Stack> = const { RefCell::new(Stack { levels: Vec::new(), deep: None }) };
+}
+
+/// One future that changes the meaning of the calls inside it.
+pub(crate) enum Frame {
+    Load(Load),
+    Transaction(Arc<Transaction>),
+    Untracked,
 }
 
 /// One run of a body.
-#[derive(Clone, Copy)]
-struct Load {
+pub(crate) struct Load {
     /// The engine's address, which only tells engines apart.
     engine: usize,
-    /// The hash of the key whose flight it leads. If two keys ever shared one, a call would load
-    /// alone where it could have waited.
-    key: Option<u64>,
+    keys: KeyHashes,
     holds_permit: bool,
+    /// Whether its value may go to the backend.
+    has_lease: bool,
+    began: Moment,
+    /// Made at its first cached call.
+    pub(super) lineage: Option<Arc<Lineage>>,
 }
 
-struct BatchKeys {
-    engine: usize,
-    keys: HashSet<u64>,
+/// The keys whose flights a load leads. If two keys ever shared a hash, a call would load alone
+/// where it could have waited.
+enum KeyHashes {
+    One(Option<u64>),
+    Batch(Box<[u64]>),
 }
 
-/// What a load puts on the stack.
-pub(super) struct Frame {
-    load: Load,
-    batch: Option<Arc<BatchKeys>>,
+struct Stack {
+    levels: Vec<Level>,
+    /// How many levels past [`SCANNED_DEPTH`] load each key, by engine and hash.
+    deep: Option<HashMap<(usize, u64), u32>>,
+}
+
+struct Level {
+    frame: Frame,
+    inherited: Inherited,
+}
+
+/// What a frame and those around it mean for a call, so that no call has to scan them.
+#[derive(Clone, Copy, Default)]
+struct Inherited {
+    /// The depth of the load that depends on the call.
+    tracker: Option<u32>,
+    /// The depth of the transaction.
+    transaction: Option<u32>,
+    holds_permit: bool,
+    /// Whether a value that depends on the call may go to the backend.
+    reaches_backend: bool,
+}
+
+/// A call's context.
+#[derive(Default)]
+pub(super) struct Context {
+    pub tracker: Option<Tracking>,
+    pub transaction: Option<Arc<Transaction>>,
+    pub holds_permit: bool,
+}
+
+/// The load that depends on a call.
+pub(crate) struct Tracking {
+    pub lineage: Arc<Lineage>,
+    pub began: Moment,
+    pub reaches_backend: bool,
 }
 
 fn address(engine: &Engine) -> usize {
     std::ptr::from_ref(engine).addr()
 }
 
-impl Frame {
+impl Load {
     #[inline]
-    pub fn new(
+    pub(super) fn new(
         engine: &Engine,
         mut key_hashes: impl ExactSizeIterator<Item = Option<u64>>,
-        holds_permit: bool,
+        (holds_permit, has_lease): (bool, bool),
+        began: Moment,
     ) -> Self {
-        let engine = address(engine);
-        let (key, batch) = match key_hashes.len() {
-            1 => (key_hashes.next().flatten(), None),
-            _ => (None, Some(Arc::new(BatchKeys { engine, keys: key_hashes.flatten().collect() }))),
+        let keys = match key_hashes.len() {
+            1 => KeyHashes::One(key_hashes.next().flatten()),
+            _ => {
+                let mut hashes: Box<[u64]> = key_hashes.flatten().collect();
+                hashes.sort_unstable();
+                KeyHashes::Batch(hashes)
+            }
         };
-        Self { load: Load { engine, key, holds_permit }, batch }
+        Self { engine: address(engine), keys, holds_permit, has_lease, began, lineage: None }
     }
 
-    /// The calls that are polled until the guard drops are inside this load.
-    #[inline]
-    pub fn enter(&self) -> Entered {
-        let _ = LOADS.try_with(|loads| loads.borrow_mut().push(self.load));
-        if let Some(keys) = &self.batch {
-            let _ = BATCHES.try_with(|batches| batches.borrow_mut().push(Arc::clone(keys)));
+    /// Sorted.
+    fn hashes(&self) -> &[u64] {
+        match &self.keys {
+            KeyHashes::One(hash) => hash.as_slice(),
+            KeyHashes::Batch(hashes) => hashes,
         }
-        Entered { is_batch: self.batch.is_some() }
     }
 }
 
-pub(super) struct Entered {
-    is_batch: bool,
+impl Frame {
+    /// Runs `poll` inside this frame.
+    #[inline]
+    pub fn around<R>(&mut self, poll: impl FnOnce() -> R) -> R {
+        let push = |stack: &mut Stack| stack.push(std::mem::replace(self, Self::Untracked));
+        let _entered = with_stack(push).map(|()| Entered(self));
+        poll()
+    }
+
+    fn as_load(&self) -> Option<&Load> {
+        if let Self::Load(load) = self { Some(load) } else { None }
+    }
 }
 
-impl Drop for Entered {
+/// Moves the frame back from the stack, after a panic too.
+struct Entered<'a>(&'a mut Frame);
+
+impl Drop for Entered<'_> {
     #[inline]
     fn drop(&mut self) {
-        let _ = LOADS.try_with(|loads| loads.borrow_mut().pop());
-        if self.is_batch {
-            let _ = BATCHES.try_with(|batches| batches.borrow_mut().pop());
+        if let Some(frame) = with_stack(Stack::pop).flatten() {
+            *self.0 = frame;
         }
     }
 }
 
+/// `None` while the thread is ending.
 #[inline]
-fn any_load(matches: impl Fn(&Load) -> bool) -> bool {
-    LOADS.try_with(|loads| loads.borrow().iter().rev().any(matches)) == Ok(true)
+fn with_stack<R>(visit: impl FnOnce(&mut Stack) -> R) -> Option<R> {
+    STACK.try_with(|stack| visit(&mut stack.borrow_mut())).ok()
+}
+
+impl Stack {
+    #[inline]
+    fn inherited(&self) -> Inherited {
+        self.levels.last().map_or_else(Inherited::default, |level| level.inherited)
+    }
+
+    #[inline]
+    fn push(&mut self, frame: Frame) {
+        let (mut inherited, depth) = (self.inherited(), Some(self.levels.len() as u32));
+        match &frame {
+            Frame::Load(load) => {
+                inherited.tracker = depth;
+                inherited.holds_permit |= load.holds_permit;
+                inherited.reaches_backend |= load.has_lease;
+            }
+            Frame::Transaction(_) => inherited.transaction = depth,
+            Frame::Untracked => (inherited.tracker, inherited.reaches_backend) = (None, false),
+        }
+        if self.levels.len() >= SCANNED_DEPTH {
+            self.count_deep(&frame, 1);
+        }
+        self.levels.push(Level { frame, inherited });
+        self.publish();
+    }
+
+    #[inline]
+    fn pop(&mut self) -> Option<Frame> {
+        let Level { frame, .. } = self.levels.pop()?;
+        if self.levels.len() >= SCANNED_DEPTH {
+            self.count_deep(&frame, -1);
+        }
+        self.publish();
+        Some(frame)
+    }
+
+    #[inline]
+    fn publish(&self) {
+        let Inherited { tracker, transaction, .. } = self.inherited();
+        IS_PLAIN.set(tracker.is_none() && transaction.is_none());
+    }
+
+    #[cold]
+    fn count_deep(&mut self, frame: &Frame, step: i32) {
+        let (Some(load), deep) = (frame.as_load(), self.deep.get_or_insert_default()) else {
+            return;
+        };
+        for key in load.hashes().iter().map(|hash| (load.engine, *hash)) {
+            let count = deep.entry(key).or_default();
+            *count = count.saturating_add_signed(step);
+            if *count == 0 {
+                deep.remove(&key);
+            }
+        }
+    }
+
+    fn frame(&mut self, depth: Option<u32>) -> Option<&mut Frame> {
+        Some(&mut self.levels.get_mut(depth? as usize)?.frame)
+    }
+
+    fn tracking(&mut self) -> Option<Tracking> {
+        let Inherited { tracker, reaches_backend, .. } = self.inherited();
+        let Frame::Load(load) = self.frame(tracker)? else { return None };
+        let lineage = Arc::clone(load.lineage.get_or_insert_default());
+        Some(Tracking { lineage, began: load.began, reaches_backend })
+    }
+
+    fn transaction(&mut self) -> Option<Arc<Transaction>> {
+        let Frame::Transaction(it) = self.frame(self.inherited().transaction)? else { return None };
+        Some(Arc::clone(it))
+    }
+
+    fn loads(&self) -> impl Iterator<Item = &Load> {
+        self.levels.iter().filter_map(|level| level.frame.as_load())
+    }
+}
+
+/// Whether a hit may be returned with nothing noted: no load depends on it, and no transaction
+/// holds it.
+#[inline]
+pub(crate) fn is_plain() -> bool {
+    IS_PLAIN.get()
 }
 
 #[inline]
-pub(super) fn holds_permit() -> bool {
-    any_load(|load| load.holds_permit)
+pub(super) fn current() -> Context {
+    let read = |stack: &mut Stack| match stack.levels.is_empty() {
+        true => Context::default(),
+        false => Context {
+            tracker: stack.tracking(),
+            transaction: stack.transaction(),
+            holds_permit: stack.inherited().holds_permit,
+        },
+    };
+    with_stack(read).unwrap_or_default()
 }
 
-#[inline]
+pub(crate) fn tracking() -> Option<Tracking> {
+    with_stack(Stack::tracking)?
+}
+
+pub(crate) fn transaction() -> Option<Arc<Transaction>> {
+    with_stack(Stack::transaction)?
+}
+
 pub(super) fn is_inside_load_of(engine: &Engine) -> bool {
-    any_load(|load| load.engine == address(engine))
+    with_stack(|stack| stack.loads().any(|load| load.engine == address(engine))) == Some(true)
 }
 
+/// Whether the call is inside its own key's load, and so would wait for itself.
 #[inline]
 pub(super) fn is_loading(engine: &Engine, key: &Key) -> bool {
-    is_inside_load_of(engine) && {
-        let (hash, engine) = (engine.flights.hash(key), address(engine));
-        let has_key = |batch: &Arc<BatchKeys>| batch.engine == engine && batch.keys.contains(&hash);
-        any_load(|load| load.engine == engine && load.key == Some(hash))
-            || BATCHES.try_with(|batches| batches.borrow().iter().any(has_key)) == Ok(true)
-    }
+    let search = |stack: &mut Stack| {
+        !stack.levels.is_empty() && {
+            let (hash, engine) = (engine.flights.hash(key), address(engine));
+            let has_key =
+                |it: &Load| it.engine == engine && it.hashes().binary_search(&hash).is_ok();
+            stack.loads().take(SCANNED_DEPTH).any(has_key)
+                || stack.deep.as_ref().is_some_and(|deep| deep.contains_key(&(engine, hash)))
+        }
+    };
+    with_stack(search) == Some(true)
 }

@@ -11,7 +11,7 @@ use super::outcome::Outcome;
 use super::report::{Reporter, Trouble};
 use crate::backend::MemoryFilters;
 use crate::client::Client;
-use crate::clock::{Clock, Time};
+use crate::clock::Clock;
 use crate::entry::Entry;
 use crate::flight::Flights;
 use crate::key::Key;
@@ -44,10 +44,18 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub fn new(name: &Arc<str>, policy: &Policy, process: Arc<Process>) -> Arc<Self> {
+    /// A `local_only` cache with `shares_invalidations` keeps its values here, and still sends and
+    /// hears invalidations.
+    pub fn new(
+        name: &Arc<str>,
+        policy: &Policy,
+        shares_invalidations: bool,
+        process: Arc<Process>,
+    ) -> Arc<Self> {
         let Process { settings, env, .. } = &*process;
         let in_backend = process.client.is_some() && !policy.local_only;
-        let mut scope = Scope::new(&settings.namespace, name, policy.version, in_backend);
+        let is_shared = in_backend || (process.client.is_some() && shares_invalidations);
+        let mut scope = Scope::new(&settings.namespace, name, policy.version, is_shared);
         // The braces keep the filter's keys in one Cluster slot.
         let filter_key = format!("{}:#bloom:{{{name}}}", settings.namespace);
         scope.filter_key = policy.bloom.map(|_| filter_key);
@@ -57,7 +65,7 @@ impl Engine {
             policy: policy.clone(),
             lifetimes: Lifetimes::new(policy, in_backend, Arc::clone(env)),
             report: Reporter::new(name, &scope, env.clock.clone()),
-            local: keeps_copies.then(|| Local::new(policy, env, process.tags.changes())).flatten(),
+            local: keeps_copies.then(|| Local::new(policy, env, process.flags.changes())).flatten(),
             flights: Flights::new(),
             limits: Limits::new(name, policy, env.clock.clone()),
             reloads: Reloads::new(policy.max_loads, env.clock.clone()),
@@ -84,13 +92,7 @@ impl Engine {
     /// `None` if this cache's values never leave the process.
     #[inline]
     pub(super) fn client(&self) -> Option<&Client> {
-        self.process.client.as_deref().filter(|_| self.scope.in_backend)
-    }
-
-    /// The local copy, fresh or stale, however long ago the backend was asked about it.
-    #[inline]
-    pub(super) fn local_copy(&self, key: &Key, now: Time) -> Option<Arc<Entry>> {
-        self.local.as_ref()?.get(key).filter(|copy| copy.meta.is_alive(now))
+        self.process.client.as_deref().filter(|_| !self.policy.local_only)
     }
 
     /// Warns of an entry that [`Engine::set_copy`] will refuse. Call it outside the flight's lock.

@@ -1,39 +1,33 @@
-//! One request's round trips to the backend, and the conversions between entries and records.
+//! One request's reads from the backend.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::future::{join, try_join_all, try_join3};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use futures_util::future::{join3, try_join_all, try_join3};
 
-use super::bloom;
 use super::engine::Engine;
 use super::report::Trouble;
-use super::request::{Request, StampedLease};
-use crate::backend::{self, Claim, Found, Record, Result, Token};
+use super::request::{Grant, Request};
+use super::vouch::{self, Checked, Standing};
+use super::{bloom, record};
+use crate::backend::{self, Claim, Found, Result, Token};
 use crate::client::Client;
 use crate::clock::Time;
-use crate::codec::{CodecError, compression};
+use crate::codec::Extras;
+use crate::dependency::{Basis, Flag};
 use crate::entry::{Entry, Meta};
-use crate::hooks::AnyValueHooks;
 use crate::key::Key;
-use crate::tags::TagSet;
 
 pub(super) struct Fetch<'a> {
     engine: &'a Engine,
-    values: &'a dyn AnyValueHooks,
-    key: &'a Key,
-    tags: &'a [Key],
     client: &'a Client,
     /// The whole key.
     pub address: Arc<str>,
-    /// What an entry that it decodes is tagged with.
-    tag_flags: Option<Arc<TagSet>>,
-    /// When the last round trip began. Lifetimes count from then, so that a copy never outlives
-    /// its record.
+    /// When the last read began. Lifetimes count from then, so that a copy never outlives its record.
     pub asked_at: Time,
     /// The token of the record that the last claim found, usable or not.
     pub found_token: Option<Token>,
+    /// The dependencies of the last record, which its reload is likely to have too.
+    last_checked: Option<Box<Checked>>,
     /// A request reports at most one record as unreadable.
     has_reported: bool,
 }
@@ -42,28 +36,25 @@ impl<'a> Fetch<'a> {
     pub fn new(request: &Request<'a>, client: &'a Client) -> Self {
         Self {
             engine: request.engine,
-            values: &**request.values,
-            key: request.key,
-            tags: request.tags,
             client,
             address: request.engine.scope.whole_key(request.key).into(),
-            tag_flags: request.flight.as_ref().and_then(|flight| flight.tags.clone()),
             asked_at: Time::ZERO,
             found_token: None,
+            last_checked: None,
             has_reported: false,
         }
     }
 
     /// Reads the entry, its tags and the Bloom filter in one round trip, and takes no lease. Also
     /// tells whether the key passes the filter.
-    pub async fn read(&mut self) -> Result<(Option<Arc<Entry>>, bool)> {
-        let Self { engine, key, tags, client: Client { link, .. }, .. } = *self;
+    pub async fn read(&mut self, request: &Request<'_>) -> Result<(Option<Arc<Entry>>, bool)> {
+        let Self { engine, client, .. } = *self;
         self.asked_at = engine.clock().now();
-        let found = link.call(link.backend.read(&self.address));
-        let passes = bloom::passes_in_backend(engine, self.client, key);
-        let (found, stamp, passes) =
-            try_join3(found, stamp(engine, self.client, tags), passes).await?;
-        Ok((found.and_then(|found| self.decode(found, stamp)), passes))
+        let found = client.link.call(client.link.backend.read(&self.address));
+        let passes = bloom::passes_in_backend(engine, client, request.key);
+        let (found, tag_tokens, passes) =
+            try_join3(found, tag_tokens(engine, client, request.tags()), passes).await?;
+        Ok((self.open(request, found, &tag_tokens).await?, passes))
     }
 
     /// Reads the entry and its tags, and tries for the lease, in one round trip. If that is
@@ -73,94 +64,138 @@ impl<'a> Fetch<'a> {
         claim: &Claim,
         request: &mut Request<'_>,
     ) -> Result<(Option<Arc<Entry>>, backend::Lease)> {
-        let Self { engine, tags, .. } = *self;
+        let Self { engine, client, .. } = *self;
         self.asked_at = engine.clock().now();
-        let claimed = self.client.leases.claim(&self.address, claim);
-        let (claimed, stamp) = join(claimed, stamp(engine, self.client, tags)).await;
-        let ((claimed, held), stamp) = (claimed?, stamp?);
-        request.lease = held.map(|held| Box::new(StampedLease { held, stamp }));
+        let claimed = client.leases.claim(&self.address, claim);
+        let for_outer_load =
+            request.tracker.as_ref().map(|it| it.lacking_tokens()).unwrap_or_default();
+        let (claimed, tag_tokens, ()) = join3(
+            claimed,
+            tag_tokens(engine, client, request.tags()),
+            take_early(engine, client, &for_outer_load),
+        )
+        .await;
+        let ((claimed, held), tag_tokens) = (claimed?, tag_tokens?);
         if claimed.replaced_foreign {
             self.report_unreadable();
         }
         self.found_token = claimed.found.as_ref().map(|found| found.token);
-        Ok((claimed.found.and_then(|found| self.decode(found, stamp)), claimed.lease))
+        let entry = self.open(request, claimed.found, &tag_tokens).await?;
+        if let Some(held) = held {
+            let earlier = self.last_checked.take();
+            take_early(engine, client, earlier.as_ref().map_or(&[], |it| &it.lacking_tokens)).await;
+            let _earlier_flags = earlier.map(|it| it.lineage);
+            request.lease =
+                Some(Box::new(Grant { held, tag_tokens, _earlier_flags, vouched: None }));
+        }
+        Ok((entry, claimed.lease))
     }
 
-    /// `None` if a tag of the record has been invalidated, or if it can't be read.
-    fn decode(&mut self, Found { record, .. }: Found, stamp: u64) -> Option<Arc<Entry>> {
-        if record.stamp != stamp {
-            return None;
+    /// `None` if the record was invalidated through a tag or a dependency, is another caller's, or
+    /// can't be read. Dependencies take a second round trip.
+    async fn open(
+        &mut self,
+        request: &Request<'_>,
+        found: Option<Found>,
+        tag_tokens: &[Token],
+    ) -> Result<Option<Arc<Entry>>> {
+        let Some(Found { mut record, token }) = found else { return Ok(None) };
+        let (asked_at, engine) = (self.asked_at, self.engine);
+        let mut meta =
+            Meta::new(asked_at + record.fresh_for, asked_at + record.keep_for, record.absent);
+        meta.checked_until.set(engine.lifetimes.checked_until(asked_at));
+        meta.record = token.short();
+        meta.basis = request.basis_with(tag_tokens);
+        let is_usable = !Extras::are_in(&record)
+            || Box::pin(self.apply_extras(request, Extras::take_from(&mut record), &mut meta))
+                .await?;
+        if !is_usable || record.stamp != record::stamp(tag_tokens) {
+            return Ok(None);
         }
-        let Self { engine, values, key, .. } = *self;
-        let mut meta = Meta::new(
-            self.asked_at + record.fresh_for,
-            self.asked_at + record.keep_for,
-            record.absent,
-        );
-        meta.checked_until.set(engine.lifetimes.checked_until(self.asked_at));
-        meta.tags.clone_from(&self.tag_flags);
-        let entry = if record.codec != values.codec() {
-            None
-        } else if record.compressed {
-            let limit = engine.process.settings.max_value_bytes;
-            let plain = compression::decompress(&record.payload, limit);
-            plain.and_then(|plain| values.decode(key, &plain, meta)).ok()
-        } else {
-            values.decode(key, &record.payload, meta).ok()
-        };
+        let entry = record::decode((engine, &**request.values), request.key, &record, meta);
         if entry.is_none() {
             self.report_unreadable();
         }
-        entry
+        Ok(entry)
+    }
+
+    /// False if the record is not to be served.
+    async fn apply_extras(
+        &mut self,
+        request: &Request<'_>,
+        extras: Option<Extras>,
+        meta: &mut Meta,
+    ) -> Result<bool> {
+        let engine = self.engine;
+        let sources = extras.as_ref().and_then(|it| vouch::sources_of(engine, &it.dependencies));
+        let Some((extras, sources)) = extras.zip(sources) else {
+            self.report_unreadable();
+            return Ok(false);
+        };
+        if extras.digest.zip(request.digest()).is_some_and(|(stored, own)| stored != own) {
+            request.report_clash();
+            return Ok(false);
+        } else if sources.is_empty() && !extras.is_provisional {
+            return Ok(!extras.is_hint);
+        }
+        let checked = vouch::check(engine, self.client, sources, &extras.dependencies).await?;
+        let Checked { standing, lineage, .. } = &**self.last_checked.insert(Box::new(checked));
+        match standing {
+            Standing::Invalidated => return Ok(false),
+            Standing::Expired(age) if meta.is_fresh(self.asked_at) => {
+                meta.expire(self.asked_at.minus(*age))
+            }
+            Standing::Expired(_) | Standing::Unchanged => {}
+        }
+        if extras.is_provisional {
+            lineage.make_provisional();
+        }
+        meta.basis = Some(Basis::with_lineage(meta.basis.as_deref(), lineage, self.asked_at));
+        Ok(!extras.is_hint && meta.keep_until.get() > self.asked_at)
     }
 
     fn report_unreadable(&mut self) {
         if !std::mem::replace(&mut self.has_reported, true) {
-            let message = "an entry in the backend can't be decoded, and is replaced";
+            let message = "an entry in the backend can't be decoded, or lacks a field of its type, and \
+                           is replaced; raise `version` when a value's shape changes";
             self.engine.report.warn(Trouble::UnreadableEntry, message);
         }
     }
 }
 
-/// `None`, counted, for a value that the backend must not get.
-pub(super) fn encode(engine: &Engine, values: &dyn AnyValueHooks, entry: &Entry) -> Option<Record> {
-    let why = match values.encode(entry.value(), entry.meta.absent) {
-        Ok(plain) if plain.len() <= engine.process.settings.max_value_bytes => {
-            let packed = engine.policy.compress.then(|| compression::compress(&plain)).flatten();
-            let now = engine.clock().now();
-            return Some(Record {
-                compressed: packed.is_some(),
-                payload: packed.unwrap_or(plain),
-                codec: values.codec().into(),
-                absent: entry.meta.absent,
-                stamp: 0,
-                fresh_for: entry.meta.fresh_until.get() - now,
-                keep_for: entry.meta.keep_until.get() - now,
-            });
-        }
-        Ok(_) | Err(CodecError::TooLarge) => "is over the size limit",
-        Err(CodecError::Lossy) => "would come back different from its codec",
-        Err(CodecError::Format(_)) => "can't be encoded and decoded by its codec",
-    };
-    let message = format!("a value {why}; it is not stored in the backend");
-    engine.report.warn(Trouble::UnstorableValue, &message);
-    None
+/// Takes tokens before a load, so that they vouch for it. Without them, what is built on it is
+/// stored only at its second load.
+async fn take_early(engine: &Engine, client: &Client, flags: &[Arc<Flag>]) {
+    if !flags.is_empty() {
+        let _ =
+            Box::pin(vouch::take_tokens(engine, client, flags, engine.policy.load_timeout)).await;
+    }
 }
 
-/// A digest of the tags' present tokens. A record whose stamp differs was invalidated by tag.
-pub(super) async fn stamp(engine: &Engine, client: &Client, tags: &[Key]) -> Result<u64> {
+/// A leader takes the tokens for the load around it with its claim. These requests make none.
+pub(super) async fn take_tokens_of_lone_loads(engine: &Engine, requests: &[Request<'_>]) {
+    let lone = requests.iter().filter(|request| request.flight.is_none());
+    let flags: Vec<_> =
+        lone.flat_map(|it| &it.tracker).flat_map(|it| it.lacking_tokens()).collect();
+    if let Some(client) = engine.client() {
+        take_early(engine, client, &flags).await;
+    }
+}
+
+/// The tags' present tokens.
+pub(super) async fn tag_tokens(
+    engine: &Engine,
+    client: &Client,
+    tags: &[Key],
+) -> Result<Vec<Token>> {
     if tags.is_empty() {
-        return Ok(0);
+        return Ok(Vec::new());
     }
     // A token must outlast its entries. One that goes earlier causes misses, and nothing worse.
-    let policy = &engine.policy;
-    let life = [policy.jitter, policy.max_stale, policy.load_timeout]
-        .into_iter()
-        .fold(engine.lifetimes.ttl().max(policy.null_ttl), Duration::saturating_add);
-    let tokens = try_join_all(tags.iter().map(|tag| async move {
+    let life = engine.lifetimes.longest().saturating_add(engine.policy.load_timeout);
+    Box::pin(try_join_all(tags.iter().map(|tag| async move {
         let key = engine.process.tag_scope.whole_key(tag);
         client.link.call(client.link.backend.tag(&key, life)).await
-    }));
-    let tokens = Box::pin(tokens).await?.into_iter();
-    Ok(tokens.fold(0, |digest, token| xxh3_64_with_seed(&token.0.to_le_bytes(), digest)))
+    })))
+    .await
 }

@@ -11,6 +11,9 @@ use crate::entry::Meta;
 use crate::environment::Environment;
 use crate::hooks::Verdict;
 
+/// How long a value that was computed from a stale one or a fallback is fresh at most.
+const PROVISIONAL_FOR: Duration = Duration::from_secs(1);
+
 pub(crate) struct Lifetimes {
     env: Arc<Environment>,
     ttl: Duration,
@@ -49,6 +52,22 @@ impl Lifetimes {
         *self.changed_ttl.get_or_init(|| RwLock::new(ttl)).write() = ttl;
     }
 
+    /// The longest that any entry is kept.
+    pub fn longest(&self) -> Duration {
+        let fresh_for = self.ttl().max(self.null_ttl);
+        let jitter = Duration::try_from_secs_f64(fresh_for.as_secs_f64() * self.jitter_share);
+        fresh_for.saturating_add(jitter.unwrap_or(Duration::MAX)).saturating_add(self.max_stale)
+    }
+
+    /// Cuts a new entry's freshness short. It is kept as long as it would have been once stale.
+    pub fn make_provisional(meta: &Meta, now: Time) {
+        let fresh_until = now + PROVISIONAL_FOR;
+        if fresh_until < meta.fresh_until.get() {
+            meta.keep_until.set(fresh_until + meta.stale_for());
+            meta.fresh_until.set(fresh_until);
+        }
+    }
+
     /// The lifetime of a value that is new at `now`. One that is not to be stored gets none.
     #[inline(always)]
     pub fn of_value(&self, verdict: &Verdict, now: Time) -> Meta {
@@ -72,5 +91,10 @@ impl Lifetimes {
     #[inline]
     pub fn checked_until(&self, time: Time) -> Time {
         self.local_ttl.map_or(Time::NEVER, |local_ttl| time + local_ttl)
+    }
+
+    /// When a copy was last known to be current in the backend, or earlier.
+    pub fn checked_at(&self, meta: &Meta) -> Time {
+        self.local_ttl.map_or(Time::ZERO, |local_ttl| meta.checked_until.get().minus(local_ttl))
     }
 }

@@ -1,22 +1,30 @@
 //! One call, from the local tier to the body and back. Only this module puts the parts together.
 //!
 //! `read.rs` holds the decision of a read. `single.rs`, `batch.rs` and `background.rs` drive its
-//! steps for one key, for many, and in a task. `write.rs` has invalidations and `put`.
+//! steps for one key, for many, and in a task. `write.rs` has invalidations and `put`. `context.rs`
+//! knows what a call is inside, and `tracker.rs` and `vouch.rs` make an entry follow its dependencies.
 #![allow(missing_docs)]
 
 mod attempt;
 mod background;
 pub mod batch;
 pub(crate) mod bloom;
-mod context;
+pub(crate) mod context;
 pub(crate) mod engine;
 pub(crate) mod failed;
 mod fetch;
 mod lifetimes;
 pub mod outcome;
 pub(crate) mod read;
+pub mod recheck;
+mod record;
 pub(crate) mod report;
 pub(crate) mod request;
 pub mod shape;
 pub mod single;
+mod store;
+pub(crate) mod subject;
+pub(crate) mod tracker;
+pub(crate) mod transaction;
+mod vouch;
 pub(crate) mod write;

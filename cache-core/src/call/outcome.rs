@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::dependency::{Basis, Moment, Serial};
 use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::hooks::SharedError;
@@ -18,12 +19,39 @@ pub(crate) enum Outcome {
     Filtered,
     /// The load gave an error. Return the stale value, or else a clone of the error, or else the
     /// fallback if it is a failure. With none of these, try again.
-    Failed { error: Option<SharedError>, is_failure: bool, stale: Option<Arc<Entry>> },
+    Failed {
+        error: Option<SharedError>,
+        is_failure: bool,
+        stale: Option<Arc<Entry>>,
+        load: Arc<Loaded>,
+    },
     /// Return the stale value, or else the fallback. With neither, try again.
     Refused(Refusal, Option<Arc<Entry>>),
 }
 
+/// What a load's result rests on.
+pub(crate) struct Loaded {
+    pub began: Moment,
+    pub basis: Option<Arc<Basis>>,
+    /// The short form of its lease's token, or 0.
+    pub record: u32,
+}
+
 impl Outcome {
+    /// Whether it rests on something that had been invalidated or expired by then. A flight may learn
+    /// of that only after a caller has joined it.
+    pub fn was_overtaken_by(&self, serial: Serial) -> bool {
+        let basis = match self {
+            Self::Fresh(entry) | Self::Stale(entry) => entry.meta.basis.as_deref(),
+            Self::Failed { load, .. } => load.basis.as_deref(),
+            Self::Filtered | Self::Refused(..) => None,
+        };
+        basis.is_some_and(|basis| {
+            let expired = basis.expired().filter(|_| !matches!(self, Self::Stale(_)));
+            basis.invalidated().into_iter().chain(expired.map(|it| it.0)).any(|it| it <= serial)
+        })
+    }
+
     pub fn entry(&self) -> Option<&Arc<Entry>> {
         match self {
             Self::Fresh(entry) | Self::Stale(entry) => Some(entry),

@@ -21,10 +21,11 @@ use super::outcome::{Decision, Outcome, Step};
 use super::report::Trouble;
 use super::request::{LocalCopy, Request, Source, Want};
 use super::shape::Shape;
-use super::{bloom, context, failed};
+use super::{bloom, context, failed, store};
 use crate::backend::{self, Claim, ClaimMode, Lease};
 use crate::client::{Client, LONGEST_PAUSE};
 use crate::clock::Time;
+use crate::dependency::Basis;
 use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::flight::{Role, Terms, Waiter};
@@ -39,18 +40,29 @@ const MOST_REJECTIONS: u32 = 3;
 
 // 1. Hit
 
-/// The value of a fresh local copy. This is the fast path: it allocates and awaits nothing.
+/// The value of a fresh local copy. This is the fast path: it allocates and awaits nothing. A call
+/// inside a load or a transaction has more to do, and finds its copy in [`decide`].
 #[inline(always)]
-pub(crate) fn hit<V: Cacheable>(engine: &Engine, key: KeyRef<'_>) -> Option<V> {
+pub(crate) fn hit<V: Cacheable>(
+    engine: &Engine,
+    key: KeyRef<'_>,
+    digest: impl Fn() -> Option<u64>,
+) -> Option<V> {
+    if !context::is_plain() {
+        return None;
+    }
     let value = engine.local.as_ref()?.read(key, |entry| {
         let (meta, clock) = (&entry.meta, engine.clock());
         let recent = clock.recent();
-        if !clock.is_before(meta.usable_until(), recent) || meta.has_invalidated_tag() {
+        let is_unfit = |basis: &Basis| basis.has_changed() || !basis.is_for(digest);
+        if !clock.is_before(meta.usable_until(), recent)
+            || meta.basis.as_deref().is_some_and(is_unfit)
+        {
             return None;
         }
         let value = entry.cloned()?;
         if engine.policy.strategy.plan().keeps_warm {
-            meta.set_last_read(recent);
+            meta.last_read.set(recent);
         }
         Some(value)
     })?;
@@ -63,6 +75,9 @@ pub(crate) fn hit<V: Cacheable>(engine: &Engine, key: KeyRef<'_>) -> Option<V> {
 /// Decides what the caller does. It may wait for another's load, but runs none.
 pub(super) async fn decide(request: &mut Request<'_>) -> Decision {
     // Waits and round trips are boxed, so that a plain miss in memory has a small future.
+    if request.transaction.is_some() {
+        return Box::pin(decide_in_transaction(request)).await;
+    }
     loop {
         let waiting = match join_flight(request) {
             Joined::Decided(decision) => return decision,
@@ -81,6 +96,15 @@ pub(super) async fn decide(request: &mut Request<'_>) -> Decision {
     must_load(request)
 }
 
+/// A transaction joins no flight, and reads no cache once it may have changed what that holds.
+async fn decide_in_transaction(request: &mut Request<'_>) -> Decision {
+    request.begin(request.engine.clock().now());
+    match peek(request).await {
+        Some((outcome, source)) => answered(request, outcome, source),
+        None => must_load(request),
+    }
+}
+
 /// Where [`join_flight`] leaves a caller.
 enum Joined<'a> {
     /// It needs no flight, or has already ended its own.
@@ -93,7 +117,7 @@ enum Joined<'a> {
 /// without one.
 fn join_flight<'a>(request: &mut Request<'a>) -> Joined<'a> {
     let (engine, key, now) = (&**request.engine, request.key, request.engine.clock().now());
-    request.began_at = now;
+    request.begin(now);
     if request.bypasses_cache || !engine.is_enabled() {
         return Joined::Decided(must_load(request));
     }
@@ -110,13 +134,18 @@ fn join_flight<'a>(request: &mut Request<'a>) -> Joined<'a> {
         return Joined::Decided(must_load(request));
     }
     let terms = Terms {
-        tags: engine.process.tags.current(request.tags),
+        basis: request.basis.clone(),
         wants_fresh: request.want != Want::Kept,
         overdue_at: now + engine.policy.load_timeout,
     };
     match engine.flights.join(key.clone(), terms, now) {
         Role::Waiter(waiter) => return Joined::AsWaiter(waiter),
-        Role::Leader(leader) => request.flight = Some(leader),
+        Role::Leader(leader) => {
+            if leader.has_rival {
+                request.report_clash();
+            }
+            request.flight = Some(leader);
+        }
     }
     // Looked up again, since another flight may have landed before this one began.
     match usable_copy(request, Want::Kept, now).and_then(|copy| share_copy(request, copy, now)) {
@@ -128,7 +157,7 @@ fn join_flight<'a>(request: &mut Request<'a>) -> Joined<'a> {
 /// The local copy, if it meets `want` and may be used without asking the backend.
 #[inline]
 fn usable_copy(request: &Request<'_>, want: Want, now: Time) -> Option<Arc<Entry>> {
-    request.engine.local_copy(request.key, now).filter(|copy| {
+    request.local_copy(now).filter(|copy| {
         want.is_met_by(&copy.meta, now)
             && (copy.meta.is_checked(now) || request.trusted_client().is_none())
     })
@@ -166,7 +195,10 @@ async fn wait(request: &mut Request<'_>, waiter: Waiter<'_, Outcome>) -> Option<
     if !request.waits_for_others {
         return Some(Decision::Busy);
     }
+    let arrived =
+        *request.first_waited.get_or_insert_with(|| request.engine.process.flags.serial());
     let outcome = match waiter.outcome(clock, limits.deadline).await {
+        Some(outcome) if outcome.was_overtaken_by(arrived) => return None,
         Some(Outcome::Stale(_)) if request.want != Want::Kept => return None,
         Some(Outcome::Refused(..)) if !limits.can_be_refused => return None,
         Some(outcome) => outcome,
@@ -202,8 +234,8 @@ async fn ask_backend<'a>(request: &mut Request<'a>, client: &'a Client) -> Optio
         // While the backend is down, a copy is used however long ago it was checked.
         request.engine.report.counts().backend_errors.increment();
         let now = request.engine.clock().now();
-        let kept = request.stale().filter(|stale| stale.meta.is_kept(now));
-        let copy = request.engine.local_copy(request.key, now).or(kept)?;
+        let kept = request.stale().filter(|stale| stale.meta.is_alive(now));
+        let copy = request.local_copy(now).or(kept)?;
         return share_copy(request, copy, now);
     };
     if let Decision::Answer(outcome) = decision.as_ref()? {
@@ -230,7 +262,7 @@ async fn claim<'a>(
     if engine.scope.filter_key.is_some() {
         // Read first, since a claim would leave a lease behind for every key that is filtered.
         request.hold_through(client.link.timeout);
-        match Box::pin(fetch.read()).await? {
+        match Box::pin(fetch.read(request)).await? {
             (Some(entry), _) if want.is_met_by(&entry.meta, fetch.asked_at) => {
                 return answer(served(entry, fetch.asked_at));
             }
@@ -281,6 +313,10 @@ async fn claim<'a>(
 /// nothing.
 pub(crate) async fn peek(request: &Request<'_>) -> Option<(Outcome, Source)> {
     let (engine, want) = (request.engine, request.want);
+    let has_written = request.transaction.as_ref().is_some_and(|it| it.has_written());
+    if has_written || request.bypasses_cache || !engine.is_enabled() {
+        return None;
+    }
     let found = |entry: Option<Arc<Entry>>, source, at| {
         entry.filter(|it| want.is_met_by(&it.meta, at)).map(|it| (served(it, at), source))
     };
@@ -289,11 +325,11 @@ pub(crate) async fn peek(request: &Request<'_>) -> Option<(Outcome, Source)> {
         return Some((served(copy, now), Source::Local));
     }
     let mut fetch = Fetch::new(request, request.trusted_client()?);
-    match fetch.read().await {
+    match fetch.read(request).await {
         Ok((entry, _)) => found(entry, Source::Backend, fetch.asked_at),
         Err(_) => {
             engine.report.counts().backend_errors.increment();
-            found(engine.local_copy(request.key, engine.clock().now()), Source::Local, now)
+            found(request.local_copy(engine.clock().now()), Source::Local, now)
         }
     }
 }
@@ -307,9 +343,13 @@ pub(super) async fn admit(
     requests: &[Request<'_>],
 ) -> Result<(), Refusal> {
     let engine = attempt.engine;
+    if requests.first().is_some_and(|first| first.tracker.is_some()) {
+        Box::pin(fetch::take_tokens_of_lone_loads(engine, requests)).await;
+    }
     if let Some(first) = requests.first()
         && !engine.limits.is_unlimited()
         && engine.is_enabled()
+        && first.transaction.is_none()
     {
         let still_waiting = |wait| requests.iter().for_each(|request| request.hold_through(wait));
         attempt.admission = Box::pin(engine.limits.admit(first.wait, still_waiting)).await?;
@@ -338,33 +378,34 @@ pub(super) fn answer<V: Cacheable, E, R, L>(
     (errors, none): (ErrorHooks<E>, Option<MakeNone<V>>),
     fallback: impl FnOnce(Refusal) -> Option<R>,
 ) -> Option<Step<Result<V, E>, R, L>> {
-    let engine = request.engine;
     let done = |value| Step::Done(Ok(value));
-    let stale_or_fallback = |refusal, stale| {
-        let step = serve_stale(engine, stale).map(done);
+    let stale_or_fallback = |request: &Request<'_>, refusal, stale| {
+        let step = serve_stale(request, stale).map(done);
         let step = step.or_else(|| fallback(refusal).map(Step::Refused))?;
-        engine.report.counts().refused(refusal);
+        request.engine.report.counts().refused(refusal);
+        request.tracker.iter().for_each(|tracker| tracker.refused());
         Some(step)
     };
     failed::note(matches!(
         outcome,
         Outcome::Failed { is_failure: true, .. } | Outcome::Refused(..)
     ));
+    track(request, &outcome);
     let value = match outcome {
         Outcome::Fresh(entry) | Outcome::Stale(entry) => entry.cloned(),
         Outcome::Filtered => none.and_then(|none| none()),
-        Outcome::Failed { error, is_failure, stale } => {
+        Outcome::Failed { error, is_failure, stale, .. } => {
             request.failures += 1;
             let own_error = || error.and_then(|error| errors.receive(&error));
             let can_be_refused = is_failure && request.wait.can_be_refused;
-            return (serve_stale(engine, stale).map(done))
+            return (serve_stale(request, stale).map(done))
                 .or_else(|| own_error().map(|error| Step::Done(Err(error))))
                 .or_else(|| {
-                    can_be_refused.then(|| stale_or_fallback(Refusal::LoadFailed, None))?
+                    can_be_refused.then(|| stale_or_fallback(request, Refusal::LoadFailed, None))?
                 });
         }
         Outcome::Refused(refusal, stale) => {
-            let step = stale_or_fallback(refusal, stale);
+            let step = stale_or_fallback(request, refusal, stale);
             if step.is_none() {
                 wait_instead(request, refusal);
             }
@@ -376,9 +417,27 @@ pub(super) fn answer<V: Cacheable, E, R, L>(
     value.map(done)
 }
 
-pub(super) fn serve_stale<V: Cacheable>(engine: &Engine, stale: Option<Arc<Entry>>) -> Option<V> {
-    let stale = stale.filter(|stale| stale.meta.is_kept(engine.clock().now()))?;
-    stale.cloned().inspect(|_| engine.report.counts().stale_hits.increment())
+/// Tells the load around the call what its answer rests on.
+pub(crate) fn track(Request { engine, tracker, .. }: &Request<'_>, outcome: &Outcome) {
+    let Some(tracker) = tracker else { return };
+    match outcome {
+        Outcome::Fresh(entry) => tracker.read(engine, entry, true),
+        Outcome::Stale(entry) => tracker.read(engine, entry, false),
+        Outcome::Filtered => tracker.filtered(engine),
+        Outcome::Failed { load, .. } => tracker.loaded(load),
+        Outcome::Refused(..) => {}
+    }
+}
+
+pub(super) fn serve_stale<V: Cacheable>(
+    request: &Request<'_>,
+    stale: Option<Arc<Entry>>,
+) -> Option<V> {
+    let stale = stale.filter(|stale| stale.meta.is_alive(request.engine.clock().now()))?;
+    let value = stale.cloned()?;
+    request.engine.report.counts().stale_hits.increment();
+    track(request, &Outcome::Stale(stale));
+    Some(value)
 }
 
 /// A refused caller whose fallback has nothing for it can't return, and must not load either.
@@ -426,6 +485,7 @@ pub(super) async fn load<S: Shape>(
     let is_failure = result.as_ref().is_err_and(|error| errors.is_failure(error));
     failed::note(is_failure);
     let now = attempt.finish(is_failure);
+    requests.iter_mut().for_each(|request| request.end_load(attempt.began));
     let error = match result {
         Ok(value) => return Ok((value, now)),
         Err(error) => error,
@@ -434,11 +494,12 @@ pub(super) async fn load<S: Shape>(
     for request in requests {
         // A failure leaves the old value to be served. Any other error shows that it is out of date.
         stale = request.stale().filter(|_| is_failure);
+        let load = Arc::new(request.loaded(attempt.began));
         if let Some(lease) = request.lease.take_if(|_| !is_failure) {
             lease.held.discard_record();
         }
         let outcome =
-            || Outcome::Failed { error: shared.clone(), is_failure, stale: stale.clone() };
+            || Outcome::Failed { error: shared.clone(), is_failure, stale: stale.clone(), load };
         request.land(outcome, if is_failure { LocalCopy::Leave } else { LocalCopy::Remove });
     }
     Err(Failure { error, is_failure, stale })
@@ -449,7 +510,7 @@ pub(super) async fn load<S: Shape>(
 /// Stores a loaded entry under the lease, then locally, and answers the waiters.
 pub(super) async fn store(request: &mut Request<'_>, entry: &Arc<Entry>, now: Time) {
     let is_fenced =
-        request.lease.is_some() && !Box::pin(store_in_backend(request, entry, now)).await;
+        request.lease.is_some() && !Box::pin(store::in_backend(request, entry, now)).await;
     let copy = if entry.meta.is_kept(now) && !is_fenced {
         LocalCopy::Store(entry)
     } else {
@@ -458,27 +519,4 @@ pub(super) async fn store(request: &mut Request<'_>, entry: &Arc<Entry>, now: Ti
     if !request.land(|| Outcome::Fresh(Arc::clone(entry)), copy) || is_fenced {
         request.engine.report.counts().fenced_stores.increment();
     }
-}
-
-/// False if the backend refused the lease's token, because an invalidation overtook the load.
-async fn store_in_backend(request: &mut Request<'_>, entry: &Entry, now: Time) -> bool {
-    let (engine, Some(lease)) = (request.engine, request.lease.take()) else { return true };
-    let record = entry.meta.is_kept(now).then(|| fetch::encode(engine, &**request.values, entry));
-    let Some(mut record) = record.flatten() else {
-        lease.held.discard_record();
-        return true;
-    };
-    record.stamp = lease.stamp;
-    request.hold_through(engine.process.settings.timeout);
-    let stored = lease.held.store(&record).await;
-    match stored {
-        // The store shows that the key was not invalidated until now. A tag may have been, since
-        // that takes no lease away, so a tagged copy still counts from the start of its load.
-        Ok(true) if record.stamp == 0 => {
-            entry.meta.checked_until.set(engine.lifetimes.checked_until(now));
-        }
-        Ok(_) => {}
-        Err(_) => engine.report.counts().backend_errors.increment(),
-    }
-    stored != Ok(false)
 }

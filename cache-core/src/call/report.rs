@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::clock::{AtomicTime, Clock};
+use crate::dependency::MOST_DEPENDENCIES;
 use crate::key::{KeyError, KeyRef};
 use crate::scope::Scope;
 use crate::stats::Counts;
@@ -16,13 +17,16 @@ pub(crate) enum Trouble {
     UnreadableEntry,
     OtherErrorType,
     UnusableFallback,
+    KeyClash,
+    TooManyDependencies,
+    ReloadLeftToCaller,
 }
 
 pub(crate) struct Reporter {
     pub name: Arc<str>,
     scope: Arc<Scope>,
     clock: Clock,
-    next_warning: [AtomicTime; 5],
+    next_warning: [AtomicTime; 8],
 }
 
 impl Reporter {
@@ -54,11 +58,35 @@ impl Reporter {
         self.warn(Trouble::UnusableKey, &format!("{error}; the call bypasses the cache"));
     }
 
+    pub fn key_clash(&self) {
+        let message = "two calls that differ have one key, so each misses the other's entry. If serde \
+                       hides part of an argument, as `skip` and `untagged` do, write `key = …` with \
+                       all that decides the result. If implementors share a `name`, remove it";
+        self.warn(Trouble::KeyClash, message);
+    }
+
+    pub fn too_many_dependencies(&self) {
+        let message = format!(
+            "a load has more than {MOST_DEPENDENCIES} dependencies, and its entry doesn't follow the \
+             rest; call them inside `seawall::untracked`, and give the entry a tag instead"
+        );
+        self.warn(Trouble::TooManyDependencies, &message);
+    }
+
+    pub fn too_many_dependencies_in_batch(&self) {
+        let message = "a batch has too many keys and dependencies for each key to list them all, so it \
+                       is not stored in the backend; load fewer keys at once";
+        self.warn(Trouble::TooManyDependencies, message);
+    }
+
     pub fn warn(&self, trouble: Trouble, message: &str) {
         match trouble {
             Trouble::UnusableKey => self.counts().unusable_keys.increment(),
             Trouble::UnstorableValue => self.counts().unstorable_values.increment(),
             Trouble::UnreadableEntry => self.counts().decode_failures.increment(),
+            Trouble::KeyClash => self.counts().key_clashes.increment(),
+            Trouble::TooManyDependencies => self.counts().dependency_overflows.increment(),
+            Trouble::ReloadLeftToCaller => self.counts().reloads_left_to_callers.increment(),
             Trouble::OtherErrorType | Trouble::UnusableFallback => {}
         }
         let next_warning = &self.next_warning[trouble as usize];

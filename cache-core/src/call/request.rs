@@ -1,43 +1,28 @@
 //! One caller's request for one key: what it wants, how far it has come, and what it holds.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::context;
+use tokio::sync::OnceCell;
+
+use super::context::{self, Context};
 use super::engine::Engine;
-use super::outcome::Outcome;
+use super::lifetimes::Lifetimes;
+use super::outcome::{Loaded, Outcome};
+use super::subject::Subject;
+use super::tracker::Tracker;
+use super::transaction::Transaction;
+use super::vouch::Vouched;
+use crate::backend::Token;
 use crate::client::{Client, HeldLease};
 use crate::clock::Time;
+use crate::dependency::{Basis, Lineage, Moment, Serial};
 use crate::entry::{Entry, Meta};
 use crate::flight::Leader;
 use crate::hooks::{AnyValueHooks, Cacheable};
-use crate::key::{Key, KeyError, encode};
+use crate::key::Key;
 use crate::limits::WaitLimits;
-
-/// A key and its tags, encoded. A request borrows them.
-#[derive(Clone)]
-pub(crate) struct Subject {
-    pub key: Result<Key, KeyError>,
-    /// Sorted.
-    tags: Vec<Key>,
-}
-
-impl Subject {
-    #[inline]
-    pub fn new(key: Result<Key, KeyError>) -> Self {
-        Self { key, tags: Vec::new() }
-    }
-
-    /// A tag that can't be encoded makes the key unusable too.
-    pub fn set_tags(&mut self, tags: &[String], limit: usize) {
-        match tags.iter().map(|tag| encode(tag, limit)).collect() {
-            Ok(tags) => self.tags = tags,
-            Err(error) => self.key = Err(error),
-        }
-        self.tags.sort();
-        self.tags.dedup();
-    }
-}
 
 /// Which entries answer a request.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,10 +54,14 @@ pub(crate) enum Source {
 }
 
 /// The right to store in the backend.
-pub(super) struct StampedLease {
+pub(super) struct Grant {
     pub held: HeldLease,
-    /// The digest of the key's tags from before the load.
-    pub stamp: u64,
+    /// The tokens of the key's tags from before the load.
+    pub tag_tokens: Vec<Token>,
+    /// Keeps alive what the flags of the last record's dependencies know of their tokens.
+    pub _earlier_flags: Option<Arc<Lineage>>,
+    /// Set after a load with dependencies: its number of keys, and the answer that they share.
+    pub vouched: Option<Arc<(usize, OnceCell<Vouched>)>>,
 }
 
 /// What landing a flight does to the key's local copy.
@@ -87,11 +76,14 @@ pub(crate) struct Request<'a> {
     pub engine: &'a Arc<Engine>,
     pub values: &'a Arc<dyn AnyValueHooks>,
     pub key: &'a Key,
-    pub tags: &'a [Key],
+    pub(super) subject: &'a Subject,
     pub want: Want,
     pub(super) wait: WaitLimits,
     /// If not, it gets `Decision::Busy` where it would wait for another's load.
     pub(super) waits_for_others: bool,
+    /// Set inside a load, which depends on what this call reads.
+    pub(super) tracker: Option<Box<Tracker>>,
+    pub(super) transaction: Option<Arc<Transaction>>,
 
     /// It runs the body, and neither reads nor stores an entry.
     pub(super) bypasses_cache: bool,
@@ -103,12 +95,17 @@ pub(crate) struct Request<'a> {
     pub(super) failures: u32,
     /// A call counts once in the stats, however often it has to decide again.
     pub(super) is_counted: bool,
-    /// When it last began to decide. What it loads is no older than this.
+    has_clashed: AtomicBool,
+    /// When it last began to decide or to load. What it loads is no older than this.
     pub(super) began_at: Time,
+    /// The process's last event when it first waited for another caller.
+    pub(super) first_waited: Option<Serial>,
+    /// What the value that it reads or loads rests on.
+    pub(super) basis: Option<Arc<Basis>>,
 
     /// Set while it leads the key's flight. A load without one stores nothing.
     pub(super) flight: Option<Leader<'a, Outcome>>,
-    pub(super) lease: Option<Box<StampedLease>>,
+    pub(super) lease: Option<Box<Grant>>,
 }
 
 impl<'a> Request<'a> {
@@ -122,28 +119,83 @@ impl<'a> Request<'a> {
     ) -> Self {
         static UNUSED: Key = Key::Number(0);
         let key = subject.key.as_ref().inspect_err(|error| engine.report.unusable_key(error));
-        let must_not_wait = context::holds_permit();
         Self {
             engine,
             values,
             key: key.unwrap_or(&UNUSED),
-            tags: &subject.tags,
+            subject,
             want: Want::Fresh,
-            wait: WaitLimits { can_be_refused: false, deadline: Time::NEVER, must_not_wait },
+            wait: WaitLimits { can_be_refused: false, deadline: Time::NEVER, must_not_wait: false },
             waits_for_others: true,
+            tracker: None,
+            transaction: None,
             bypasses_cache: key.is_err(),
             has_just_missed: false,
             waits_for_breaker: false,
             failures: 0,
             is_counted: key.is_err(),
+            has_clashed: AtomicBool::new(false),
             began_at: Time::ZERO,
+            first_waited: None,
+            basis: None,
             flight: None,
             lease: None,
         }
     }
 
-    pub(super) fn subject(&self) -> Subject {
-        Subject { key: Ok(self.key.clone()), tags: self.tags.to_vec() }
+    /// Makes it part of the loads and the transaction that its caller is inside.
+    #[inline]
+    pub fn enter_context(&mut self) {
+        let Context { tracker, transaction, holds_permit } = context::current();
+        let key = self.subject.key.as_ref().ok();
+        self.tracker = tracker.map(|load| Tracker::new(load, self.engine, key));
+        (self.transaction, self.wait.must_not_wait) = (transaction, holds_permit);
+    }
+
+    #[inline]
+    pub(super) fn tags(&self) -> &'a [Key] {
+        &self.subject.tags
+    }
+
+    #[inline]
+    pub(super) fn digest(&self) -> Option<u64> {
+        self.subject.digest.value()
+    }
+
+    /// Starts over: from `now` on, its tags' invalidations reach what it reads or loads.
+    #[inline]
+    pub fn begin(&mut self, now: Time) {
+        self.began_at = now;
+        self.basis = self.engine.process.basis(self.tags(), self.digest(), now);
+    }
+
+    /// Its basis, for a value that the backend has under these tokens of its tags.
+    pub(super) fn basis_with(&self, tag_tokens: &[Token]) -> Option<Arc<Basis>> {
+        let basis = self.basis.as_ref()?;
+        Some(match tag_tokens {
+            [] => Arc::clone(basis),
+            _ => Arc::new(Basis { tag_tokens: tag_tokens.to_vec(), ..Basis::clone(basis) }),
+        })
+    }
+
+    /// The local copy, fresh or stale, however long ago the backend was asked about it.
+    #[inline]
+    pub(super) fn local_copy(&self, now: Time) -> Option<Arc<Entry>> {
+        let copy =
+            self.engine.local.as_ref()?.get(self.key).filter(|copy| copy.meta.is_alive(now))?;
+        if copy.meta.basis.as_ref().is_some_and(|basis| !basis.is_for(|| self.digest())) {
+            self.report_clash();
+            return None;
+        }
+        Some(copy)
+    }
+
+    /// Its key holds a value for other arguments. That counts once for each call.
+    #[cold]
+    pub(super) fn report_clash(&self) {
+        if !self.has_clashed.swap(true, Relaxed) {
+            self.engine.report.key_clash();
+        }
     }
 
     /// For a caller that has a fallback. `max_wait` counts from now.
@@ -160,7 +212,7 @@ impl<'a> Request<'a> {
         let Engine { scope, process, .. } = &**self.engine;
         self.engine.client().filter(|client| {
             client.is_trusted_for(scope, self.key)
-                && self.tags.iter().all(|tag| client.is_trusted_for(&process.tag_scope, tag))
+                && self.tags().iter().all(|tag| client.is_trusted_for(&process.tag_scope, tag))
         })
     }
 
@@ -225,14 +277,53 @@ impl Request<'_> {
         }
     }
 
+    /// Once its load has made a cached call, later callers must not join after that one's
+    /// invalidation.
+    pub(super) fn rest_on(&mut self, lineage: &Arc<Lineage>) {
+        self.basis = Some(Basis::with_lineage(self.basis.as_deref(), lineage, self.began_at));
+        if let Some(flight) = &self.flight {
+            flight.set_basis(self.basis.clone());
+        }
+    }
+
+    /// Its body has ended.
+    #[inline]
+    pub(super) fn end_load(&mut self, began: Moment) {
+        self.began_at = began.time;
+        if let Some(grant) = &self.lease {
+            self.basis = self.basis_with(&grant.tag_tokens);
+        }
+        if let Some(tracker) = &self.tracker {
+            tracker.loaded(&self.loaded(began));
+        }
+    }
+
+    pub(super) fn loaded(&self, began: Moment) -> Loaded {
+        Loaded { began, basis: self.basis.clone(), record: self.short_token() }
+    }
+
+    #[inline]
+    fn short_token(&self) -> u32 {
+        self.lease.as_ref().map_or(0, |grant| grant.held.token().short())
+    }
+
     /// The entry for the value that its load gave, unless that load stores nothing.
     #[inline]
     pub(super) fn entry<V: Cacheable>(&self, value: &V, now: Time) -> Option<Arc<Entry>> {
-        let (tags, lifetimes) = (self.flight.as_ref()?.tags.clone(), &self.engine.lifetimes);
+        let lifetimes = self.flight.as_ref().map(|_| &self.engine.lifetimes)?;
         let (key, value) = (self.key.clone(), value.clone());
-        let checked_until = lifetimes.checked_until(self.began_at).into();
         let meta = lifetimes.of_value(&self.values.judge(&value), now);
-        Some(Entry::new(key, Meta { tags, checked_until, ..meta }, value))
+        let mut as_of = self.began_at;
+        if let Some(lineage) = self.basis.as_ref().and_then(|basis| basis.lineage.as_ref()) {
+            // Until the backend vouches for it, it is no more recent than the copies that it read.
+            as_of = lineage.oldest_read().map_or(as_of, |oldest| oldest.min(as_of));
+            if lineage.is_provisional() {
+                Lifetimes::make_provisional(&meta, now);
+            }
+        }
+        let (basis, record) = (self.basis.clone(), self.short_token());
+        let checked_until = lifetimes.checked_until(as_of).into();
+        Some(Entry::new(key, Meta { basis, record, checked_until, ..meta }, value))
     }
 
     /// Ends the flight, gives any waiters the outcome, and lets the lease go. Returns false only

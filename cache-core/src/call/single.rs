@@ -14,8 +14,10 @@ use super::background::{self, Reload};
 use super::engine::EngineRef;
 use super::outcome::{Decision, Outcome, Step};
 use super::read;
-use super::request::{Request, Subject, Want};
+use super::recheck::Recheck;
+use super::request::{Request, Want};
 use super::shape::{Returns, Shape};
+use super::subject::Subject;
 use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::hooks::{AnyValueHooks, Cacheable};
@@ -58,11 +60,15 @@ impl Miss<'_> {
             self.subject.set_tags(&tags, engine.max_key_bytes());
         }
         let mut request = Request::new(engine, self.values, &self.subject);
+        request.enter_context();
+        // A reload would copy arguments that may hold the transaction.
+        let can_reload = can_reload && request.transaction.is_none();
         if can_reload && engine.policy.strategy.plan().reloads_in_background {
             request.want = Want::Kept;
         }
         // The fast path passes over stale copies, and over those that the backend must confirm.
-        request.has_just_missed = request.want == Want::Fresh && engine.client().is_none();
+        request.has_just_missed =
+            request.want == Want::Fresh && engine.client().is_none() && request.tracker.is_none();
         Call { request, returns, attempt: Attempt::new(engine), served: None }
     }
 }
@@ -78,6 +84,7 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
         }
         loop {
             let outcome = match read::decide(&mut self.request).await {
+                Decision::Answer(Outcome::Stale(_)) if self.must_reload_itself() => continue,
                 Decision::Answer(outcome) => outcome,
                 Decision::Busy => continue,
                 Decision::Load => {
@@ -92,6 +99,17 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
             }
             read::pause(&mut self.request).await;
         }
+    }
+
+    /// If the key can't be reloaded in the background, the call waits for a fresh value from now on.
+    fn must_reload_itself(&mut self) -> bool {
+        let request = &mut self.request;
+        let must =
+            request.want == Want::Kept && request.engine.reloads.falls_to_caller(request.key);
+        if must {
+            request.want = Want::Fresh;
+        }
+        must
     }
 
     fn answer<R>(
@@ -121,12 +139,12 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
     pub async fn run_or_reload<B, F>(&mut self, body: B) -> S::Output
     where
         S: 'static,
-        B: FnOnce() -> F + Send + 'static,
+        B: FnOnce(Recheck) -> F + Send + 'static,
         F: Future<Output = S::Output> + Send,
     {
         match self.served.take() {
             Some(served) => self.serve(*served, body),
-            None => self.run(pin!(async move { body().await })).await,
+            None => self.run(pin!(async move { body(Recheck::default()).await })).await,
         }
     }
 
@@ -134,7 +152,7 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
     pub async fn run_or_keep_warm<B, F>(&mut self, body: B) -> S::Output
     where
         S: 'static,
-        B: FnOnce() -> F + Clone + Send + 'static,
+        B: FnOnce(Recheck) -> F + Clone + Send + 'static,
         F: Future<Output = S::Output> + Send,
     {
         let (returns, for_later) = (self.returns, body.clone());
@@ -149,7 +167,9 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
                 keep_warm(&self.request, &served.entry);
                 self.serve(*served, body)
             }
-            None => self.run_then(pin!(async move { body().await }), keep_warm).await,
+            None => {
+                self.run_then(pin!(async move { body(Recheck::default()).await }), keep_warm).await
+            }
         }
     }
 
@@ -157,7 +177,7 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
     fn serve<B, F>(&self, served: Served<S::Value>, body: B) -> S::Output
     where
         S: 'static,
-        B: FnOnce() -> F + Send + 'static,
+        B: FnOnce(Recheck) -> F + Send + 'static,
         F: Future<Output = S::Output> + Send,
     {
         if let Some(reservation) = served.reservation {
@@ -179,7 +199,7 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
             match read::load(&mut self.attempt, requests, (shape, errors), body, None).await {
                 Ok(loaded) => loaded,
                 Err(failure) => {
-                    let stale = read::serve_stale(self.request.engine, failure.stale);
+                    let stale = read::serve_stale(&self.request, failure.stale);
                     return shape.join(stale.ok_or(failure.error));
                 }
             };

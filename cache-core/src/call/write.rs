@@ -3,19 +3,21 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use futures_util::future::try_join3;
+use futures_util::future::{join, try_join3};
 use serde::Serialize;
 
 use super::engine::Engine;
-use super::fetch;
 use super::request::Request;
-use crate::backend::{self, Claim, ClaimMode, Record};
+use super::subject::Subject;
+use super::{context, fetch, record};
+use crate::backend::{self, BackendError, Claim, ClaimMode, Record};
 use crate::client::Client;
+use crate::dependency::Source;
 use crate::entry::Entry;
 use crate::error::Error;
-use crate::hooks::Cacheable;
+use crate::hooks::{AnyValueHooks, Cacheable};
 use crate::key::{Key, KeyError, encode};
-use crate::process::Unsent;
+use crate::process::{Process, Unsent, Write};
 use crate::scope::{Action, Target};
 
 /// [`Action::Remove`] or [`Action::Expire`].
@@ -34,59 +36,106 @@ pub(crate) fn target(
     }
 }
 
-/// A value that can't be stored still invalidates the old one.
-pub(crate) async fn put<V: Cacheable>(request: &Request<'_>, value: V) -> Result<(), Error> {
-    let Request { engine, values, key, tags, .. } = request;
-    let mut meta = engine.lifetimes.of_value(&values.judge(&value), engine.clock().now());
-    meta.tags = engine.process.tags.current(tags);
-    put_entry(request, Entry::new(Key::clone(key), meta, value)).await
+/// Invalidates now, or inside a transaction when that ends.
+pub(crate) async fn invalidate(
+    process: &Arc<Process>,
+    mut targets: Vec<Target>,
+) -> Result<(), Error> {
+    if let Some(transaction) = context::transaction() {
+        let mut write = Write::new(Arc::clone(process), None);
+        write.targets = targets;
+        transaction.hold(&mut write);
+        targets = std::mem::take(&mut write.targets);
+    }
+    process.invalidator.invalidate(targets).await
 }
 
-async fn put_entry(request: &Request<'_>, entry: Arc<Entry>) -> Result<(), Error> {
-    let Request { engine, values, key, .. } = request;
-    let invalidator = &engine.process.invalidator;
-    let target = Target::new(&engine.scope, Action::Remove(Key::clone(key)));
-    if !engine.is_enabled() || !entry.meta.is_kept(engine.clock().now()) {
-        return invalidator.invalidate(vec![target]).await;
+/// Replaces the entry at `target`. If there is no `subject`, or the value can't be stored, or one of
+/// the user's closures panics, the old value is invalidated all the same.
+pub(crate) async fn put<V: Cacheable>(
+    (engine, values): (&Arc<Engine>, &Arc<dyn AnyValueHooks>),
+    target: Target,
+    subject: impl FnOnce() -> Option<Subject>,
+    value: V,
+) -> Result<(), Error> {
+    let process = &engine.process;
+    if context::transaction().is_some() || !engine.is_enabled() {
+        return invalidate(process, vec![target]).await;
     }
-    let Some(client) = engine.client() else {
-        engine.announce_to_local_filter(&target.action);
-        engine.check_weight(&entry);
-        engine.overwrite_copy(key, Some(&entry));
-        return Ok(());
-    };
-    let Some(record) = fetch::encode(engine, &***values, &entry) else {
-        return invalidator.invalidate(vec![target]).await;
-    };
-    // The local copy is dropped, not filled: of two writers, the backend alone knows which came
-    // last.
-    let unsent = Unsent::new(invalidator, vec![target.clone()]);
-    if let Err(error) = overwrite(request, client, &target, record).await {
-        engine.report.counts().backend_errors.increment();
-        return Err(Error::Queued(error));
+    let unsent = Unsent::new(&process.invalidator, vec![target.clone()]);
+    let subject = subject();
+    let request = subject.as_ref().map(|subject| Request::new(engine, values, subject));
+    let entry = request.as_ref().and_then(|request| entry_to_put(request, value));
+    if let Some((request, entry)) = request.zip(entry) {
+        let Some(client) = engine.client() else {
+            return put_locally(&request, &entry, unsent).await;
+        };
+        if let Some(mut record) = record::encode(engine, &**values, &entry) {
+            record::extras_of(&entry).add_to(&mut record);
+            if let Err(error) = Box::pin(overwrite(&request, client, &target, record)).await {
+                engine.report.counts().backend_errors.increment();
+                return Err(Error::Queued(error));
+            }
+            // The local copy is dropped, not filled: of two writers, the backend alone knows which
+            // came last.
+            unsent.mark_sent();
+            return Ok(());
+        }
     }
-    unsent.mark_sent();
+    unsent.send().await
+}
+
+fn entry_to_put<V: Cacheable>(request: &Request<'_>, value: V) -> Option<Arc<Entry>> {
+    let (engine, now) = (request.engine, request.engine.clock().now());
+    let mut meta = engine.lifetimes.of_value(&request.values.judge(&value), now);
+    meta.basis = engine.process.basis(request.tags(), request.digest(), now);
+    meta.is_kept(now).then(|| Entry::new(request.key.clone(), meta, value))
+}
+
+async fn put_locally(
+    request: &Request<'_>,
+    entry: &Arc<Entry>,
+    unsent: Unsent<'_>,
+) -> Result<(), Error> {
+    let Request { engine, key, .. } = *request;
+    if engine.scope.in_backend {
+        // Its values stay here, but other processes have their own.
+        return unsent.send().await;
+    }
+    let removal = Action::Remove(key.clone());
+    engine.announce_to_local_filter(&removal);
+    engine.check_weight(entry);
+    engine.overwrite_copy(key, Some(entry));
+    engine.process.flags.apply(&engine.scope.prefix, &removal);
+    unsent.dismiss();
     Ok(())
 }
 
 /// Seizes the key's cell and stores under its token, so that a `put` that arrives late is fenced
-/// as a load would be.
+/// as a load would be. The steps are in the order of an invalidation's.
 async fn overwrite(
     request: &Request<'_>,
     client: &Client,
     target: &Target,
     mut record: Record,
 ) -> backend::Result<()> {
-    client.link.health.require_up()?;
+    let (link, scope) = (&client.link, &target.scope);
+    link.health.require_up()?;
     let address = target.address().into();
-    let seize = Claim::new(ClaimMode::Seize(client.link.notice(target)), client.leases.length);
-    let claim = client.leases.claim(&address, &seize);
-    let stamp = fetch::stamp(request.engine, client, request.tags);
-    let ((_, held), stamp, ()) =
-        try_join3(claim, stamp, client.link.announce_to_filter(target)).await?;
-    record.stamp = stamp;
-    if let Some(lease) = held {
-        lease.store(&record).await?;
-    }
-    Ok(())
+    let seize = Claim::new(ClaimMode::Seize(link.notice(target)), client.leases.length);
+    let seized = try_join3(
+        client.leases.claim(&address, &seize),
+        fetch::tag_tokens(request.engine, client, request.tags()),
+        link.announce_to_filter(target),
+    );
+    let ((_, held), tag_tokens, ()) = seized.await?;
+    record.stamp = record::stamp(&tag_tokens);
+    let stored = async {
+        let not_granted = || BackendError::Refused("it did not grant a seized cell".into());
+        held.ok_or_else(not_granted)?.store(&record).await
+    };
+    let source = Source::new(scope, Some(request.key));
+    let others = join(link.remove_token(&source), link.fence(&scope.versions[1..], &target.action));
+    let (stored, (own_dependents, neighbours)) = join(stored, others).await;
+    stored.and(own_dependents).and(neighbours)
 }

@@ -11,8 +11,9 @@ use tokio::sync::Notify;
 
 use super::link::Link;
 use crate::backend::Result;
+use crate::dependency::Source;
 use crate::key::Key;
-use crate::scope::{Action, Scope, Target};
+use crate::scope::{Action, Scope, Target, with_neighbours};
 
 /// Past this many, a cache's queued keys become one clear.
 const LIMIT: usize = 10_000;
@@ -45,7 +46,7 @@ impl Backlog {
             target.absorb(&earlier.target);
         } else if queue.len() >= LIMIT {
             let prefix = &target.scope.prefix;
-            tracing::warn!(prefix = prefix.as_str(), "too many queued invalidations; will clear");
+            tracing::warn!(prefix = &**prefix, "too many queued invalidations; will clear");
             queue.retain(|_, pending| pending.target.scope.prefix != *prefix);
             target.action = Action::Clear;
         }
@@ -63,8 +64,18 @@ impl Backlog {
         !self.is_empty() && {
             let whole_key = scope.whole_key(key);
             let queue = self.by_address.lock();
-            queue.contains_key(scope.prefix.as_str()) || queue.contains_key(&whole_key)
+            queue.contains_key(&*scope.prefix) || queue.contains_key(&whole_key)
         }
+    }
+
+    /// The same for a dependency, which a neighbouring version may have recorded.
+    pub fn covers_source(&self, Source { prefix, key }: &Source) -> bool {
+        !self.is_empty()
+            && with_neighbours(prefix).into_iter().any(|prefix| {
+                let address = Source { prefix: Arc::clone(&prefix), key: key.clone() }.address();
+                let queue = self.by_address.lock();
+                queue.contains_key(&*prefix) || queue.contains_key(&address)
+            })
     }
 
     pub fn count_in(&self, scope: &Arc<Scope>) -> usize {

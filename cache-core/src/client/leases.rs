@@ -161,6 +161,10 @@ impl Leases {
 }
 
 impl HeldLease {
+    pub fn token(&self) -> Token {
+        self.grant.token
+    }
+
     pub fn renew_until(&self, time: Time) {
         self.grant.renew_until.set(time);
     }

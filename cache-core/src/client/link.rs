@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::join;
+use futures_util::future::{join_all, try_join_all};
 
 use super::health::Health;
-use crate::backend::{Backend, BackendError, Notice, Result};
+use crate::backend::{Backend, BackendError, Change, Notice, Prefix, Result};
+use crate::dependency::Source;
 use crate::environment::Environment;
-use crate::scope::{Action, Target};
+use crate::scope::{Action, Target, is_tag_prefix};
 
 /// The deadline of work that grows with the data: a clear, or a filter's upload.
 pub(crate) const BULK_TIMEOUT: Duration = Duration::from_secs(10 * 60);
@@ -60,19 +61,53 @@ impl Link {
         Notice { origin: self.origin, ..Notice::new(target.action.change(), target.address()) }
     }
 
-    /// Sends one invalidation.
+    /// Sends one invalidation, to its own version and the neighbouring ones.
     pub async fn deliver(&self, target: &Target) -> Result<()> {
-        let notice = self.notice(target);
-        if let Action::Clear = target.action {
-            // Checked first, so that a dead backend fails the clear at once, not in ten minutes.
-            self.call_within(self.timeout, self.backend.check()).await?;
-            self.announce_to_filter(target).await?;
-            let cleared = self.backend.clear(&target.scope.prefix, &notice);
-            return self.call_within(BULK_TIMEOUT, cleared).await;
+        let Target { scope, action } = target;
+        if let Action::Clear = action {
+            return self.clear(target).await;
+        } else if is_tag_prefix(&scope.prefix) {
+            let notice = self.notice(target);
+            return self.call_within(self.timeout, self.backend.invalidate(&notice)).await;
         }
-        let fenced = self.call_within(self.timeout, self.backend.invalidate(&notice));
-        let (announced, fenced) = join(self.announce_to_filter(target), fenced).await;
-        fenced.and(announced)
+        // The filter comes first. Otherwise a load could be told that the row is absent after the
+        // key's token was removed, and store that under the next token.
+        match self.announce_to_filter(target).await {
+            Err(silent @ BackendError::Unavailable(_)) => Err(silent),
+            announced => self.fence(&scope.versions, action).await.and(announced),
+        }
+    }
+
+    /// Invalidates one key, and what depends on it, under each of the prefixes.
+    pub async fn fence(&self, prefixes: &[Arc<str>], action: &Action) -> Result<()> {
+        let fence = async |prefix: &Arc<str>| {
+            let source = Source { prefix: Arc::clone(prefix), key: action.key().cloned() };
+            let notice = Notice::new(action.change(), source.address());
+            let notice = Notice { origin: self.origin, ..notice };
+            self.backend.invalidate_with_tag(&notice, &source.token_key()).await
+        };
+        let all = async { join_all(prefixes.iter().map(fence)).await.into_iter().collect() };
+        self.call_within(self.timeout, all).await
+    }
+
+    /// Ends what depends on a source whose entries are already gone.
+    pub async fn remove_token(&self, source: &Source) -> Result<()> {
+        let notice = Notice::new(Change::Invalidated, source.token_key());
+        let notice = Notice { origin: self.origin, ..notice };
+        self.call_within(self.timeout, self.backend.invalidate(&notice)).await
+    }
+
+    async fn clear(&self, target: &Target) -> Result<()> {
+        // Checked first, so that a dead backend fails the clear at once, not in ten minutes.
+        self.call_within(self.timeout, self.backend.check()).await?;
+        self.announce_to_filter(target).await?;
+        let versions = &target.scope.versions;
+        let (keys, notice) = (Prefix::of_versions(versions), self.notice(target));
+        self.call_within(BULK_TIMEOUT, self.backend.clear(&keys, &notice)).await?;
+        let caches = versions.iter().filter(|prefix| !is_tag_prefix(prefix));
+        let caches: Vec<_> =
+            caches.map(|it| Source { prefix: Arc::clone(it), key: None }).collect();
+        try_join_all(caches.iter().map(|cache| self.remove_token(cache))).await.map(drop)
     }
 
     /// Tells the cache's Bloom filter, if it has one, that the target may exist now.

@@ -35,9 +35,13 @@ impl Recorder {
         Ok(answer)
     }
 
-    /// The calls since the last time, apart from probes.
+    /// The calls since the last time, apart from probes and those for tokens or other versions.
     fn take_calls(&self) -> Vec<String> {
-        self.calls.lock().drain(..).filter(|call| call != "check").collect()
+        self.calls
+            .lock()
+            .drain(..)
+            .filter(|call| !["check", "#dep", ":v"].iter().any(|it| call.contains(it)))
+            .collect()
     }
 }
 

@@ -6,17 +6,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::ser::{self, Serialize};
 
-use super::error::CodecError;
-
 type Print = Result<u64, serde_json::Error>;
 type Name = &'static str;
 
-pub(super) fn compare<V: Serialize>(original: &V, decoded: &V) -> Result<(), CodecError> {
-    let print = |value: &V| value.serialize(Printer).map_err(CodecError::new);
-    match print(original)? == print(decoded)? {
-        true => Ok(()),
-        false => Err(CodecError::Lossy),
-    }
+pub(super) fn looks_equal<V: Serialize>(original: &V, decoded: &V) -> serde_json::Result<bool> {
+    Ok(original.serialize(Printer)? == decoded.serialize(Printer)?)
 }
 
 fn hash(parts: impl Hash) -> u64 {

@@ -2,12 +2,15 @@
 
 pub(crate) mod compression;
 mod error;
+mod extras;
+mod fields;
 mod fingerprint;
 
 use serde::Serialize;
 use serde::de::{DeserializeOwned, Deserializer, Visitor};
 
 pub use self::error::CodecError;
+pub(crate) use self::extras::Extras;
 
 /// A format of your own for a cache's values, such as Protobuf.
 ///
@@ -31,12 +34,21 @@ pub trait Storable: Serialize + DeserializeOwned {}
 #[diagnostic::do_not_recommend]
 impl<V: Serialize + DeserializeOwned> Storable for V {}
 
+/// A type's own `PartialEq`.
+pub(crate) type Equals<V> = fn(&V, &V) -> bool;
+
+type Check<A, B> = fn(&A, &B) -> serde_json::Result<bool>;
+
 /// A codec as data. `is_some` tells the decoder what the entry's header knows: that the value is
 /// an `Option`, and not `None`.
 pub(crate) struct Format<V> {
     pub name: &'static str,
-    pub encode: fn(&V, is_some: bool) -> Result<Vec<u8>, CodecError>,
-    pub decode: fn(&[u8], is_some: bool) -> Result<V, CodecError>,
+    encode: fn(&V) -> Result<Vec<u8>, CodecError>,
+    decode: fn(&[u8], is_some: bool) -> Result<V, CodecError>,
+    /// Compares all that two values show to serde.
+    looks_equal: Option<Check<V, V>>,
+    /// Whether the bytes had every field of the value that they were decoded into.
+    has_all_fields: Option<Check<[u8], V>>,
 }
 
 impl<V> Format<V> {
@@ -46,12 +58,10 @@ impl<V> Format<V> {
     {
         Self {
             name: "json",
-            encode: |value, is_some| {
-                let bytes = serde_json::to_vec(value).map_err(CodecError::new)?;
-                fingerprint::compare(value, &from_json::<V>(&bytes, is_some)?)?;
-                Ok(bytes)
-            },
+            encode: |value| serde_json::to_vec(value).map_err(CodecError::new),
             decode: from_json,
+            looks_equal: Some(fingerprint::looks_equal),
+            has_all_fields: Some(fields::has_all),
         }
     }
 
@@ -62,21 +72,51 @@ impl<V> Format<V> {
     {
         Self {
             name: "bincode",
-            encode: |value, _| {
-                let bytes =
-                    bincode::serde::encode_to_vec(value, BINCODE).map_err(CodecError::new)?;
-                fingerprint::compare(value, &from_bincode::<V>(&bytes)?)?;
-                Ok(bytes)
-            },
+            encode: |value| bincode::serde::encode_to_vec(value, BINCODE).map_err(CodecError::new),
             decode: |bytes, _| from_bincode(bytes),
+            looks_equal: Some(fingerprint::looks_equal),
+            has_all_fields: None,
         }
     }
 
     pub fn custom<C: Codec<V>>() -> Self {
         Self {
             name: "custom",
-            encode: |value, _| C::encode(value),
+            encode: C::encode,
             decode: |bytes, _| C::decode(bytes),
+            looks_equal: None,
+            has_all_fields: None,
+        }
+    }
+
+    /// Fails for a value that would come back different, as far as serde and `equals` can tell.
+    pub fn encode(
+        &self,
+        value: &V,
+        is_some: bool,
+        equals: Option<Equals<V>>,
+    ) -> Result<Vec<u8>, CodecError> {
+        let bytes = (self.encode)(value)?;
+        if self.looks_equal.is_none() && equals.is_none() {
+            return Ok(bytes);
+        }
+        let decoded = (self.decode)(&bytes, is_some)?;
+        // A value with a NaN in it isn't even equal to itself.
+        let is_equal = equals.is_none_or(|equals| equals(value, &decoded) || !equals(value, value));
+        let looks_equal = self.looks_equal.map_or(Ok(true), |compare| compare(value, &decoded));
+        if is_equal && looks_equal.map_err(CodecError::new)? {
+            Ok(bytes)
+        } else {
+            Err(CodecError::Lossy)
+        }
+    }
+
+    pub fn decode(&self, bytes: &[u8], is_some: bool) -> Result<V, CodecError> {
+        let value = (self.decode)(bytes, is_some)?;
+        match self.has_all_fields.map_or(Ok(true), |has_all| has_all(bytes, &value)) {
+            Ok(true) => Ok(value),
+            Ok(false) => Err(CodecError::Lossy),
+            Err(error) => Err(CodecError::new(error)),
         }
     }
 }

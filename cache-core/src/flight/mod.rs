@@ -9,6 +9,8 @@
 //! invalidate:                     detach, remove copy, return
 //! ```
 //!
+//! Callers whose keys encode alike but have different digests get a flight each.
+//!
 //! A flight lives in its table, and allocates nothing until a second caller joins it.
 
 #[cfg(test)]
@@ -24,9 +26,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::clock::{Clock, Time};
+use crate::dependency::Basis;
 use crate::entry::Entry;
 use crate::key::Key;
-use crate::tags::TagSet;
 
 const SHARDS: usize = 8;
 
@@ -61,8 +63,8 @@ struct Flight<O> {
 
 /// What a flight starts with.
 pub(crate) struct Terms {
-    /// Once one of these is invalidated, the flight counts as detached.
-    pub tags: Option<Arc<TagSet>>,
+    /// Once this has changed, the flight counts as detached.
+    pub basis: Option<Arc<Basis>>,
     /// False for a caller under a background strategy, which takes a stale value if there is one.
     pub wants_fresh: bool,
     /// When it stops holding others back.
@@ -105,13 +107,15 @@ impl<O> Flights<O> {
     pub fn join(&self, key: Key, terms: Terms, now: Time) -> Role<'_, O> {
         let (shard, hash) = self.locate(&key);
         let mut table = shard.lock();
-        if !table.flights.is_empty()
-            && let Some(waiter) = table.join(&key, (shard, hash), terms.wants_fresh, now)
-        {
-            return Role::Waiter(waiter);
+        let mut has_rival = false;
+        if !table.flights.is_empty() {
+            if let Some(waiter) = table.join(&key, (shard, hash), &terms, now) {
+                return Role::Waiter(waiter);
+            }
+            has_rival = table.flights.find(hash, |it| it.is_attached && it.key == key).is_some();
         }
         table.last_id += 1;
-        let (id, tags) = (table.last_id, terms.tags.clone());
+        let id = table.last_id;
         let flight = Flight {
             key,
             id,
@@ -122,14 +126,19 @@ impl<O> Flights<O> {
             waiters: None,
         };
         table.flights.insert_unique(hash, flight, |it| self.hash(&it.key));
-        Role::Leader(Leader { place: Place { shard, hash, id }, tags, stale: None, is_over: false })
+        Role::Leader(Leader {
+            place: Place { shard, hash, id },
+            has_rival,
+            stale: None,
+            is_over: false,
+        })
     }
 
-    /// Detaches the key's flight and runs `write`, as one step.
+    /// Detaches the key's flights and runs `write`, as one step.
     pub fn detach(&self, key: &Key, write: impl FnOnce()) {
         let (shard, hash) = self.locate(key);
         let mut table = shard.lock();
-        table.detach(hash, key);
+        table.detach(hash, |flight| flight.key == *key);
         write();
     }
 
@@ -143,8 +152,14 @@ impl<O> Flights<O> {
     }
 }
 
-fn is_invalidated(tags: &Option<Arc<TagSet>>) -> bool {
-    tags.as_ref().is_some_and(|tags| tags.is_invalidated())
+impl Terms {
+    fn has_changed(&self) -> bool {
+        self.basis.as_ref().is_some_and(|basis| basis.has_changed())
+    }
+
+    fn digest(&self) -> Option<u64> {
+        self.basis.as_ref()?.digest
+    }
 }
 
 impl<O> Table<O> {
@@ -153,14 +168,14 @@ impl<O> Table<O> {
         &mut self,
         key: &Key,
         (shard, hash): (&'a Mutex<Self>, u64),
-        wants_fresh: bool,
+        terms: &Terms,
         now: Time,
     ) -> Option<Waiter<'a, O>> {
-        let flight = self.flights.find_mut(hash, |it| it.is_attached && it.key == *key)?;
+        let is_same = |it: &Flight<O>| it.key == *key && it.terms.digest() == terms.digest();
+        let flight = self.flights.find_mut(hash, |it| it.is_attached && is_same(it))?;
         let is_overdue = now >= flight.terms.overdue_at;
-        if is_overdue || is_invalidated(&flight.terms.tags) || (wants_fresh && flight.accepts_stale)
-        {
-            self.detach(hash, key);
+        if is_overdue || flight.terms.has_changed() || (terms.wants_fresh && flight.accepts_stale) {
+            self.detach(hash, is_same);
             return None;
         }
         Some(Waiter {
@@ -170,8 +185,8 @@ impl<O> Table<O> {
         })
     }
 
-    fn detach(&mut self, hash: u64, key: &Key) {
-        if let Ok(mut found) = self.flights.find_entry(hash, |it| it.is_attached && it.key == *key)
+    fn detach(&mut self, hash: u64, matches: impl Fn(&Flight<O>) -> bool) {
+        while let Ok(mut found) = self.flights.find_entry(hash, |it| it.is_attached && matches(it))
         {
             match found.get().waiters {
                 Some(_) => found.get_mut().is_attached = false,
@@ -206,7 +221,8 @@ impl<O> Place<'_, O> {
 /// join again, and one of them leads.
 pub(crate) struct Leader<'a, O> {
     place: Place<'a, O>,
-    pub tags: Option<Arc<TagSet>>,
+    /// Whether the key had a flight for another digest when this one began.
+    pub has_rival: bool,
     stale: Option<Arc<Entry>>,
     is_over: bool,
 }
@@ -230,6 +246,10 @@ impl<O> Leader<'_, O> {
         }
     }
 
+    pub fn set_basis(&self, basis: Option<Arc<Basis>>) {
+        self.place.with(|flight| flight.terms.basis = basis);
+    }
+
     pub fn set_accepts_stale(&self, accepts_stale: bool) {
         self.place.with(|flight| flight.accepts_stale = accepts_stale);
     }
@@ -239,7 +259,7 @@ impl<O> Leader<'_, O> {
     }
 
     /// Ends the flight, and gives any waiters the `outcome`. `write` runs only if the flight is
-    /// still attached and none of its tags has been invalidated, which the result tells.
+    /// still attached and its basis has not changed, which the result tells.
     #[inline]
     pub fn land(&mut self, outcome: impl FnOnce() -> Option<O>, write: impl FnOnce()) -> bool {
         self.is_over = true;
@@ -249,7 +269,7 @@ impl<O> Leader<'_, O> {
             return false;
         };
         let (flight, _) = found.remove();
-        let may_write = flight.is_attached && !is_invalidated(&self.tags);
+        let may_write = flight.is_attached && !flight.terms.has_changed();
         if may_write {
             write();
         }

@@ -6,8 +6,10 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::*;
+use crate::dependency::Flags;
+use crate::dependency::tests::{TAGS, tagged};
 use crate::environment::Environment;
-use crate::tags::TagTable;
+use crate::scope::Action;
 
 type Word = &'static str;
 
@@ -18,7 +20,7 @@ fn at(second: u64) -> Time {
 }
 
 fn terms() -> Terms {
-    Terms { tags: None, wants_fresh: false, overdue_at: Time::NEVER }
+    Terms { basis: None, wants_fresh: false, overdue_at: Time::NEVER }
 }
 
 #[track_caller]
@@ -104,14 +106,14 @@ fn both_writes_hold_the_keys_lock() {
 
 #[test]
 fn an_invalidated_tag_detaches_a_flight() {
-    let (flights, tags) = (Flights::new(), Arc::new(TagTable::default()));
-    let tagged = || Terms { tags: tags.current(&[Key::Number(7)]), ..terms() };
+    let (flights, flags) = (Flights::new(), Flags::new(Clock::System));
+    let tagged = || Terms { basis: tagged(&flags, 7), ..terms() };
     let mut unjoined = lead(&flights, tagged());
-    tags.invalidate(None);
+    flags.apply(TAGS, &Action::Clear);
     assert!(!land(&mut unjoined, "old"));
 
     let _old = lead(&flights, tagged());
-    tags.invalidate(None);
+    flags.apply(TAGS, &Action::Clear);
     assert!(land(&mut lead(&flights, tagged()), "new"));
 }
 

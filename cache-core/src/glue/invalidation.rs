@@ -6,41 +6,42 @@ use std::time::Duration;
 
 use super::probe::Carrier;
 use crate::api::cache::Cache;
+use crate::call::context;
 use crate::call::shape::Shape;
+use crate::call::transaction::Transaction;
 use crate::call::write::{self, KeyAction};
 use crate::key::AsKey;
-use crate::process::Process;
+use crate::process::{Process, Write};
 use crate::scope::{Action, Target};
-
-/// How long a commit may still be on its way after its caller has gone.
-const AGAIN_AFTER_DROP: Duration = Duration::from_secs(5);
 
 /// Made before the body runs. If it is dropped, the body panicked or its caller left.
 pub struct Invalidation {
-    process: Arc<Process>,
-    targets: Vec<Target>,
+    write: Write,
     key_action: KeyAction,
-    again_after: Option<Duration>,
+    /// Kept from the start, since a future is dropped outside its context.
+    transaction: Option<Arc<Transaction>>,
 }
 
 impl Invalidation {
     pub fn new(function: &str, soft: bool, again_after: Option<Duration>) -> Self {
         let key_action = if soft { Action::Expire } else { Action::Remove };
-        Self { process: Process::current(function), targets: Vec::new(), key_action, again_after }
+        let transaction = context::transaction().inspect(|it| it.begin_writing());
+        Self { write: Write::new(Process::current(function), again_after), key_action, transaction }
     }
 
     pub fn key<K, V, How>(&mut self, cache: &Cache<K, V>, key: &(impl AsKey<K, How> + ?Sized)) {
         let engine = cache.function.definition.engine();
         // A key that can't be encoded was never cached.
-        self.targets.extend(write::target(&engine, key, self.key_action).ok().flatten());
+        self.write.targets.extend(write::target(&engine, key, self.key_action).ok().flatten());
     }
 
     pub fn all<K, V>(&mut self, cache: &Cache<K, V>) {
-        self.targets.push(Target::new(&cache.function.definition.engine().scope, Action::Clear));
+        let scope = &cache.function.definition.engine().scope;
+        self.write.targets.push(Target::new(scope, Action::Clear));
     }
 
     pub fn tag(&mut self, tag: &dyn Display) {
-        self.targets.extend(self.process.tag_target(&tag.to_string()));
+        self.write.targets.extend(self.write.process.tag_target(&tag.to_string()));
     }
 
     /// Gives `key_from` its parameter's type.
@@ -65,11 +66,12 @@ impl Invalidation {
         output: S::Output,
         carrier: Carrier<S::Error, Held>,
     ) -> Result<impl Future<Output = S::Output>, S::Output> {
+        self.leave_to_transaction();
         let held = match shape.split(output).map_err(carrier.pack) {
             Ok(value) => Ok(value),
             Err(Ok(held)) => Err(held),
             Err(Err(error)) => {
-                self.defer(self.again_after);
+                self.write.defer();
                 return Err(shape.join(Err(error)));
             }
         };
@@ -80,33 +82,19 @@ impl Invalidation {
     }
 
     async fn send(mut self) {
-        let targets = self.take_targets(self.again_after);
-        let was_clear = self.process.client.as_ref().is_some_and(|it| it.backlog.is_empty());
-        match self.process.invalidator.invalidate(targets).await {
-            Err(error) if was_clear => tracing::warn!(%error, "invalidations are being queued"),
-            Err(error) => tracing::debug!(%error, "another invalidation was queued"),
-            Ok(()) => {}
-        }
+        self.write.send().await;
     }
 
-    fn defer(&mut self, again_after: Option<Duration>) {
-        for target in self.take_targets(again_after) {
-            self.process.invalidator.defer(target);
+    fn leave_to_transaction(&mut self) {
+        if let Some(transaction) = self.transaction.take() {
+            transaction.hold(&mut self.write);
         }
-    }
-
-    fn take_targets(&mut self, again_after: Option<Duration>) -> Vec<Target> {
-        if let Some(delay) = again_after {
-            for target in &self.targets {
-                self.process.invalidate_after(delay, target.clone());
-            }
-        }
-        std::mem::take(&mut self.targets)
     }
 }
 
 impl Drop for Invalidation {
     fn drop(&mut self) {
-        self.defer(self.again_after.or(Some(AGAIN_AFTER_DROP)));
+        self.write.expect_late_commit();
+        self.leave_to_transaction();
     }
 }

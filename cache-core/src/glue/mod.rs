@@ -21,6 +21,7 @@ pub use site::{Handle, Site};
 pub use cache_policy::Options;
 
 pub use crate::call::outcome::Step;
+pub use crate::call::recheck::Recheck;
 pub use crate::call::shape::{Plain, Returns, Shape};
 pub use crate::hooks::ValueHooks;
 pub use crate::registry::{Declared, Function, Origin};
@@ -30,7 +31,9 @@ pub mod fallbacks {
     pub use crate::call::shape::Shape as _;
     pub use crate::glue::arguments::{ByReference as _, NotKey as _};
     pub use crate::glue::handle::{NotClonePart as _, NotStatic as _};
-    pub use crate::glue::probe::{NotClone as _, NotOption as _, NotResult as _, NotSend as _};
+    pub use crate::glue::probe::{
+        NotClone as _, NotOption as _, NotPartialEq as _, NotResult as _, NotSend as _,
+    };
 }
 
 /// The fallback of a function that has none.

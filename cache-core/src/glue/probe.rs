@@ -1,4 +1,4 @@
-//! Recognises `Result`, `Option`, `Clone` and `Send` by type, so that aliases work.
+//! Recognises `Result`, `Option`, `Clone`, `PartialEq` and `Send` by type, so that aliases work.
 //!
 //! Each probe has an inherent item for the special case, and a trait with the same item for all
 //! others. The compiler takes the inherent one where it applies.
@@ -166,6 +166,25 @@ pub trait NotClone<E>: Sized {
 }
 
 impl<E> NotClone<E> for Probe<E> {}
+
+pub fn values_of<V>(_: &ValueHooks<V>) -> Probe<V> {
+    Probe::new()
+}
+
+impl<V: PartialEq> Probe<V> {
+    pub fn compared(self, mut hooks: ValueHooks<V>) -> ValueHooks<V> {
+        hooks.equals = Some(V::eq);
+        hooks
+    }
+}
+
+pub trait NotPartialEq<V>: Sized {
+    fn compared(self, hooks: ValueHooks<V>) -> ValueHooks<V> {
+        hooks
+    }
+}
+
+impl<V> NotPartialEq<V> for Probe<V> {}
 
 /// Holds an error of type `E` across an await as a `Held`, if that keeps the future `Send`.
 pub struct Carrier<E, Held> {

@@ -8,6 +8,7 @@ use cache_policy::Options;
 use crate::api::cache::Cache;
 use crate::api::export;
 use crate::hooks::{Cacheable, ValueHooks};
+use crate::key::Digester;
 use crate::registry::{Definition, Function, Origin, define_function, shared_definition};
 
 /// One `T` for each implementor and instantiation of a function, which all share its statics.
@@ -41,38 +42,46 @@ impl<T> Site<T> {
 }
 
 impl Function {
-    /// `closure` is the type name of a closure in the function, or in its handle.
+    /// `closure` is the type name of a closure in the function, or in its handle. `item` is that of
+    /// an item there, which has the function's path as it is written, with no type filled in.
     ///
     /// The options come as function pointers, so that they can't capture one call's arguments.
     pub fn new<A, V: Cacheable>(
         origin: Origin,
-        closure: &str,
+        (closure, item): (&str, &str),
         has_handle: bool,
         options: fn() -> Options,
         absence: A,
         values: fn(A) -> ValueHooks<V>,
     ) -> Self {
-        Self {
-            definition: origin.define(closure, has_handle, options),
-            values: Arc::new(values(absence)),
-        }
+        export::keep_publishing();
+        let path = closure.trim_end_matches("::{{closure}}");
+        let implementor = parent(path);
+        // A default name has the implementor in it, and a given one is shared by them all.
+        let digester = match origin.name.is_some() && !item.starts_with(implementor) {
+            true => Digester::of_implementor(implementor),
+            false => Digester::default(),
+        };
+        let definition = origin.define(path, has_handle, options);
+        Self { definition, values: Arc::new(values(absence)), digester }
     }
 }
 
 impl Origin {
-    fn define(self, closure: &str, has_handle: bool, options: fn() -> Options) -> Arc<Definition> {
-        export::keep_publishing();
-        let path = closure.trim_end_matches("::{{closure}}");
-        if self.name.is_none() && !has_handle {
+    fn define(self, path: &str, has_handle: bool, options: fn() -> Options) -> Arc<Definition> {
+        let define = |name: &str, path: &str| {
             let mut options = options();
             // Closures as type arguments all have one name, which another process may give to
             // another of them.
             options.local_only |= path.contains("{{closure}}>") || path.contains("{{closure}},");
-            return define_function(&default_name(path), path, options);
+            define_function((name, path), self.key_type, options)
+        };
+        if self.name.is_none() && !has_handle {
+            return define(&default_name(path), path);
         }
         let path = format!("{}::{}", parent(path), self.function);
         let name = self.name.map_or_else(|| default_name(&path), str::to_owned);
-        shared_definition(self, Some(&path), || define_function(&name, &path, options()))
+        shared_definition(self, Some(&path), || define(&name, &path))
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::size::{self, Sizable};
-use crate::codec::{Codec, CodecError, Format, Storable, is_option};
+use crate::codec::{Codec, CodecError, Equals, Format, Storable, is_option};
 use crate::entry::{Entry, Meta, Value};
 use crate::key::Key;
 
@@ -52,6 +52,7 @@ pub struct ValueHooks<V> {
     /// Weighs values under `max_bytes` where there is no weigher.
     heap_bytes: Option<fn(&V) -> usize>,
     format: Option<Format<V>>,
+    pub(crate) equals: Option<Equals<V>>,
     /// Whether `V` is known to be an `Option`, whose `None` is an absence.
     is_option: bool,
 }
@@ -66,6 +67,7 @@ impl<V> Default for ValueHooks<V> {
             weigher: None,
             heap_bytes: None,
             format: None,
+            equals: None,
             is_option: false,
         }
     }
@@ -189,11 +191,11 @@ impl<V: Cacheable> AnyValueHooks for ValueHooks<V> {
 
     fn encode(&self, value: &Value, absent: bool) -> Result<Vec<u8>, CodecError> {
         let value = value.downcast_ref().ok_or(CodecError::Lossy)?;
-        (self.stored_format()?.encode)(value, self.is_some(absent))
+        self.stored_format()?.encode(value, self.is_some(absent), self.equals)
     }
 
     fn decode(&self, key: &Key, bytes: &[u8], mut meta: Meta) -> Result<Arc<Entry>, CodecError> {
-        let value = (self.stored_format()?.decode)(bytes, self.is_some(meta.absent))?;
+        let value = self.stored_format()?.decode(bytes, self.is_some(meta.absent))?;
         meta.weight = self.weight(&value, meta.absent).into();
         Ok(Entry::new(key.clone(), meta, value))
     }

@@ -98,6 +98,10 @@ fn holds_enum<Q: Hash + ?Sized>(value: &Q) -> bool {
     probe.0
 }
 
+pub(super) fn reads_as_scalar(word: &str) -> bool {
+    matches!(word, "true" | "false") || word.parse::<f64>().is_ok()
+}
+
 const RESERVED: [bool; 256] = {
     let punctuation = b"%:,=()[]{}~#\"*?\\\x7f";
     let mut reserved = [false; 256];
@@ -161,7 +165,7 @@ impl<'t> Encoder<'t> {
 
     #[inline]
     fn needs_mark(&self, word: &str) -> bool {
-        self.mark_text && (matches!(word, "true" | "false") || word.parse::<f64>().is_ok())
+        self.mark_text && reads_as_scalar(word)
     }
 
     #[inline]

@@ -1,11 +1,15 @@
 //! Keys: the text that a function's arguments encode to.
 
 mod borrowed;
+mod digest;
 mod encode;
 mod encoded;
+mod shape;
 #[cfg(test)]
 mod tests;
 
 pub use borrowed::AsKey;
+pub(crate) use digest::{Digest, Digester, hash_of};
 pub(crate) use encode::{KeyError, encode, starts_with_version, with_key};
 pub(crate) use encoded::{Key, KeyRef};
+pub(crate) use shape::KeyShape;

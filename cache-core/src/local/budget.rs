@@ -13,8 +13,9 @@ const FEWEST_ABSENCE_BYTES: u64 = 4096;
 /// What an entry takes besides itself: its `Arc`'s counts, the allocator's header, and its share
 /// of the index and of the gaps in the heap. The last is from the benchmark `max-bytes`.
 const BYTES_PER_ENTRY: usize = 16 + 16 + 56;
-/// A tag's flag and its place in the table of tags, if no other entry has that tag.
-const BYTES_PER_TAG: usize = 192;
+/// A tag's or a dependency's flag and its place in the table of flags, if no other entry has it.
+const BYTES_PER_FLAG: usize = 320;
+const BYTES_PER_BASIS: usize = 128;
 
 /// Values and absences have separate capacities, so that a scan of absent keys evicts no value.
 #[derive(Clone, Copy)]
@@ -49,8 +50,11 @@ impl Budget {
         if !self.is_in_bytes {
             return entry.meta.weight();
         }
-        let tags = entry.meta.tags.as_ref().map_or(0, |tags| tags.len() * BYTES_PER_TAG);
-        let overhead = size_of_val(entry) + BYTES_PER_ENTRY + entry.key.heap_bytes() + tags;
+        let basis = entry.meta.basis.as_ref().map_or(0, |basis| {
+            let lineage = basis.lineage.as_ref().map_or(0, |it| (it.len() + 1) * BYTES_PER_FLAG);
+            BYTES_PER_BASIS + basis.tags.len() * BYTES_PER_FLAG + lineage
+        });
+        let overhead = size_of_val(entry) + BYTES_PER_ENTRY + entry.key.heap_bytes() + basis;
         entry.meta.weight() + overhead as u64 + eviction_bytes
     }
 }

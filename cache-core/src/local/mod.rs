@@ -39,7 +39,7 @@ pub(crate) const IS_BUILT_IN: bool = cfg!(any(feature = "memory", feature = "mok
 pub(crate) struct Local {
     tier: Arc<Tier<Chosen>>,
     env: Arc<Environment>,
-    tag_changes: watch::Receiver<()>,
+    flag_changes: watch::Receiver<()>,
     /// Started by the first store.
     sweeper: OnceLock<Option<AbortHandle>>,
 }
@@ -49,12 +49,12 @@ impl Local {
     pub fn new(
         policy: &Policy,
         env: &Arc<Environment>,
-        tag_changes: watch::Receiver<()>,
+        flag_changes: watch::Receiver<()>,
     ) -> Option<Self> {
         Budget::of(policy).filter(|_| IS_BUILT_IN).map(|budget| Self {
             tier: Arc::new(Tier::new(budget, env.is_test())),
             env: Arc::clone(env),
-            tag_changes,
+            flag_changes,
             sweeper: OnceLock::new(),
         })
     }
@@ -90,7 +90,7 @@ impl Local {
     pub fn insert(&self, entry: &Arc<Entry>, removed: &mut Removed) {
         self.sweeper.get_or_init(|| {
             let (tier, env) = (Arc::clone(&self.tier), Arc::clone(&self.env));
-            self.env.spawn_sweeper(keep_sweeping(tier, env, self.tag_changes.clone()))
+            self.env.spawn_sweeper(keep_sweeping(tier, env, self.flag_changes.clone()))
         });
         self.tier.insert(entry, removed);
     }

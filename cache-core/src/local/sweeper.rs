@@ -15,26 +15,25 @@ use crate::environment::Environment;
 /// twice this.
 const PAUSE: Duration = Duration::from_millis(400);
 
-/// Never returns. `tags` changes whenever a tag in use is invalidated.
+/// Never returns. `flags` changes whenever one that is in use is marked.
 pub(super) async fn keep_sweeping<E: Eviction>(
     tier: Arc<Tier<E>>,
     env: Arc<Environment>,
-    mut tags: watch::Receiver<()>,
+    mut flags: watch::Receiver<()>,
 ) {
     loop {
-        let mut tag_changes = tags.clone();
-        let tag_invalidated = async {
-            if !tier.has_tags() || tag_changes.changed().await.is_err() {
+        let mut flag_changes = flags.clone();
+        let flag_marked = async {
+            if !tier.has_flags() || flag_changes.changed().await.is_err() {
                 std::future::pending().await
             }
         };
-        let (signal, tag_invalidated) =
-            (pin!(tier.sweeper_signal.notified()), pin!(tag_invalidated));
-        env.sweeper_wait(tier.next_sweep(), select(signal, tag_invalidated)).await;
+        let (signal, flag_marked) = (pin!(tier.sweeper_signal.notified()), pin!(flag_marked));
+        env.sweeper_wait(tier.next_sweep(), select(signal, flag_marked)).await;
 
         let now = env.sweeper_now();
-        if tier.has_tags() && tags.has_changed().unwrap_or(false) {
-            tags.mark_unchanged();
+        if tier.has_flags() && flags.has_changed().unwrap_or(false) {
+            flags.mark_unchanged();
             tier.plan_scan(now);
         }
         tokio::time::sleep(PAUSE).await;

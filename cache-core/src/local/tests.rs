@@ -13,9 +13,11 @@ use super::eviction::{Eviction, S3Fifo};
 use super::removed::Removed;
 use super::tier::Tier;
 use crate::clock::Time;
+use crate::dependency::Flags;
+use crate::dependency::tests::{TAGS, tagged};
 use crate::entry::{Entry, Meta};
 use crate::key::Key;
-use crate::tags::TagTable;
+use crate::scope::Action;
 
 fn at(second: u64) -> Time {
     Time::ZERO + Duration::from_secs(second)
@@ -158,11 +160,11 @@ fn a_reloaded_key_outlives_its_first_deadline<E: Eviction>() {
 }
 
 fn a_scan_finds_the_entries_of_an_invalidated_tag<E: Eviction>() {
-    let (tier, tags) = (tier::<E>(10), Arc::new(TagTable::default()));
+    let (tier, flags) = (tier::<E>(10), Flags::new(crate::clock::Clock::System));
     for key in 0..4 {
-        store(&tier, key, Meta { tags: tags.current(&[Key::Number(key % 2)]), ..lasting() });
+        store(&tier, key, Meta { basis: tagged(&flags, key % 2), ..lasting() });
     }
-    tags.invalidate(Some(&Key::Number(0)));
+    flags.apply(TAGS, &Action::Remove(Key::Number(0)));
     tier.plan_scan(at(0));
     tier.sweep(at(1));
     assert_eq!(held(&tier, 0..4), [1, 3]);

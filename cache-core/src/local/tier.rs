@@ -18,12 +18,13 @@ use super::expiry::{Expiry, earliest};
 use super::index::{EntryId, Index};
 use super::removed::Removed;
 use crate::clock::Time;
+use crate::dependency::Basis;
 use crate::entry::Entry;
 use crate::key::{Key, KeyRef};
 
 /// How many expired entries are removed before other writers get the lock.
 const SWEEP_AT_ONCE: usize = 128;
-/// The pause before a scan for invalidated tags, for each entry. It keeps the scans of a large
+/// The pause before a scan for marked flags, for each entry. It keeps the scans of a large
 /// cache to a few percent of one core.
 const SCAN_PAUSE_PER_ENTRY: Duration = Duration::from_micros(1);
 
@@ -50,7 +51,7 @@ struct State<E> {
     orders: [E; 2],
     expiry: Expiry,
     next_serial: u32,
-    has_tags: bool,
+    has_flags: bool,
 }
 
 #[inline]
@@ -62,7 +63,7 @@ impl<E: Eviction> Tier<E> {
     pub fn new(budget: Budget, repeats_exactly: bool) -> Self {
         let (values, absences) = (E::new(budget.values), E::new(budget.absences));
         let orders = [values.0, absences.0];
-        let state = State { orders, expiry: Expiry::default(), next_serial: 0, has_tags: false };
+        let state = State { orders, expiry: Expiry::default(), next_serial: 0, has_flags: false };
         Self {
             index: Index::new(budget.expected_entries(), repeats_exactly),
             reads: [values.1, absences.1],
@@ -174,9 +175,10 @@ impl<E: Eviction> Tier<E> {
     #[inline]
     fn watch_deadline(&self, state: &mut State<E>, entry: &Entry) {
         let deadline = deadline_of(entry);
-        let is_first_tagged = entry.meta.tags.is_some() && !state.has_tags;
-        state.has_tags |= is_first_tagged;
-        if deadline < state.expiry.next_due() || is_first_tagged {
+        let is_first_flagged =
+            !state.has_flags && entry.meta.basis.as_deref().is_some_and(Basis::has_flags);
+        state.has_flags |= is_first_flagged;
+        if deadline < state.expiry.next_due() || is_first_flagged {
             self.sweeper_signal.notify_one();
         }
         state.expiry.add((deadline, EntryId::of(entry)), self.len());
@@ -186,12 +188,12 @@ impl<E: Eviction> Tier<E> {
         self.writes.state.lock().expiry.next_due()
     }
 
-    /// Whether it has ever held an entry with a tag.
-    pub fn has_tags(&self) -> bool {
-        self.writes.state.lock().has_tags
+    /// Whether it has ever held an entry with a tag or a dependency.
+    pub fn has_flags(&self) -> bool {
+        self.writes.state.lock().has_flags
     }
 
-    /// Has a sweep look at every entry soon, since a tag's invalidation may have ended any.
+    /// Has a sweep look at every entry soon, since a marked flag may have ended any.
     pub fn plan_scan(&self, now: Time) {
         let pause = SCAN_PAUSE_PER_ENTRY.saturating_mul(self.len().try_into().unwrap_or(u32::MAX));
         let expiry = &mut self.writes.state.lock().expiry;
@@ -235,5 +237,5 @@ impl<E: Eviction> Tier<E> {
 
 #[inline]
 fn deadline_of(entry: &Entry) -> Time {
-    if entry.meta.has_invalidated_tag() { Time::ZERO } else { entry.meta.keep_until.get() }
+    if entry.meta.is_invalidated() { Time::ZERO } else { entry.meta.kept_until() }
 }

@@ -5,10 +5,10 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;
 
+use crate::dependency::Flags;
 use crate::scope::{Action, Scope};
-use crate::tags::TagTable;
 
-/// Something in this process that holds values under a scope: a cache, or the table of tags.
+/// A cache in this process.
 pub(crate) trait Holder: Send + Sync {
     fn apply(&self, action: &Action);
 
@@ -16,42 +16,44 @@ pub(crate) trait Holder: Send + Sync {
     fn after_gap(&self);
 }
 
-impl Holder for TagTable {
-    fn apply(&self, action: &Action) {
-        self.invalidate(action.key());
-    }
+type WeakHolder = Weak<dyn Holder>;
 
-    fn after_gap(&self) {
-        self.invalidate(None);
-    }
+/// The caches, and the flags of whatever rests on their keys or on tags.
+pub(crate) struct Holders {
+    by_prefix: RwLock<BTreeMap<Arc<str>, Vec<WeakHolder>>>,
+    pub flags: Arc<Flags>,
 }
 
-/// The holders, by their scope's prefix.
-#[derive(Default)]
-pub(crate) struct Holders(RwLock<BTreeMap<String, Vec<Weak<dyn Holder>>>>);
-
 impl Holders {
+    pub fn new(flags: Arc<Flags>) -> Self {
+        Self { by_prefix: RwLock::default(), flags }
+    }
+
     /// Has invalidations in `scope`, from this process or another, applied to `holder`.
-    pub fn register(&self, scope: &Scope, holder: Weak<dyn Holder>) {
-        let mut all = self.0.write();
+    pub fn register(&self, scope: &Scope, holder: WeakHolder) {
+        let mut all = self.by_prefix.write();
         all.retain(|_, holders| {
             holders.retain(|holder| holder.strong_count() > 0);
             !holders.is_empty()
         });
-        all.entry(scope.prefix.as_str().to_owned()).or_default().push(holder);
+        all.entry(Arc::clone(&scope.prefix)).or_default().push(holder);
     }
 
+    /// The flags come last. A load takes a key's flag and then its copy, so with the other order it
+    /// could get a new flag and the old copy.
     pub fn apply(&self, prefix: &str, action: &Action) {
-        let holders = alive(self.0.read().get(prefix).into_iter().flatten());
+        let holders = alive(self.by_prefix.read().get(prefix).into_iter().flatten());
         holders.iter().for_each(|holder| holder.apply(action));
+        self.flags.apply(prefix, action);
     }
 
     pub fn after_gap(&self) {
-        let holders = alive(self.0.read().values().flatten());
+        let holders = alive(self.by_prefix.read().values().flatten());
         holders.iter().for_each(|holder| holder.after_gap());
+        self.flags.after_gap();
     }
 }
 
-fn alive<'a>(holders: impl Iterator<Item = &'a Weak<dyn Holder>>) -> Vec<Arc<dyn Holder>> {
+fn alive<'a>(holders: impl Iterator<Item = &'a WeakHolder>) -> Vec<Arc<dyn Holder>> {
     holders.filter_map(Weak::upgrade).collect()
 }

@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 
 use super::holders::Holders;
 use crate::client::Client;
+use crate::dependency::Flags;
 use crate::error::Error;
 use crate::scope::Target;
 
@@ -32,6 +33,15 @@ impl<'a> Unsent<'a> {
         Self { invalidator, targets }
     }
 
+    pub async fn send(mut self) -> Result<(), Error> {
+        self.invalidator.invalidate(std::mem::take(&mut self.targets)).await
+    }
+
+    /// For a caller that has done their work in another way.
+    pub fn dismiss(mut self) {
+        self.targets.clear();
+    }
+
     pub fn mark_sent(mut self) {
         for target in self.targets.drain(..) {
             self.invalidator.apply(&target);
@@ -48,8 +58,8 @@ impl Drop for Unsent<'_> {
 }
 
 impl Invalidator {
-    pub fn new(client: Option<Arc<Client>>) -> Self {
-        Self { holders: Holders::default(), client }
+    pub fn new(client: Option<Arc<Client>>, flags: Arc<Flags>) -> Self {
+        Self { holders: Holders::new(flags), client }
     }
 
     pub async fn invalidate(&self, targets: Vec<Target>) -> Result<(), Error> {
@@ -95,6 +105,6 @@ impl Invalidator {
     }
 
     fn apply(&self, target: &Target) {
-        self.holders.apply(target.scope.prefix.as_str(), &target.action);
+        target.scope.versions.iter().for_each(|prefix| self.holders.apply(prefix, &target.action));
     }
 }

@@ -7,6 +7,7 @@ mod invalidation;
 mod notices;
 mod repeats;
 mod state;
+mod writes;
 
 #[cfg(feature = "testing")]
 pub(crate) use self::current::isolation;
@@ -14,3 +15,4 @@ pub(crate) use self::current::{install, is_isolating};
 pub(crate) use self::holders::Holder;
 pub(crate) use self::invalidation::Unsent;
 pub(crate) use self::state::Process;
+pub(crate) use self::writes::Write;

@@ -10,7 +10,8 @@ use tokio::sync::Notify;
 use super::holders::Holders;
 use crate::backend::{Change, Event, Notice};
 use crate::client::Client;
-use crate::scope::{Action, Scope};
+use crate::dependency::Source;
+use crate::scope::{Action, Scope, with_neighbours};
 
 const RESUBSCRIBE_AFTER: Duration = Duration::from_millis(100);
 
@@ -37,15 +38,24 @@ pub(super) async fn keep_listening(client: &Client, holders: &Holders, subscribe
 }
 
 fn hear(client: &Client, holders: &Holders, notice: &Notice) {
-    if let Some((prefix, key)) = Scope::split(&notice.key)
-        && notice.origin != client.link.origin
-    {
-        match notice.change {
-            Change::Invalidated => holders.apply(prefix, &Action::Remove(key.to_key())),
-            Change::Expired => holders.apply(prefix, &Action::Expire(key.to_key())),
-            Change::Cleared => holders.apply(prefix, &Action::Clear),
-            Change::Settled => {}
-        }
+    if notice.origin != client.link.origin {
+        apply(holders, notice);
     }
     client.wakeups.wake(&notice.key);
+}
+
+fn apply(holders: &Holders, notice: &Notice) {
+    if let Some(source) = Source::from_token_key(&notice.key) {
+        return holders.flags.apply(&source.prefix, &source.removal());
+    }
+    let Some((prefix, key)) = Scope::split(&notice.key) else { return };
+    match notice.change {
+        Change::Invalidated => holders.apply(prefix, &Action::Remove(key.to_key())),
+        Change::Expired => holders.apply(prefix, &Action::Expire(key.to_key())),
+        // A key has a notice for each version, but one scan clears them all.
+        Change::Cleared => {
+            with_neighbours(prefix).iter().for_each(|prefix| holders.apply(prefix, &Action::Clear));
+        }
+        Change::Settled => {}
+    }
 }

@@ -40,13 +40,13 @@ impl Repeats {
         }
     }
 
-    pub fn take_all(&self) -> impl Iterator<Item = Target> + use<> {
-        std::mem::take(&mut *self.by_due.lock()).into_values()
+    pub fn last_due_by(&self, limit: Time) -> Option<Time> {
+        self.by_due.lock().keys().map(|(due, _)| *due).rfind(|due| *due <= limit)
     }
 
     /// Hands over those that are due, and tells when the next one is. Each stays here until it has
     /// been handed over, so that a shutdown always finds it in one place or the other.
-    fn hand_over(&self, now: Time, take: impl Fn(Target)) -> Time {
+    pub fn hand_over(&self, now: Time, take: impl Fn(Target)) -> Time {
         loop {
             let first =
                 self.by_due.lock().first_key_value().map(|(at, it)| (at.clone(), it.clone()));

@@ -16,13 +16,17 @@ use super::notices::keep_listening;
 use super::repeats::Repeats;
 use crate::backend::BackendError;
 use crate::client::Client;
+use crate::clock::Time;
+use crate::dependency::{Basis, Flags, Source};
 use crate::environment::Environment;
 use crate::error::{Error, InitError};
 use crate::key::{Key, encode};
-use crate::scope::{Action, Scope, Target};
+use crate::scope::{Action, Scope, TAGS, Target};
 use crate::settings::Settings;
 use crate::stats::{BreakerState, Stats};
-use crate::tags::TagTable;
+
+/// How long `shutdown` waits for delayed invalidations. Few hosts give a process longer to stop.
+const LONGEST_SHUTDOWN: Duration = Duration::from_secs(30);
 
 pub(crate) struct Process {
     /// Unique in the program.
@@ -32,7 +36,7 @@ pub(crate) struct Process {
     /// `None` without a backend.
     pub client: Option<Arc<Client>>,
     pub invalidator: Arc<Invalidator>,
-    pub tags: Arc<TagTable>,
+    pub flags: Arc<Flags>,
     pub tag_scope: Arc<Scope>,
     pub lock_scope: Scope,
     /// This process's queue for each lock in use.
@@ -51,11 +55,12 @@ impl Process {
         let backend = settings.backend.clone();
         let client = backend.map(|backend| Arc::new(Client::new(backend, &settings, &env)));
         let scope = |name| Scope::new(&settings.namespace, name, None, client.is_some());
-        let process = Self {
+        let flags = Flags::new(env.clock.clone());
+        Arc::new(Self {
             id: IDS.fetch_add(1, Ordering::Relaxed),
-            invalidator: Arc::new(Invalidator::new(client.clone())),
-            tags: Arc::default(),
-            tag_scope: Arc::new(scope("#tag")),
+            invalidator: Arc::new(Invalidator::new(client.clone(), Arc::clone(&flags))),
+            flags,
+            tag_scope: Arc::new(scope(TAGS)),
             lock_scope: scope("#lock"),
             lock_queues: Mutex::default(),
             isolated_engines: Mutex::default(),
@@ -64,10 +69,7 @@ impl Process {
             settings,
             env,
             client,
-        };
-        let tags = Arc::downgrade(&process.tags);
-        process.invalidator.holders.register(&process.tag_scope, tags);
-        Arc::new(process)
+        })
     }
 
     /// Makes a process, and connects it to its backend if that answers.
@@ -106,6 +108,16 @@ impl Process {
         self.tasks.lock().extend(self.env.spawn_upkeep(task));
     }
 
+    /// The basis of a value that is read from `now` on, unless it needs none.
+    #[inline]
+    pub fn basis(&self, tags: &[Key], digest: Option<u64>, now: Time) -> Option<Arc<Basis>> {
+        (!tags.is_empty() || digest.is_some()).then(|| {
+            let flag = |tag| self.flags.flag(Source::new(&self.tag_scope, Some(tag)));
+            let tags = tags.iter().map(flag).collect();
+            Arc::new(Basis { tags, digest, began_at: now, ..Basis::default() })
+        })
+    }
+
     /// `None` for a tag that is too long for anything to have been cached under it.
     pub fn tag_target(&self, tag: &str) -> Option<Target> {
         let tag = encode(tag, self.settings.max_key_bytes).ok()?;
@@ -135,11 +147,30 @@ impl Process {
         stats
     }
 
-    /// Sends every delayed and queued invalidation, and gives the leases back.
+    /// Sends every queued and delayed invalidation, and gives the leases back. It waits for the
+    /// delayed ones, since one that came early would leave a replica's old row cached.
     pub async fn shutdown(&self) -> Result<(), Error> {
         if let Some(repeats) = self.repeats.get() {
-            repeats.take_all().for_each(|target| self.invalidator.queue(target));
+            let send = |target| self.invalidator.queue(target);
+            if let Some(last) = repeats.last_due_by(self.env.now() + LONGEST_SHUTDOWN) {
+                // What fails now is tried again below.
+                let _ = self.flush().await;
+                if tokio::runtime::Handle::try_current().is_ok() {
+                    tokio::time::sleep(last - self.env.now()).await;
+                }
+                repeats.hand_over(last, send);
+            }
+            if repeats.last_due_by(Time::NEVER).is_some() {
+                tracing::warn!(
+                    "invalidations that are due in over 30 s are sent now, for shutdown"
+                );
+                repeats.hand_over(Time::NEVER, send);
+            }
         }
+        self.flush().await
+    }
+
+    async fn flush(&self) -> Result<(), Error> {
         let Some(client) = &self.client else {
             return Ok(());
         };

@@ -16,6 +16,8 @@ use crate::process::Process;
 pub struct Origin {
     pub name: Option<&'static str>,
     pub function: &'static str,
+    /// The key's type as it is written, with `_` for a part whose type isn't.
+    pub key_type: &'static str,
     /// The attribute's file, line and column.
     pub location: &'static str,
 }
@@ -68,28 +70,42 @@ pub(crate) fn shared_definition(
 
 /// Defines an annotated function's cache. A call can't fail, so what would fail a builder is
 /// logged: a broken rule, or a taken name, which keeps the cache local.
-pub(crate) fn define_function(name: &str, label: &str, mut options: Options) -> Arc<Definition> {
+pub(crate) fn define_function(
+    names: (&str, &str),
+    key_type: &'static str,
+    mut options: Options,
+) -> Arc<Definition> {
+    let (cache, function) = names;
     if let Err(problem) = options.validate() {
-        tracing::error!(cache = name, "{}", problem.message);
+        tracing::error!(cache, "{}", problem.message);
     }
-    names::add_unique(Definition::new(name, label, options.clone(), None)).unwrap_or_else(|| {
+    names::add_unique(Definition::new(names, key_type, options.clone(), None)).unwrap_or_else(|| {
         tracing::error!(
-            cache = name,
-            function = label,
-            "another function or implementor has this name, so this one is cached locally only",
+            cache,
+            function,
+            "another function or implementor has this name, so this one is cached locally only; \
+             without `name`, each has its own cache",
         );
-        options.local_only = true;
-        names::add(Definition::new(name, label, options, None))
+        // In another process this one may have come first, and have its values in the backend.
+        let shares_invalidations = !std::mem::replace(&mut options.local_only, true);
+        let mut definition = Definition::new(names, key_type, options, None);
+        definition.shares_invalidations = shares_invalidations;
+        names::add(definition)
     })
 }
 
-pub(crate) fn define_built(name: &str, options: Options) -> Result<Arc<Definition>, BuildError> {
+pub(crate) fn define_built(
+    name: &str,
+    key_type: &'static str,
+    options: Options,
+) -> Result<Arc<Definition>, BuildError> {
     let taken = || BuildError::NameTaken(name.to_owned());
     if declarations().any(|declared| declared.origin.name == Some(name)) {
         return Err(taken());
     }
     let private_to = Process::isolated().map(|process| process.id);
-    names::add_unique(Definition::new(name, name, options, private_to)).ok_or_else(taken)
+    names::add_unique(Definition::new((name, name), key_type, options, private_to))
+        .ok_or_else(taken)
 }
 
 fn declarations() -> impl Iterator<Item = &'static Declared> {
@@ -100,7 +116,8 @@ fn declarations() -> impl Iterator<Item = &'static Declared> {
 pub(crate) fn definitions() -> Vec<Arc<Definition>> {
     for &Declared { origin, options } in declarations() {
         if let (Some(name), Some(options)) = (origin.name, options) {
-            shared_definition(origin, None, || define_function(name, origin.function, options()));
+            let define = || define_function((name, origin.function), origin.key_type, options());
+            shared_definition(origin, None, define);
         }
     }
     names::visible_to(Process::isolated().map(|process| process.id))

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use cache_policy::{Options, Policy};
 
 use crate::call::engine::{Engine, EngineRef};
+use crate::key::KeyShape;
 use crate::process::{Process, is_isolating};
 
 /// A cache's name and policy. It gets its engine at first use, so it can be made before `init`.
@@ -13,6 +14,9 @@ pub(crate) struct Definition {
     id: u64,
     pub name: Arc<str>,
     pub policy: Policy,
+    pub key_shape: KeyShape,
+    /// Set for a second implementor under one name, whose values stay in this process.
+    pub(super) shares_invalidations: bool,
     /// What an error calls it: the function, or else the name.
     label: String,
     /// The isolated process that it was built in, and that alone sees it.
@@ -21,12 +25,19 @@ pub(crate) struct Definition {
 }
 
 impl Definition {
-    pub(super) fn new(name: &str, label: &str, options: Options, private_to: Option<u64>) -> Self {
+    pub(super) fn new(
+        (name, label): (&str, &str),
+        key_type: &'static str,
+        options: Options,
+        private_to: Option<u64>,
+    ) -> Self {
         static IDS: AtomicU64 = AtomicU64::new(0);
         Self {
             id: IDS.fetch_add(1, Ordering::Relaxed),
             name: name.into(),
             policy: options.into_policy(),
+            key_shape: KeyShape::new(key_type),
+            shares_invalidations: false,
             label: label.to_owned(),
             private_to,
             engine: OnceLock::new(),
@@ -41,7 +52,8 @@ impl Definition {
 
     #[cold]
     pub fn engine(&self) -> Arc<Engine> {
-        let start = |process| Engine::new(&self.name, &self.policy, process);
+        let start =
+            |process| Engine::new(&self.name, &self.policy, self.shares_invalidations, process);
         let isolated = Process::isolated().and_then(|process| {
             let mut engines = process.isolated_engines.lock();
             let engine = engines.entry(self.id).or_insert_with(|| start(process.clone()));

@@ -9,15 +9,16 @@ use serde::Serialize;
 use super::definition::Definition;
 use crate::call::engine::{Engine, EngineRef};
 use crate::call::read;
-use crate::call::request::Subject;
 use crate::call::single::Miss;
+use crate::call::subject::Subject;
 use crate::hooks::{AnyValueHooks, Cacheable};
-use crate::key::{encode, with_key};
+use crate::key::{Digester, with_key};
 
 #[derive(Clone)]
 pub struct Function {
     pub(crate) definition: Arc<Definition>,
     pub(crate) values: Arc<dyn AnyValueHooks>,
+    pub(crate) digester: Digester,
 }
 
 impl Function {
@@ -29,9 +30,8 @@ impl Function {
         Q: Serialize + Hash + ?Sized,
     {
         match self.definition.running_engine() {
-            Some(engine) => {
-                hit(engine, key).ok_or_else(|| self.miss(EngineRef::Borrowed(engine), key))
-            }
+            Some(engine) => hit(engine, &self.digester, key)
+                .ok_or_else(|| self.miss(EngineRef::Borrowed(engine), key)),
             None => self.start_and_look_up(key),
         }
     }
@@ -43,7 +43,7 @@ impl Function {
         Q: Serialize + Hash + ?Sized,
     {
         let engine = self.definition.engine();
-        hit(&engine, key).ok_or_else(|| self.miss(EngineRef::Owned(engine), key))
+        hit(&engine, &self.digester, key).ok_or_else(|| self.miss(EngineRef::Owned(engine), key))
     }
 
     /// Encodes the key again, which keeps owned keys off the fast path.
@@ -52,16 +52,30 @@ impl Function {
     where
         Q: Serialize + Hash + ?Sized,
     {
-        Miss {
-            subject: Subject::new(encode(key, engine.max_key_bytes())),
-            engine,
-            values: &self.values,
+        Miss { subject: self.subject(&engine, key), engine, values: &self.values }
+    }
+
+    #[inline]
+    pub(crate) fn subject<Q: Serialize + Hash + ?Sized>(
+        &self,
+        engine: &Engine,
+        key: &Q,
+    ) -> Subject {
+        let subject = Subject::new(key, &self.digester, engine.max_key_bytes());
+        if let Ok(key) = &subject.key {
+            self.definition.key_shape.learn::<Q>(key);
         }
+        subject
     }
 }
 
 /// Kept out of line, so that functions of the same types share it and it has registers of its own.
 #[inline(never)]
-fn hit<V: Cacheable, Q: Serialize + Hash + ?Sized>(engine: &Engine, key: &Q) -> Option<V> {
-    with_key(key, engine.max_key_bytes(), |key| read::hit(engine, key)).ok()?
+fn hit<V, Q>(engine: &Engine, digester: &Digester, key: &Q) -> Option<V>
+where
+    V: Cacheable,
+    Q: Serialize + Hash + ?Sized,
+{
+    let digest = || digester.digest(key).value();
+    with_key(key, engine.max_key_bytes(), |key| read::hit(engine, key, digest)).ok()?
 }

@@ -24,6 +24,7 @@ struct Backoff {
     /// `NEVER` while a reload is queued or running.
     not_before: Time,
     failures: u32,
+    is_left_to_caller: bool,
 }
 
 pub(crate) struct Reloads {
@@ -42,6 +43,8 @@ pub(crate) enum Ending {
     Busy,
     /// After a pause that doubles with each failure.
     Failed,
+    /// By its next caller, in the foreground.
+    LeftToCaller,
 }
 
 /// The right to run the one reload of a key. Dropping it counts as a failure.
@@ -55,6 +58,12 @@ impl Reloads {
     pub fn new(max_loads: Option<usize>, clock: Clock) -> Arc<Self> {
         let permits = Semaphore::new(max_loads.unwrap_or(MOST_AT_ONCE).min(Semaphore::MAX_PERMITS));
         Arc::new(Self { clock, keys: Mutex::default(), next_purge: AtomicTime::default(), permits })
+    }
+
+    /// True for the next caller after a reload that ended with [`Ending::LeftToCaller`].
+    pub fn falls_to_caller(&self, key: &Key) -> bool {
+        let mut keys = self.keys.lock();
+        keys.get(key).is_some_and(|it| it.is_left_to_caller) && keys.remove(key).is_some()
     }
 
     /// `None` if the key is being reloaded already, or is backing off.
@@ -76,7 +85,7 @@ impl Reloads {
         if now - backoff.not_before > LONGEST_BACKOFF {
             backoff.failures = 0;
         }
-        backoff.not_before = Time::NEVER;
+        (backoff.not_before, backoff.is_left_to_caller) = (Time::NEVER, false);
         Some(Reservation { reloads: Arc::clone(self), key: key.clone(), ending: Ending::Failed })
     }
 }
@@ -99,6 +108,7 @@ impl Drop for Reservation {
         match self.ending {
             Ending::Done => drop(keys.remove(&self.key)),
             Ending::Busy => backoff.not_before = now + BUSY_PAUSE,
+            Ending::LeftToCaller => (backoff.not_before, backoff.is_left_to_caller) = (now, true),
             Ending::Failed => {
                 let pause = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(backoff.failures));
                 backoff.not_before = now + pause.min(LONGEST_BACKOFF);

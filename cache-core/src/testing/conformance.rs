@@ -245,13 +245,14 @@ impl Suite<'_> {
     }
 
     async fn clears_one_prefix(&mut self) {
-        let prefix = Prefix(format!("{}[*]:", self.name));
-        let inside: Vec<_> = (0..40).map(|key| format!("{}{key}", prefix.0)).collect();
-        let outside = [format!("{}v2:1", prefix.0), format!("{}*:1", self.name), self.key("1")];
+        let prefix = Prefix::of_versions(&[format!("{}[*]:", self.name).into()]);
+        let inside: Vec<_> = (0..40).map(|key| format!("{}{key}", prefix.as_str())).collect();
+        let outside =
+            [format!("{}v2:1", prefix.as_str()), format!("{}*:1", self.name), self.key("1")];
         for key in inside.iter().chain(&outside) {
             self.fill(key, record(LONG, LONG)).await;
         }
-        let leased = format!("{}leased", prefix.0);
+        let leased = format!("{}leased", prefix.as_str());
         let token = self.grant(&leased, LONG).await;
         let notice = Notice::new(Change::Cleared, prefix.as_str());
         self.backend.clear(&prefix, &notice).await.expect("`clear` succeeds");

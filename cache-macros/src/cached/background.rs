@@ -2,8 +2,9 @@
 //!
 //! ```text
 //! let (owned_self, name) = (copy(self), copy(name));
-//! move || async move {
+//! move |recheck| async move {
 //!     let (seawall_self_, name) = (owned_self.get(), name.get());
+//!     recheck.report(whether `key` and `tags` come out as they did for the caller).await;
 //!     …the body, with `self` renamed…
 //! }
 //! ```
@@ -13,7 +14,9 @@ use quote::{format_ident, quote};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Error, ExprPath, Ident, Item, LitStr, Macro, Result};
 
-use super::key::naming;
+use super::context::Context;
+use super::hooks;
+use super::key::{KeyPlan, naming};
 use crate::function::{Argument, Function};
 use crate::syntax::{as_borrow, borrows, local, option_of};
 
@@ -24,6 +27,8 @@ pub struct Copies {
     pub outside: TokenStream,
     /// Statements that give the copies the arguments' names and types.
     pub inside: TokenStream,
+    /// Statements that bind those names as the signature did.
+    pub rebindings: TokenStream,
     /// The engine's method that takes the closure.
     pub method: Ident,
 }
@@ -34,7 +39,7 @@ pub fn copy_arguments(
     repeats: bool,
     glue: &TokenStream,
 ) -> Result<Copies> {
-    let (mut outside, mut inside) = (TokenStream::new(), TokenStream::new());
+    let [mut outside, mut inside, mut rebindings] = [(); 3].map(|()| TokenStream::new());
     for (position, argument) in function.arguments.iter().enumerate() {
         let owned = local(&format!("owned_{position}"));
         let (copy, restore) = copy(argument, &owned, repeats, glue)?;
@@ -47,8 +52,8 @@ pub fn copy_arguments(
                 quote!(#[allow(unused_mut, unused_variables)] let mut #renamed = #restore;)
             }
             false => {
-                let rebind = argument.rebind();
-                quote!(#cfgs #[allow(clippy::no_effect_underscore_binding)] let #ident = #restore; #rebind)
+                rebindings.extend(argument.rebind());
+                quote!(#cfgs #[allow(clippy::no_effect_underscore_binding)] let #ident = #restore;)
             }
         });
     }
@@ -57,7 +62,28 @@ pub fn copy_arguments(
         function.body.iter_mut().for_each(|statement| RenameSelf.visit_stmt_mut(statement));
     }
     let method = format_ident!("{}", if repeats { "run_or_keep_warm" } else { "run_or_reload" });
-    Ok(Copies { outside, inside, method })
+    Ok(Copies { outside, inside, rebindings, method })
+}
+
+/// The statement that evaluates `key` and `tags` again, on the copies. A key that is made of the
+/// arguments can't differ.
+pub fn recheck(context: &Context<'_>, key: &KeyPlan<'_>) -> Result<TokenStream> {
+    let (recheck, is_same) = (local("recheck"), local("is_same"));
+    let mut checks = Vec::new();
+    if context.options.has("key") {
+        let (views, key) = (key.views(context), key.value(context));
+        checks.push(quote!({ #views #recheck.has_key(#key) }));
+    }
+    if context.options.has("tags") {
+        let tags = hooks::tags(context)?;
+        checks.push(quote!(#recheck.has_tags(&#tags)));
+    }
+    let checks = checks.into_iter().map(rename_in_tokens);
+    Ok(quote! {
+        #[allow(clippy::used_underscore_binding)]
+        let #is_same = !#recheck.is_needed() || (true #(&& #checks)*);
+        #recheck.report(#is_same).await;
+    })
 }
 
 /// The expressions that copy an argument into `owned`, and that get it back.

@@ -19,7 +19,7 @@ pub struct Definition {
 }
 
 impl Definition {
-    pub fn parse(context: &Context<'_>, policy: &Policy) -> Result<Self> {
+    pub fn parse(context: &Context<'_>, policy: &Policy, key_type: &str) -> Result<Self> {
         let Context { options, function, glue, .. } = context;
         let name = options.string("name")?;
         if let Some(name) = name.filter(|name| !is_valid_name(&name.value())) {
@@ -35,6 +35,7 @@ impl Definition {
             #glue::Origin {
                 name: #name_field,
                 function: #function_name,
+                key_type: #key_type,
                 location: ::core::concat!(::core::file!(), ":", ::core::line!(), ":", ::core::column!()),
             }
         };
@@ -67,13 +68,14 @@ impl Definition {
         let define = quote! {
             #glue::Function::new(
                 #origin,
-                #closure,
+                (#closure, { enum Item {} ::core::any::type_name::<Item>() }),
                 #has_handle,
                 || #policy,
                 #absence,
                 |#absence| {
                     let #values = #absence.value_hooks() #(#hooks)*;
                     #size
+                    let #values = #glue::values_of(&#values).compared(#values);
                     #format(#values)
                 },
             )

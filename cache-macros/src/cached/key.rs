@@ -6,7 +6,7 @@ use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{Error, Expr, GenericParam, Ident, Lit, Result, Token};
+use syn::{Error, Expr, GenericParam, Ident, Lit, Result, Token, Type};
 
 use super::context::Context;
 use crate::function::Argument;
@@ -57,6 +57,26 @@ impl<'a> KeyPlan<'a> {
             Source::Expression(key) => context.function.views(key),
             Source::Arguments(_) => TokenStream::new(),
         }
+    }
+
+    /// The key's type as it is written, for invalidation by name. `_` stands for what isn't.
+    pub fn type_text(&self, Context { options, .. }: &Context<'_>) -> String {
+        let text = |ty: &Type| ty.to_token_stream().to_string();
+        let mut parts = vec!["_".to_owned(); self.parameters.len()];
+        match (&self.source, options.ty("key_type")) {
+            (Source::Arguments(arguments), _)
+                if arguments.iter().all(|it| it.cfgs().is_empty()) =>
+            {
+                parts.extend(arguments.iter().map(|argument| text(&argument.ty)));
+            }
+            (Source::Arguments(_), _) => return "_".to_owned(),
+            (Source::Expression(_), Some(ty)) => parts.push(text(ty)),
+            (Source::Expression(Expr::Tuple(tuple)), None) => {
+                parts.push(format!("({})", "_,".repeat(tuple.elems.len())));
+            }
+            (Source::Expression(_), None) => parts.push("_".to_owned()),
+        }
+        if let [only] = &parts[..] { only.clone() } else { format!("({})", parts.join(",")) }
     }
 
     /// A reference to the key.

@@ -94,8 +94,9 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
     let context =
         Context { options: &options, function: &function, root: root.clone(), glue: glue.clone() };
     let key = KeyPlan::parse(&context)?;
-    let definition = Definition::parse(&context, &policy)?;
+    let definition = Definition::parse(&context, &policy, &key.type_text(&context))?;
     let handle = handle::expand(&context, &key, &definition)?;
+    let recheck = background::recheck(&context, &key)?;
 
     let [shape, absence, miss, call] = ["shape", "absence", "miss", "call"].map(local);
     let (value, output, closure) = (local("value"), local("output"), local("closure"));
@@ -108,9 +109,10 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
     let (fallback, refused) = refusal(&options, &function, &glue);
     let can_reload = copies.is_some();
     let run = match copies {
-        Some(background::Copies { outside, inside, method }) => {
-            let body = function.wrapped_body(&glue, inside);
-            quote!(#outside #call.#method(move || async move { #body }).await)
+        Some(background::Copies { outside, inside, rebindings, method }) => {
+            let body = function.wrapped_body(&glue, quote!(#inside #recheck #rebindings));
+            let given = local("recheck");
+            quote!(#outside #call.#method(move |#given: #glue::Recheck| async move { #body }).await)
         }
         None => {
             let body = function.wrapped_body(&glue, function.rebindings());

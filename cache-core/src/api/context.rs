@@ -1,0 +1,66 @@
+//! Futures that change what the cached calls inside them do.
+
+use std::fmt::Display;
+use std::pin::pin;
+use std::sync::Arc;
+
+use crate::call::context::{self, Frame};
+use crate::call::tracker;
+use crate::call::transaction::Transaction;
+use crate::process::Process;
+
+/// Wraps a database transaction, from its begin to its commit or rollback, and returns its output.
+///
+/// - Invalidations inside it are held, and are sent when it ends, however it ends. They return `Ok`
+///   at once, and a [`put`](crate::Cache::put) becomes an invalidation. If the backend doesn't take
+///   them, they are logged and retried, as those of `#[invalidates]` are.
+/// - A load inside it may see rows that are not committed, so its value is the caller's alone. It is
+///   stored nowhere, and waits for no other load and no `max_loads` permit.
+/// - Fresh hits are served until its first invalidation, or the start of its first `#[invalidates]`
+///   body. From then on every call runs its body, and so sees the transaction's own writes.
+///
+/// Inside another transaction, it is part of that one. A task that it spawns is outside it.
+pub async fn transaction<F: IntoFuture>(future: F) -> F::Output {
+    /// Acts if the future panics or is dropped.
+    struct EndOnDrop(Arc<Transaction>);
+
+    impl Drop for EndOnDrop {
+        fn drop(&mut self) {
+            drop(self.0.end());
+        }
+    }
+
+    let outer = context::transaction();
+    let own = outer.is_none().then(|| EndOnDrop(Arc::default()));
+    let transaction = outer.or_else(|| Some(Arc::clone(&own.as_ref()?.0))).unwrap_or_default();
+    let output = inside(Frame::Transaction(transaction), future.into_future()).await;
+    if let Some(EndOnDrop(transaction)) = &own {
+        Box::pin(transaction.send()).await;
+    }
+    output
+}
+
+/// Hides the cached calls in `future` from the load around it, whose entry then outlives their
+/// invalidations. Use it for a key, such as settings, whose change shouldn't end every entry.
+pub async fn untracked<F: IntoFuture>(future: F) -> F::Output {
+    inside(Frame::Untracked, future.into_future()).await
+}
+
+/// Gives the entry that is being loaded a tag, for [`invalidate_tag`](crate::invalidate_tag).
+///
+/// Call it anywhere in a cached function's body, after the query too: if the tag was invalidated at
+/// any time since the load began, the value is not served to a later call. A tag's first use may
+/// cost one more load. In a batch, every key of that run gets the tag. Outside a load it does nothing.
+pub fn depends_on<T: Display>(tag: T) -> impl Future<Output = ()> + Send {
+    let tag = tag.to_string();
+    async move {
+        if let Some(load) = context::tracking() {
+            tracker::add_late_tag(&Process::current("seawall::depends_on"), &load, &tag);
+        }
+    }
+}
+
+async fn inside<F: Future>(mut frame: Frame, future: F) -> F::Output {
+    let mut future = pin!(future);
+    std::future::poll_fn(|context| frame.around(|| future.as_mut().poll(context))).await
+}

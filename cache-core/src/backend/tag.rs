@@ -1,0 +1,41 @@
+//! What a backend knows of a tag. The token of a key that other entries depend on is a tag too.
+
+use std::time::Duration;
+
+use super::cell::Token;
+
+/// A tag as it is now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TagState {
+    /// It lasts until the tag is invalidated.
+    pub token: Token,
+    /// Changes each time the tag is expired, and is 0 before the first.
+    pub expiry: u64,
+    /// How long ago the token was made or last expired. It may be understated, down to zero.
+    pub age: Duration,
+}
+
+/// A [`TagState`] without its age: what a record remembers of a dependency.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct TagVersion {
+    pub token: Token,
+    pub expiry: u64,
+}
+
+impl TagState {
+    /// A tag that was never expired, and whose age is unknown.
+    pub fn new(token: Token) -> Self {
+        Self { token, expiry: 0, age: Duration::ZERO }
+    }
+
+    pub(crate) fn version(self) -> TagVersion {
+        TagVersion { token: self.token, expiry: self.expiry }
+    }
+}
+
+impl TagVersion {
+    pub fn new(token: Token) -> Self {
+        Self { token, expiry: 0 }
+    }
+}

@@ -1,0 +1,68 @@
+//! Whether a function's `key` and `tags` come out in a background task as they did for its caller.
+//! They don't if they read a task-local, and then neither would its body.
+
+use std::hash::Hash;
+use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::Poll;
+
+use futures_util::FutureExt;
+use serde::Serialize;
+
+use super::subject::Subject;
+use crate::key::{encode, hash_of};
+
+/// What a body that may run in the background is given. It calls [`Recheck::report`] first.
+#[derive(Clone, Default)]
+pub struct Recheck(Option<Arc<Expected>>);
+
+struct Expected {
+    subject: Subject,
+    max_key_bytes: usize,
+    is_met: OnceLock<bool>,
+}
+
+impl Recheck {
+    pub(super) fn against(subject: Subject, max_key_bytes: usize) -> Self {
+        Self(Some(Arc::new(Expected { subject, max_key_bytes, is_met: OnceLock::new() })))
+    }
+
+    /// False in the foreground.
+    pub fn is_needed(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn has_key<Q: Serialize + Hash + ?Sized>(&self, key: &Q) -> bool {
+        self.0.as_deref().is_none_or(|Expected { subject, max_key_bytes, .. }| {
+            encode(key, *max_key_bytes) == subject.key
+                && subject.digest.hash.is_none_or(|hash| hash == hash_of(key))
+        })
+    }
+
+    pub fn has_tags(&self, tags: &[String]) -> bool {
+        self.0.as_deref().is_none_or(|Expected { subject, max_key_bytes, .. }| {
+            let mut now = subject.clone();
+            now.set_tags(tags, *max_key_bytes);
+            now.key.is_ok() && now.tags == subject.tags
+        })
+    }
+
+    /// In the background it pauses the body, which goes on only once its reload may load.
+    pub async fn report(&self, is_same: bool) {
+        // No waker is needed: `passes` stops polling here, and the load polls next.
+        let is_first = || self.0.as_ref().is_some_and(|it| it.is_met.set(is_same).is_ok());
+        std::future::poll_fn(|_| if is_first() { Poll::Pending } else { Poll::Ready(()) }).await;
+    }
+
+    /// Runs `body` up to its report. A panic before that, as from a missing task-local, is a no.
+    pub(super) async fn passes(&self, body: Pin<&mut impl Future>) -> bool {
+        let mut body = AssertUnwindSafe(body).catch_unwind();
+        let verdict = || self.0.as_ref().and_then(|it| it.is_met.get().copied());
+        std::future::poll_fn(|context| match body.poll_unpin(context) {
+            Poll::Ready(_) => Poll::Ready(false),
+            Poll::Pending => verdict().map_or(Poll::Pending, Poll::Ready),
+        })
+        .await
+    }
+}

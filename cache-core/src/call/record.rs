@@ -1,0 +1,75 @@
+//! The conversions between entries and records.
+
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::engine::Engine;
+use super::report::Trouble;
+use crate::backend::{Record, Token};
+use crate::clock::Time;
+use crate::codec::{CodecError, Extras, compression};
+use crate::entry::{Entry, Meta};
+use crate::hooks::AnyValueHooks;
+use crate::key::Key;
+
+/// A record of format 1, or `None`, counted, for a value that the backend must not get.
+pub(super) fn encode(engine: &Engine, values: &dyn AnyValueHooks, entry: &Entry) -> Option<Record> {
+    let why = match values.encode(entry.value(), entry.meta.absent) {
+        Ok(plain) if plain.len() <= engine.process.settings.max_value_bytes => {
+            let packed = engine.policy.compress.then(|| compression::compress(&plain)).flatten();
+            let mut record = Record {
+                compressed: packed.is_some(),
+                payload: packed.unwrap_or(plain),
+                codec: values.codec().into(),
+                absent: entry.meta.absent,
+                ..Record::default()
+            };
+            set_lifetime(&mut record, entry, engine.clock().now());
+            return Some(record);
+        }
+        Ok(_) | Err(CodecError::TooLarge) => "is over the size limit; raise `max_value_bytes`",
+        Err(CodecError::Lossy) => {
+            "would come back different from its codec; look for a field that serde skips, an \
+             untagged enum, a NaN or a nested `Option`, or add `local_only`"
+        }
+        Err(CodecError::Format(_)) => "can't be encoded and decoded by its codec",
+    };
+    let message = format!("a value is not stored in the backend, since it {why}");
+    engine.report.warn(Trouble::UnstorableValue, &message);
+    None
+}
+
+pub(super) fn set_lifetime(record: &mut Record, entry: &Entry, now: Time) {
+    record.fresh_for = entry.meta.fresh_until.get() - now;
+    record.keep_for = entry.meta.keep_until.get() - now;
+}
+
+/// What the entry needs format 2 for, apart from its dependencies.
+pub(super) fn extras_of(Entry { meta, .. }: &Entry) -> Extras {
+    let digest = meta.basis.as_ref().and_then(|basis| basis.digest);
+    Extras { digest, is_provisional: meta.is_provisional(), ..Extras::default() }
+}
+
+/// The entry in a record of format 1.
+pub(super) fn decode(
+    (engine, values): (&Engine, &dyn AnyValueHooks),
+    key: &Key,
+    record: &Record,
+    meta: Meta,
+) -> Option<Arc<Entry>> {
+    if record.codec != values.codec() {
+        None
+    } else if record.compressed {
+        let plain =
+            compression::decompress(&record.payload, engine.process.settings.max_value_bytes);
+        values.decode(key, &plain.ok()?, meta).ok()
+    } else {
+        values.decode(key, &record.payload, meta).ok()
+    }
+}
+
+/// A digest of an entry's tags' tokens. A record whose stamp differs was invalidated by tag.
+pub(super) fn stamp(tag_tokens: &[Token]) -> u64 {
+    tag_tokens.iter().fold(0, |digest, token| xxh3_64_with_seed(&token.0.to_le_bytes(), digest))
+}

@@ -1,0 +1,92 @@
+//! A loaded entry's way into the backend.
+
+use std::time::Duration;
+
+use super::engine::Engine;
+use super::record;
+use super::request::{Grant, Request};
+use super::vouch::{self, Vouched};
+use crate::backend::Record;
+use crate::client::{Client, HeldLease};
+use crate::clock::Time;
+use crate::entry::Entry;
+
+/// Stores the entry under the request's lease. False if an invalidation has overtaken its load.
+pub(super) async fn in_backend(request: &mut Request<'_>, entry: &Entry, now: Time) -> bool {
+    let engine = request.engine;
+    request.hold_through(engine.process.settings.timeout);
+    let (Some(client), Some(grant)) = (engine.client(), request.lease.take()) else { return true };
+    if entry.meta.basis.as_ref().is_some_and(|basis| basis.has_changed()) {
+        return false;
+    }
+    let record = entry.meta.is_kept(now).then(|| record::encode(engine, &**request.values, entry));
+    let Some(mut record) = record.flatten() else {
+        grant.held.discard_record();
+        return true;
+    };
+    let mut extras = record::extras_of(entry);
+    match vouched(engine, client, &grant, entry, record.keep_for).await {
+        None => {}
+        Some(Vouched::Yes(listed)) => {
+            extras.dependencies.clone_from(listed);
+            entry.meta.checked_until.set(engine.lifetimes.checked_until(request.began_at));
+        }
+        Some(Vouched::NotYet(listed)) => {
+            (extras.dependencies, extras.is_hint) = (listed.clone(), true);
+            (record.payload, record.compressed) = Default::default();
+        }
+        Some(Vouched::Overtaken) => return false,
+        Some(Vouched::LocalOnly) => {
+            grant.held.discard_record();
+            return true;
+        }
+    }
+    record::set_lifetime(&mut record, entry, engine.clock().now());
+    if extras.is_hint {
+        record.fresh_for = Duration::ZERO;
+    }
+    record.stamp = record::stamp(&grant.tag_tokens);
+    extras.add_to(&mut record);
+    write(engine, grant.held, &record, entry, now).await
+}
+
+/// `None` for an entry that depends on nothing. The keys of one batch share the answer.
+async fn vouched<'g>(
+    engine: &Engine,
+    client: &Client,
+    grant: &'g Grant,
+    entry: &Entry,
+    keep_for: Duration,
+) -> Option<&'g Vouched> {
+    let lineage = entry.meta.basis.as_ref()?.lineage.as_ref()?;
+    let (keys, answer) = &**grant.vouched.as_ref()?;
+    // A token must outlast its records. One that goes earlier causes misses, and nothing worse.
+    let life = if *keys == 1 { keep_for } else { engine.lifetimes.longest() };
+    let life = life.saturating_add(engine.policy.load_timeout);
+    let ask = || async {
+        vouch::vouch(engine, client, lineage, (*keys, life)).await.unwrap_or_else(|_| {
+            engine.report.counts().backend_errors.increment();
+            Vouched::LocalOnly
+        })
+    };
+    Some(Box::pin(answer.get_or_init(ask)).await)
+}
+
+async fn write(
+    engine: &Engine,
+    lease: HeldLease,
+    record: &Record,
+    entry: &Entry,
+    now: Time,
+) -> bool {
+    let stored = lease.store(record).await;
+    let has_flags = entry.meta.basis.as_ref().is_some_and(|basis| basis.has_flags());
+    match stored {
+        // The store shows that the key was not invalidated until now. A tag or a dependency may have
+        // been, since that takes no lease away, so such a copy still counts from the start of its load.
+        Ok(true) if !has_flags => entry.meta.checked_until.set(engine.lifetimes.checked_until(now)),
+        Ok(_) => {}
+        Err(_) => engine.report.counts().backend_errors.increment(),
+    }
+    stored != Ok(false)
+}

@@ -1,0 +1,300 @@
+//! Dependencies in the backend. A record lists a token for each, and is served only while they all
+//! stand. `ARCHITECTURE.md` has the protocol.
+//!
+//! The hard part is that a token must not vouch for a value that is older than it:
+//!
+//! ```text
+//! process A:  remove the entry, remove its token, publish ·····························▶
+//! process B:                                      read the old copy, take a new token    hear
+//! ```
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+
+use super::engine::Engine;
+use crate::backend::{BackendError, Result, TagState, TagVersion};
+use crate::client::Client;
+use crate::dependency::{Dependency, Evidence, Flag, Lineage, MOST_DEPENDENCIES, Proof, Source};
+
+/// More calls at once than this would spend their deadline queueing behind each other.
+const AT_ONCE: usize = 1024;
+/// Each record of a batch lists all of the batch's dependencies. This bounds them together.
+const MOST_IN_BATCH: usize = 1 << 18;
+
+/// Each source's address and token.
+pub(super) type Listed = Vec<(String, TagVersion)>;
+
+/// Whether a load's value may go to the backend.
+pub(super) enum Vouched {
+    /// Yes, with these dependencies.
+    Yes(Listed),
+    /// No: some of these tokens are newer than what was read. The next load will find them there.
+    NotYet(Listed),
+    /// No: it was computed from something that has been invalidated.
+    Overtaken,
+    /// No, but it is as good as any local copy.
+    LocalOnly,
+}
+
+/// Gets each flag's token, made if need be, and kept for `life` at least.
+pub(super) async fn take_tokens(
+    engine: &Engine,
+    Client { link, .. }: &Client,
+    flags: &[Arc<Flag>],
+    life: Duration,
+) -> Result<Vec<TagVersion>> {
+    let mut versions = Vec::with_capacity(flags.len());
+    for flags in flags.chunks(AT_ONCE) {
+        let states = link.call(link.backend.tags(&token_keys(flags), life)).await?;
+        for (flag, state) in flags.iter().zip(one_for_each(flags, states)?) {
+            engine.process.flags.saw_token(flag, state);
+            versions.push(state.version());
+        }
+    }
+    Ok(versions)
+}
+
+fn token_keys(flags: &[Arc<Flag>]) -> Vec<String> {
+    flags.iter().map(|flag| flag.source.token_key()).collect()
+}
+
+fn one_for_each<T>(flags: &[Arc<Flag>], answers: Vec<T>) -> Result<Vec<T>> {
+    let miscounted = || BackendError::Refused("it gave the wrong number of tags".into());
+    (answers.len() == flags.len()).then_some(answers).ok_or_else(miscounted)
+}
+
+// After a load
+
+/// A lineage's sources in the backend, at every depth, with their present tokens.
+#[derive(Default)]
+struct Tokens {
+    flags: Vec<Arc<Flag>>,
+    versions: Vec<TagVersion>,
+    /// Each flag's place, by its address in memory.
+    places: HashMap<usize, usize>,
+    /// The place of each cache's own flag, by its prefix.
+    caches: HashMap<Arc<str>, usize>,
+}
+
+/// A dependency whose token may be newer than the value that was read.
+struct Doubt {
+    flag: Arc<Flag>,
+    evidence: Evidence,
+    is_own: bool,
+}
+
+/// Takes the tokens for a load of so many `keys`, and finds out whether they vouch for it.
+pub(super) async fn vouch(
+    engine: &Engine,
+    client: &Client,
+    lineage: &Arc<Lineage>,
+    (keys, life): (usize, Duration),
+) -> Result<Vouched> {
+    let mut tokens = Tokens::default();
+    let mut is_whole = true;
+    lineage.visit(|dependency, _| {
+        is_whole = tokens.add(&dependency.flag);
+        is_whole
+    });
+    if !is_whole && !lineage.is_cut_short() {
+        engine.report.too_many_dependencies();
+    }
+    if keys * tokens.flags.len() > MOST_IN_BATCH {
+        engine.report.too_many_dependencies_in_batch();
+        return Ok(Vouched::LocalOnly);
+    }
+    tokens.versions = take_tokens(engine, client, &tokens.flags, life).await?;
+
+    let (refuted, doubts) = tokens.judge(lineage);
+    if !refuted.is_empty() {
+        refuted.iter().for_each(|flag| treat_as_invalidated(engine, flag));
+        return Ok(Vouched::Overtaken);
+    }
+    let doubts = unresolved(client, doubts).await?;
+    // What was read is dropped here, so that the next load reads it anew, after its token. A tag of
+    // this load's own is the exception: nothing was read through it, and the local tier hears of it.
+    let is_own_tag = |doubt: &&Doubt| doubt.is_own && matches!(doubt.evidence, Evidence::LateTag);
+    doubts
+        .iter()
+        .filter(|it| !is_own_tag(it))
+        .for_each(|it| treat_as_invalidated(engine, &it.flag));
+    let addresses = tokens.flags.iter().map(|flag| flag.source.address());
+    let listed = addresses.zip(tokens.versions.iter().copied()).collect();
+    if !doubts.is_empty() {
+        return Ok(Vouched::NotYet(listed));
+    }
+    tokens.remember_in(lineage);
+    Ok(Vouched::Yes(listed))
+}
+
+/// Does what the source's notice would, which may be on its way.
+fn treat_as_invalidated(engine: &Engine, Flag { source, .. }: &Flag) {
+    engine.process.invalidator.holders.apply(&source.prefix, &source.removal());
+}
+
+impl Tokens {
+    /// False if there is no room for it.
+    fn add(&mut self, flag: &Arc<Flag>) -> bool {
+        if self.place(flag).is_none() {
+            if self.flags.len() >= MOST_DEPENDENCIES {
+                return false;
+            }
+            if flag.source.key.is_none() {
+                self.caches.insert(Arc::clone(&flag.source.prefix), self.flags.len());
+            }
+            self.places.insert(Arc::as_ptr(flag).addr(), self.flags.len());
+            self.flags.push(Arc::clone(flag));
+        }
+        true
+    }
+
+    fn place(&self, flag: &Arc<Flag>) -> Option<usize> {
+        self.places.get(&Arc::as_ptr(flag).addr()).copied()
+    }
+
+    /// The sources whose tokens have changed since they were read, and those that may have.
+    fn judge(&self, lineage: &Arc<Lineage>) -> (Vec<Arc<Flag>>, Vec<Doubt>) {
+        let (mut refuted, mut doubts) = (Vec::new(), Vec::new());
+        lineage.visit(|Dependency { flag, proof }, is_own| {
+            let Some(place) = self.place(flag) else { return false };
+            match proof {
+                Proof::Token(known) if *known != self.versions[place] => refuted.push(flag.clone()),
+                Proof::AsOf(moment, evidence) => {
+                    // A key is also invalidated by its cache's `clear`.
+                    let mut places =
+                        self.caches.get(&flag.source.prefix).into_iter().chain([&place]);
+                    if !places
+                        .all(|&it| self.flags[it].had_token_before(self.versions[it], *moment))
+                    {
+                        doubts.push(Doubt {
+                            flag: flag.clone(),
+                            evidence: evidence.clone(),
+                            is_own,
+                        });
+                    }
+                }
+                Proof::Token(_) | Proof::Unneeded | Proof::LocalOnly => {}
+            }
+            true
+        });
+        (refuted, doubts)
+    }
+
+    /// Spares the loads that build on this one the same doubts, when the evidence may be gone.
+    fn remember_in(&self, lineage: &Arc<Lineage>) {
+        lineage.visit(|Dependency { flag, proof }, _| {
+            let version = self.place(flag).map(|place| self.versions[place]);
+            if let (Some(version), Proof::AsOf(..) | Proof::Unneeded) = (version, &proof) {
+                *proof = Proof::Token(version);
+            }
+            version.is_some()
+        });
+    }
+}
+
+/// The doubts that are left once the backend has been asked. An invalidation changes a key's cell
+/// and filter before its token, so if they are still as they were read, none came before the token.
+async fn unresolved(Client { link, .. }: &Client, mut doubts: Vec<Doubt>) -> Result<Vec<Doubt>> {
+    let still_holds = async |Doubt { flag, evidence, .. }: &Doubt| match evidence {
+        Evidence::None | Evidence::LateTag => Ok(false),
+        Evidence::Record(token) => {
+            let found = link.call(link.backend.read(&flag.source.address())).await?;
+            Ok(found.is_some_and(|found| found.token.short() == *token))
+        }
+        Evidence::Filtered(scope) => {
+            let entry = flag.source.key.as_ref().and_then(|key| scope.filter_entry(key));
+            let Some((filters, (filter, hash))) = link.backend.filters().zip(entry) else {
+                return Ok(false);
+            };
+            Ok(!link.call(filters.may_contain(filter, hash)).await?)
+        }
+    };
+    let mut answers = Vec::with_capacity(doubts.len());
+    for group in doubts.chunks(AT_ONCE) {
+        answers.extend(try_join_all(group.iter().map(still_holds)).await?);
+    }
+    let mut answers = answers.into_iter();
+    doubts.retain(|_| answers.next() != Some(true));
+    Ok(doubts)
+}
+
+// On a read
+
+/// What has become of a record's dependencies.
+pub(super) enum Standing {
+    Unchanged,
+    /// One was expired, this long ago.
+    Expired(Duration),
+    Invalidated,
+}
+
+/// A record's dependencies, as this process follows them from now on.
+pub(super) struct Checked {
+    pub standing: Standing,
+    pub lineage: Arc<Lineage>,
+    /// Those that have no token now.
+    pub lacking_tokens: Vec<Arc<Flag>>,
+}
+
+/// `None` unless each is an address in this namespace.
+pub(super) fn sources_of(engine: &Engine, listed: &Listed) -> Option<Vec<Source>> {
+    let namespace = Some(&*engine.process.settings.namespace);
+    let is_ours = |address: &str| address.split(':').next() == namespace;
+    let parse =
+        |(address, _): &(String, _)| Source::from_address(address).filter(|_| is_ours(address));
+    (listed.len() <= MOST_DEPENDENCIES).then(|| listed.iter().map(parse).collect())?
+}
+
+/// Compares the listed tokens with the present ones, in one round trip.
+pub(super) async fn check(
+    engine: &Engine,
+    client: &Client,
+    sources: Vec<Source>,
+    listed: &Listed,
+) -> Result<Checked> {
+    // The flags come first: a change that the tokens don't show yet will then mark them.
+    let (lineage, table) = (Arc::<Lineage>::default(), &engine.process.flags);
+    let flags: Vec<_> = sources.into_iter().map(|source| table.flag(source)).collect();
+    for (flag, (_, version)) in flags.iter().zip(listed) {
+        lineage.add(flag, Proof::Token(*version));
+    }
+    lineage.finish();
+    let mut is_invalidated = flags.iter().any(|flag| client.backlog.covers_source(&flag.source));
+    let states = match flags.is_empty() {
+        true => Vec::new(),
+        false => client.link.call(client.link.backend.read_tags(&token_keys(&flags))).await?,
+    };
+
+    let (mut expired, mut lacking_tokens) = (HashMap::new(), Vec::new());
+    for ((flag, (_, version)), state) in flags.iter().zip(listed).zip(one_for_each(&flags, states)?)
+    {
+        is_invalidated |= state.is_none_or(|state| state.token != version.token);
+        let Some(state) = state else {
+            lacking_tokens.push(Arc::clone(flag));
+            continue;
+        };
+        // A plain read may only estimate an age, which is too little to vouch with.
+        table.saw_token(flag, TagState { age: Duration::ZERO, ..state });
+        if state.expiry != version.expiry {
+            expired.insert(Arc::as_ptr(flag).addr(), state);
+        }
+    }
+    let standing = match expired.values().map(|state| state.age).max() {
+        _ if is_invalidated => Standing::Invalidated,
+        None => Standing::Unchanged,
+        Some(age) => {
+            // The entry is known to be stale, so what is built on it need not be refuted for that.
+            lineage.visit(|Dependency { flag, proof }, _| {
+                if let Some(state) = expired.get(&Arc::as_ptr(flag).addr()) {
+                    *proof = Proof::Token(state.version());
+                }
+                true
+            });
+            Standing::Expired(age)
+        }
+    };
+    Ok(Checked { standing, lineage, lacking_tokens })
+}

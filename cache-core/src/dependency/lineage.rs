@@ -1,0 +1,202 @@
+//! What one load has read through cached calls.
+//!
+//! It lists only its own calls, and points to the lineages of the values that they gave. So a deep
+//! recursion takes linear space in memory. Only a record for the backend lists them all.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+
+use super::flags::{Flag, Moment};
+use super::signal::{Serial, Signal};
+use crate::backend::TagVersion;
+use crate::clock::Time;
+use crate::scope::Scope;
+
+/// The bound on one load's own dependencies, on their depth, and on all that a record lists.
+pub(crate) const MOST_DEPENDENCIES: usize = 8_192;
+
+/// A source that a value was computed from.
+#[derive(Clone)]
+pub(crate) struct Dependency {
+    pub flag: Arc<Flag>,
+    pub proof: Proof,
+}
+
+/// What shows that the backend's token for a source stands for the state that was read.
+#[derive(Clone)]
+pub(crate) enum Proof {
+    /// The backend knows nothing of the source.
+    LocalOnly,
+    /// No value came from it, so any token will do.
+    Unneeded,
+    /// This token does.
+    Token(TagVersion),
+    /// The value was current at this moment, so an older token does. A newer one needs evidence.
+    AsOf(Moment, Evidence),
+}
+
+/// What, if it is still so after a token was taken, shows that no invalidation came before it.
+#[derive(Clone)]
+pub(crate) enum Evidence {
+    None,
+    /// Nothing either: this is a tag from `depends_on`.
+    LateTag,
+    /// The key's cell has the token with this [`Token::short`](crate::backend::Token) form.
+    Record(u32),
+    /// This cache's Bloom filter rejects the key.
+    Filtered(Arc<Scope>),
+}
+
+#[derive(Default)]
+pub(crate) struct Lineage {
+    pub(super) signal: Arc<Signal>,
+    is_provisional: AtomicBool,
+    inputs: Mutex<Inputs>,
+}
+
+#[derive(Default)]
+struct Inputs {
+    dependencies: Vec<Dependency>,
+    nested: Vec<Arc<Lineage>>,
+    /// Finds repeats while the load runs. A flag has one place, and one more for each known token.
+    places: HashMap<(usize, Option<TagVersion>), usize>,
+    nested_seen: HashSet<usize>,
+    depth: usize,
+    is_cut_short: bool,
+    has_unusable_tag: bool,
+    oldest_read: Option<Time>,
+}
+
+fn address<T>(shared: &Arc<T>) -> usize {
+    Arc::as_ptr(shared).addr()
+}
+
+impl Lineage {
+    /// From now on the source's invalidation reaches this. Add it before reading from the source.
+    pub fn add(&self, flag: &Arc<Flag>, proof: Proof) {
+        let inputs = &mut *self.inputs.lock();
+        let known = if let Proof::Token(version) = proof { Some(version) } else { None };
+        if let Some(&place) = inputs.places.get(&(address(flag), known)) {
+            let earlier = &mut inputs.dependencies[place].proof;
+            // What holds for the oldest read holds for later ones.
+            match (&*earlier, &proof) {
+                (Proof::Unneeded, _) => *earlier = proof,
+                (Proof::AsOf(kept, _), Proof::AsOf(new, _)) if new < kept => *earlier = proof,
+                _ => {}
+            }
+        } else if inputs.dependencies.len() < MOST_DEPENDENCIES {
+            inputs.places.insert((address(flag), known), inputs.dependencies.len());
+            inputs.dependencies.push(Dependency { flag: Arc::clone(flag), proof });
+            flag.signal.add_dependent(&self.signal);
+        } else {
+            inputs.is_cut_short = true;
+        }
+    }
+
+    /// Adds all that another value was computed from. If that value was taken for fresh, an
+    /// `expire` that has reached it since reaches this too.
+    pub fn add_nested(&self, nested: &Arc<Self>, was_fresh: bool) {
+        if nested.is_provisional() {
+            self.make_provisional();
+        }
+        let depth = nested.inputs.lock().depth + 1;
+        let inputs = &mut *self.inputs.lock();
+        if depth > MOST_DEPENDENCIES || inputs.nested.len() >= MOST_DEPENDENCIES {
+            inputs.is_cut_short = true;
+        } else if inputs.nested_seen.insert(address(nested)) {
+            inputs.depth = inputs.depth.max(depth);
+            inputs.nested.push(Arc::clone(nested));
+            nested.signal.add_dependent(&self.signal);
+            if let Some((serial, time)) = nested.signal.expired().filter(|_| was_fresh) {
+                self.signal.expire(serial, time);
+            }
+        }
+    }
+
+    /// Notes a read of a value that the backend last confirmed at `time`.
+    pub fn note_read_as_of(&self, time: Time) {
+        let oldest = &mut self.inputs.lock().oldest_read;
+        *oldest = Some(oldest.map_or(time, |oldest| oldest.min(time)));
+    }
+
+    pub fn oldest_read(&self) -> Option<Time> {
+        self.inputs.lock().oldest_read
+    }
+
+    /// For an invalidation that came before its source was added.
+    pub fn invalidate(&self, serial: Serial) {
+        self.signal.invalidate(serial);
+    }
+
+    #[inline]
+    pub fn has_changed(&self) -> bool {
+        self.signal.invalidated().is_some() || self.signal.expired().is_some()
+    }
+
+    pub fn make_provisional(&self) {
+        self.is_provisional.store(true, Relaxed);
+    }
+
+    /// Whether a stale value or a fallback went into it.
+    pub fn is_provisional(&self) -> bool {
+        self.is_provisional.load(Relaxed)
+    }
+
+    /// Frees what only the load needed.
+    pub fn finish(&self) {
+        let inputs = &mut *self.inputs.lock();
+        (inputs.places, inputs.nested_seen) = Default::default();
+        inputs.dependencies.shrink_to_fit();
+    }
+
+    /// Whether its load went past the bound.
+    pub fn is_cut_short(&self) -> bool {
+        self.inputs.lock().is_cut_short
+    }
+
+    pub fn note_unusable_tag(&self) {
+        self.inputs.lock().has_unusable_tag = true;
+    }
+
+    pub fn has_unusable_tag(&self) -> bool {
+        self.inputs.lock().has_unusable_tag
+    }
+
+    /// The number of its own dependencies.
+    pub fn len(&self) -> usize {
+        self.inputs.lock().dependencies.len()
+    }
+
+    /// Lets `visit` see and change the proofs of the dependencies in the backend, at every depth
+    /// and nearest first, until it returns false. `visit` is told which are this lineage's own.
+    pub fn visit(self: &Arc<Self>, mut visit: impl FnMut(&mut Dependency, bool) -> bool) {
+        let (mut lineages, mut seen) = (vec![Arc::clone(self)], HashSet::new());
+        let mut next = 0;
+        while let Some(lineage) = lineages.get(next).cloned() {
+            let inputs = &mut *lineage.inputs.lock();
+            let shared = inputs.dependencies.iter_mut();
+            let mut shared = shared.filter(|it| !matches!(it.proof, Proof::LocalOnly));
+            if !shared.all(|dependency| visit(dependency, next == 0)) {
+                return;
+            }
+            lineages.extend(inputs.nested.iter().filter(|it| seen.insert(address(it))).cloned());
+            next += 1;
+        }
+    }
+}
+
+/// A loop, since dropping a deep chain by recursion would overflow the stack.
+impl Drop for Lineage {
+    fn drop(&mut self) {
+        let mut open = std::mem::take(&mut self.inputs.get_mut().nested);
+        while let Some(nested) = open.pop() {
+            if let Some(mut last_owner) = Arc::into_inner(nested) {
+                open.append(&mut last_owner.inputs.get_mut().nested);
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Tells apart the arguments that encode to one key, as with a field that serde skips.
+
+use std::any::type_name;
+use std::hash::{Hash, Hasher};
+use std::sync::OnceLock;
+
+use xxhash_rust::xxh64::{Xxh64, xxh64};
+
+/// Makes the digests of one function's keys. Every process must make the same ones.
+#[derive(Clone, Default)]
+pub(crate) struct Digester {
+    /// Set where several implementors or instantiations may share the cache's name.
+    implementor: Option<u64>,
+    is_standard: OnceLock<bool>,
+}
+
+/// Both parts are `None` where the encoded key says everything.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Digest {
+    pub hash: Option<u64>,
+    implementor: Option<u64>,
+}
+
+impl Digest {
+    #[inline]
+    pub fn value(self) -> Option<u64> {
+        let both = self.hash.zip(self.implementor).map(|(hash, implementor)| hash ^ implementor);
+        both.or(self.hash).or(self.implementor)
+    }
+}
+
+impl Digester {
+    pub fn of_implementor(path: &str) -> Self {
+        Self { implementor: Some(xxh64(path.as_bytes(), 0)), ..Self::default() }
+    }
+
+    #[inline]
+    pub fn digest<Q: Hash + ?Sized>(&self, key: &Q) -> Digest {
+        let is_standard = *self.is_standard.get_or_init(|| is_standard(type_name::<Q>()));
+        Digest { hash: (!is_standard).then(|| hash_of(key)), implementor: self.implementor }
+    }
+}
+
+pub(crate) fn hash_of<Q: Hash + ?Sized>(key: &Q) -> u64 {
+    let mut hasher = Xxh64::new(0);
+    key.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Whether a type is made only of the standard library's, which hide nothing from serde.
+fn is_standard(type_name: &str) -> bool {
+    let paths = type_name.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
+    let mut crates = paths.filter_map(|path| Some(path.split_once("::")?.0));
+    crates.all(|name| matches!(name, "core" | "alloc" | "std"))
+}
