@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use seawall::backend::{
-    Backend, BackendError, Change, Claim, ClaimMode, Claimed, Event, FilterStore, Found, Lease,
-    MemoryFilters, Notice, Prefix, Record, Result, Token, async_trait,
+    Backend, BackendError, Change, Claim, ClaimMode, Claimed, Event, Fence, FilterStore, Found,
+    Lease, MemoryFilters, Notice, Prefix, Record, Result, TagState, Token, async_trait,
 };
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
@@ -33,6 +33,8 @@ struct Cell {
     /// A record, and when it was stored.
     record: Option<(Record, Instant)>,
     leased_until: Option<Instant>,
+    /// For a tag: how often it was expired, and when it was made or last expired.
+    expiry: (u64, Instant),
 }
 
 impl Cell {
@@ -49,7 +51,7 @@ impl Store {
     fn cell(&mut self, key: &str, fence: bool) -> &mut Cell {
         self.tokens += 1;
         let token = Token(self.tokens);
-        let empty = Cell { token, record: None, leased_until: None };
+        let empty = Cell { token, record: None, leased_until: None, expiry: (0, Instant::now()) };
         let cell = self.cells.entry(key.to_owned()).or_insert(empty);
         if fence {
             (cell.token, cell.leased_until) = (token, None);
@@ -61,6 +63,18 @@ impl Store {
         self.cells.get_mut(key).filter(|cell| cell.token == token && cell.leased_until.is_some())
     }
 
+    fn fence(&mut self, key: &str, change: Change) {
+        if change == Change::Expired {
+            let cell = self.cell(key, true);
+            cell.record = cell.found().map(|Found { mut record, .. }| {
+                record.keep_for -= std::mem::take(&mut record.fresh_for);
+                (record, Instant::now())
+            });
+        } else {
+            self.cells.remove(key);
+        }
+    }
+
     fn publish(&mut self, notice: &Notice) {
         self.listeners.retain(|listener| listener.send(notice.clone()).is_ok());
     }
@@ -69,6 +83,11 @@ impl Store {
 impl MapBackend {
     fn lock(&self) -> MutexGuard<'_, Store> {
         self.store.lock().unwrap()
+    }
+
+    /// The first step of an invalidation alone, as a store without transactions would take it.
+    pub fn fence_silently(&self, key: &str, change: Change) {
+        self.lock().fence(key, change);
     }
 
     /// Drops one cell or tag, as a store that is short of memory does. Any may go at any time.
@@ -137,15 +156,7 @@ impl Backend for MapBackend {
 
     async fn invalidate(&self, notice: &Notice) -> Result<()> {
         let mut store = self.lock();
-        if notice.change == Change::Expired {
-            let cell = store.cell(&notice.key, true);
-            cell.record = cell.found().map(|Found { mut record, .. }| {
-                record.keep_for -= std::mem::take(&mut record.fresh_for);
-                (record, Instant::now())
-            });
-        } else {
-            store.cells.remove(&notice.key);
-        }
+        store.fence(&notice.key, notice.change);
         store.publish(notice);
         Ok(())
     }
@@ -169,6 +180,32 @@ impl Backend for MapBackend {
             report(Event::Notice(notice));
         }
         BackendError::Unavailable("the store is gone".into())
+    }
+
+    // The rest have defaults, which are as safe and cost more loads.
+
+    async fn tags(&self, keys: &[String], _life: Duration) -> Result<Vec<TagState>> {
+        let mut store = self.lock();
+        let state_of = |key: &String| {
+            let cell = store.cell(key, false);
+            let mut state = TagState::new(cell.token);
+            (state.expiry, state.age) = (cell.expiry.0, cell.expiry.1.elapsed());
+            state
+        };
+        Ok(keys.iter().map(state_of).collect())
+    }
+
+    async fn invalidate_all(&self, notice: &Notice, fences: &[Fence]) -> Result<()> {
+        let mut store = self.lock();
+        for Fence { cell, tag, .. } in fences {
+            cell.iter().for_each(|cell| store.fence(cell, notice.change));
+            match store.cells.get_mut(tag).filter(|_| notice.change == Change::Expired) {
+                Some(tag) => tag.expiry = (tag.expiry.0 + 1, Instant::now()),
+                None => drop(store.cells.remove(tag)),
+            }
+        }
+        store.publish(notice);
+        Ok(())
     }
 
     fn filters(&self) -> Option<&dyn FilterStore> {

@@ -17,7 +17,7 @@ mod tag;
 
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 
 pub use async_trait::async_trait;
 pub use cell::{Claim, ClaimMode, Claimed, Found, Lease, Record, Token};
@@ -26,8 +26,8 @@ pub use filter::{Filter, FilterHash, FilterShape, FilterStore};
 pub use memory_filters::MemoryFilters;
 pub use notice::{Change, Event, Notice};
 pub use prefix::Prefix;
-pub use tag::TagState;
 pub(crate) use tag::TagVersion;
+pub use tag::{Fence, TagState};
 
 /// The life of a tag that the default [`Backend::read_tags`] makes.
 const READ_TAG_LIFE: Duration = Duration::from_secs(60);
@@ -92,14 +92,20 @@ pub trait Backend: Send + Sync + 'static {
         Ok(self.tags(keys, READ_TAG_LIFE).await?.into_iter().map(Some).collect())
     }
 
-    /// As [`invalidate`](Self::invalidate), for a cell that entries may depend on through the tag at
-    /// `tag_key`. In this order, it fences the cell, removes the tag, and publishes.
+    /// One invalidation of several cells, and of the tags through which entries depend on them. For
+    /// each fence, in this order, it acts on the cell as [`invalidate`](Self::invalidate) does,
+    /// removes the tag, and publishes. One `notice` after them all will do for all.
     ///
-    /// For [`Change::Expired`] it may keep the tag and change its [`TagState::expiry`], which leaves
+    /// For [`Change::Expired`] it may keep a tag and change its [`TagState::expiry`], which leaves
     /// those entries stale. The default removes them, and publishes after each step.
-    async fn invalidate_with_tag(&self, notice: &Notice, tag_key: &str) -> Result<()> {
-        self.invalidate(notice).await?;
-        self.invalidate(&notice.for_tag(tag_key)).await
+    async fn invalidate_all(&self, notice: &Notice, fences: &[Fence]) -> Result<()> {
+        let apply = async |Fence { cell, tag }: &Fence| {
+            if let Some(cell) = cell {
+                self.invalidate(&notice.about(notice.change, cell)).await?;
+            }
+            self.invalidate(&notice.about(Change::Invalidated, tag)).await
+        };
+        join_all(fences.iter().map(apply)).await.into_iter().collect()
     }
 
     /// The store's Bloom filters. Without them, every key passes.

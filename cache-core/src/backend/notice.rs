@@ -52,9 +52,9 @@ impl Notice {
         Self::new(Change::Settled, key)
     }
 
-    /// The notice, from the same process, that removes the tag at `key`.
-    pub(crate) fn for_tag(&self, key: &str) -> Self {
-        Self { origin: self.origin, ..Self::new(Change::Invalidated, key) }
+    /// Another notice from the same process.
+    pub fn about(&self, change: Change, key: &str) -> Self {
+        Self { origin: self.origin, ..Self::new(change, key) }
     }
 
     /// Reads a notice. Anything else is `None`.

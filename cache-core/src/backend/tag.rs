@@ -16,6 +16,16 @@ pub struct TagState {
     pub age: Duration,
 }
 
+/// One part of [`Backend::invalidate_all`](super::Backend::invalidate_all).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fence {
+    /// The cell's key, unless the cell has been dealt with.
+    pub cell: Option<String>,
+    /// The key of the tag that stands for it. On a Redis Cluster the two share a slot.
+    pub tag: String,
+}
+
 /// A [`TagState`] without its age: what a record remembers of a dependency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct TagVersion {

@@ -104,7 +104,7 @@ impl Engine {
         }
     }
 
-    /// Replaces the key's local copy, or with `None` removes it. The flight's lock must be held.
+    /// Replaces the key's local copy, or with `None` removes it. A store needs the flight's lock.
     #[inline]
     pub(super) fn set_copy(&self, key: &Key, entry: Option<&Arc<Entry>>, removed: &mut Removed) {
         match (&self.local, entry) {
@@ -184,6 +184,10 @@ impl Holder for Engine {
             }),
             Action::Clear => self.drop_copies(),
         }
+    }
+
+    fn drop_copy(&self, key: &Key) {
+        self.set_copy(key, None, &mut Removed::default());
     }
 
     fn after_gap(&self) {

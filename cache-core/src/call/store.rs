@@ -16,7 +16,13 @@ pub(super) async fn in_backend(request: &mut Request<'_>, entry: &Entry, now: Ti
     let engine = request.engine;
     request.hold_through(engine.process.settings.timeout);
     let (Some(client), Some(grant)) = (engine.client(), request.lease.take()) else { return true };
-    if entry.meta.basis.as_ref().is_some_and(|basis| basis.has_changed()) {
+    if entry
+        .meta
+        .basis
+        .as_ref()
+        .and_then(|it| it.lineage.as_ref())
+        .is_some_and(|it| it.has_changed())
+    {
         return false;
     }
     let record = entry.meta.is_kept(now).then(|| record::encode(engine, &**request.values, entry));

@@ -98,12 +98,12 @@ pub(crate) fn add_late_tag(process: &Process, load: &Tracking, tag: &str) {
     let Ok(tag) = encode(tag, process.settings.max_key_bytes) else {
         // No invalidation can name it, so the value must not be kept. No waiter is later than this.
         load.lineage.note_unusable_tag();
-        return load.lineage.invalidate(Serial::MAX - 1);
+        return load.lineage.invalidate(&process.flags, Serial::MAX - 1);
     };
     let flag = process.flags.flag(Source::new(&process.tag_scope, Some(&tag)));
     load.lineage.add(&flag, Proof::AsOf(load.began, Evidence::LateTag));
     // Asked after the flag was taken, so that one of the two sees each invalidation.
     if process.flags.may_have_changed_after(&tag, load.began.serial) {
-        load.lineage.invalidate(load.began.serial + 1);
+        load.lineage.invalidate(&process.flags, load.began.serial + 1);
     }
 }

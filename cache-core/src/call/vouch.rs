@@ -83,7 +83,8 @@ struct Tokens {
 struct Doubt {
     flag: Arc<Flag>,
     evidence: Evidence,
-    is_own: bool,
+    /// The lineage that lists it.
+    owner: Arc<Lineage>,
 }
 
 /// Takes the tokens for a load of so many `keys`, and finds out whether they vouch for it.
@@ -114,13 +115,7 @@ pub(super) async fn vouch(
         return Ok(Vouched::Overtaken);
     }
     let doubts = unresolved(client, doubts).await?;
-    // What was read is dropped here, so that the next load reads it anew, after its token. A tag of
-    // this load's own is the exception: nothing was read through it, and the local tier hears of it.
-    let is_own_tag = |doubt: &&Doubt| doubt.is_own && matches!(doubt.evidence, Evidence::LateTag);
-    doubts
-        .iter()
-        .filter(|it| !is_own_tag(it))
-        .for_each(|it| treat_as_invalidated(engine, &it.flag));
+    doubts.iter().for_each(|doubt| read_anew(engine, doubt, lineage));
     let addresses = tokens.flags.iter().map(|flag| flag.source.address());
     let listed = addresses.zip(tokens.versions.iter().copied()).collect();
     if !doubts.is_empty() {
@@ -133,6 +128,19 @@ pub(super) async fn vouch(
 /// Does what the source's notice would, which may be on its way.
 fn treat_as_invalidated(engine: &Engine, Flag { source, .. }: &Flag) {
     engine.process.invalidator.holders.apply(&source.prefix, &source.removal());
+}
+
+/// Drops what was read before its token, so that the next load reads it after.
+fn read_anew(engine: &Engine, Doubt { flag, evidence, owner }: &Doubt, own: &Arc<Lineage>) {
+    let (holders, flags) = (&engine.process.invalidator.holders, &engine.process.flags);
+    if !Arc::ptr_eq(owner, own) {
+        owner.invalidate(flags, flags.next_serial());
+    }
+    match (&flag.source.key, evidence) {
+        (_, Evidence::LateTag) => {}
+        (Some(key), _) if !flag.source.is_tag() => holders.drop_copies(&flag.source.prefix, key),
+        _ => treat_as_invalidated(engine, flag),
+    }
 }
 
 impl Tokens {
@@ -158,7 +166,7 @@ impl Tokens {
     /// The sources whose tokens have changed since they were read, and those that may have.
     fn judge(&self, lineage: &Arc<Lineage>) -> (Vec<Arc<Flag>>, Vec<Doubt>) {
         let (mut refuted, mut doubts) = (Vec::new(), Vec::new());
-        lineage.visit(|Dependency { flag, proof }, is_own| {
+        lineage.visit(|Dependency { flag, proof }, owner| {
             let Some(place) = self.place(flag) else { return false };
             match proof {
                 Proof::Token(known) if *known != self.versions[place] => refuted.push(flag.clone()),
@@ -172,7 +180,7 @@ impl Tokens {
                         doubts.push(Doubt {
                             flag: flag.clone(),
                             evidence: evidence.clone(),
-                            is_own,
+                            owner: Arc::clone(owner),
                         });
                     }
                 }

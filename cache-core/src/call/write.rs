@@ -12,7 +12,6 @@ use super::subject::Subject;
 use super::{context, fetch, record};
 use crate::backend::{self, BackendError, Claim, ClaimMode, Record};
 use crate::client::Client;
-use crate::dependency::Source;
 use crate::entry::Entry;
 use crate::error::Error;
 use crate::hooks::{AnyValueHooks, Cacheable};
@@ -119,7 +118,7 @@ async fn overwrite(
     target: &Target,
     mut record: Record,
 ) -> backend::Result<()> {
-    let (link, scope) = (&client.link, &target.scope);
+    let link = &client.link;
     link.health.require_up()?;
     let address = target.address().into();
     let seize = Claim::new(ClaimMode::Seize(link.notice(target)), client.leases.length);
@@ -134,8 +133,6 @@ async fn overwrite(
         let not_granted = || BackendError::Refused("it did not grant a seized cell".into());
         held.ok_or_else(not_granted)?.store(&record).await
     };
-    let source = Source::new(scope, Some(request.key));
-    let others = join(link.remove_token(&source), link.fence(&scope.versions[1..], &target.action));
-    let (stored, (own_dependents, neighbours)) = join(stored, others).await;
-    stored.and(own_dependents).and(neighbours)
+    let (stored, delivered) = join(stored, link.deliver_after_seizing(target)).await;
+    stored.and(delivered)
 }

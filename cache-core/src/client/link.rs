@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{join_all, try_join_all};
 
 use super::health::Health;
-use crate::backend::{Backend, BackendError, Change, Notice, Prefix, Result};
+use crate::backend::{Backend, BackendError, Change, Fence, Notice, Prefix, Result};
 use crate::dependency::Source;
 use crate::environment::Environment;
 use crate::scope::{Action, Target, is_tag_prefix};
@@ -74,27 +73,19 @@ impl Link {
         // key's token was removed, and store that under the next token.
         match self.announce_to_filter(target).await {
             Err(silent @ BackendError::Unavailable(_)) => Err(silent),
-            announced => self.fence(&scope.versions, action).await.and(announced),
+            announced => self.fence(&self.notice(target), &fences(target)).await.and(announced),
         }
     }
 
-    /// Invalidates one key, and what depends on it, under each of the prefixes.
-    pub async fn fence(&self, prefixes: &[Arc<str>], action: &Action) -> Result<()> {
-        let fence = async |prefix: &Arc<str>| {
-            let source = Source { prefix: Arc::clone(prefix), key: action.key().cloned() };
-            let notice = Notice::new(action.change(), source.address());
-            let notice = Notice { origin: self.origin, ..notice };
-            self.backend.invalidate_with_tag(&notice, &source.token_key()).await
-        };
-        let all = async { join_all(prefixes.iter().map(fence)).await.into_iter().collect() };
-        self.call_within(self.timeout, all).await
+    /// The rest of an invalidation whose own cell has been seized.
+    pub async fn deliver_after_seizing(&self, target: &Target) -> Result<()> {
+        let mut fences = fences(target);
+        fences.iter_mut().take(1).for_each(|own| own.cell = None);
+        self.fence(&self.notice(target), &fences).await
     }
 
-    /// Ends what depends on a source whose entries are already gone.
-    pub async fn remove_token(&self, source: &Source) -> Result<()> {
-        let notice = Notice::new(Change::Invalidated, source.token_key());
-        let notice = Notice { origin: self.origin, ..notice };
-        self.call_within(self.timeout, self.backend.invalidate(&notice)).await
+    async fn fence(&self, notice: &Notice, fences: &[Fence]) -> Result<()> {
+        self.call_within(self.timeout, self.backend.invalidate_all(notice, fences)).await
     }
 
     async fn clear(&self, target: &Target) -> Result<()> {
@@ -104,10 +95,12 @@ impl Link {
         let versions = &target.scope.versions;
         let (keys, notice) = (Prefix::of_versions(versions), self.notice(target));
         self.call_within(BULK_TIMEOUT, self.backend.clear(&keys, &notice)).await?;
-        let caches = versions.iter().filter(|prefix| !is_tag_prefix(prefix));
-        let caches: Vec<_> =
-            caches.map(|it| Source { prefix: Arc::clone(it), key: None }).collect();
-        try_join_all(caches.iter().map(|cache| self.remove_token(cache))).await.map(drop)
+        match &fences(target)[..] {
+            fences @ [own, ..] if !is_tag_prefix(&target.scope.prefix) => {
+                self.fence(&notice.about(Change::Invalidated, &own.tag), fences).await
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Tells the cache's Bloom filter, if it has one, that the target may exist now.
@@ -136,4 +129,13 @@ impl Link {
             }
         }
     }
+}
+
+/// One for each version, its own first. Those of a clear have only their cache's token.
+fn fences(Target { scope, action }: &Target) -> Vec<Fence> {
+    let fence = |prefix: &Arc<str>| {
+        let source = Source { prefix: Arc::clone(prefix), key: action.key().cloned() };
+        Fence { cell: source.key.is_some().then(|| source.address()), tag: source.token_key() }
+    };
+    scope.versions.iter().map(fence).collect()
 }

@@ -56,7 +56,7 @@ impl Flags {
         self.serial.load(SeqCst)
     }
 
-    fn next_serial(&self) -> Serial {
+    pub fn next_serial(&self) -> Serial {
         self.serial.fetch_add(1, SeqCst) + 1
     }
 
@@ -124,6 +124,12 @@ impl Flags {
         // Released before `flags` drops, since dropping a flag's last owner takes the lock.
         drop(state);
         self.changes.send_replace(());
+    }
+
+    /// Under the lock, as every invalidation is.
+    pub(super) fn invalidate_signal(&self, signal: &Signal, serial: Serial) {
+        let _state = self.state.lock();
+        signal.invalidate(serial);
     }
 
     /// Changes whenever a flag that an entry or a flight holds is marked.

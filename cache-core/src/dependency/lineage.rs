@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use super::flags::{Flag, Moment};
+use super::flags::{Flag, Flags, Moment};
 use super::signal::{Serial, Signal};
 use crate::backend::TagVersion;
 use crate::clock::Time;
@@ -127,9 +127,9 @@ impl Lineage {
         self.inputs.lock().oldest_read
     }
 
-    /// For an invalidation that came before its source was added.
-    pub fn invalidate(&self, serial: Serial) {
-        self.signal.invalidate(serial);
+    /// Ends it and all that rests on it, for a reason that no flag shows.
+    pub fn invalidate(&self, flags: &Flags, serial: Serial) {
+        flags.invalidate_signal(&self.signal, serial);
     }
 
     #[inline]
@@ -172,15 +172,15 @@ impl Lineage {
     }
 
     /// Lets `visit` see and change the proofs of the dependencies in the backend, at every depth
-    /// and nearest first, until it returns false. `visit` is told which are this lineage's own.
-    pub fn visit(self: &Arc<Self>, mut visit: impl FnMut(&mut Dependency, bool) -> bool) {
+    /// and nearest first, until it returns false. It is also given the lineage that lists each.
+    pub fn visit(self: &Arc<Self>, mut visit: impl FnMut(&mut Dependency, &Arc<Self>) -> bool) {
         let (mut lineages, mut seen) = (vec![Arc::clone(self)], HashSet::new());
         let mut next = 0;
         while let Some(lineage) = lineages.get(next).cloned() {
             let inputs = &mut *lineage.inputs.lock();
             let shared = inputs.dependencies.iter_mut();
             let mut shared = shared.filter(|it| !matches!(it.proof, Proof::LocalOnly));
-            if !shared.all(|dependency| visit(dependency, next == 0)) {
+            if !shared.all(|dependency| visit(dependency, &lineage)) {
                 return;
             }
             lineages.extend(inputs.nested.iter().filter(|it| seen.insert(address(it))).cloned());

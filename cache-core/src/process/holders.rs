@@ -6,11 +6,15 @@ use std::sync::{Arc, Weak};
 use parking_lot::RwLock;
 
 use crate::dependency::Flags;
+use crate::key::Key;
 use crate::scope::{Action, Scope};
 
 /// A cache in this process.
 pub(crate) trait Holder: Send + Sync {
     fn apply(&self, action: &Action);
+
+    /// Drops the key's local copy, and leaves its flight alone.
+    fn drop_copy(&self, key: &Key);
 
     /// Drops whatever a missed notice could have been about.
     fn after_gap(&self);
@@ -45,6 +49,11 @@ impl Holders {
         let holders = alive(self.by_prefix.read().get(prefix).into_iter().flatten());
         holders.iter().for_each(|holder| holder.apply(action));
         self.flags.apply(prefix, action);
+    }
+
+    pub fn drop_copies(&self, prefix: &str, key: &Key) {
+        let holders = alive(self.by_prefix.read().get(prefix).into_iter().flatten());
+        holders.iter().for_each(|holder| holder.drop_copy(key));
     }
 
     pub fn after_gap(&self) {

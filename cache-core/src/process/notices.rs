@@ -44,18 +44,18 @@ fn hear(client: &Client, holders: &Holders, notice: &Notice) {
     client.wakeups.wake(&notice.key);
 }
 
+/// One notice stands for its own version and the neighbouring ones.
 fn apply(holders: &Holders, notice: &Notice) {
     if let Some(source) = Source::from_token_key(&notice.key) {
-        return holders.flags.apply(&source.prefix, &source.removal());
+        let (versions, removal) = (with_neighbours(&source.prefix), source.removal());
+        return versions.iter().for_each(|prefix| holders.flags.apply(prefix, &removal));
     }
     let Some((prefix, key)) = Scope::split(&notice.key) else { return };
-    match notice.change {
-        Change::Invalidated => holders.apply(prefix, &Action::Remove(key.to_key())),
-        Change::Expired => holders.apply(prefix, &Action::Expire(key.to_key())),
-        // A key has a notice for each version, but one scan clears them all.
-        Change::Cleared => {
-            with_neighbours(prefix).iter().for_each(|prefix| holders.apply(prefix, &Action::Clear));
-        }
-        Change::Settled => {}
-    }
+    let action = match notice.change {
+        Change::Invalidated => Action::Remove(key.to_key()),
+        Change::Expired => Action::Expire(key.to_key()),
+        Change::Cleared => Action::Clear,
+        Change::Settled => return,
+    };
+    with_neighbours(prefix).iter().for_each(|prefix| holders.apply(prefix, &action));
 }

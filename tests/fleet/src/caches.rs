@@ -1,16 +1,19 @@
-//! One cache for each strategy, and one with a Bloom filter. Each has its own rows.
+//! One cache for each strategy, one with a Bloom filter, one with late tags and one whose `version`
+//! differs among the processes. Each has its own rows.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use seawall::{Cache, Strategy, cached, cached_batch, invalidates};
+use seawall::{Cache, Policy, Strategy, cached, cached_batch, invalidates};
 
-use crate::history::Value;
-use crate::workload::{Client, Failed};
+use crate::client::{Client, Failed};
+use crate::history::{ROWS_PER_CACHE, Value, late_tag};
 
-pub const CACHES: usize = 5;
-pub const ROWS_PER_CACHE: usize = 4;
+pub const CACHES: usize = 7;
 pub const ROWS: usize = CACHES * ROWS_PER_CACHE;
+
+const VERSIONED_TTL: Duration = Duration::from_secs(120);
+const VERSIONED_LOCAL_TTL: Duration = Duration::from_secs(1);
 
 type Answer = Result<Option<Value>, Failed>;
 type Answers = Result<HashMap<usize, Value>, Failed>;
@@ -76,6 +79,18 @@ async fn get_filtered(client: &Client, row: usize) -> Answer {
     client.load_one(row).await
 }
 
+#[cached(name = "late", ttl = "1h", local_ttl = "700ms", skip(client), handle = late)]
+async fn get_late(client: &Client, row: usize) -> Answer {
+    client.load_one(row).await
+}
+
+/// Call it in the process that is to use it.
+pub fn versioned(version: Option<u32>) -> Cache<usize, Option<Value>> {
+    let builder = Cache::builder("versioned").ttl(VERSIONED_TTL).local_ttl(VERSIONED_LOCAL_TTL);
+    let builder = builder.jitter(Duration::ZERO);
+    version.into_iter().fold(builder, |builder, number| builder.version(number)).build().unwrap()
+}
+
 #[cached_batch(mutex, keys = rows)]
 async fn get_many_mutex(client: &Client, rows: &[usize]) -> Answers {
     client.load(rows).await
@@ -86,8 +101,13 @@ pub async fn commit(client: &Client, row: usize) -> Result<(), Failed> {
     client.work().await
 }
 
-pub fn cache_of(row: usize) -> &'static Cache<usize, Option<Value>> {
-    [mutex, pass, logical, ahead, filtered][row / ROWS_PER_CACHE]()
+/// `None` for the versioned one.
+fn annotated(row: usize) -> Option<&'static Cache<usize, Option<Value>>> {
+    [mutex, pass, logical, ahead, filtered, late].get(row / ROWS_PER_CACHE).map(|handle| handle())
+}
+
+pub fn cache_of(client: &Client, row: usize) -> &Cache<usize, Option<Value>> {
+    annotated(row).unwrap_or(&client.versioned)
 }
 
 /// All the rows of `row`'s cache.
@@ -96,8 +116,10 @@ pub fn siblings(row: usize) -> std::ops::Range<usize> {
     first..first + ROWS_PER_CACHE
 }
 
-pub fn has_tags(row: usize) -> bool {
-    matches!(cache_of(row).name(), "mutex" | "logical")
+/// A tag that the row's entry has, from its attribute or from its body.
+pub fn tag_of(row: usize) -> Option<String> {
+    let is_tagged = annotated(row).is_some_and(|it| matches!(it.name(), "mutex" | "logical"));
+    is_tagged.then(|| (row % 2).to_string()).or_else(|| late_tag(row))
 }
 
 pub async fn get(client: &Client, row: usize) -> Answer {
@@ -106,7 +128,9 @@ pub async fn get(client: &Client, row: usize) -> Answer {
         1 => get_pass(client, row).await,
         2 => get_logical(client, row).await,
         3 => get_ahead(client, row).await,
-        _ => get_filtered(client, row).await,
+        4 => get_filtered(client, row).await,
+        5 => get_late(client, row).await,
+        _ => client.versioned.get_or_load_scoped(&row, || client.load_one(row)).await,
     }
 }
 
@@ -114,28 +138,53 @@ pub async fn get_many(client: &Client, rows: &[usize]) -> Answers {
     if rows[0] < ROWS_PER_CACHE {
         return get_many_mutex(client, rows).await;
     }
-    cache_of(rows[0]).get_many_or_load(rows, |rows| async move { client.load(&rows).await }).await
+    cache_of(client, rows[0])
+        .get_many_or_load(rows, |rows| async move { client.load(&rows).await })
+        .await
 }
 
 pub fn pending_invalidations() -> u64 {
     seawall::caches().iter().map(|cache| cache.stats().pending_invalidations).sum()
 }
 
-/// What the checker needs of a row's policy.
+/// What the checker needs of a policy.
+#[derive(Clone, Copy, Default)]
 pub struct Lifetimes {
     /// How long after a load no other is due.
     pub quiet: Duration,
-    pub longest: Duration,
+    pub longest_fresh: Duration,
+    pub max_stale: Duration,
     pub local: Duration,
     pub loads_per_process: bool,
+    pub loads_per_release: bool,
+    /// Whether its loads name tags, whose first use may cost one more.
+    pub has_late_tags: bool,
 }
 
-pub fn lifetimes(row: usize) -> Lifetimes {
-    let policy = cache_of(row).policy();
-    Lifetimes {
-        quiet: policy.ttl.min(policy.null_ttl) / 2,
-        longest: policy.ttl + policy.jitter + policy.max_stale,
-        local: policy.local_ttl,
-        loads_per_process: policy.strategy == Strategy::PassThrough,
+impl Lifetimes {
+    pub fn of(policy: &Policy) -> Self {
+        Self {
+            quiet: policy.ttl.min(policy.null_ttl) / 2,
+            longest_fresh: policy.ttl + policy.jitter,
+            max_stale: policy.max_stale,
+            local: if policy.local_only { Duration::from_secs(3600) } else { policy.local_ttl },
+            loads_per_process: policy.strategy == Strategy::PassThrough,
+            ..Self::default()
+        }
+    }
+
+    pub fn of_row(row: usize) -> Self {
+        match annotated(row) {
+            Some(cache) => {
+                Self { has_late_tags: late_tag(row).is_some(), ..Self::of(&cache.policy()) }
+            }
+            None => Self {
+                quiet: VERSIONED_TTL / 2,
+                longest_fresh: VERSIONED_TTL,
+                local: VERSIONED_LOCAL_TTL,
+                loads_per_release: true,
+                ..Self::default()
+            },
+        }
     }
 }

@@ -2,8 +2,15 @@
 
 use std::time::Duration;
 
-use crate::caches::{Lifetimes, ROWS, lifetimes};
-use crate::history::{Answer, Event, Invalidation, Load, Read, Span, exists_at};
+use crate::caches::{Lifetimes, ROWS};
+use crate::derived::{self, partner};
+use crate::history::{Answer, Event, Invalidation, Kind, Load, Read, Seen, Span, exists_at};
+
+/// How long a value that was computed from a stale one is fresh at most.
+const PROVISIONAL_FOR: Duration = Duration::from_secs(1);
+
+/// A batch can give a row both. The first use of each may cost one more load.
+const LATE_TAGS: usize = 2;
 
 /// How slow the run's surroundings can be.
 #[derive(Clone, Copy)]
@@ -23,6 +30,10 @@ pub struct Coverage {
     pub heard_notices: u64,
     pub local_ttl: u64,
     pub single_loads: u64,
+    /// Those of the first four that were of a derived value.
+    pub derived_reads: u64,
+    pub provisional_reads: u64,
+    pub reads_of_own_writes_in_transactions: u64,
 }
 
 #[derive(Default)]
@@ -30,6 +41,8 @@ struct Row {
     reads: Vec<Read>,
     invalidations: Vec<Invalidation>,
     loads: Vec<Load>,
+    pair_loads: Vec<Load>,
+    failed_pair_loads: Vec<Span>,
     /// Whatever may rightly cause another load.
     disturbances: Vec<Span>,
 }
@@ -59,6 +72,8 @@ pub fn check(history: &[Event], bounds: Bounds, coverage: &mut Coverage) -> Resu
                 rows[it.row].disturbances.push(Span { ended, ..it.span });
             }
             Event::Load(load) if load.succeeded => rows[load.row].loads.push(load),
+            Event::PairLoad(load) if load.succeeded => rows[load.row].pair_loads.push(load),
+            Event::PairLoad(load) => rows[load.row].failed_pair_loads.push(load.span),
             Event::GaveUp { stuck: true, .. } => return Err(format!("2, no stuck key: {event:?}")),
             Event::Load(Load { row, span, .. }) | Event::GaveUp { row, span, .. } => {
                 rows[row].disturbances.push(span);
@@ -69,19 +84,40 @@ pub fn check(history: &[Event], bounds: Bounds, coverage: &mut Coverage) -> Resu
             Event::Loss { at } => fleet.losses.push(Span { began: at, ended: at }),
         }
     }
-    for (index, row) in rows.iter_mut().enumerate() {
-        let lifetimes = lifetimes(index);
+    let gaps: Vec<_> = fleet.deaf.iter().map(|(_, span)| *span).collect();
+    let of_kinds = [Kind::Pair, Kind::View, Kind::Page, Kind::Private]
+        .map(|kind| Lifetimes::of(&derived::cache_of(kind).policy()));
+    for row in &mut rows {
         row.disturbances.extend(fleet.cut.iter().map(|(_, span)| span).chain(&fleet.losses));
-        if lifetimes.loads_per_process {
-            // The end of a gap detaches flights, and no lease holds these callers back.
-            row.disturbances.extend(fleet.deaf.iter().map(|(_, span)| span));
-        }
         row.loads.sort_by_key(|load| load.span.began);
-        check_loads(row, &lifetimes, bounds, coverage)?;
+        row.pair_loads.sort_by_key(|load| load.span.began);
+    }
+    for (index, row) in rows.iter().enumerate() {
+        let lifetimes = Lifetimes::of_row(index);
+        // The end of a gap counts as an invalidation of running loads. That costs a second one where
+        // no lease holds callers back, and where a load's dependencies may have changed.
+        let gaps_count = lifetimes.loads_per_process || lifetimes.has_late_tags;
+        let mut disturbances =
+            [&row.disturbances[..], if gaps_count { &gaps } else { &[] }].concat();
+        if lifetimes.has_late_tags {
+            // A batch gives each of its keys the tags of all.
+            disturbances
+                .extend(crate::caches::siblings(index).flat_map(|it| &rows[it].disturbances));
+        }
+        check_loads(&row.loads, &disturbances, &lifetimes, bounds, coverage)?;
+        if lifetimes.max_stale.is_zero() && !lifetimes.has_late_tags {
+            let of_inputs = [&row.disturbances[..], &rows[partner(index)].disturbances];
+            let disturbances = [&of_inputs.concat()[..], &row.failed_pair_loads, &gaps].concat();
+            check_loads(&row.pair_loads, &disturbances, &of_kinds[0], bounds, coverage)?;
+        }
         for read in &row.reads {
-            check_value(read, &lifetimes, bounds)?;
-            for invalidation in &row.invalidations {
-                let rule = binding_rule(read, invalidation, &fleet, &lifetimes, bounds, coverage);
+            check_value(read, &lifetimes, bounds, coverage)?;
+            let along = along_path(read.seen, lifetimes, &of_kinds);
+            let may_stay_stale = |it: &&Invalidation| it.only_expires && !along.max_stale.is_zero();
+            let binding = row.invalidations.iter().filter(|it| !may_stay_stale(it));
+            for invalidation in binding.filter(|_| read.own_write.is_none()) {
+                let rule = binding_rule(read, invalidation, &fleet, &along, bounds, coverage);
+                coverage.derived_reads += u64::from(rule.is_some() && read.seen != Seen::Itself);
                 if let Some(rule) = rule.filter(|_| is_below(read.answer, invalidation.floor)) {
                     return Err(format!("{rule}: {read:?} after {invalidation:?}"));
                 }
@@ -91,6 +127,20 @@ pub fn check(history: &[Event], bounds: Bounds, coverage: &mut Coverage) -> Resu
     Ok(())
 }
 
+/// The longest `max_stale` and `local_ttl` among the caches that a read may have gone through.
+fn along_path(seen: Seen, of_row: Lifetimes, of_kinds: &[Lifetimes; 4]) -> Lifetimes {
+    let kinds = match seen {
+        Seen::Itself => Vec::new(),
+        Seen::In { kind: Kind::Page, .. } => vec![Kind::Page],
+        Seen::In { kind, .. } => vec![kind, Kind::Pair],
+    };
+    kinds.into_iter().map(|kind| of_kinds[kind as usize]).fold(of_row, |most, it| Lifetimes {
+        max_stale: most.max_stale.max(it.max_stale),
+        local: most.local.max(it.local),
+        ..most
+    })
+}
+
 fn is_below(answer: Answer, floor: u64) -> bool {
     match answer {
         Answer::Value(value) => value.version < floor,
@@ -98,15 +148,39 @@ fn is_below(answer: Answer, floor: u64) -> bool {
     }
 }
 
-fn check_value(read: &Read, lifetimes: &Lifetimes, bounds: Bounds) -> Result<(), String> {
-    match read.answer {
-        Answer::Value(value) if value.row != read.row => {
-            Err(format!("8, no wrong value: {read:?}"))
+fn check_value(
+    read: &Read,
+    lifetimes: &Lifetimes,
+    bounds: Bounds,
+    coverage: &mut Coverage,
+) -> Result<(), String> {
+    let breach = |rule| Err(format!("{rule}: {read:?}"));
+    if let Some(written) = read.own_write {
+        coverage.reads_of_own_writes_in_transactions += 1;
+        let seen = if let Answer::Value(value) = read.answer { Some(value.version) } else { None };
+        if seen != exists_at(written).then_some(written) {
+            return breach("12, a transaction sees its own write");
         }
-        Answer::Value(value)
-            if read.span.began > value.made_at + lifetimes.longest + bounds.settling =>
+    }
+    let Answer::Value(value) = read.answer else { return Ok(()) };
+    let stale_from = value.made_at + lifetimes.longest_fresh + bounds.settling;
+    match read.seen {
+        _ if value.row != read.row => breach("8, no wrong value"),
+        _ if value.is_from_transaction
+            && (!read.in_transaction || value.made_at < read.span.began) =>
         {
-            Err(format!("5, no lifetime is extended: {read:?}"))
+            breach("12, a transaction's load is its caller's alone")
+        }
+        Seen::Itself if read.span.began > stale_from + lifetimes.max_stale => {
+            breach("5, no lifetime is extended")
+        }
+        // A page reads its row last, or just before a pause that is well within `settling`.
+        Seen::In { kind: Kind::Page, made_at } if made_at > stale_from => {
+            coverage.provisional_reads += 1;
+            match read.span.began > made_at + PROVISIONAL_FOR + bounds.settling {
+                true => breach("11, a provisional value is fresh for a second"),
+                false => Ok(()),
+            }
         }
         _ => Ok(()),
     }
@@ -153,23 +227,27 @@ fn binding_rule(
 }
 
 fn check_loads(
-    row: &Row,
+    loads: &[Load],
+    disturbances: &[Span],
     lifetimes: &Lifetimes,
     bounds: Bounds,
     coverage: &mut Coverage,
 ) -> Result<(), String> {
-    for (index, first) in row.loads.iter().enumerate() {
-        let mut rivals = row.loads[index + 1..].iter();
-        let second = rivals.find(|it| !lifetimes.loads_per_process || it.process == first.process);
+    for (index, first) in loads.iter().enumerate() {
+        let mut rivals = loads[index + 1..].iter().filter(|it| {
+            (!lifetimes.loads_per_process || it.process == first.process)
+                && (!lifetimes.loads_per_release || it.release == first.release)
+        });
+        let needless = rivals.nth(if lifetimes.has_late_tags { LATE_TAGS } else { 0 });
         let quiet_until = first.span.ended + lifetimes.quiet;
-        let until = second.map_or(quiet_until, |second| second.span.began.min(quiet_until));
+        let until = needless.map_or(quiet_until, |it| it.span.began.min(quiet_until));
         let since = first.span.began.saturating_sub(bounds.settling * 3);
-        if row.disturbances.iter().any(|span| span.overlaps(since, until)) {
+        if disturbances.iter().any(|span| span.overlaps(since, until)) {
             continue;
         }
         coverage.single_loads += 1;
-        if let Some(second) = second.filter(|second| second.span.began < quiet_until) {
-            return Err(format!("1, one load: {first:?} and {second:?}"));
+        if let Some(needless) = needless.filter(|it| it.span.began < quiet_until) {
+            return Err(format!("1, one load: {first:?} and {needless:?}"));
         }
     }
     Ok(())

@@ -21,6 +21,31 @@ pub struct Value {
     pub row: usize,
     pub version: u64,
     pub made_at: Duration,
+    /// It was read inside a transaction, and so may never have been committed.
+    pub is_from_transaction: bool,
+}
+
+pub const ROWS_PER_CACHE: usize = 4;
+
+/// The tag that the row's load names with `depends_on`, after its query.
+pub fn late_tag(row: usize) -> Option<String> {
+    (row / ROWS_PER_CACHE == 5).then(|| format!("late{}", row % 2))
+}
+
+/// A cache of derived values.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Kind {
+    Pair,
+    View,
+    Page,
+    Private,
+}
+
+/// Where a read saw its row.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Seen {
+    Itself,
+    In { kind: Kind, made_at: Duration },
 }
 
 /// A row comes and goes as it is written.
@@ -41,8 +66,12 @@ pub struct Read {
     pub row: usize,
     pub span: Span,
     pub answer: Answer,
+    pub seen: Seen,
     /// It joined no flight and used no copy.
     pub from_backend: bool,
+    pub in_transaction: bool,
+    /// The version that its own transaction had written.
+    pub own_write: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,6 +81,7 @@ pub struct Invalidation {
     pub span: Span,
     /// Lower versions must not be served after it.
     pub floor: u64,
+    pub only_expires: bool,
     /// It returned `Ok`.
     pub confirmed: bool,
 }
@@ -59,6 +89,8 @@ pub struct Invalidation {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Load {
     pub process: u32,
+    /// The `version` that its process gives the versioned cache.
+    pub release: Option<u32>,
     pub row: usize,
     pub span: Span,
     pub succeeded: bool,
@@ -69,6 +101,7 @@ pub enum Event {
     Read(Read),
     Invalidation(Invalidation),
     Load(Load),
+    PairLoad(Load),
     /// A call was cancelled, or was still waiting at the limit.
     GaveUp {
         row: usize,

@@ -4,10 +4,13 @@
 
 mod caches;
 mod checker;
+mod client;
+mod derived;
 mod history;
 mod workload;
+mod writes;
 
-pub use caches::{CACHES, ROWS, pending_invalidations};
+pub use caches::{CACHES, ROWS, pending_invalidations, versioned};
 pub use checker::{Bounds, Coverage, check};
+pub use client::{Client, Mix, Surroundings};
 pub use history::{Event, Span};
-pub use workload::{Client, Mix, Surroundings};

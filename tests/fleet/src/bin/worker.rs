@@ -61,9 +61,12 @@ impl Surroundings for Database {
         versions.into_iter().map(Option::unwrap_or_default).collect()
     }
 
-    async fn begin_write(&self, row: usize) -> Option<u64> {
-        self.run::<Option<String>>(format!("SET writer:{row} 1 NX EX 20")).await?;
-        Some(self.run(format!("INCR {row}")).await)
+    async fn begin_write(&self, row: usize) -> bool {
+        self.run::<Option<String>>(format!("SET writer:{row} 1 NX EX 20")).await.is_some()
+    }
+
+    async fn commit(&self, row: usize) -> u64 {
+        self.run(format!("INCR {row}")).await
     }
 
     async fn end_write(&self, row: usize) {
@@ -86,7 +89,9 @@ async fn soak(database: &str) -> Result<(), Box<dyn Error>> {
     let client = Client {
         process: std::process::id(),
         sees_backend: std::env::var("SEAWALL_BACKEND")? == "redis",
-        mix: Mix { writes: 10, accidents: 3 },
+        versioned: fleet::versioned(Some(1 + std::process::id() % 2)),
+        transaction: None,
+        mix: Mix { writes: 10, accidents: 3, derived: 30, caches: u8::MAX },
         world: Arc::new(Database(database)),
         random: Arc::new(Mutex::new(fastrand::Rng::new())),
     };

@@ -6,8 +6,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::Mutex;
 use seawall::backend::{
-    Backend, BackendError, Claim, Claimed, Event, Filter, FilterHash, FilterShape, FilterStore,
-    Found, Notice, Prefix, Record, Result, Token, async_trait,
+    Backend, BackendError, Claim, Claimed, Event, Fence, Filter, FilterHash, FilterShape,
+    FilterStore, Found, Notice, Prefix, Record, Result, TagState, Token, async_trait,
 };
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::{oneshot, watch};
@@ -174,6 +174,25 @@ impl Backend for Link {
 
     async fn tag(&self, key: &str, life: Duration) -> Result<Token> {
         send!(self, |store, key| store.tag(&key, life))
+    }
+
+    async fn tags(&self, keys: &[String], life: Duration) -> Result<Vec<TagState>> {
+        let mut states = send!(self, |store, keys| store.tags(&keys, life))?;
+        states.iter_mut().for_each(|state| state.age = scaled(state.age, self.0.store_rate));
+        Ok(states)
+    }
+
+    /// As on Redis, the tag may be removed a while after the cell, with others' calls between.
+    async fn invalidate_all(&self, notice: &Notice, fences: &[Fence]) -> Result<()> {
+        let between = self.up_to(4);
+        let apply = async move |store: MapBackend, notice: Notice, mut fences: Vec<Fence>| {
+            for cell in fences.iter_mut().filter_map(|fence| fence.cell.take()) {
+                store.fence_silently(&cell, notice.change);
+            }
+            sleep(between).await;
+            store.invalidate_all(&notice, &fences).await
+        };
+        send!(self, |store, notice, fences| apply(store, notice, fences))
     }
 
     async fn listen(&self, report: &(dyn Fn(Event) + Send + Sync)) -> BackendError {

@@ -1,6 +1,8 @@
 //! The real engine in several simulated processes, over a faulty network and on a paused clock.
 //! `SEEDS=7` replays one run, and `SEEDS=0..100000` runs many.
 
+#[path = "../../../support/first_backend.rs"]
+mod first_backend;
 mod link;
 #[allow(dead_code)]
 #[path = "../../../../examples/custom_backend.rs"]
@@ -24,7 +26,7 @@ fn chosen_seeds() -> Option<Range<u64>> {
 #[test]
 fn every_history_keeps_the_guarantees() {
     let (mut coverage, mut breaches) = (Coverage::default(), Vec::new());
-    for seed in chosen_seeds().unwrap_or(0..60) {
+    for seed in chosen_seeds().unwrap_or(0..120) {
         let history = std::panic::catch_unwind(|| run::history(seed));
         let verdict = history.map_or(Err("a panic".to_owned()), |history| {
             if chosen_seeds().is_some_and(|seeds| seeds.count() == 1) {
@@ -38,8 +40,15 @@ fn every_history_keeps_the_guarantees() {
     assert!(breaches.is_empty(), "{} seeds fail:\n{first}", breaches.len());
 
     println!("{coverage:?}");
-    let Coverage { own_writes, backend_reads, heard_notices, local_ttl, single_loads } = coverage;
-    let counts = [own_writes, backend_reads, heard_notices, local_ttl, single_loads];
+    let counts = [
+        coverage.own_writes,
+        coverage.backend_reads,
+        coverage.heard_notices,
+        coverage.local_ttl,
+        coverage.single_loads,
+        coverage.derived_reads,
+        coverage.reads_of_own_writes_in_transactions,
+    ];
     assert!(chosen_seeds().is_some() || counts.iter().all(|count| *count > 100));
 }
 
@@ -52,5 +61,7 @@ fn a_seed_replays_exactly() {
 
 #[tokio::test(start_paused = true)]
 async fn the_simulated_backend_conforms() {
-    seawall::testing::conformance(&link::Link::new(&Default::default(), 1.0, 0)).await;
+    let link = link::Link::new(&Default::default(), 1.0, 0);
+    seawall::testing::conformance(&link).await;
+    seawall::testing::conformance(&first_backend::FirstBackend(link)).await;
 }

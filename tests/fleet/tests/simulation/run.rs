@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use fastrand::Rng;
-use fleet::{Bounds, Client, Event, Mix, ROWS, Span, Surroundings};
+use fleet::{Bounds, CACHES, Client, Event, Mix, ROWS, Span, Surroundings};
 use parking_lot::Mutex;
 use seawall::backend::Backend;
 use seawall::testing::Process;
@@ -14,6 +14,7 @@ use seawall::{Config, Mode};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use crate::first_backend::FirstBackend;
 use crate::link::{Health, LONGEST_NOTICE, Link};
 use crate::map_backend::MapBackend;
 
@@ -22,7 +23,9 @@ pub const BOUNDS: Bounds = Bounds {
     notice: LONGEST_NOTICE.saturating_add(Duration::from_millis(1)),
     settling: Duration::from_millis(1_500),
 };
-const BUSY_FOR: Duration = Duration::from_secs(6);
+/// One run in eight is long enough for every lifetime to end. The others are cheap, and have races.
+const LONG_RUN: Duration = Duration::from_secs(6);
+const SHORT_RUN: Duration = Duration::from_secs(1);
 const RESUBSCRIBING: Duration = Duration::from_millis(250);
 
 struct World {
@@ -55,12 +58,14 @@ impl Surroundings for World {
         self.state.lock().versions.to_vec()
     }
 
-    async fn begin_write(&self, row: usize) -> Option<u64> {
-        let mut state = self.state.lock();
-        (!std::mem::replace(&mut state.being_written[row], true)).then(|| {
-            state.versions[row] += 1;
-            state.versions[row]
-        })
+    async fn begin_write(&self, row: usize) -> bool {
+        !std::mem::replace(&mut self.state.lock().being_written[row], true)
+    }
+
+    async fn commit(&self, row: usize) -> u64 {
+        let version = &mut self.state.lock().versions[row];
+        *version += 1;
+        *version
     }
 
     async fn end_write(&self, row: usize) {
@@ -80,6 +85,11 @@ struct Run {
     world: Arc<World>,
     store: MapBackend,
     mix: Mix,
+    busy_for: Duration,
+    /// Whether the backend has only the methods of the first release.
+    is_first_backend: bool,
+    /// The lower of the two versions that are deployed.
+    version: u32,
     is_busy: Arc<AtomicBool>,
     started: u32,
 }
@@ -94,11 +104,18 @@ impl Run {
         let link = Link::new(&self.store, store_rate, self.random.u64(..));
         let sees_backend = self.random.u8(..3) == 0;
         let mode = if sees_backend { Mode::Redis } else { Mode::Tiered };
-        let config = Config::new().backend(link.clone()).mode(mode).lease(Duration::from_secs(1));
+        let config = match self.is_first_backend {
+            true => Config::new().backend(FirstBackend(link.clone())),
+            false => Config::new().backend(link.clone()),
+        };
+        let config = config.mode(mode).lease(Duration::from_secs(1));
         let process = Process::start(config.into_settings().unwrap(), self.random.u64(..));
         let process = process.await.unwrap();
         self.started += 1;
+        let version = Some(self.version + self.random.u32(..2)).filter(|version| *version > 0);
         let client = Client {
+            versioned: process.enter(|| fleet::versioned(version)),
+            transaction: None,
             process: self.started,
             sees_backend,
             mix: self.mix,
@@ -145,7 +162,7 @@ impl Run {
             node.link.set_health(health);
             node.link.set_deaf(deaf);
         }
-        sleep(self.up_to(3_000)).await;
+        sleep(self.up_to(self.busy_for.as_millis() as u64 / 2)).await;
         let span = Span { began, ended: self.world.now() };
         for node in &*struck {
             node.link.set_health(Health::Good);
@@ -167,8 +184,8 @@ impl Run {
             nodes.push(self.start_node().await);
         }
         let has_faults = self.random.u8(..5) != 0;
-        while self.world.started.elapsed() < BUSY_FOR {
-            sleep(self.up_to(600)).await;
+        while self.world.started.elapsed() < self.busy_for {
+            sleep(self.up_to(self.busy_for.as_millis() as u64 / 10 + 100)).await;
             if has_faults {
                 self.fault(&mut nodes).await;
             }
@@ -197,7 +214,15 @@ pub fn history(seed: u64) -> Vec<Event> {
             mix: Mix {
                 writes: random.choice([0, 1, 10, 30]).unwrap(),
                 accidents: random.choice([0, 0, 3, 15]).unwrap(),
+                derived: random.choice([0, 30, 70]).unwrap(),
+                caches: match random.u8(..3) {
+                    0 => u8::MAX,
+                    _ => 1 << random.usize(..CACHES) | 1 << random.usize(..CACHES),
+                },
             },
+            busy_for: if seed.is_multiple_of(8) { LONG_RUN } else { SHORT_RUN },
+            is_first_backend: random.u8(..4) == 0,
+            version: random.u32(..3),
             random,
             world: Arc::new(World { started: Instant::now(), state: Mutex::default() }),
             store: MapBackend::default(),

@@ -1,0 +1,116 @@
+//! Caches whose bodies read only other caches. Each value lists the rows that went into it, so the
+//! checker can hold it to those rows' invalidations.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use seawall::{Cache, cached, cached_batch};
+use serde::{Deserialize, Serialize};
+
+use crate::caches::{self, siblings};
+use crate::client::{Client, Failed};
+use crate::history::{Kind, Value};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Derived {
+    pub rows: Vec<(usize, Option<Value>)>,
+    pub made_at: Duration,
+}
+
+type Answer = Result<Option<Derived>, Failed>;
+
+/// The other row that `row`'s pair reads.
+pub fn partner(row: usize) -> usize {
+    row ^ 1
+}
+
+fn made(client: &Client, rows: Vec<(usize, Option<Value>)>) -> Option<Derived> {
+    Some(Derived { rows, made_at: client.world.now() })
+}
+
+/// Nothing but its dependencies ends it.
+#[cached(name = "pair", ttl = "1h", local_ttl = "1h", skip(client), handle = pairs)]
+async fn pair(client: &Client, row: usize) -> Answer {
+    let load = client.note_pair_load(row);
+    let first = (row, caches::get(client, row).await?);
+    client.work().await?;
+    let second = (partner(row), caches::get(client, partner(row)).await?);
+    load.end(true);
+    Ok(made(client, vec![first, second]))
+}
+
+/// Three levels, with a batch, and reloaded in the background.
+#[cached(
+    name = "view",
+    strategy = "logical_expire",
+    ttl = "2s",
+    max_stale = "3s",
+    local_ttl = "500ms",
+    skip(client),
+    handle = views,
+)]
+async fn view(client: &Client, row: usize) -> Answer {
+    let mut rows = pair(client, row).await?.map_or_else(Vec::new, |pair| pair.rows);
+    let others: Vec<_> = siblings(row).filter(|it| ![row, partner(row)].contains(it)).collect();
+    let values = caches::get_many(client, &others).await?;
+    rows.extend(others.iter().map(|row| (*row, values.get(row).copied())));
+    client.work().await?;
+    Ok(made(client, rows))
+}
+
+#[cached(
+    name = "page",
+    strategy = "pass_through",
+    ttl = "3s",
+    local_ttl = "200ms",
+    skip(client),
+    handle = pages,
+)]
+async fn page(client: &Client, row: usize) -> Answer {
+    Ok(made(client, vec![(row, caches::get(client, row).await?)]))
+}
+
+/// A batch over a batch.
+#[cached_batch(pages, keys = rows)]
+async fn many_pages(client: &Client, rows: &[usize]) -> Result<HashMap<usize, Derived>, Failed> {
+    let values = caches::get_many(client, rows).await?;
+    client.work().await?;
+    let page = |&row: &usize| Some((row, made(client, vec![(row, values.get(&row).copied())])?));
+    Ok(rows.iter().filter_map(page).collect())
+}
+
+/// It follows its dependencies by their notices alone.
+#[cached(name = "private", ttl = "1h", local_only, skip(client), handle = privates)]
+async fn private(client: &Client, row: usize) -> Answer {
+    pair(client, row).await
+}
+
+pub fn cache_of(kind: Kind) -> &'static Cache<usize, Option<Derived>> {
+    match kind {
+        Kind::Pair => pairs(),
+        Kind::View => views(),
+        Kind::Page => pages(),
+        Kind::Private => privates(),
+    }
+}
+
+/// With `in_batch`, a page comes with those of its siblings.
+pub async fn get(
+    client: &Client,
+    kind: Kind,
+    row: usize,
+    in_batch: bool,
+) -> Result<Vec<Derived>, Failed> {
+    let one = match kind {
+        Kind::Pair => pair(client, row).await,
+        Kind::View => view(client, row).await,
+        Kind::Private => private(client, row).await,
+        Kind::Page if !in_batch => page(client, row).await,
+        Kind::Page => {
+            let rows: Vec<_> = siblings(row).collect();
+            let mut pages = many_pages(client, &rows).await?;
+            return Ok(rows.iter().filter_map(|row| pages.remove(row)).collect());
+        }
+    };
+    Ok(one?.into_iter().collect())
+}
