@@ -5,7 +5,7 @@ use sqlx::FromRow;
 
 use crate::error::{Error, Result};
 
-const LONGEST_NAME: usize = 100;
+pub const LONGEST_NAME: usize = 100;
 
 #[derive(Clone, Serialize, Deserialize, FromRow)]
 pub struct Shop {
@@ -62,6 +62,24 @@ pub struct Branch {
     /// Its place among the brand's branches, oldest first.
     pub number: u32,
     pub branches: u32,
+}
+
+/// What a shop's card shows.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Overview {
+    pub shop: Shop,
+    pub kind: Option<String>,
+    pub open: bool,
+    pub coupons: u32,
+}
+
+/// The body of a transfer of coupons.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Transfer {
+    pub from: i64,
+    pub to: i64,
+    pub coupons: u32,
 }
 
 /// A polygon, in metres on the city's grid.

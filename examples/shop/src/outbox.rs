@@ -7,6 +7,7 @@ use futures_util::future::try_join_all;
 
 use crate::db::Db;
 use crate::error::Result;
+use crate::reads::shop_tag;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 
@@ -24,6 +25,9 @@ pub async fn drain(db: &Db) -> Result<()> {
 }
 
 async fn send(cache: Option<&str>, key: &str) -> std::result::Result<(), seawall::Error> {
+    if cache == Some("shop") {
+        seawall::invalidate_tag(shop_tag(key)).await?;
+    }
     match cache {
         Some(name) => seawall::cache(name)?.invalidate(key).await,
         None => seawall::invalidate_tag(key).await,

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use seawall::{cached, cached_batch};
+use seawall::{cached, cached_batch, depends_on};
 use sqlx::{query_as, query_scalar};
 
 use crate::db::Db;
 use crate::error::Result;
-use crate::model::{Area, Branch, Shop, ShopType};
+use crate::model::{Area, Branch, Overview, Shop, ShopType};
 
 #[derive(Clone)]
 pub struct Shops {
@@ -112,9 +112,37 @@ impl Shops {
         Ok(query.bind(brand).bind(id).fetch_optional(self.db.read()).await?)
     }
 
+    /// It is made of other cached reads, so it follows their invalidations, and no write names it.
+    #[cached(name = "overview", ttl = "10m", valid_if = id > 0, skip(self))]
+    pub async fn overview(&self, id: i64) -> Result<Option<Overview>> {
+        let Some(shop) = self.get(id).await? else {
+            return Ok(None);
+        };
+        let (open, coupons, types) =
+            tokio::try_join!(self.is_open(id), self.coupons(id), self.types())?;
+        let kind = types.iter().find(|kind| kind.id == shop.type_id).map(|kind| kind.name.clone());
+        Ok(open.zip(coupons).map(|(open, coupons)| Overview { shop, kind, open, coupons }))
+    }
+
+    /// The oldest shop of this name. A write knows the shop's id, and may not know its last name, so
+    /// the entry takes the id's tag once the query has found it.
+    #[cached(name = "named", ttl = "10m", null_ttl = "10s", tags = [format!("name:{name}")], skip(self))]
+    pub async fn named(&self, name: &str) -> Result<Option<Shop>> {
+        let query = query_as("SELECT * FROM shops WHERE name = ? ORDER BY id LIMIT 1").bind(name);
+        let shop: Option<Shop> = query.fetch_optional(self.db.read()).await?;
+        if let Some(shop) = &shop {
+            depends_on(shop_tag(shop.id)).await;
+        }
+        Ok(shop)
+    }
+
     /// Returns the number of shops.
     pub async fn rebuild_filter(&self) -> Result<u64> {
         let ids = || query_scalar("SELECT id FROM shops").fetch(self.db.read());
         Ok(Self::details().rebuild_bloom(ids).await?)
     }
+}
+
+pub fn shop_tag(id: impl std::fmt::Display) -> String {
+    format!("shop:{id}")
 }

@@ -2,11 +2,11 @@
 //! process dies in between, `outbox.rs` makes up for it.
 
 use seawall::invalidates;
-use sqlx::{query, query_as, query_scalar};
+use sqlx::{SqliteConnection, query, query_as, query_scalar};
 
 use crate::error::{Error, Result};
-use crate::model::{Draft, Shop};
-use crate::reads::Shops;
+use crate::model::{Draft, Shop, Transfer};
+use crate::reads::{Shops, shop_tag};
 
 impl Shops {
     /// Past the cache, since a write must not build on an old row.
@@ -20,7 +20,7 @@ impl Shops {
     #[invalidates(Self::openings, key_from = |id| *id)]
     #[invalidates(Self::coupon_counts, key_from = |id| *id)]
     #[invalidates(Self::areas, key_from = |id| *id)]
-    #[invalidates(tags = [region_tag(new), brand_tag(new)])]
+    #[invalidates(tags = [region_tag(new), brand_tag(new), name_tag(new)])]
     pub async fn create(&self, new: &Shop, draft: &Draft) -> Result<i64> {
         let insert = query(
             "INSERT INTO shops (name, type_id, brand_id, region_id, open, coupons)
@@ -38,6 +38,7 @@ impl Shops {
     #[invalidates(Self::coupon_counts, key = old.id)]
     #[invalidates(Self::areas, key = old.id)]
     #[invalidates(tags = [region_tag(old), region_tag(new), brand_tag(old), brand_tag(new)])]
+    #[invalidates(tags = [shop_tag(old.id), name_tag(new)])]
     pub async fn update(&self, old: &Shop, new: &Shop, draft: &Draft) -> Result<Shop> {
         let update = query_as(
             "UPDATE shops SET name = coalesce(?, name), type_id = coalesce(?, type_id),
@@ -56,7 +57,7 @@ impl Shops {
     #[invalidates(Self::openings, key = old.id)]
     #[invalidates(Self::coupon_counts, key = old.id)]
     #[invalidates(Self::areas, key = old.id)]
-    #[invalidates(tags = [region_tag(old), brand_tag(old)])]
+    #[invalidates(tags = [region_tag(old), brand_tag(old), shop_tag(old.id)])]
     pub async fn delete(&self, old: &Shop) -> Result<()> {
         query("DELETE FROM shops WHERE id = ?").bind(old.id).execute(&self.db.pool).await?;
         Ok(())
@@ -70,6 +71,33 @@ impl Shops {
         let left = query_scalar(claim).bind(id).fetch_all(&self.db.pool).await?.pop();
         left.ok_or(Error::Conflict("the shop has no coupons left"))
     }
+
+    /// Changes both shops or neither, and returns what each has left. `transaction` holds the
+    /// invalidations back until the commit, so that no read can cache an old count after them.
+    pub async fn transfer_coupons(&self, transfer: &Transfer) -> Result<[u32; 2]> {
+        seawall::transaction(async {
+            let (mut transaction, count) =
+                (self.db.pool.begin().await?, i64::from(transfer.coupons));
+            let from = Self::add_coupons(&mut transaction, transfer.from, -count).await?;
+            let to = Self::add_coupons(&mut transaction, transfer.to, count).await?;
+            transaction.commit().await?;
+            Ok([from, to])
+        })
+        .await
+    }
+
+    #[invalidates(Self::coupon_counts, key = id)]
+    async fn add_coupons(connection: &mut SqliteConnection, id: i64, count: i64) -> Result<u32> {
+        let add =
+            query_scalar("UPDATE shops SET coupons = coupons + ? WHERE id = ? RETURNING coupons");
+        let left: Option<i64> = add.bind(count).bind(id).fetch_all(connection).await?.pop();
+        let left = left.ok_or(Error::NotFound("shop"))?.try_into();
+        left.map_err(|_| Error::Conflict("a shop would have too few coupons, or too many"))
+    }
+}
+
+fn name_tag(shop: &Shop) -> String {
+    format!("name:{}", shop.name)
 }
 
 fn region_tag(shop: &Shop) -> String {

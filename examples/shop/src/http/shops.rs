@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::App;
 use super::input::{self, Body, Path, Query};
 use crate::error::{Error, Result};
-use crate::model::{Area, Branch, Draft, Shop, ShopType};
+use crate::model::{Area, Branch, Draft, LONGEST_NAME, Overview, Shop, ShopType, Transfer};
 
 const NO_SHOP: Error = Error::NotFound("shop");
 
@@ -64,6 +64,29 @@ pub async fn coupons(State(app): App, Path(id): Path<i64>) -> Result<Json<Value>
 pub async fn claim_coupon(State(app): App, Path(id): Path<i64>) -> Result<Json<Value>> {
     app.shops.get(id).await?.ok_or(NO_SHOP)?;
     Ok(Json(json!({ "coupons": app.shops.claim_coupon(id).await? })))
+}
+
+pub async fn transfer_coupons(
+    State(app): App,
+    Body(transfer): Body<Transfer>,
+) -> Result<Json<Value>> {
+    if transfer.from == transfer.to {
+        return Err(Error::BadRequest("`from` and `to` must be different shops".into()));
+    }
+    let [from, to] = app.shops.transfer_coupons(&transfer).await?;
+    Ok(Json(json!({ "from": { "coupons": from }, "to": { "coupons": to } })))
+}
+
+pub async fn overview(State(app): App, Path(id): Path<i64>) -> Result<Json<Overview>> {
+    app.shops.overview(id).await?.map(Json).ok_or(NO_SHOP)
+}
+
+pub async fn named(State(app): App, Path(name): Path<String>) -> Result<Json<Shop>> {
+    let name = name.trim();
+    if name.chars().count() > LONGEST_NAME {
+        return Err(NO_SHOP);
+    }
+    app.shops.named(name).await?.map(Json).ok_or(NO_SHOP)
 }
 
 pub async fn delivery_area(State(app): App, Path(id): Path<i64>) -> Result<Json<Arc<Area>>> {

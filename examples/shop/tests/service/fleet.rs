@@ -15,7 +15,8 @@ fn two_processes_show_each_others_writes() {
         let (path, new_path) = (format!("/shops/{id}"), format!("/shops/{}", 25_000 + id));
         let region = format!("/regions/{id}/shops");
         let open = format!("{path}/open");
-        for path in [&path, &open, &region, &new_path] {
+        let overview = format!("{path}/overview");
+        for path in [&path, &open, &region, &new_path, &overview] {
             reader.get(path);
         }
 
@@ -23,6 +24,7 @@ fn two_processes_show_each_others_writes() {
         assert_eq!(reader.get(&open), json!({ "open": false }), "it keeps no copy of this");
         wait_for("the new name", || reader.get(&path)["name"] == "Renamed");
         wait_for("the region", || reader.get(&region)[0]["name"] == "Renamed");
+        wait_for("the overview", || reader.get(&overview)["shop"]["name"] == "Renamed");
         writer.send("POST /shops", r#"{"name": "New"}"#);
         wait_for("the new shop", || reader.get(&new_path)["name"] == "New");
         writer.send(&format!("DELETE {path}"), "");

@@ -46,6 +46,35 @@ fn every_read_follows_every_write(variables: &[(&str, &str)]) {
     assert_eq!(shop.send("DELETE /shops/25001", "").0, 204);
     assert_eq!(read_all(25_001), absent);
     assert_eq!(shop.send("DELETE /shops/25001", "").0, 404);
+
+    composed_reads_follow_too(&shop);
+}
+
+fn composed_reads_follow_too(shop: &Shop) {
+    let coupons = || [1, 2].map(|id| shop.get(&format!("/shops/{id}/overview"))["coupons"].clone());
+    let transfer = |to: u32, count: u32| {
+        shop.send(
+            "POST /coupon-transfers",
+            &json!({ "from": 1, "to": to, "coupons": count }).to_string(),
+        )
+    };
+    assert_eq!(coupons(), [100, 100]);
+    assert_eq!(
+        transfer(2, 30),
+        (200, json!({ "from": { "coupons": 70 }, "to": { "coupons": 130 } }))
+    );
+    assert_eq!(coupons(), [70, 130]);
+    assert_eq!([transfer(2, 71).0, transfer(99_999, 1).0, transfer(1, 1).0], [409, 404, 400]);
+    assert_eq!(coupons(), [70, 130], "those were rolled back");
+
+    let named = |name: &str| shop.get(&format!("/shop-names/{name}"))["id"].clone();
+    for _ in 0..3 {
+        assert_eq!([named("Tea%20House%201%20"), named("Renamed")], [json!(1), json!(null)]);
+    }
+    shop.send("PUT /shops/1", r#"{"name": "Renamed", "type_id": 3}"#);
+    assert_eq!([named("Tea%20House%201"), named("Renamed")], [json!(null), json!(1)]);
+    let overview = shop.get("/shops/1/overview");
+    assert_eq!([&overview["shop"]["name"], &overview["kind"]], ["Renamed", "Bakery"]);
 }
 
 #[cfg(any(feature = "memory", feature = "moka"))]
