@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use cache_core::backend::{
-    Backend, BackendError, Change, Claim, ClaimMode, Claimed, Event, FilterStore, Found, Lease,
-    Notice, Prefix, Record, Result, Token, async_trait,
+    Backend, BackendError, Change, Claim, ClaimMode, Claimed, Event, Fence, FilterStore, Found,
+    Lease, Notice, Prefix, Record, Result, TagState, Token, async_trait,
 };
 use redis::{FromRedisValue, ToRedisArgs, Value, cmd};
 
@@ -21,6 +21,7 @@ use crate::pool::within;
 use crate::router::Router;
 use crate::scripts::CELL;
 use crate::subscriber::subscribe;
+use crate::tags;
 use crate::tokens::Tokens;
 
 /// Seawall's [`Backend`] on Redis 7 or later, or Valkey. It connects at first use.
@@ -178,8 +179,20 @@ impl Backend for RedisBackend {
 
     async fn tag(&self, key: &str, life: Duration) -> Result<Token> {
         let arguments = ("tag", token_text(self.tokens.next()), millis(life));
-        let token: String = self.on_cell(key, arguments).await?;
-        parse_token(token.as_bytes()).ok_or_else(unexpected)
+        let (text, _now): (String, u64) = self.on_cell(key, arguments).await?;
+        text.get(..16).and_then(|token| parse_token(token.as_bytes())).ok_or_else(unexpected)
+    }
+
+    async fn tags(&self, keys: &[String], life: Duration) -> Result<Vec<TagState>> {
+        tags::take((&self.router, &self.tokens), keys, life).await
+    }
+
+    async fn read_tags(&self, keys: &[String]) -> Result<Vec<Option<TagState>>> {
+        tags::read(&self.router, keys).await
+    }
+
+    async fn invalidate_all(&self, notice: &Notice, fences: &[Fence]) -> Result<()> {
+        tags::invalidate_all((&self.router, &self.tokens), &self.channel, notice, fences).await
     }
 
     async fn listen(&self, report: &(dyn Fn(Event) + Send + Sync)) -> BackendError {

@@ -16,7 +16,9 @@ mod permissions;
 mod pool;
 mod router;
 mod scripts;
+mod sequence;
 mod subscriber;
+mod tags;
 mod tokens;
 mod topology;
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use cache_core::backend::Result;
-use redis::{Cmd, ToRedisArgs, cmd};
+use redis::{Arg, Cmd, ToRedisArgs, cmd};
 
 use crate::connection::{Connection, Reply};
 use crate::router::Router;
@@ -32,6 +32,22 @@ impl Script {
         call("EVAL", self.source, keys, arguments)
     }
 
+    pub fn by_hash(&self, keys: &[impl ToRedisArgs], arguments: &impl ToRedisArgs) -> Cmd {
+        call("EVALSHA", &self.sha, keys, arguments)
+    }
+
+    /// Turns what [`Script::by_hash`] gave into what [`Script::in_full`] would.
+    pub fn with_source(&self, by_hash: &Cmd) -> Cmd {
+        let mut command = cmd("EVAL");
+        command.arg(self.source);
+        for argument in by_hash.args_iter().skip(2) {
+            if let Arg::Simple(bytes) = argument {
+                command.arg(bytes);
+            }
+        }
+        command
+    }
+
     /// Runs it on the master of `keys`, which must share a Cluster slot.
     pub async fn run(
         &self,
@@ -40,7 +56,7 @@ impl Script {
         arguments: impl ToRedisArgs,
     ) -> Result<Reply> {
         let key = keys.first().copied().unwrap_or_default();
-        let reply = router.send(key, call("EVALSHA", &self.sha, keys, &arguments)).await?;
+        let reply = router.send(key, self.by_hash(keys, &arguments)).await?;
         match reply.error_code() {
             Some("NOSCRIPT") => router.send(key, self.in_full(keys, &arguments)).await,
             _ => Ok(reply),
@@ -53,7 +69,7 @@ impl Script {
         keys: &[&[u8]],
         arguments: impl ToRedisArgs,
     ) -> Result<Reply> {
-        let reply = connection.send(&call("EVALSHA", &self.sha, keys, &arguments)).await?;
+        let reply = connection.send(&self.by_hash(keys, &arguments)).await?;
         match reply.error_code() {
             Some("NOSCRIPT") => connection.send(&self.in_full(keys, &arguments)).await,
             _ => Ok(reply),

@@ -9,7 +9,7 @@ use super::report::Trouble;
 use super::request::{Grant, Request};
 use super::vouch::{self, Checked, Standing};
 use super::{bloom, record};
-use crate::backend::{self, Claim, Found, Result, Token};
+use crate::backend::{self, Claim, Found, Result, TagState, Token};
 use crate::client::Client;
 use crate::clock::Time;
 use crate::codec::Extras;
@@ -54,6 +54,12 @@ impl<'a> Fetch<'a> {
         let passes = bloom::passes_in_backend(engine, client, request.key);
         let (found, tag_tokens, passes) =
             try_join3(found, tag_tokens(engine, client, request.tags()), passes).await?;
+        // A load may follow with no lease, and the load around it will ask since when these stand.
+        let tags =
+            request.basis.iter().filter(|_| request.tracker.is_some()).flat_map(|it| &it.tags);
+        for (flag, token) in tags.zip(&tag_tokens) {
+            engine.process.flags.saw_token(flag, TagState::new(*token));
+        }
         Ok((self.open(request, found, &tag_tokens).await?, passes))
     }
 

@@ -56,7 +56,11 @@ impl KeyShape {
             _ => Some(kinds.len()),
         };
         let mut problem = count.filter(|count| *count != parts.len()).map(|count| {
-            format!("its keys have {count} parts, not {}; give each argument as one", parts.len())
+            let plural = if count == 1 { "" } else { "s" };
+            format!(
+                "its keys have {count} part{plural}, not {}; give each argument as one",
+                parts.len()
+            )
         });
         if problem.is_none() {
             let samples = sample.as_deref().map(parts_of).unwrap_or_default();

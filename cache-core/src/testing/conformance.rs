@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use futures_util::future::{Either, join_all, select};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::backend::{
-    Backend, Change, Claim, ClaimMode, Claimed, Event, Filter, FilterHash, FilterShape,
+    Backend, Change, Claim, ClaimMode, Claimed, Event, Fence, Filter, FilterHash, FilterShape,
     FilterStore, Lease, Notice, Prefix, Record, Token,
 };
 use cache_policy::Bloom;
@@ -42,6 +42,8 @@ pub async fn conformance(backend: &dyn Backend) {
         suite.adopts_and_seizes().await;
         suite.clears_one_prefix().await;
         suite.keeps_tags().await;
+        suite.tells_the_states_of_tags().await;
+        suite.invalidates_cells_with_their_tags().await;
         if let Some(filters) = backend.filters() {
             keeps_filters(filters, &suite.key("{bloom}")).await;
         }
@@ -245,8 +247,9 @@ impl Suite<'_> {
     }
 
     async fn clears_one_prefix(&mut self) {
-        let prefix = Prefix::of_versions(&[format!("{}[*]:", self.name).into()]);
-        let inside: Vec<_> = (0..40).map(|key| format!("{}{key}", prefix.as_str())).collect();
+        let versions = ["", "v1:"].map(|version| format!("{}[*]:{version}", self.name).into());
+        let prefix = Prefix::of_versions(&versions);
+        let inside: Vec<_> = (0..40).map(|key| format!("{}{key}", versions[key % 2])).collect();
         let outside =
             [format!("{}v2:1", prefix.as_str()), format!("{}*:1", self.name), self.key("1")];
         for key in inside.iter().chain(&outside) {
@@ -275,6 +278,50 @@ impl Suite<'_> {
         assert_eq!(tag(LONG).await, first, "for the longest life that was asked");
         self.invalidate(&key, Change::Invalidated).await;
         assert_ne!(tag(LONG).await, first, "an invalidated tag gets a new token");
+    }
+
+    async fn tells_the_states_of_tags(&self) {
+        let (keys, backend) =
+            (["first-state", "second-state"].map(|key| self.key(key)), self.backend);
+        let began = Instant::now();
+        let made = backend.tags(&keys, LONG).await.expect("`tags` succeeds");
+        assert_eq!(
+            backend.tag(&keys[1], LONG).await,
+            Ok(made[1].token),
+            "`tags` gives what `tag` does"
+        );
+        sleep(SHORT / 3).await;
+        let later = backend.tags(&keys, LONG).await.expect("`tags` succeeds");
+        assert!(later[0].age <= began.elapsed(), "an age is never overstated");
+        let read = backend.read_tags(&keys).await.expect("`read_tags` succeeds");
+        let tokens: Vec<_> = read.iter().flatten().map(|state| state.token).collect();
+        assert_eq!(tokens, [made[0].token, made[1].token], "`read_tags` keeps the order");
+    }
+
+    async fn invalidates_cells_with_their_tags(&mut self) {
+        let cells = [self.key("own"), self.key("v1:own")];
+        let tags = cells.clone().map(|cell| format!("{}:#dep:{{{cell}}}", self.name));
+        let fence =
+            |place: usize| Fence { cell: Some(cells[place].clone()), tag: tags[place].clone() };
+        for change in [Change::Expired, Change::Invalidated] {
+            for cell in &cells {
+                self.fill(cell, record(LONG, LONG * 2)).await;
+            }
+            let before = self.backend.tags(&tags, LONG).await.expect("`tags` succeeds");
+            let notice = Notice { origin: 7, ..Notice::new(change, &cells[0]) };
+            let fenced = self.backend.invalidate_all(&notice, &[fence(0), fence(1)]).await;
+            fenced.expect("`invalidate_all` succeeds");
+            self.expect(Event::Notice(notice), "`invalidate_all` publishes").await;
+            let after = self.backend.read_tags(&tags).await.expect("`read_tags` succeeds");
+            for ((cell, before), after) in cells.iter().zip(before).zip(after) {
+                let is_stale = self.read(cell).await.map(|record| record.fresh_for.is_zero());
+                let is_kept = change == Change::Expired;
+                assert_eq!(is_stale, is_kept.then_some(true), "each cell is fenced");
+                let kept = after.filter(|after| after.token == before.token);
+                let is_changed = kept.is_none_or(|after| is_kept && after.expiry != before.expiry);
+                assert!(is_changed, "each tag is removed, or for `Expired` may change its expiry");
+            }
+        }
     }
 }
 

@@ -1,4 +1,4 @@
--- Every change to a cell. KEYS[1] is its key, and ARGV[1] the operation.
+-- Every change to a cell or a tag. KEYS[1] is its key, and ARGV[1] the operation.
 -- There is no shebang, so that Redis still lets it delete and publish when it is out of memory.
 
 local key = KEYS[1]
@@ -60,6 +60,11 @@ end
 
 local function holds_lease(cell, token)
   return cell and cell.token == token and cell.lease ~= '-'
+end
+
+-- A step that others follow is given no channel.
+local function publish(channel, notice)
+  return channel and redis.call('PUBLISH', channel, notice) or 0
 end
 
 local operations = {}
@@ -127,7 +132,7 @@ function operations.expire(token, channel, notice)
   end
   cell.token = token
   write_unleased(cell)
-  return redis.call('PUBLISH', channel, notice)
+  return publish(channel, notice)
 end
 
 function operations.remove(channel, notice)
@@ -135,15 +140,38 @@ function operations.remove(channel, notice)
   return redis.call('PUBLISH', channel, notice)
 end
 
--- A tag's key holds only its token. It must outlive the records that carry it, and is given
--- twice that time, so that most calls need not extend it.
-function operations.tag(token, life)
+local micros = time[1] * 1000000 + time[2]
+
+-- Sixteen hex digits that tell when they were made: the time, and three digits of the caller's token.
+local function dated(token)
+  return string.format('%07x%06x', math.floor(micros / 16777216), micros % 16777216) .. string.sub(token, 12, 14)
+end
+
+-- A tag's text, or nil: its token, and after an expiry the last of those too.
+local function read_tag()
   local text = redis.pcall('GET', key)
-  local current = type(text) == 'string' and #text == 16 and string.match(text, '^[0-9a-f]+$')
-  if not current or redis.call('PTTL', key) < math.min(tonumber(life), NEVER / 4) then
-    redis.call('SET', key, current or token, 'PX', string.format('%.0f', math.min(2 * life + 1, NEVER / 2)))
+  if type(text) ~= 'string' or (#text ~= 16 and #text ~= 33) then return nil end
+  local token, expiry = string.match(text, '^([0-9a-f]+) ?([0-9a-f]*)$')
+  return token and #token == 16 and #expiry % 16 == 0 and text or nil
+end
+
+-- A tag must outlive the records that carry it, and is given twice that time, so that most calls
+-- need not extend it. Replies with its text and the time in microseconds.
+function operations.tag(token, life)
+  local text = read_tag()
+  if not text or redis.call('PTTL', key) < math.min(tonumber(life), NEVER / 4) then
+    text = text or dated(token)
+    redis.call('SET', key, text, 'PX', string.format('%.0f', math.min(2 * life + 1, NEVER / 2)))
   end
-  return current or token
+  return { text, string.format('%.0f', micros) }
+end
+
+-- Leaves stale what depends on the tag. With no memory left for that, it removes the tag.
+function operations.expire_tag(token, channel, notice)
+  local text = read_tag()
+  local reply = text and redis.pcall('SET', key, string.sub(text, 1, 16) .. ' ' .. dated(token), 'KEEPTTL')
+  if reply and reply.err then redis.call('DEL', key) end
+  return publish(channel, notice)
 end
 
 return operations[ARGV[1]](unpack(ARGV, 2))
