@@ -4,6 +4,7 @@ mod build_time;
 mod builds;
 mod cases;
 mod chart;
+mod dependencies;
 mod hit_ratio;
 mod lineup;
 mod sections;
@@ -28,6 +29,7 @@ enum Section {
     Hits,
     Misses,
     Redis,
+    Dependencies,
     Scale,
     MaxBytes,
     HitRatio,
@@ -77,6 +79,7 @@ fn run(arguments: Arguments) -> Result<()> {
             Section::Hits => sections::hits(&builds, rounds, chart.as_deref())?,
             Section::Misses => sections::misses(&builds, rounds),
             Section::Redis => sections::redis(&builds.current, rounds),
+            Section::Dependencies => dependencies::print(&builds.current, rounds.min(9)),
             Section::Scale => sections::scale(&builds, rounds.min(3)),
             Section::MaxBytes => sections::max_bytes(&builds),
             Section::HitRatio => hit_ratio::print(&builds, &traces, &capacities),

@@ -6,6 +6,7 @@ mod hits;
 #[cfg(feature = "max-bytes")]
 mod max_bytes;
 mod misses;
+mod nested;
 mod on_redis;
 pub mod replay;
 mod scale;
@@ -80,6 +81,9 @@ pub fn run(runtime: &Runtime, case: &[&str]) -> Vec<f64> {
         ["miss", contender] => vec![runtime.block_on(misses::nanoseconds(contender))],
         ["redis", contender, callers] => {
             vec![runtime.block_on(on_redis::thousands_a_second(contender, number(callers)))]
+        }
+        ["nested", contender, kind, inputs, calls] => {
+            runtime.block_on(nested::measure(contender, kind, number(inputs), number(calls)))
         }
         ["slow-load", key] => vec![runtime.block_on(on_redis::slow(number(key)))],
         ["wait", contender, key] => vec![runtime.block_on(on_redis::delay(contender, number(key)))],
