@@ -106,10 +106,51 @@ async fn max_bytes_is_what_a_cache_holds() {
     fill(nested(), profile).await;
 }
 
+#[cached(ttl = "1h", capacity = 20_000, handle = depths)]
+async fn depth(chain: u8, n: u64) -> u64 {
+    if n == 0 { 0 } else { Box::pin(depth(chain, n - 1)).await + 1 }
+}
+
+fn a_deep_recursion_is_linear() {
+    let allocated_for = |chain, n| {
+        let region = Region::new(ALLOCATOR);
+        assert_eq!(depth(chain, n).now_or_never(), Some(n));
+        region.change().bytes_allocated
+    };
+    let recurse = move || [allocated_for(0, 500), allocated_for(1, 5_000)];
+    let thread = std::thread::Builder::new().stack_size(256 << 20).spawn(recurse);
+    let [shallow, deep] = thread.unwrap().join().unwrap();
+    assert!(deep < shallow * 15, "{shallow} bytes, and {deep} for ten times the depth");
+    assert_eq!(depths().peek(&(1, 5_000)).now_or_never(), Some(Some(5_000)));
+    depths().invalidate(&(1, 0)).now_or_never().unwrap().unwrap();
+    assert_eq!(depths().peek(&(1, 5_000)).now_or_never(), Some(None));
+}
+
+async fn memory_stays_flat_past_the_bound_on_dependencies() {
+    #[cached(ttl = "1h", capacity = 10)]
+    async fn input(id: u64) -> u64 {
+        id
+    }
+    #[cached(ttl = "1h", capacity = 1)]
+    async fn sum(inputs: u64) -> u64 {
+        let mut sum = 0;
+        for id in 0..inputs {
+            sum += input(id).await;
+        }
+        sum
+    }
+    sum(10_000).await;
+    let before = bytes_in_use();
+    sum(50_000).await;
+    assert!(bytes_in_use() < before + 1_000_000, "{before}, then {}", bytes_in_use());
+}
+
 /// One test, since another would allocate meanwhile.
 #[tokio::test]
 async fn allocations_are_bounded() {
     a_hit_allocates_nothing().await;
     memory_stays_flat_under_distinct_keys().await;
     max_bytes_is_what_a_cache_holds().await;
+    memory_stays_flat_past_the_bound_on_dependencies().await;
+    a_deep_recursion_is_linear();
 }

@@ -24,6 +24,13 @@ async fn get(id: usize) -> (usize, u64) {
     (id, version)
 }
 
+#[cached(ttl = "1h", capacity = CAPACITY)]
+async fn derived(id: usize, depth: u8) -> (usize, u64) {
+    let read = if depth == 0 { get(id).await } else { Box::pin(derived(id, depth - 1)).await };
+    thread::yield_now();
+    read
+}
+
 async fn write(id: usize, how: u8) {
     let version = VERSIONS[id].fetch_add(1, SeqCst) + 1;
     match how {
@@ -47,7 +54,8 @@ async fn work(thread: usize) {
             write(id, random.u8(..)).await;
         }
         let floor = FLOORS[id].load(SeqCst);
-        let (of, version) = get(id).await;
+        let (of, version) =
+            if random.bool() { get(id).await } else { derived(id, random.u8(..3)).await };
         assert!(of == id && version >= floor, "row {id} gave {of} at {version}, below {floor}");
     }
 }

@@ -2,8 +2,9 @@
 
 use seawall::testing::Isolation;
 use seawall::{Config, Mode};
+use tokio::sync::watch;
 
-use crate::support::{MapBackend, Process, ms, secs, start};
+use crate::support::{FirstBackend, MapBackend, Process, ms, secs, start, with_late_notices};
 
 /// The test's runtime is one process. `peer` starts others on the same backend.
 pub struct World {
@@ -11,6 +12,8 @@ pub struct World {
     pub has_copies: bool,
     pub is_shared: bool,
     pub is_paused: bool,
+    /// Its backend has the defaults of every method that the first release lacked.
+    pub has_only_first_methods: bool,
     _isolation: Isolation,
 }
 
@@ -21,6 +24,7 @@ impl World {
         let config = match backend {
             "memory" => config.mode(Mode::Memory),
             "custom" => config.backend(MapBackend::default()),
+            "first" => config.backend(FirstBackend(MapBackend::default())),
             "redis" => on_redis(config, backend).mode(Mode::Redis),
             _ => on_redis(config, backend),
         };
@@ -28,6 +32,7 @@ impl World {
             has_copies: backend != "redis",
             is_shared: backend != "memory",
             is_paused,
+            has_only_first_methods: backend == "first",
             _isolation: start(config.clone()).await.isolate(),
             config,
         }
@@ -35,6 +40,17 @@ impl World {
 
     pub async fn peer(&self) -> Process {
         start(self.config.clone()).await
+    }
+
+    /// What it gets is what the backend serves.
+    pub async fn peer_without_copies(&self) -> Process {
+        start(self.config.clone().mode(Mode::Redis)).await
+    }
+
+    /// Sending true holds its notices back.
+    pub async fn peer_with_late_notices(&self) -> (Process, watch::Sender<bool>) {
+        let (config, hold) = with_late_notices(self.config.clone(), ms(0));
+        (start(config).await, hold)
     }
 }
 
@@ -75,6 +91,7 @@ macro_rules! suite {
         mod $test {
             suite!(@$kind $test);
             variant!($test, custom, paused: true);
+            variant!($test, first, paused: true);
             variant!($test, redis, paused: false, "redis");
             variant!($test, tiered, paused: false, "redis");
             variant!($test, cluster, paused: false, "redis");

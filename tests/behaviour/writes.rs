@@ -1,6 +1,7 @@
 //! Guarantee 6: `#[invalidates]`.
 
 use seawall::{cached, invalidates};
+use serde::{Deserialize, Serialize, Serializer};
 use tokio::time::{Instant, sleep_until};
 
 use crate::support::{Db, DbError, Row, begin, ms, row, until};
@@ -10,6 +11,8 @@ suite! { everywhere:
     it_acts_however_the_body_ends,
     a_dropped_write_is_invalidated_again_later,
     each_form_names_its_keys,
+    shutdown_waits_for_a_second_invalidation,
+    a_put_that_panics_still_removes_the_old_value,
 }
 
 #[cached(ttl = "1h", max_stale = "1h", tags = [id % 10], skip(db), handle = cache)]
@@ -108,4 +111,55 @@ async fn each_form_names_its_keys(_: &World, db: &Db) {
     assert_eq!((get(db, 0).await, get(db, 1).await), (Err(DbError::Down), row("old")));
     everything().await;
     assert_eq!(cache().peek(&9).await, None);
+}
+
+async fn shutdown_waits_for_a_second_invalidation(world: &World, replica: &Db) {
+    #[invalidates(cache, key = id, again_after = "400ms")]
+    async fn save(id: u64) {}
+    let began = Instant::now();
+    save(1).await;
+    let shutdown = begin(seawall::shutdown()).await;
+    get(replica, 1).await.unwrap();
+    replica.set(1, "new");
+    shutdown.await.unwrap().unwrap();
+    assert!(began.elapsed() >= ms(400));
+    assert_eq!(
+        [world.peer().await.run(get(replica, 1)).await, get(replica, 1).await],
+        [row("new"), row("new")]
+    );
+}
+
+async fn a_put_that_panics_still_removes_the_old_value(world: &World, _: &Db) {
+    fn panic_at(place: &str, value: &Fuse) {
+        if value.0 == place {
+            std::panic::resume_unwind(Box::new(()));
+        }
+    }
+    #[derive(Clone, Deserialize)]
+    struct Fuse(String);
+    impl Serialize for Fuse {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            panic_at("serde", self);
+            serializer.serialize_str(&self.0)
+        }
+    }
+    #[cached(
+        ttl = "1h",
+        weigher = |value| { panic_at("weigher", value); 1 },
+        cache_if = |value| { panic_at("cache_if", value); true },
+        handle = fuses,
+    )]
+    async fn fuse() -> Fuse {
+        Fuse("old".into())
+    }
+    let peer = world.peer().await;
+    for place in
+        ["weigher", "cache_if", "serde"].into_iter().take(if world.is_shared { 3 } else { 2 })
+    {
+        fuse().await;
+        assert!(tokio::spawn(fuses().put(&(), Fuse(place.into()))).await.is_err());
+        assert!(fuses().peek(&()).await.is_none(), "{place}");
+        until(async || fuses().stats().pending_invalidations == 0).await;
+        assert!(peer.run(fuses().peek(&())).await.is_none(), "{place}");
+    }
 }

@@ -28,7 +28,7 @@ fn named(id: u64, name: &str) -> Option<Shop> {
 }
 
 /// The entry, with its deadlines as whole minutes from now and its token hidden.
-fn outline(server: &Server, key: &str) -> String {
+pub fn outline(server: &Server, key: &str) -> String {
     let (now, _): (u64, u64) = server.query(&["TIME"]);
     let text = server.get(key).unwrap();
     let fields = text.splitn(10, ' ').enumerate().map(|(place, field)| match place {
@@ -78,7 +78,7 @@ async fn entries_are_written_as_pinned() {
     assert_eq!(server.query::<i64>(&["TTL", "cache:menu:v2:北京:3"]), -1);
 }
 
-fn plant(server: &Server, key: &str, kind: &str, stamp: &str, payload: &[u8]) {
+pub fn plant(server: &Server, key: &str, kind: &str, stamp: &str, payload: &[u8]) {
     let header = format!("sw1 - {kind} {FOREVER} {FOREVER} 0 00000000000000a1 {stamp} ");
     server.set(key, &[header.as_bytes(), payload].concat());
 }

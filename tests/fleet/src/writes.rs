@@ -26,8 +26,8 @@ impl Client {
             match [Key, Key, Put, Put, Expire, Many, Clear, Tag, Tag, Attribute][self.below(10)] {
                 Tag if tag_of(row).is_none() => Key,
                 // A value that is put has no body, and so no late tag.
-            Put if late_tag(row).is_some() => Key,
-            Attribute if cache_of(self, row).name() != "mutex" => Key,
+                Put if late_tag(row).is_some() => Key,
+                Attribute if cache_of(self, row).name() != "mutex" => Key,
                 how => how,
             };
         if self.happens(25) {

@@ -1,5 +1,7 @@
 //! `init` and the environment, which a process meets only once.
 
+use std::collections::HashSet;
+
 use test_servers::{Server, free_port};
 
 use crate::worker::command;
@@ -73,4 +75,31 @@ fn tls_works_with_a_trusted_certificate_and_with_no_other() {
     assert!(log.contains("error: ") && log.contains("certificate"), "{log}");
     assert_eq!(run("put", &[("REDIS_URL", &url), ("SSL_CERT_FILE", &certificate)]).0, STORED);
     assert_eq!(server.keys(), ["cache:hot:1"]);
+}
+
+#[test]
+fn workers_that_fork_before_init_are_not_taken_for_one() {
+    let server = Server::start();
+    let client = test_servers::redis::Client::open(server.url()).unwrap();
+    let mut connection = client.get_connection().unwrap();
+    let mut notices = connection.as_pubsub();
+    notices.subscribe("cache:#notices:0").unwrap();
+    notices.set_read_timeout(Some(std::time::Duration::from_secs(30))).unwrap();
+    run("forked", &[("REDIS_URL", &server.url())]);
+
+    let field = |text: String, place| text.split(' ').nth(place).unwrap().to_owned();
+    let origin = |_| field(notices.get_message().unwrap().get_payload().unwrap(), 2);
+    let origins: HashSet<_> = (0..4).map(origin).collect();
+    let tokens: HashSet<_> =
+        server.keys().iter().map(|key| field(server.get(key).unwrap(), 7)).collect();
+    assert_eq!((origins.len(), tokens.len()), (2, 2));
+}
+
+#[test]
+fn processes_that_first_call_different_instantiations_get_their_own() {
+    let server = Server::start();
+    let size =
+        |of| command(&["size", of], &[("REDIS_URL", &server.url())]).output().unwrap().stdout;
+    let printed = ["u8", "u8", "u16", "u16", "u8"].map(|of| String::from_utf8(size(of)).unwrap());
+    assert_eq!(printed, ["loading\n1\n", "1\n", "loading\n2\n", "2\n", "loading\n1\n"]);
 }

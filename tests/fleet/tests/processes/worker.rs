@@ -42,9 +42,13 @@ impl Worker {
 
     /// All that it printed, once it has ended well.
     pub fn finish(mut self) -> Vec<String> {
-        test_servers::wait_for("a worker to end", || self.child.try_wait().unwrap().is_some());
+        test_servers::wait_for("a worker to end", || self.has_ended());
         assert!(self.child.wait().unwrap().success());
         self.kill()
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     /// `kill -9`.

@@ -1,19 +1,24 @@
 //! One real process of a fleet. It is set up by the environment, as a service would be, and does
 //! the job that its first argument names.
 
+mod database;
+#[path = "../../../../support/late_notices.rs"]
+mod late_notices;
+mod revocations;
+
 use std::error::Error;
 use std::io::stdin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use async_trait::async_trait;
-use fleet::{Client, Event, Mix, ROWS, Surroundings};
+use fleet::{Client, Event, Mix};
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
 use seawall::{Config, cached};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
+
+use crate::database::Database;
 
 async fn next_line() -> String {
     spawn_blocking(|| stdin().lines().next()?.ok()).await.unwrap().unwrap_or_default()
@@ -26,52 +31,22 @@ async fn gated(_id: u64) -> String {
     next_line().await
 }
 
+struct Repo<T>(std::marker::PhantomData<T>);
+
+impl<T> Repo<T> {
+    #[cached(name = "size", ttl = "1h")]
+    async fn size() -> usize {
+        println!("loading");
+        size_of::<T>()
+    }
+}
+
 async fn stampede() {
     let callers: JoinSet<_> = (0..2_000).map(|_| gated(1)).collect();
     println!("started");
     let mut answers = callers.join_all().await;
     answers.dedup();
     println!("answers {answers:?}");
-}
-
-/// A second Redis, which no fault strikes, stands in for the database.
-struct Database(MultiplexedConnection);
-
-impl Database {
-    async fn run<T: redis::FromRedisValue>(&self, line: String) -> T {
-        let mut command = redis::Cmd::new();
-        command.arg(line.split(' ').collect::<Vec<_>>());
-        command.query_async(&mut self.0.clone()).await.unwrap()
-    }
-}
-
-#[async_trait]
-impl Surroundings for Database {
-    fn now(&self) -> Duration {
-        SystemTime::UNIX_EPOCH.elapsed().unwrap()
-    }
-
-    fn record(&self, event: Event) {
-        println!("{}", serde_json::to_string(&event).unwrap());
-    }
-
-    async fn versions(&self) -> Vec<u64> {
-        let rows: String = (0..ROWS).map(|row| format!(" {row}")).collect();
-        let versions: Vec<Option<u64>> = self.run(format!("MGET{rows}")).await;
-        versions.into_iter().map(Option::unwrap_or_default).collect()
-    }
-
-    async fn begin_write(&self, row: usize) -> bool {
-        self.run::<Option<String>>(format!("SET writer:{row} 1 NX EX 20")).await.is_some()
-    }
-
-    async fn commit(&self, row: usize) -> u64 {
-        self.run(format!("INCR {row}")).await
-    }
-
-    async fn end_write(&self, row: usize) {
-        self.run(format!("DEL writer:{row}")).await
-    }
 }
 
 fn report_health() {
@@ -82,17 +57,14 @@ fn report_health() {
 }
 
 /// Works until a line of input, and reads every row after another.
-async fn soak(database: &str) -> Result<(), Box<dyn Error>> {
-    let config = redis::AsyncConnectionConfig::new().set_response_timeout(None);
-    let database = redis::Client::open(database)?;
-    let database = database.get_multiplexed_async_connection_with_config(&config).await?;
+async fn soak(database: Database) {
     let client = Client {
         process: std::process::id(),
-        sees_backend: std::env::var("SEAWALL_BACKEND")? == "redis",
+        sees_backend: std::env::var("SEAWALL_BACKEND").is_ok_and(|it| it == "redis"),
         versioned: fleet::versioned(Some(1 + std::process::id() % 2)),
         transaction: None,
         mix: Mix { writes: 10, accidents: 3, derived: 30, caches: u8::MAX },
-        world: Arc::new(Database(database)),
+        world: Arc::new(database),
         random: Arc::new(Mutex::new(fastrand::Rng::new())),
     };
     let is_busy = Arc::new(AtomicBool::new(true));
@@ -116,7 +88,6 @@ async fn soak(database: &str) -> Result<(), Box<dyn Error>> {
     println!("settled");
     next_line().await;
     client.read_all().await;
-    Ok(())
 }
 
 async fn run(job: &[&str]) -> Result<(), Box<dyn Error>> {
@@ -125,11 +96,22 @@ async fn run(job: &[&str]) -> Result<(), Box<dyn Error>> {
         hot().peek(&2).await;
     }
     if job != ["no-init"] {
-        seawall::init(Config::from_env()?.lease(Duration::from_secs(1))).await?;
+        let mut config = Config::from_env()?.lease(Duration::from_secs(1));
+        if let ["serve", _] = job {
+            config = late_notices::with_late_notices(config, Duration::from_millis(5)).0;
+        }
+        seawall::init(config).await?;
     }
     match job {
         ["stampede"] => stampede().await,
-        ["soak", database] => soak(database).await?,
+        ["soak", database] => soak(Database::open(database).await?).await,
+        ["serve", database] => revocations::serve(Database::open(database).await?).await,
+        ["revoke", database, rounds] => {
+            revocations::revoke(Database::open(database).await?, rounds.parse()?).await?;
+        }
+        ["forked"] => hot().put(&u64::from(std::process::id()), "put".into()).await?,
+        ["size", "u8"] => println!("{}", Repo::<u8>::size().await),
+        ["size", "u16"] => println!("{}", Repo::<u16>::size().await),
         ["twice"] => seawall::init(Config::from_env()?).await?,
         _ => {
             hot().put(&1, "put".into()).await?;
@@ -139,11 +121,16 @@ async fn run(job: &[&str]) -> Result<(), Box<dyn Error>> {
     Ok(seawall::shutdown().await?)
 }
 
-#[tokio::main]
-async fn main() {
+fn main() {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    if let Err(error) = run(&arguments.iter().map(String::as_str).collect::<Vec<_>>()).await {
+    if arguments == ["forked"] {
+        // This seeds the thread's hashers, as a server's set-up would before it forks its workers.
+        std::hint::black_box(std::collections::HashSet::<u8>::new());
+        fork::fork().unwrap();
+    }
+    let job: Vec<_> = arguments.iter().map(String::as_str).collect();
+    if let Err(error) = tokio::runtime::Runtime::new().unwrap().block_on(run(&job)) {
         eprintln!("error: {error}");
         std::process::exit(1);
     }
