@@ -125,7 +125,7 @@ fn join_flight<'a>(request: &mut Request<'a>) -> Joined<'a> {
         && let Some(copy) = usable_copy(request, request.want, now)
     {
         engine.local.iter().for_each(|local| local.note_read(&copy));
-        return Joined::Decided(answered(request, served(copy, now), Source::Local));
+        return Joined::Decided(answered(request, served(request.want, copy, now), Source::Local));
     }
     if bloom::rejects_locally(engine, key) {
         return Joined::Decided(answered(request, Outcome::Filtered, Source::Local));
@@ -163,8 +163,14 @@ fn usable_copy(request: &Request<'_>, want: Want, now: Time) -> Option<Arc<Entry
     })
 }
 
-fn served(entry: Arc<Entry>, now: Time) -> Outcome {
-    if entry.meta.is_fresh(now) { Outcome::Fresh(entry) } else { Outcome::Stale(entry) }
+/// The outcome for an entry that has met `want`. One that met a want of freshness counts as fresh,
+/// even if another thread has expired it since: a load around the call must then be fenced, and not
+/// merely made provisional.
+fn served(want: Want, entry: Arc<Entry>, now: Time) -> Outcome {
+    match want != Want::Kept || entry.meta.is_fresh(now) {
+        true => Outcome::Fresh(entry),
+        false => Outcome::Stale(entry),
+    }
 }
 
 fn answered(request: &mut Request<'_>, outcome: Outcome, source: Source) -> Decision {
@@ -214,7 +220,7 @@ fn share_copy(request: &mut Request<'_>, copy: Arc<Entry>, now: Time) -> Option<
         request.set_stale(Some(copy));
         return None;
     }
-    let outcome = served(copy, now);
+    let outcome = served(request.want, copy, now);
     request.land(|| outcome.clone(), LocalCopy::Leave);
     Some(answered(request, outcome, Source::Local))
 }
@@ -264,7 +270,7 @@ async fn claim<'a>(
         request.hold_through(client.link.timeout);
         match Box::pin(fetch.read(request)).await? {
             (Some(entry), _) if want.is_met_by(&entry.meta, fetch.asked_at) => {
-                return answer(served(entry, fetch.asked_at));
+                return answer(served(want, entry, fetch.asked_at));
             }
             (None, false) => return answer(Outcome::Filtered),
             _ => {}
@@ -282,7 +288,7 @@ async fn claim<'a>(
         let (entry, lease) = fetch.claim(&claim, request).await?;
         match entry {
             Some(entry) if want.is_met_by(&entry.meta, fetch.asked_at) => {
-                return answer(served(entry, fetch.asked_at));
+                return answer(served(want, entry, fetch.asked_at));
             }
             stale => request.set_stale(stale.or_else(|| own_stale.clone())),
         }
@@ -318,11 +324,11 @@ pub(crate) async fn peek(request: &Request<'_>) -> Option<(Outcome, Source)> {
         return None;
     }
     let found = |entry: Option<Arc<Entry>>, source, at| {
-        entry.filter(|it| want.is_met_by(&it.meta, at)).map(|it| (served(it, at), source))
+        entry.filter(|it| want.is_met_by(&it.meta, at)).map(|it| (served(want, it, at), source))
     };
     let now = engine.clock().now();
     if let Some(copy) = usable_copy(request, want, now) {
-        return Some((served(copy, now), Source::Local));
+        return Some((served(want, copy, now), Source::Local));
     }
     let mut fetch = Fetch::new(request, request.trusted_client()?);
     match fetch.read(request).await {

@@ -30,6 +30,7 @@ macro_rules! in_every_pairing {
 }
 
 mod bloom;
+mod derived;
 mod entries;
 mod fences;
 mod invalidations;

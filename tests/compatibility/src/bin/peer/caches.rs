@@ -72,6 +72,14 @@ pub async fn get_filtered(query: Arc<Query>, _id: u64) -> Row {
     query.run().await
 }
 
+#[cached(
+    name = "peer.derived", ttl = "1h", jitter = "0s", local_ttl = "1h",
+    skip(query), handle = derived,
+)]
+pub async fn get_derived(query: Arc<Query>, id: u64) -> Row {
+    get_plain(query, id).await
+}
+
 struct NameOnly;
 
 impl Codec<Option<Shop>> for NameOnly {

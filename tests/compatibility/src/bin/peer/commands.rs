@@ -87,6 +87,7 @@ impl State {
         let (name, values) = first_word(rest);
         match name {
             "plain" => self.act(verb, values, plain(), get_plain).await,
+            "derived" => self.act(verb, values, derived(), get_derived).await,
             "tagged" => self.act(verb, values, tagged(), get_tagged).await,
             "packed" => self.act(verb, values, packed(), get_packed).await,
             "zipped" => self.act(verb, values, zipped(), get_zipped).await,
