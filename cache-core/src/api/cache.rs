@@ -88,9 +88,7 @@ impl<K, V: Cacheable> Cache<K, V> {
         K: Clone,
     {
         let engine = self.function.definition.engine();
-        let Some(target) = write::target(&engine, key, Action::Remove)? else {
-            return write::invalidate(&engine.process, Vec::new()).await;
-        };
+        let target = write::target(&engine, key, Action::Remove)?;
         let subject = || self.subject(&engine, key);
         write::put((&engine, &self.function.values), target, subject, value).await
     }
@@ -105,6 +103,7 @@ impl<K, V: Cacheable> Cache<K, V> {
         let subject = self.subject(&engine, key)?;
         let mut request = Request::new(&engine, &self.function.values, &subject);
         request.enter_context();
+        request.ignore_own_load();
         request.begin(engine.process.env.now());
         if engine.policy.strategy.plan().reloads_in_background {
             request.want = Want::Kept;
@@ -122,7 +121,7 @@ impl<K, V: Cacheable> Cache<K, V> {
         let owned = Some(key.to_key()).filter(|key| self.hooks.is_valid(key))?;
         let mut subject = self.function.subject(engine, key);
         subject.set_tags(&self.hooks.tags_of(&owned), engine.max_key_bytes());
-        subject.key.is_ok().then_some(subject)
+        subject.error().is_none().then_some(subject)
     }
 
     /// Builds the Bloom filter from every key that exists, and returns how many there were.

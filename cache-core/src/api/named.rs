@@ -1,5 +1,6 @@
 //! Caches by name, for code that knows none of their types.
 
+use std::any::type_name_of_val;
 use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use serde::ser::{Serialize, SerializeTuple, Serializer};
 
 use crate::call::write::{self, KeyAction};
 use crate::error::Error;
-use crate::key::{KeyError, encode};
+use crate::key::{Key, KeyError, encode, is_standard};
 use crate::registry::{Definition, definitions};
 use crate::scope::{Action, Target};
 use crate::stats::Stats;
@@ -53,13 +54,21 @@ impl NamedCache {
     ///
     /// A key that can't be one of this cache's gives [`Error::KeyMismatch`].
     pub async fn invalidate(&self, key: &(impl Serialize + Hash + ?Sized)) -> Result<(), Error> {
+        self.invalidate_spellings(key, is_standard(type_name_of_val(key))).await
+    }
+
+    /// `lacks_types` is true if the key can have none of the program's own types in it.
+    async fn invalidate_spellings(
+        &self,
+        key: &(impl Serialize + Hash + ?Sized),
+        lacks_types: bool,
+    ) -> Result<(), Error> {
         let engine = self.0.engine();
-        let key = match encode(key, engine.max_key_bytes()) {
-            Ok(key) => key,
-            Err(KeyError::TooLong) => return Ok(()),
+        let (spellings, doubt) = match encode(key, engine.max_key_bytes()) {
+            Ok(key) => self.0.key_shape.spellings(&key, lacks_types),
+            Err(KeyError::TooLong) => (vec![Key::UNUSABLE], None),
             Err(KeyError::Unserializable) => return Err(Error::UnserializableKey),
         };
-        let (spellings, doubt) = self.0.key_shape.spellings(&key);
         let targets =
             spellings.into_iter().map(|key| Target::new(&engine.scope, Action::Remove(key)));
         write::invalidate(&engine.process, targets.collect()).await?;
@@ -72,7 +81,7 @@ impl NamedCache {
     /// that are too few, too many or already joined give [`Error::KeyMismatch`].
     pub async fn invalidate_parts(&self, parts: &[impl AsRef<str>]) -> Result<(), Error> {
         let parts = Parts(parts.iter().map(AsRef::as_ref).collect());
-        self.invalidate(&parts).await
+        self.invalidate_spellings(&parts, true).await
     }
 
     /// As [`Cache::clear`](crate::Cache::clear).
@@ -110,7 +119,7 @@ impl NamedCache {
     ) -> impl Future<Output = Result<(), Error>> + Send {
         let engine = self.0.engine();
         let targets = keys.into_iter().map(|key| write::target(&engine, &key, action));
-        let targets: Result<Vec<_>, _> = targets.filter_map(Result::transpose).collect();
+        let targets: Result<Vec<_>, _> = targets.collect();
         async move { write::invalidate(&engine.process, targets?).await }
     }
 }

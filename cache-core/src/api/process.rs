@@ -35,7 +35,7 @@ pub fn invalidate_tag<T: Display>(tag: T) -> impl Future<Output = Result<(), Err
     let tag = tag.to_string();
     async move {
         let process = Process::current("seawall::invalidate_tag");
-        write::invalidate(&process, process.tag_target(&tag).into_iter().collect()).await
+        write::invalidate(&process, vec![process.tag_target(&tag)]).await
     }
 }
 

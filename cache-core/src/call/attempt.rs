@@ -10,7 +10,6 @@ use tracing::Span;
 
 use super::context::{Frame, Load};
 use super::engine::Engine;
-use super::report::Trouble;
 use super::request::Request;
 use crate::clock::Time;
 use crate::dependency::{Lineage, Moment};
@@ -76,10 +75,7 @@ impl<'a> Attempt<'a> {
         if lineage.is_cut_short() {
             self.engine.report.too_many_dependencies();
         }
-        if lineage.has_unusable_tag() {
-            let message = "a tag given to `depends_on` is too long, so the value is not cached";
-            self.engine.report.warn(Trouble::UnusableKey, message);
-        }
+        lineage.add_entries(requests.len());
         let (keys, mut shared) = (requests.len(), None);
         for grant in requests.iter_mut().filter_map(|request| request.lease.as_mut()) {
             grant.vouched = Some(Arc::clone(

@@ -42,7 +42,8 @@ where
             let recheck = Recheck::against(request.subject.clone(), engine.max_key_bytes());
             let given = recheck.clone();
             let mut body = pin!(async move { body(given).await });
-            if !recheck.passes(body.as_mut()).await {
+            let passes = recheck.passes(body.as_mut()).await;
+            if !passes.inspect_err(|_| engine.reloads.leave_all_to_callers()).unwrap_or(false) {
                 return Err(leave_to_caller(request));
             }
             let mut attempt = Attempt::new(engine);
@@ -100,6 +101,7 @@ pub(super) fn needs_warming(Request { engine, key, .. }: &Request<'_>, entry: &E
         let now = engine.clock().now();
         engine.schedule.note_read(key, now)
             && engine.is_enabled()
+            && !engine.reloads.are_left_to_callers()
             && due_time(&entry.meta, engine.lifetimes.ttl(), now).is_some()
     }
 }

@@ -139,6 +139,7 @@ where
                 self.settle(decisions, fallback)?;
                 continue;
             }
+            self.load_hinted_keys_first();
             let Err(refusal) = read::admit(&mut self.attempt, &self.owned).await else {
                 return Break(Step::Run(self.owned_keys.clone()));
             };
@@ -151,13 +152,32 @@ where
         Continue(())
     }
 
+    /// One tag that is new keeps a whole run out of the backend. Keys that have been through that
+    /// get a run of their own, or a batch that always has some new key would never be stored.
+    fn load_hinted_keys_first(&mut self) {
+        let is_hinted =
+            |it: &Request<'_>| it.lease.as_ref().is_some_and(|grant| grant.follows_hint);
+        if self.owned.iter().any(is_hinted) {
+            for (key, mut request) in self.take_owned() {
+                if is_hinted(&request) {
+                    self.owned_keys.push(key);
+                    self.owned.push(request);
+                } else {
+                    request.let_go();
+                    self.open.push((key, request));
+                }
+            }
+        }
+    }
+
     /// Decides each open key, and waits for no other caller.
     async fn take_what_is_free(&mut self) -> Vec<Decision> {
         let mut decisions = Vec::with_capacity(self.open.len());
+        let checks = self.attempt.engine.client().map(|_| Arc::default());
         for group in self.open.chunks_mut(AT_ONCE) {
             let mut deciding = Vec::with_capacity(group.len());
             for (_, request) in group {
-                request.waits_for_others = false;
+                (request.waits_for_others, request.batch_checks) = (false, checks.clone());
                 deciding.push(read::decide(request));
             }
             decisions.extend(join_all(deciding).await);
@@ -170,7 +190,8 @@ where
         let mut decisions: Vec<_> = self.open.iter().map(|_| Decision::Busy).collect();
         let mut waits = FuturesUnordered::new();
         for (index, (_, request)) in self.open.iter_mut().enumerate() {
-            request.waits_for_others = true;
+            // A wait may be long, so what it reads is checked anew.
+            (request.waits_for_others, request.batch_checks) = (true, None);
             waits.push(async move { (index, read::decide(request).await) });
         }
         while let Some((index, decision)) = waits.next().await {

@@ -23,6 +23,7 @@ thread_local! {
 }
 
 /// One future that changes the meaning of the calls inside it.
+#[derive(Clone)]
 pub(crate) enum Frame {
     Load(Load),
     Transaction(Arc<Transaction>),
@@ -30,6 +31,7 @@ pub(crate) enum Frame {
 }
 
 /// One run of a body.
+#[derive(Clone)]
 pub(crate) struct Load {
     /// The engine's address, which only tells engines apart.
     engine: usize,
@@ -44,9 +46,10 @@ pub(crate) struct Load {
 
 /// The keys whose flights a load leads. If two keys ever shared a hash, a call would load alone
 /// where it could have waited.
+#[derive(Clone)]
 enum KeyHashes {
     One(Option<u64>),
-    Batch(Box<[u64]>),
+    Batch(Arc<[u64]>),
 }
 
 struct Stack {
@@ -70,6 +73,13 @@ struct Inherited {
     holds_permit: bool,
     /// Whether a value that depends on the call may go to the backend.
     reaches_backend: bool,
+}
+
+impl Inherited {
+    #[inline]
+    fn is_plain(self) -> bool {
+        self.tracker.is_none() && self.transaction.is_none()
+    }
 }
 
 /// A call's context.
@@ -102,9 +112,9 @@ impl Load {
         let keys = match key_hashes.len() {
             1 => KeyHashes::One(key_hashes.next().flatten()),
             _ => {
-                let mut hashes: Box<[u64]> = key_hashes.flatten().collect();
+                let mut hashes: Vec<u64> = key_hashes.flatten().collect();
                 hashes.sort_unstable();
-                KeyHashes::Batch(hashes)
+                KeyHashes::Batch(hashes.into())
             }
         };
         Self { engine: address(engine), keys, holds_permit, has_lease, began, lineage: None }
@@ -123,8 +133,7 @@ impl Frame {
     /// Runs `poll` inside this frame.
     #[inline]
     pub fn around<R>(&mut self, poll: impl FnOnce() -> R) -> R {
-        let push = |stack: &mut Stack| stack.push(std::mem::replace(self, Self::Untracked));
-        let _entered = with_stack(push).map(|()| Entered(self));
+        let _entered = with_stack(|stack| stack.push(self)).map(|()| Entered(self));
         poll()
     }
 
@@ -133,14 +142,15 @@ impl Frame {
     }
 }
 
-/// Moves the frame back from the stack, after a panic too.
+/// Takes the frame's copy off the stack, after a panic too, and keeps the lineage that it has gained.
 struct Entered<'a>(&'a mut Frame);
 
 impl Drop for Entered<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(frame) = with_stack(Stack::pop).flatten() {
-            *self.0 = frame;
+        if let (Some(lineage), Frame::Load(load)) = (with_stack(Stack::pop).flatten(), &mut *self.0)
+        {
+            load.lineage = Some(lineage);
         }
     }
 }
@@ -157,10 +167,10 @@ impl Stack {
         self.levels.last().map_or_else(Inherited::default, |level| level.inherited)
     }
 
-    #[inline]
-    fn push(&mut self, frame: Frame) {
+    #[inline(always)]
+    fn push(&mut self, frame: &Frame) {
         let (mut inherited, depth) = (self.inherited(), Some(self.levels.len() as u32));
-        match &frame {
+        match frame {
             Frame::Load(load) => {
                 inherited.tracker = depth;
                 inherited.holds_permit |= load.holds_permit;
@@ -169,34 +179,31 @@ impl Stack {
             Frame::Transaction(_) => inherited.transaction = depth,
             Frame::Untracked => (inherited.tracker, inherited.reaches_backend) = (None, false),
         }
-        if self.levels.len() >= SCANNED_DEPTH {
-            self.count_deep(&frame, 1);
+        self.levels.push(Level { frame: frame.clone(), inherited });
+        if self.levels.len() > SCANNED_DEPTH {
+            self.count_deepest(1);
         }
-        self.levels.push(Level { frame, inherited });
-        self.publish();
+        IS_PLAIN.set(inherited.is_plain());
     }
 
-    #[inline]
-    fn pop(&mut self) -> Option<Frame> {
-        let Level { frame, .. } = self.levels.pop()?;
-        if self.levels.len() >= SCANNED_DEPTH {
-            self.count_deep(&frame, -1);
+    #[inline(always)]
+    fn pop(&mut self) -> Option<Arc<Lineage>> {
+        if self.levels.len() > SCANNED_DEPTH {
+            self.count_deepest(-1);
         }
-        self.publish();
-        Some(frame)
-    }
-
-    #[inline]
-    fn publish(&self) {
-        let Inherited { tracker, transaction, .. } = self.inherited();
-        IS_PLAIN.set(tracker.is_none() && transaction.is_none());
+        let lineage = match &mut self.levels.last_mut()?.frame {
+            Frame::Load(load) => load.lineage.take(),
+            Frame::Transaction(_) | Frame::Untracked => None,
+        };
+        self.levels.truncate(self.levels.len() - 1);
+        IS_PLAIN.set(self.inherited().is_plain());
+        lineage
     }
 
     #[cold]
-    fn count_deep(&mut self, frame: &Frame, step: i32) {
-        let (Some(load), deep) = (frame.as_load(), self.deep.get_or_insert_default()) else {
-            return;
-        };
+    fn count_deepest(&mut self, step: i32) {
+        let Some(load) = self.levels.last().and_then(|level| level.frame.as_load()) else { return };
+        let deep = self.deep.get_or_insert_default();
         for key in load.hashes().iter().map(|hash| (load.engine, *hash)) {
             let count = deep.entry(key).or_default();
             *count = count.saturating_add_signed(step);

@@ -190,10 +190,12 @@ impl Holder for Engine {
         self.set_copy(key, None, &mut Removed::default());
     }
 
-    fn after_gap(&self) {
-        if self.scope.in_backend {
-            self.drop_copies();
-        }
+    fn apply_gap(&self) {
+        self.drop_copies();
+    }
+
+    fn scope(&self) -> &Scope {
+        &self.scope
     }
 }
 

@@ -7,8 +7,8 @@ use futures_util::future::{join3, try_join_all, try_join3};
 use super::engine::Engine;
 use super::report::Trouble;
 use super::request::{Grant, Request};
-use super::vouch::{self, Checked, Standing};
-use super::{bloom, record};
+use super::standing::{self, Checked, Standing};
+use super::{bloom, record, vouch};
 use crate::backend::{self, Claim, Found, Result, TagState, Token};
 use crate::client::Client;
 use crate::clock::Time;
@@ -27,7 +27,8 @@ pub(super) struct Fetch<'a> {
     /// The token of the record that the last claim found, usable or not.
     pub found_token: Option<Token>,
     /// The dependencies of the last record, which its reload is likely to have too.
-    last_checked: Option<Box<Checked>>,
+    last_checked: Option<Arc<Checked>>,
+    found_hint: bool,
     /// A request reports at most one record as unreadable.
     has_reported: bool,
 }
@@ -41,6 +42,7 @@ impl<'a> Fetch<'a> {
             asked_at: Time::ZERO,
             found_token: None,
             last_checked: None,
+            found_hint: false,
             has_reported: false,
         }
     }
@@ -90,9 +92,14 @@ impl<'a> Fetch<'a> {
         if let Some(held) = held {
             let earlier = self.last_checked.take();
             take_early(engine, client, earlier.as_ref().map_or(&[], |it| &it.lacking_tokens)).await;
-            let _earlier_flags = earlier.map(|it| it.lineage);
-            request.lease =
-                Some(Box::new(Grant { held, tag_tokens, _earlier_flags, vouched: None }));
+            let grant = Grant {
+                held,
+                tag_tokens,
+                follows_hint: self.found_hint,
+                _earlier: earlier,
+                vouched: None,
+            };
+            request.lease = Some(Box::new(grant));
         }
         Ok((entry, claimed.lease))
     }
@@ -132,29 +139,30 @@ impl<'a> Fetch<'a> {
         extras: Option<Extras>,
         meta: &mut Meta,
     ) -> Result<bool> {
-        let engine = self.engine;
-        let sources = extras.as_ref().and_then(|it| vouch::sources_of(engine, &it.dependencies));
-        let Some((extras, sources)) = extras.zip(sources) else {
+        let Some(extras) = extras.map(Arc::new) else {
             self.report_unreadable();
             return Ok(false);
         };
         if extras.digest.zip(request.digest()).is_some_and(|(stored, own)| stored != own) {
             request.report_clash();
             return Ok(false);
-        } else if sources.is_empty() && !extras.is_provisional {
+        } else if extras.dependencies.is_empty() && !extras.is_provisional {
             return Ok(!extras.is_hint);
         }
-        let checked = vouch::check(engine, self.client, sources, &extras.dependencies).await?;
-        let Checked { standing, lineage, .. } = &**self.last_checked.insert(Box::new(checked));
+        let shared = request.batch_checks.as_deref();
+        let Some(checked) = standing::check(self.engine, self.client, &extras, shared).await?
+        else {
+            self.report_unreadable();
+            return Ok(false);
+        };
+        self.found_hint = extras.is_hint;
+        let Checked { standing, lineage, .. } = &**self.last_checked.insert(checked);
         match standing {
             Standing::Invalidated => return Ok(false),
             Standing::Expired(age) if meta.is_fresh(self.asked_at) => {
                 meta.expire(self.asked_at.minus(*age))
             }
             Standing::Expired(_) | Standing::Unchanged => {}
-        }
-        if extras.is_provisional {
-            lineage.make_provisional();
         }
         meta.basis = Some(Basis::with_lineage(meta.basis.as_deref(), lineage, self.asked_at));
         Ok(!extras.is_hint && meta.keep_until.get() > self.asked_at)

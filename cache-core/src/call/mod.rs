@@ -22,6 +22,7 @@ pub(crate) mod report;
 pub(crate) mod request;
 pub mod shape;
 pub mod single;
+mod standing;
 mod store;
 pub(crate) mod subject;
 pub(crate) mod tracker;

@@ -17,6 +17,8 @@ use crate::key::{encode, hash_of};
 #[derive(Clone, Default)]
 pub struct Recheck(Option<Arc<Expected>>);
 
+pub(super) struct Panicked;
+
 struct Expected {
     subject: Subject,
     max_key_bytes: usize,
@@ -35,8 +37,8 @@ impl Recheck {
 
     pub fn has_key<Q: Serialize + Hash + ?Sized>(&self, key: &Q) -> bool {
         self.0.as_deref().is_none_or(|Expected { subject, max_key_bytes, .. }| {
-            encode(key, *max_key_bytes) == subject.key
-                && subject.digest.hash.is_none_or(|hash| hash == hash_of(key))
+            encode(key, *max_key_bytes).is_ok_and(|key| key == subject.key)
+                && subject.digest().hash.is_none_or(|hash| hash == hash_of(key))
         })
     }
 
@@ -44,7 +46,7 @@ impl Recheck {
         self.0.as_deref().is_none_or(|Expected { subject, max_key_bytes, .. }| {
             let mut now = subject.clone();
             now.set_tags(tags, *max_key_bytes);
-            now.key.is_ok() && now.tags == subject.tags
+            now.tags() == subject.tags()
         })
     }
 
@@ -55,13 +57,13 @@ impl Recheck {
         std::future::poll_fn(|_| if is_first() { Poll::Pending } else { Poll::Ready(()) }).await;
     }
 
-    /// Runs `body` up to its report. A panic before that, as from a missing task-local, is a no.
-    pub(super) async fn passes(&self, body: Pin<&mut impl Future>) -> bool {
+    /// Runs `body` up to its report. The error is a panic before that, as from a missing task-local.
+    pub(super) async fn passes(&self, body: Pin<&mut impl Future>) -> Result<bool, Panicked> {
         let mut body = AssertUnwindSafe(body).catch_unwind();
         let verdict = || self.0.as_ref().and_then(|it| it.is_met.get().copied());
         std::future::poll_fn(|context| match body.poll_unpin(context) {
-            Poll::Ready(_) => Poll::Ready(false),
-            Poll::Pending => verdict().map_or(Poll::Pending, Poll::Ready),
+            Poll::Ready(ended) => Poll::Ready(ended.map(|_| false).map_err(|_| Panicked)),
+            Poll::Pending => verdict().map_or(Poll::Pending, |it| Poll::Ready(Ok(it))),
         })
         .await
     }

@@ -10,6 +10,7 @@ use super::context::{self, Context};
 use super::engine::Engine;
 use super::lifetimes::Lifetimes;
 use super::outcome::{Loaded, Outcome};
+use super::standing::{Checked, Checks};
 use super::subject::Subject;
 use super::tracker::Tracker;
 use super::transaction::Transaction;
@@ -59,7 +60,9 @@ pub(super) struct Grant {
     /// The tokens of the key's tags from before the load.
     pub tag_tokens: Vec<Token>,
     /// Keeps alive what the flags of the last record's dependencies know of their tokens.
-    pub _earlier_flags: Option<Arc<Lineage>>,
+    pub _earlier: Option<Arc<Checked>>,
+    /// Whether the last load left a hint, and so has made the tokens that this one needs.
+    pub follows_hint: bool,
     /// Set after a load with dependencies: its number of keys, and the answer that they share.
     pub vouched: Option<Arc<(usize, OnceCell<Vouched>)>>,
 }
@@ -84,6 +87,7 @@ pub(crate) struct Request<'a> {
     /// Set inside a load, which depends on what this call reads.
     pub(super) tracker: Option<Box<Tracker>>,
     pub(super) transaction: Option<Arc<Transaction>>,
+    pub(super) batch_checks: Option<Arc<Checks>>,
 
     /// It runs the body, and neither reads nor stores an entry.
     pub(super) bypasses_cache: bool,
@@ -117,23 +121,23 @@ impl<'a> Request<'a> {
         values: &'a Arc<dyn AnyValueHooks>,
         subject: &'a Subject,
     ) -> Self {
-        static UNUSED: Key = Key::Number(0);
-        let key = subject.key.as_ref().inspect_err(|error| engine.report.unusable_key(error));
+        let is_unusable = subject.error().inspect(|it| engine.report.unusable_key(it)).is_some();
         Self {
             engine,
             values,
-            key: key.unwrap_or(&UNUSED),
+            key: &subject.key,
             subject,
             want: Want::Fresh,
             wait: WaitLimits { can_be_refused: false, deadline: Time::NEVER, must_not_wait: false },
             waits_for_others: true,
             tracker: None,
             transaction: None,
-            bypasses_cache: key.is_err(),
+            batch_checks: None,
+            bypasses_cache: is_unusable,
             has_just_missed: false,
             waits_for_breaker: false,
             failures: 0,
-            is_counted: key.is_err(),
+            is_counted: is_unusable,
             has_clashed: AtomicBool::new(false),
             began_at: Time::ZERO,
             first_waited: None,
@@ -147,19 +151,24 @@ impl<'a> Request<'a> {
     #[inline]
     pub fn enter_context(&mut self) {
         let Context { tracker, transaction, holds_permit } = context::current();
-        let key = self.subject.key.as_ref().ok();
-        self.tracker = tracker.map(|load| Tracker::new(load, self.engine, key));
+        self.tracker = tracker.map(|load| Tracker::new(load, self.engine, self.key));
         (self.transaction, self.wait.must_not_wait) = (transaction, holds_permit);
+    }
+
+    /// For a body that looks at the value that it is to replace. Were that a dependency, each value
+    /// would be provisional because the last was stale.
+    pub fn ignore_own_load(&mut self) {
+        self.tracker.take_if(|_| context::is_loading(self.engine, self.key));
     }
 
     #[inline]
     pub(super) fn tags(&self) -> &'a [Key] {
-        &self.subject.tags
+        self.subject.tags()
     }
 
     #[inline]
     pub(super) fn digest(&self) -> Option<u64> {
-        self.subject.digest.value()
+        self.subject.digest().value()
     }
 
     /// Starts over: from `now` on, its tags' invalidations reach what it reads or loads.
@@ -313,16 +322,11 @@ impl Request<'_> {
         let lifetimes = self.flight.as_ref().map(|_| &self.engine.lifetimes)?;
         let (key, value) = (self.key.clone(), value.clone());
         let meta = lifetimes.of_value(&self.values.judge(&value), now);
-        let mut as_of = self.began_at;
-        if let Some(lineage) = self.basis.as_ref().and_then(|basis| basis.lineage.as_ref()) {
-            // Until the backend vouches for it, it is no more recent than the copies that it read.
-            as_of = lineage.oldest_read().map_or(as_of, |oldest| oldest.min(as_of));
-            if lineage.is_provisional() {
-                Lifetimes::make_provisional(&meta, now);
-            }
+        if self.basis.as_ref().is_some_and(|basis| basis.is_provisional()) {
+            Lifetimes::make_provisional(&meta, now);
         }
         let (basis, record) = (self.basis.clone(), self.short_token());
-        let checked_until = lifetimes.checked_until(as_of).into();
+        let checked_until = lifetimes.checked_until(self.began_at).into();
         Some(Entry::new(key, Meta { basis, record, checked_until, ..meta }, value))
     }
 

@@ -63,7 +63,10 @@ impl Miss<'_> {
         request.enter_context();
         // A reload would copy arguments that may hold the transaction.
         let can_reload = can_reload && request.transaction.is_none();
-        if can_reload && engine.policy.strategy.plan().reloads_in_background {
+        if can_reload
+            && engine.policy.strategy.plan().reloads_in_background
+            && !engine.reloads.are_left_to_callers()
+        {
             request.want = Want::Kept;
         }
         // The fast path passes over stale copies, and over those that the backend must confirm.

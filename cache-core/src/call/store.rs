@@ -16,13 +16,8 @@ pub(super) async fn in_backend(request: &mut Request<'_>, entry: &Entry, now: Ti
     let engine = request.engine;
     request.hold_through(engine.process.settings.timeout);
     let (Some(client), Some(grant)) = (engine.client(), request.lease.take()) else { return true };
-    if entry
-        .meta
-        .basis
-        .as_ref()
-        .and_then(|it| it.lineage.as_ref())
-        .is_some_and(|it| it.has_changed())
-    {
+    let lineage = entry.meta.basis.as_ref().and_then(|basis| basis.lineage.as_ref());
+    if lineage.is_some_and(|lineage| lineage.has_changed()) {
         return false;
     }
     let record = entry.meta.is_kept(now).then(|| record::encode(engine, &**request.values, entry));
@@ -33,10 +28,7 @@ pub(super) async fn in_backend(request: &mut Request<'_>, entry: &Entry, now: Ti
     let mut extras = record::extras_of(entry);
     match vouched(engine, client, &grant, entry, record.keep_for).await {
         None => {}
-        Some(Vouched::Yes(listed)) => {
-            extras.dependencies.clone_from(listed);
-            entry.meta.checked_until.set(engine.lifetimes.checked_until(request.began_at));
-        }
+        Some(Vouched::Yes(listed)) => extras.dependencies.clone_from(listed),
         Some(Vouched::NotYet(listed)) => {
             (extras.dependencies, extras.is_hint) = (listed.clone(), true);
             (record.payload, record.compressed) = Default::default();

@@ -8,25 +8,58 @@ use crate::key::{Digest, Digester, Key, KeyError, encode};
 
 #[derive(Clone)]
 pub(crate) struct Subject {
-    pub key: Result<Key, KeyError>,
-    pub digest: Digest,
+    pub key: Key,
+    /// Boxed, since most calls have none, and a miss moves its subject several times.
+    details: Option<Box<Details>>,
+}
+
+#[derive(Clone, Default)]
+struct Details {
+    digest: Digest,
     /// Sorted.
-    pub(super) tags: Vec<Key>,
+    tags: Vec<Key>,
+    error: Option<KeyError>,
 }
 
 impl Subject {
     #[inline]
     pub fn new<Q: Serialize + Hash + ?Sized>(key: &Q, digester: &Digester, limit: usize) -> Self {
-        Self { key: encode(key, limit), digest: digester.digest(key), tags: Vec::new() }
+        let details = |digest, error| Some(Box::new(Details { digest, tags: Vec::new(), error }));
+        let digest = digester.digest(key);
+        match encode(key, limit) {
+            Ok(key) if digest.value().is_none() => Self { key, details: None },
+            Ok(key) => Self { key, details: details(digest, None) },
+            Err(error) => Self { key: Key::UNUSABLE, details: details(digest, Some(error)) },
+        }
     }
 
-    /// A tag that can't be encoded makes the key unusable too.
-    pub fn set_tags(&mut self, tags: &[String], limit: usize) {
-        match tags.iter().map(|tag| encode(tag, limit)).collect() {
-            Ok(tags) => self.tags = tags,
-            Err(error) => self.key = Err(error),
+    pub fn set_tags(&mut self, texts: &[String], limit: usize) {
+        if texts.is_empty() {
+            return;
         }
-        self.tags.sort();
-        self.tags.dedup();
+        let Details { tags, error, .. } = &mut **self.details.get_or_insert_default();
+        let mut note = |new| {
+            *error = Some(new);
+            Key::UNUSABLE
+        };
+        *tags = texts.iter().map(|tag| encode(tag, limit).unwrap_or_else(&mut note)).collect();
+        tags.sort();
+        tags.dedup();
+    }
+
+    #[inline]
+    pub fn digest(&self) -> Digest {
+        self.details.as_ref().map(|details| details.digest).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn tags(&self) -> &[Key] {
+        self.details.as_ref().map_or(&[], |details| &details.tags)
+    }
+
+    /// Set if the key or a tag can't be encoded. The call then bypasses the cache.
+    #[inline]
+    pub fn error(&self) -> Option<&KeyError> {
+        self.details.as_ref()?.error.as_ref()
     }
 }

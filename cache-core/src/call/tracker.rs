@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::context::Tracking;
 use super::engine::Engine;
 use super::outcome::Loaded;
-use crate::dependency::{Basis, Evidence, Flag, Lineage, Moment, Proof, Serial, Source};
+use crate::dependency::{Basis, Evidence, Flag, Lineage, Moment, Proof, Source};
 use crate::entry::Entry;
 use crate::key::{Key, encode};
 use crate::process::Process;
@@ -13,8 +13,7 @@ use crate::process::Process;
 /// One call's link to the load that depends on it.
 pub(super) struct Tracker {
     lineage: Arc<Lineage>,
-    /// `None` for a key that can't be encoded.
-    key: Option<Arc<Flag>>,
+    key: Arc<Flag>,
     /// `None` unless the cache's invalidations reach the backend.
     cache: Option<Arc<Flag>>,
     reaches_backend: bool,
@@ -22,7 +21,7 @@ pub(super) struct Tracker {
 
 impl Tracker {
     /// Call it before the key is read, so that no invalidation falls between the read and the link.
-    pub fn new(load: Tracking, engine: &Engine, key: Option<&Key>) -> Box<Self> {
+    pub fn new(load: Tracking, engine: &Engine, key: &Key) -> Box<Self> {
         let (Tracking { lineage, reaches_backend, .. }, scope) = (load, &engine.scope);
         let watch = |key| {
             let flag = engine.process.flags.flag(Source::new(scope, key));
@@ -30,17 +29,13 @@ impl Tracker {
             flag
         };
         let cache = scope.in_backend.then(|| watch(None));
-        let key = key.map(|key| watch(Some(key)));
-        if key.is_none() {
-            // No invalidation can name it.
-            lineage.make_provisional();
-        }
+        let key = watch(Some(key));
         Box::new(Self { lineage, key, cache, reaches_backend })
     }
 
     /// The sources whose tokens are worth taking now, before a load that would be newer than they.
     pub fn lacking_tokens(&self) -> Vec<Arc<Flag>> {
-        let flags = self.key.iter().chain(&self.cache);
+        let flags = self.cache.iter().flat_map(|cache| [&self.key, cache]);
         flags.filter(|flag| self.reaches_backend && !flag.has_token()).cloned().collect()
     }
 
@@ -51,9 +46,6 @@ impl Tracker {
             Some(_) => engine.lifetimes.checked_at(&entry.meta),
             None => basis.map(|basis| basis.began_at).unwrap_or_default(),
         };
-        if engine.client().is_some() {
-            self.lineage.note_read_as_of(time);
-        }
         if !is_fresh {
             self.lineage.make_provisional();
         }
@@ -62,11 +54,7 @@ impl Tracker {
 
     /// The call returns what this load gave, a value or an error.
     pub fn loaded(&self, load: &Loaded) {
-        let basis = load.basis.as_deref();
-        if let Some(time) = basis.and_then(|basis| basis.lineage.as_ref()?.oldest_read()) {
-            self.lineage.note_read_as_of(time);
-        }
-        self.add(load.began, record(load.record), basis, true);
+        self.add(load.began, record(load.record), load.basis.as_deref(), true);
     }
 
     /// The call returns `None`, since the Bloom filter has never seen its key.
@@ -80,8 +68,8 @@ impl Tracker {
     }
 
     fn add(&self, as_of: Moment, evidence: Evidence, basis: Option<&Basis>, is_fresh: bool) {
-        if let (Some(key), Some(_)) = (&self.key, &self.cache) {
-            self.lineage.add(key, Proof::AsOf(as_of, evidence));
+        if self.cache.is_some() {
+            self.lineage.add(&self.key, Proof::AsOf(as_of, evidence));
         }
         if let Some(basis) = basis {
             basis.pass_on(&self.lineage, as_of, is_fresh);
@@ -95,11 +83,7 @@ fn record(short_token: u32) -> Evidence {
 
 /// `depends_on`.
 pub(crate) fn add_late_tag(process: &Process, load: &Tracking, tag: &str) {
-    let Ok(tag) = encode(tag, process.settings.max_key_bytes) else {
-        // No invalidation can name it, so the value must not be kept. No waiter is later than this.
-        load.lineage.note_unusable_tag();
-        return load.lineage.invalidate(&process.flags, Serial::MAX - 1);
-    };
+    let tag = encode(tag, process.settings.max_key_bytes).unwrap_or(Key::UNUSABLE);
     let flag = process.flags.flag(Source::new(&process.tag_scope, Some(&tag)));
     load.lineage.add(&flag, Proof::AsOf(load.began, Evidence::LateTag));
     // Asked after the flag was taken, so that one of the two sees each invalidation.

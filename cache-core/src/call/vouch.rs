@@ -15,9 +15,10 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 
 use super::engine::Engine;
-use crate::backend::{BackendError, Result, TagState, TagVersion};
+use crate::backend::{BackendError, Result, TagVersion};
 use crate::client::Client;
-use crate::dependency::{Dependency, Evidence, Flag, Lineage, MOST_DEPENDENCIES, Proof, Source};
+use crate::dependency::{Dependency, Evidence, Flag, Lineage, MOST_DEPENDENCIES, Proof};
+use crate::scope::Action;
 
 /// More calls at once than this would spend their deadline queueing behind each other.
 const AT_ONCE: usize = 1024;
@@ -57,16 +58,14 @@ pub(super) async fn take_tokens(
     Ok(versions)
 }
 
-fn token_keys(flags: &[Arc<Flag>]) -> Vec<String> {
+pub(super) fn token_keys(flags: &[Arc<Flag>]) -> Vec<String> {
     flags.iter().map(|flag| flag.source.token_key()).collect()
 }
 
-fn one_for_each<T>(flags: &[Arc<Flag>], answers: Vec<T>) -> Result<Vec<T>> {
+pub(super) fn one_for_each<T>(flags: &[Arc<Flag>], answers: Vec<T>) -> Result<Vec<T>> {
     let miscounted = || BackendError::Refused("it gave the wrong number of tags".into());
     (answers.len() == flags.len()).then_some(answers).ok_or_else(miscounted)
 }
-
-// After a load
 
 /// A lineage's sources in the backend, at every depth, with their present tokens.
 #[derive(Default)]
@@ -111,7 +110,7 @@ pub(super) async fn vouch(
 
     let (refuted, doubts) = tokens.judge(lineage);
     if !refuted.is_empty() {
-        refuted.iter().for_each(|flag| treat_as_invalidated(engine, flag));
+        refuted.iter().for_each(|doubt| read_anew(engine, doubt, lineage));
         return Ok(Vouched::Overtaken);
     }
     let doubts = unresolved(client, doubts).await?;
@@ -125,11 +124,6 @@ pub(super) async fn vouch(
     Ok(Vouched::Yes(listed))
 }
 
-/// Does what the source's notice would, which may be on its way.
-fn treat_as_invalidated(engine: &Engine, Flag { source, .. }: &Flag) {
-    engine.process.invalidator.holders.apply(&source.prefix, &source.removal());
-}
-
 /// Drops what was read before its token, so that the next load reads it after.
 fn read_anew(engine: &Engine, Doubt { flag, evidence, owner }: &Doubt, own: &Arc<Lineage>) {
     let (holders, flags) = (&engine.process.invalidator.holders, &engine.process.flags);
@@ -137,9 +131,10 @@ fn read_anew(engine: &Engine, Doubt { flag, evidence, owner }: &Doubt, own: &Arc
         owner.invalidate(flags, flags.next_serial());
     }
     match (&flag.source.key, evidence) {
-        (_, Evidence::LateTag) => {}
+        (None, _) | (_, Evidence::LateTag) => {}
         (Some(key), _) if !flag.source.is_tag() => holders.drop_copies(&flag.source.prefix, key),
-        _ => treat_as_invalidated(engine, flag),
+        // Only the tag's flag leads to the copies that have it.
+        (Some(tag), _) => flags.apply(&flag.source.prefix, &Action::Remove(tag.clone())),
     }
 }
 
@@ -164,12 +159,16 @@ impl Tokens {
     }
 
     /// The sources whose tokens have changed since they were read, and those that may have.
-    fn judge(&self, lineage: &Arc<Lineage>) -> (Vec<Arc<Flag>>, Vec<Doubt>) {
+    fn judge(&self, lineage: &Arc<Lineage>) -> (Vec<Doubt>, Vec<Doubt>) {
         let (mut refuted, mut doubts) = (Vec::new(), Vec::new());
         lineage.visit(|Dependency { flag, proof }, owner| {
             let Some(place) = self.place(flag) else { return false };
+            let doubt =
+                |evidence| Doubt { flag: Arc::clone(flag), evidence, owner: Arc::clone(owner) };
             match proof {
-                Proof::Token(known) if *known != self.versions[place] => refuted.push(flag.clone()),
+                Proof::Token(known) if *known != self.versions[place] => {
+                    refuted.push(doubt(Evidence::None))
+                }
                 Proof::AsOf(moment, evidence) => {
                     // A key is also invalidated by its cache's `clear`.
                     let mut places =
@@ -177,11 +176,7 @@ impl Tokens {
                     if !places
                         .all(|&it| self.flags[it].had_token_before(self.versions[it], *moment))
                     {
-                        doubts.push(Doubt {
-                            flag: flag.clone(),
-                            evidence: evidence.clone(),
-                            owner: Arc::clone(owner),
-                        });
+                        doubts.push(doubt(evidence.clone()));
                     }
                 }
                 Proof::Token(_) | Proof::Unneeded | Proof::LocalOnly => {}
@@ -227,82 +222,4 @@ async fn unresolved(Client { link, .. }: &Client, mut doubts: Vec<Doubt>) -> Res
     let mut answers = answers.into_iter();
     doubts.retain(|_| answers.next() != Some(true));
     Ok(doubts)
-}
-
-// On a read
-
-/// What has become of a record's dependencies.
-pub(super) enum Standing {
-    Unchanged,
-    /// One was expired, this long ago.
-    Expired(Duration),
-    Invalidated,
-}
-
-/// A record's dependencies, as this process follows them from now on.
-pub(super) struct Checked {
-    pub standing: Standing,
-    pub lineage: Arc<Lineage>,
-    /// Those that have no token now.
-    pub lacking_tokens: Vec<Arc<Flag>>,
-}
-
-/// `None` unless each is an address in this namespace.
-pub(super) fn sources_of(engine: &Engine, listed: &Listed) -> Option<Vec<Source>> {
-    let namespace = Some(&*engine.process.settings.namespace);
-    let is_ours = |address: &str| address.split(':').next() == namespace;
-    let parse =
-        |(address, _): &(String, _)| Source::from_address(address).filter(|_| is_ours(address));
-    (listed.len() <= MOST_DEPENDENCIES).then(|| listed.iter().map(parse).collect())?
-}
-
-/// Compares the listed tokens with the present ones, in one round trip.
-pub(super) async fn check(
-    engine: &Engine,
-    client: &Client,
-    sources: Vec<Source>,
-    listed: &Listed,
-) -> Result<Checked> {
-    // The flags come first: a change that the tokens don't show yet will then mark them.
-    let (lineage, table) = (Arc::<Lineage>::default(), &engine.process.flags);
-    let flags: Vec<_> = sources.into_iter().map(|source| table.flag(source)).collect();
-    for (flag, (_, version)) in flags.iter().zip(listed) {
-        lineage.add(flag, Proof::Token(*version));
-    }
-    lineage.finish();
-    let mut is_invalidated = flags.iter().any(|flag| client.backlog.covers_source(&flag.source));
-    let states = match flags.is_empty() {
-        true => Vec::new(),
-        false => client.link.call(client.link.backend.read_tags(&token_keys(&flags))).await?,
-    };
-
-    let (mut expired, mut lacking_tokens) = (HashMap::new(), Vec::new());
-    for ((flag, (_, version)), state) in flags.iter().zip(listed).zip(one_for_each(&flags, states)?)
-    {
-        is_invalidated |= state.is_none_or(|state| state.token != version.token);
-        let Some(state) = state else {
-            lacking_tokens.push(Arc::clone(flag));
-            continue;
-        };
-        // A plain read may only estimate an age, which is too little to vouch with.
-        table.saw_token(flag, TagState { age: Duration::ZERO, ..state });
-        if state.expiry != version.expiry {
-            expired.insert(Arc::as_ptr(flag).addr(), state);
-        }
-    }
-    let standing = match expired.values().map(|state| state.age).max() {
-        _ if is_invalidated => Standing::Invalidated,
-        None => Standing::Unchanged,
-        Some(age) => {
-            // The entry is known to be stale, so what is built on it need not be refuted for that.
-            lineage.visit(|Dependency { flag, proof }, _| {
-                if let Some(state) = expired.get(&Arc::as_ptr(flag).addr()) {
-                    *proof = Proof::Token(state.version());
-                }
-                true
-            });
-            Standing::Expired(age)
-        }
-    };
-    Ok(Checked { standing, lineage, lacking_tokens })
 }

@@ -22,15 +22,14 @@ use crate::scope::{Action, Target};
 /// [`Action::Remove`] or [`Action::Expire`].
 pub(crate) type KeyAction = fn(Key) -> Action;
 
-/// `None` for a key that is too long to have been cached.
 pub(crate) fn target(
     engine: &Engine,
     key: &(impl Serialize + Hash + ?Sized),
     action: KeyAction,
-) -> Result<Option<Target>, Error> {
+) -> Result<Target, Error> {
     match encode(key, engine.max_key_bytes()) {
-        Ok(key) => Ok(Some(Target::new(&engine.scope, action(key)))),
-        Err(KeyError::TooLong) => Ok(None),
+        Ok(key) => Ok(Target::new(&engine.scope, action(key))),
+        Err(KeyError::TooLong) => Ok(Target::new(&engine.scope, action(Key::UNUSABLE))),
         Err(KeyError::Unserializable) => Err(Error::UnserializableKey),
     }
 }

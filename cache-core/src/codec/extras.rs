@@ -14,7 +14,7 @@ use crate::backend::{Record, TagVersion, Token};
 
 const CODEC_PREFIX: &str = "ext";
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Extras {
     pub digest: Option<u64>,
     pub is_provisional: bool,

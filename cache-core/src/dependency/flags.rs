@@ -98,11 +98,12 @@ impl Flags {
         });
     }
 
-    /// Invalidates every source, since any notice may have been missed.
-    pub fn after_gap(&self) {
+    /// Invalidates every source under a prefix that `is_shared`, since any notice may have been missed.
+    pub fn after_gap(&self, is_shared: impl Fn(&str) -> bool) {
         self.mark(false, |state| {
             state.recent_tags.add_all(self.next_serial());
-            state.by_prefix.drain().flat_map(|(_, of_scope)| of_scope.into_values()).collect()
+            let shared = state.by_prefix.extract_if(|prefix, _| is_shared(prefix));
+            shared.flat_map(|(_, of_scope)| of_scope.into_values()).collect()
         });
     }
 

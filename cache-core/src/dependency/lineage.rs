@@ -13,7 +13,6 @@ use parking_lot::Mutex;
 use super::flags::{Flag, Flags, Moment};
 use super::signal::{Serial, Signal};
 use crate::backend::TagVersion;
-use crate::clock::Time;
 use crate::scope::Scope;
 
 /// The bound on one load's own dependencies, on their depth, and on all that a record lists.
@@ -67,8 +66,8 @@ struct Inputs {
     nested_seen: HashSet<usize>,
     depth: usize,
     is_cut_short: bool,
-    has_unusable_tag: bool,
-    oldest_read: Option<Time>,
+    /// How many entries it was made for.
+    entries: usize,
 }
 
 fn address<T>(shared: &Arc<T>) -> usize {
@@ -117,16 +116,6 @@ impl Lineage {
         }
     }
 
-    /// Notes a read of a value that the backend last confirmed at `time`.
-    pub fn note_read_as_of(&self, time: Time) {
-        let oldest = &mut self.inputs.lock().oldest_read;
-        *oldest = Some(oldest.map_or(time, |oldest| oldest.min(time)));
-    }
-
-    pub fn oldest_read(&self) -> Option<Time> {
-        self.inputs.lock().oldest_read
-    }
-
     /// Ends it and all that rests on it, for a reason that no flag shows.
     pub fn invalidate(&self, flags: &Flags, serial: Serial) {
         flags.invalidate_signal(&self.signal, serial);
@@ -158,17 +147,14 @@ impl Lineage {
         self.inputs.lock().is_cut_short
     }
 
-    pub fn note_unusable_tag(&self) {
-        self.inputs.lock().has_unusable_tag = true;
+    /// Each entry's share of its own dependencies.
+    pub fn dependencies_per_entry(&self) -> usize {
+        let inputs = self.inputs.lock();
+        inputs.dependencies.len().div_ceil(inputs.entries.max(1))
     }
 
-    pub fn has_unusable_tag(&self) -> bool {
-        self.inputs.lock().has_unusable_tag
-    }
-
-    /// The number of its own dependencies.
-    pub fn len(&self) -> usize {
-        self.inputs.lock().dependencies.len()
+    pub fn add_entries(&self, count: usize) {
+        self.inputs.lock().entries += count;
     }
 
     /// Lets `visit` see and change the proofs of the dependencies in the backend, at every depth

@@ -104,7 +104,7 @@ fn a_forgotten_tag_counts_as_changed() {
     );
 
     let before = flags.serial();
-    flags.after_gap();
+    flags.after_gap(|_| true);
     assert!(changed(u64::MAX, before));
 }
 

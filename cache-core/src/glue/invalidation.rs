@@ -31,8 +31,8 @@ impl Invalidation {
 
     pub fn key<K, V, How>(&mut self, cache: &Cache<K, V>, key: &(impl AsKey<K, How> + ?Sized)) {
         let engine = cache.function.definition.engine();
-        // A key that can't be encoded was never cached.
-        self.write.targets.extend(write::target(&engine, key, self.key_action).ok().flatten());
+        // A key that fails to serialize was never cached.
+        self.write.targets.extend(write::target(&engine, key, self.key_action).ok());
     }
 
     pub fn all<K, V>(&mut self, cache: &Cache<K, V>) {
@@ -41,7 +41,7 @@ impl Invalidation {
     }
 
     pub fn tag(&mut self, tag: &dyn Display) {
-        self.write.targets.extend(self.write.process.tag_target(&tag.to_string()));
+        self.write.targets.push(self.write.process.tag_target(&tag.to_string()));
     }
 
     /// Gives `key_from` its parameter's type.

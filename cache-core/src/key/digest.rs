@@ -48,7 +48,7 @@ pub(crate) fn hash_of<Q: Hash + ?Sized>(key: &Q) -> u64 {
 }
 
 /// Whether a type is made only of the standard library's, which hide nothing from serde.
-fn is_standard(type_name: &str) -> bool {
+pub(crate) fn is_standard(type_name: &str) -> bool {
     let paths = type_name.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
     let mut crates = paths.filter_map(|path| Some(path.split_once("::")?.0));
     crates.all(|name| matches!(name, "core" | "alloc" | "std"))

@@ -53,6 +53,10 @@ impl<'a> KeyRef<'a> {
 }
 
 impl Key {
+    /// Stands for every key or tag that can't be encoded. Nothing is stored under it, but what was
+    /// computed from a call with such a key depends on it. No value encodes to it.
+    pub const UNUSABLE: Self = Self::Text(SmolStr::new_inline("#unusable"));
+
     /// The memory that it owns: for long text, an `Arc` with its counts and the allocator's header.
     pub fn heap_bytes(&self) -> usize {
         match self {

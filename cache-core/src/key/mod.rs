@@ -9,7 +9,7 @@ mod shape;
 mod tests;
 
 pub use borrowed::AsKey;
-pub(crate) use digest::{Digest, Digester, hash_of};
+pub(crate) use digest::{Digest, Digester, hash_of, is_standard};
 pub(crate) use encode::{KeyError, encode, starts_with_version, with_key};
 pub(crate) use encoded::{Key, KeyRef};
 pub(crate) use shape::KeyShape;

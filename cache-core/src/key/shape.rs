@@ -45,7 +45,7 @@ impl KeyShape {
     }
 
     /// The keys that `given` may stand for, and why it may stand for none.
-    pub fn spellings(&self, given: &Key) -> (Vec<Key>, Option<String>) {
+    pub fn spellings(&self, given: &Key, lacks_types: bool) -> (Vec<Key>, Option<String>) {
         let sample = self.sample.get().map(|(key, _)| key.as_ref().to_string());
         let kinds = kinds_of(self.sample.get().map_or(self.written, |(_, resolved)| resolved));
         let given = given.as_ref().to_string();
@@ -74,7 +74,8 @@ impl KeyShape {
         let text = if parts.is_empty() { given } else { parts.join(":") };
         let may_hold_enum = kinds.iter().any(|kind| matches!(kind, Kind::Compound | Kind::Unknown));
         let texts = respell(&text, may_hold_enum);
-        if texts.is_none() {
+        // A key that was given with its own types is spelt as they have it.
+        if texts.is_none() && lacks_types && kinds.contains(&Kind::Unknown) {
             problem = Some(
                 "it has too many numbers to be spelt without its types; use the handle".into(),
             );

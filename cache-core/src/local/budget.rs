@@ -51,7 +51,10 @@ impl Budget {
             return entry.meta.weight();
         }
         let basis = entry.meta.basis.as_ref().map_or(0, |basis| {
-            let lineage = basis.lineage.as_ref().map_or(0, |it| (it.len() + 1) * BYTES_PER_FLAG);
+            let lineage = basis
+                .lineage
+                .as_ref()
+                .map_or(0, |it| (it.dependencies_per_entry() + 1) * BYTES_PER_FLAG);
             BYTES_PER_BASIS + basis.tags.len() * BYTES_PER_FLAG + lineage
         });
         let overhead = size_of_val(entry) + BYTES_PER_ENTRY + entry.key.heap_bytes() + basis;

@@ -16,8 +16,10 @@ pub(crate) trait Holder: Send + Sync {
     /// Drops the key's local copy, and leaves its flight alone.
     fn drop_copy(&self, key: &Key);
 
-    /// Drops whatever a missed notice could have been about.
-    fn after_gap(&self);
+    /// Drops every copy, since a missed notice could have been about any.
+    fn apply_gap(&self);
+
+    fn scope(&self) -> &Scope;
 }
 
 type WeakHolder = Weak<dyn Holder>;
@@ -58,8 +60,12 @@ impl Holders {
 
     pub fn after_gap(&self) {
         let holders = alive(self.by_prefix.read().values().flatten());
-        holders.iter().for_each(|holder| holder.after_gap());
-        self.flags.after_gap();
+        let (shared, private): (Vec<_>, _) = holders.iter().partition(|it| it.scope().in_backend);
+        shared.iter().for_each(|holder| holder.apply_gap());
+        let has = |holders: &[&Arc<dyn Holder>], prefix: &str| {
+            holders.iter().any(|it| *it.scope().prefix == *prefix)
+        };
+        self.flags.after_gap(|prefix| has(&shared, prefix) || !has(&private, prefix));
     }
 }
 

@@ -118,10 +118,9 @@ impl Process {
         })
     }
 
-    /// `None` for a tag that is too long for anything to have been cached under it.
-    pub fn tag_target(&self, tag: &str) -> Option<Target> {
-        let tag = encode(tag, self.settings.max_key_bytes).ok()?;
-        Some(Target::new(&self.tag_scope, Action::Remove(tag)))
+    pub fn tag_target(&self, tag: &str) -> Target {
+        let tag = encode(tag, self.settings.max_key_bytes).unwrap_or(Key::UNUSABLE);
+        Target::new(&self.tag_scope, Action::Remove(tag))
     }
 
     pub fn invalidate_after(&self, delay: Duration, target: Target) {

@@ -62,8 +62,8 @@ impl Function {
         key: &Q,
     ) -> Subject {
         let subject = Subject::new(key, &self.digester, engine.max_key_bytes());
-        if let Ok(key) = &subject.key {
-            self.definition.key_shape.learn::<Q>(key);
+        if subject.error().is_none() {
+            self.definition.key_shape.learn::<Q>(&subject.key);
         }
         subject
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -32,6 +33,7 @@ pub(crate) struct Reloads {
     keys: Mutex<HashMap<Key, Backoff>>,
     next_purge: AtomicTime,
     permits: Semaphore,
+    are_left_to_callers: AtomicBool,
 }
 
 /// How a reload ended, which decides when its key may be reloaded again.
@@ -57,7 +59,22 @@ pub(crate) struct Reservation {
 impl Reloads {
     pub fn new(max_loads: Option<usize>, clock: Clock) -> Arc<Self> {
         let permits = Semaphore::new(max_loads.unwrap_or(MOST_AT_ONCE).min(Semaphore::MAX_PERMITS));
-        Arc::new(Self { clock, keys: Mutex::default(), next_purge: AtomicTime::default(), permits })
+        Arc::new(Self {
+            clock,
+            keys: Mutex::default(),
+            next_purge: AtomicTime::default(),
+            permits,
+            are_left_to_callers: AtomicBool::new(false),
+        })
+    }
+
+    /// For a function that panics outside its caller's task, which need not be seen twice.
+    pub fn leave_all_to_callers(&self) {
+        self.are_left_to_callers.store(true, Relaxed);
+    }
+
+    pub fn are_left_to_callers(&self) -> bool {
+        self.are_left_to_callers.load(Relaxed)
     }
 
     /// True for the next caller after a reload that ended with [`Ending::LeftToCaller`].
