@@ -44,7 +44,7 @@ pub fn print(build: &Build, rounds: u16) {
     print_counts("Bytes of an entry in memory", |inputs| {
         let mut worker = memory();
         ask(&mut worker, "Seawall", "hit", inputs, 1);
-        ask(&mut worker, "Seawall", "miss", inputs, 200)[1] as u64
+        ask(&mut worker, "Seawall", "miss", inputs, 1_000_000 / (50 + inputs))[1] as u64
     });
     print_counts("Bytes of a record in Redis", |inputs| {
         server.query(&["STRLEN", &format!("cache:sum:{inputs}:0")])

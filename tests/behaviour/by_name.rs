@@ -74,6 +74,11 @@ async fn every_spelling_of_a_key_is_removed(_: &World, _: &Db) {
         (Country::De, vec!["1", "a"]),
         "list".invalidate(&("De", vec!["1", "a"]))
     );
+    expect_removal!(
+        lists,
+        (Country::De, vec!["1"; 20]),
+        "list".invalidate(&(Country::De, vec!["1"; 20]))
+    );
     expect_removal!(places, ("eu", 7), "place".invalidate_parts(&["eu", "7"]));
     expect_removal!(nears, Area { x: 1 }, "near".invalidate(&Area { x: 1 }));
 }

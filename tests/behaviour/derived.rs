@@ -21,6 +21,8 @@ suite! { everywhere:
     a_value_from_a_stale_one_is_provisional,
     a_value_from_a_fallback_is_provisional_and_backs_off,
     untracked_hides_a_call,
+    a_call_with_a_key_that_is_too_long_is_followed,
+    a_body_may_peek_at_the_value_that_it_replaces,
     a_local_only_entry_follows_a_shared_one,
     past_the_bound_tracking_stops_and_says_so,
 }
@@ -29,6 +31,7 @@ suite! { shared:
     every_kind_of_invalidation_reaches_other_processes,
     a_copy_whose_notice_is_on_its_way_is_not_vouched_for,
     a_copy_that_is_still_current_is_vouched_for,
+    a_value_that_stays_out_of_the_backend_is_still_kept_locally,
     a_process_that_never_called_the_inner_function_follows_it,
     a_provisional_value_is_provisional_in_other_processes,
 }
@@ -393,4 +396,50 @@ async fn past_the_bound_tracking_stops_and_says_so(world: &World, _: &Db) {
         numbers().invalidate(&8_191).await.unwrap();
         assert_eq!([sums().peek(&8_192).await, sums().peek(&8_193).await], [None, None]);
     }
+}
+
+async fn a_call_with_a_key_that_is_too_long_is_followed(world: &World, db: &Db) {
+    #[cached(ttl = "1h", skip(db), handle = searches)]
+    async fn search(db: &Db, _text: &str) -> Row {
+        db.read(1).await
+    }
+    #[cached(ttl = "1h", skip(db))]
+    async fn report(db: &Db) -> Row {
+        search(db, &"x".repeat(2_000)).await
+    }
+    report(db).await.unwrap();
+    if world.is_paused {
+        sleep(secs(60)).await;
+    }
+    db.set(1, "new");
+    assert_eq!(report(db).await, row("old"));
+    searches().invalidate(&"x".repeat(2_000)).await.unwrap();
+    assert_eq!(report(db).await, row("new"));
+}
+
+async fn a_body_may_peek_at_the_value_that_it_replaces(world: &World, _: &Db) {
+    #[cached(strategy = "logical_expire", ttl = "1h", handle = counts)]
+    async fn count() -> u32 {
+        counts().peek(&()).await.map_or(1, |last| last + 1)
+    }
+    count().await;
+    counts().expire(&()).await.unwrap();
+    until(async || count().await == 2).await;
+    for _ in 0..if world.is_paused { 10 } else { 1 } {
+        sleep(ms(500)).await;
+        assert_eq!(count().await, 2);
+    }
+}
+
+async fn a_value_that_stays_out_of_the_backend_is_still_kept_locally(world: &World, db: &Db) {
+    #[cached(ttl = "1h", local_ttl = "0s", skip(db))]
+    async fn checked(db: &Db) -> Row {
+        db.read(1).await
+    }
+    #[cached(ttl = "1h", skip(db), handle = ratios)]
+    async fn ratio(db: &Db) -> f64 {
+        checked(db).await.map_or(0.0, |_| f64::NAN)
+    }
+    assert!(ratio(db).await.is_nan() && ratio(db).await.is_nan());
+    assert_eq!(ratios().stats().loads, if world.has_copies { 1 } else { 2 });
 }

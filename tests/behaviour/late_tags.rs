@@ -1,21 +1,24 @@
 //! `depends_on`: a tag that a body names once it knows its row.
 
-use seawall::{cached, depends_on, invalidate_tag, untracked};
+use std::collections::HashMap;
+
+use seawall::{cached, cached_batch, depends_on, invalidate_tag, untracked};
 use tokio::time::sleep;
 
-use crate::support::{Db, Logs, Row, begin, ms, row, until};
+use crate::support::{Db, Row, begin, ms, row, until};
 use crate::world::World;
 
 suite! { everywhere:
     a_lookup_by_a_second_key_follows_its_row,
     an_invalidation_before_the_tag_is_named_still_counts,
     a_late_tag_reaches_the_load_around_it,
-    a_tag_that_is_too_long_keeps_the_value_out,
+    a_tag_that_is_too_long_is_followed_too,
 }
 
 suite! { shared:
     an_invalidation_whose_notice_is_on_its_way_keeps_the_value_out_of_the_backend,
     only_a_tags_first_use_costs_a_load,
+    a_batch_that_always_has_a_new_tag_still_stores_its_other_keys,
 }
 
 /// Every address is user 7's.
@@ -78,18 +81,15 @@ async fn a_late_tag_reaches_the_load_around_it(_: &World, db: &Db) {
     assert_eq!(greeting(db).await, row("new"));
 }
 
-async fn a_tag_that_is_too_long_keeps_the_value_out(_: &World, db: &Db) {
+async fn a_tag_that_is_too_long_is_followed_too(_: &World, db: &Db) {
     #[cached(ttl = "1h", skip(db), handle = cache)]
     async fn get(db: &Db) -> Row {
         depends_on("x".repeat(2_000)).await;
         db.read(1).await
     }
-    let logs = Logs::capture(tracing::Level::WARN);
-    assert_eq!([get(db).await, get(db).await], [row("old"), row("old")]);
-    assert_eq!(
-        (db.queries(), cache().stats().unusable_keys, logs.count("`depends_on`")),
-        (2, 2, 1)
-    );
+    until(async || get(db).await.is_ok() && cache().peek(&()).await.is_some()).await;
+    invalidate_tag("x".repeat(2_000)).await.unwrap();
+    assert_eq!(cache().peek(&()).await, None);
 }
 
 async fn an_invalidation_whose_notice_is_on_its_way_keeps_the_value_out_of_the_backend(
@@ -131,4 +131,25 @@ async fn only_a_tags_first_use_costs_a_load(world: &World, db: &Db) {
         loads.push(db.queries() - before);
     }
     assert_eq!(loads, [2, if world.has_only_first_methods { 2 } else { 1 }]);
+}
+
+async fn a_batch_that_always_has_a_new_tag_still_stores_its_other_keys(world: &World, db: &Db) {
+    #[cached(ttl = "1h", handle = posts)]
+    #[allow(dead_code)]
+    async fn post(_id: u64) -> Option<String> {
+        None
+    }
+    #[cached_batch(posts, keys = ids)]
+    async fn many(db: &Db, ids: &[u64]) -> HashMap<u64, String> {
+        let rows = db.read_many(ids).await.unwrap();
+        for id in ids {
+            depends_on(format!("author:{id}")).await;
+        }
+        rows
+    }
+    let peer = world.peer_without_copies().await;
+    for new_id in 1..=5 {
+        assert_eq!(peer.run(many(db, &[0, new_id])).await.len(), 2);
+    }
+    assert_eq!(db.log().iter().filter(|ids| ids.contains(&0)).count(), 2);
 }

@@ -101,3 +101,42 @@ async fn without_redis_a_local_copy_still_follows() {
     assert!(roles().invalidate(&0).await.is_err());
     assert_eq!((all(&db, 1).await, lists().stats().loads), (row("new"), 2));
 }
+
+#[tokio::test]
+async fn the_records_of_a_batch_are_checked_once() {
+    let (server, db) = (Server::start(), Db::new());
+    let _process = start(patient(server.url()).mode(Mode::Redis)).await.isolate();
+    let ids: Vec<u64> = (0..50).collect();
+    let load = |ids: Vec<u64>| {
+        let db = &db;
+        async move {
+            roles().get_many_or_load(&ids, |ids| async move { db.read_many(&ids).await }).await
+        }
+    };
+    lists().get_many_or_load(&ids, load).await.unwrap();
+    server.run("CONFIG RESETSTAT");
+    assert_eq!(lists().get_many_or_load(&ids, load).await.unwrap().len(), 50);
+    let stats = server.info("stats");
+    let reads = stats.lines().find_map(|line| line.strip_prefix("keyspace_hits:")).unwrap();
+    assert!(reads.trim().parse::<u32>().unwrap() < 200, "{reads}, where each alone makes 2,600");
+}
+
+#[tokio::test]
+async fn a_token_that_has_timed_out_ends_only_what_rested_on_it() {
+    #[cached(ttl = "1h", local_only, skip(db), handle = middles)]
+    async fn middle(db: &Db, id: u64) -> Row {
+        role(db, id).await
+    }
+    #[cached(ttl = "1h", skip(db), handle = outers)]
+    async fn outer(db: &Db) -> Row {
+        middle(db, 1).await
+    }
+    let (server, db) = (Server::start(), Db::new());
+    let _process = start(patient(server.url())).await.isolate();
+    outer(&db).await.unwrap();
+    middle(&db, 2).await.unwrap();
+    server.run("DEL cache:#dep:{cache:grant:}");
+    outers().invalidate(&()).await.unwrap();
+    outer(&db).await.unwrap();
+    assert_eq!((middles().peek(&2).await.is_some(), roles().stats().entries), (true, 2));
+}

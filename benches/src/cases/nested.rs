@@ -11,7 +11,7 @@ async fn input(id: u64) -> u64 {
     id
 }
 
-#[seawall::cached(name = "sum", ttl = "1h", local_ttl = "1h", capacity = 200)]
+#[seawall::cached(name = "sum", ttl = "1h", local_ttl = "1h", capacity = 20_000)]
 async fn ours(inputs: u64, _key: u64) -> u64 {
     let mut sum = 0;
     for id in 0..inputs {
@@ -26,7 +26,7 @@ async fn their_input(id: u64) -> u64 {
 }
 
 /// It doesn't follow its inputs.
-#[cached::macros::concurrent_cached(ttl_secs = 3600, max_size = 200)]
+#[cached::macros::concurrent_cached(ttl_secs = 3600, max_size = 20_000)]
 async fn theirs(inputs: u64, _key: u64) -> u64 {
     let mut sum = 0;
     for id in 0..inputs {
