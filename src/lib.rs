@@ -71,6 +71,7 @@ pub async fn init(config: Config) -> Result<(), InitError> {
 #[doc = concat!(
     include_str!("../README.md"),
     include_str!("../docs/guide.md"),
+    include_str!("../docs/derived.md"),
     include_str!("../docs/defences.md"),
     include_str!("../docs/operating.md"),
     include_str!("../docs/testing.md"),
