@@ -1,7 +1,7 @@
 //! Futures that change what the cached calls inside them do.
 
 use std::fmt::Display;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use crate::call::context::{self, Frame};
@@ -33,7 +33,7 @@ pub async fn transaction<F: IntoFuture>(future: F) -> F::Output {
     let outer = context::transaction();
     let own = outer.is_none().then(|| EndOnDrop(Arc::default()));
     let transaction = outer.or_else(|| Some(Arc::clone(&own.as_ref()?.0))).unwrap_or_default();
-    let output = inside(Frame::Transaction(transaction), future.into_future()).await;
+    let output = inside(Frame::Transaction(transaction), pin!(future.into_future())).await;
     if let Some(EndOnDrop(transaction)) = &own {
         Box::pin(transaction.send()).await;
     }
@@ -43,7 +43,7 @@ pub async fn transaction<F: IntoFuture>(future: F) -> F::Output {
 /// Hides the cached calls in `future` from the load around it, whose entry then outlives their
 /// invalidations. Use it for a key, such as settings, whose change shouldn't end every entry.
 pub async fn untracked<F: IntoFuture>(future: F) -> F::Output {
-    inside(Frame::Untracked, future.into_future()).await
+    inside(Frame::Untracked, pin!(future.into_future())).await
 }
 
 /// Gives the entry that is being loaded a tag, for [`invalidate_tag`](crate::invalidate_tag).
@@ -60,7 +60,6 @@ pub fn depends_on<T: Display>(tag: T) -> impl Future<Output = ()> + Send {
     }
 }
 
-async fn inside<F: Future>(mut frame: Frame, future: F) -> F::Output {
-    let mut future = pin!(future);
+async fn inside<F: Future>(mut frame: Frame, mut future: Pin<&mut F>) -> F::Output {
     std::future::poll_fn(|context| frame.around(|| future.as_mut().poll(context))).await
 }
