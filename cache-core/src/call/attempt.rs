@@ -10,6 +10,7 @@ use tracing::Span;
 
 use super::context::{Frame, Load};
 use super::engine::Engine;
+use super::grant::Vouching;
 use super::request::Request;
 use crate::clock::Time;
 use crate::dependency::{Lineage, Moment};
@@ -77,10 +78,9 @@ impl<'a> Attempt<'a> {
         }
         lineage.add_entries(requests.len());
         let (keys, mut shared) = (requests.len(), None);
+        let new = || Arc::new(Vouching { keys, answer: Default::default() });
         for grant in requests.iter_mut().filter_map(|request| request.lease.as_mut()) {
-            grant.vouched = Some(Arc::clone(
-                shared.get_or_insert_with(|| Arc::new((keys, Default::default()))),
-            ));
+            grant.vouching = Some(Arc::clone(shared.get_or_insert_with(new)));
         }
     }
 

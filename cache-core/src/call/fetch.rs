@@ -5,8 +5,9 @@ use std::sync::Arc;
 use futures_util::future::{join3, try_join_all, try_join3};
 
 use super::engine::Engine;
+use super::grant::Grant;
 use super::report::Trouble;
-use super::request::{Grant, Request};
+use super::request::Request;
 use super::standing::{self, Checked, Standing};
 use super::{bloom, record, vouch};
 use crate::backend::{self, Claim, Found, Result, TagState, Token};
@@ -97,7 +98,7 @@ impl<'a> Fetch<'a> {
                 tag_tokens,
                 follows_hint: self.found_hint,
                 _earlier: earlier,
-                vouched: None,
+                vouching: None,
             };
             request.lease = Some(Box::new(grant));
         }

@@ -13,6 +13,7 @@ pub(crate) mod context;
 pub(crate) mod engine;
 pub(crate) mod failed;
 mod fetch;
+mod grant;
 mod lifetimes;
 pub mod outcome;
 pub(crate) mod read;

@@ -19,7 +19,7 @@ use super::engine::Engine;
 use super::fetch::{self, Fetch};
 use super::outcome::{Decision, Outcome, Step};
 use super::report::Trouble;
-use super::request::{LocalCopy, Request, Source, Want};
+use super::request::{AnsweredBy, LocalCopy, Request, Want};
 use super::shape::Shape;
 use super::{bloom, context, failed, store};
 use crate::backend::{self, Claim, ClaimMode, Lease};
@@ -100,7 +100,7 @@ pub(super) async fn decide(request: &mut Request<'_>) -> Decision {
 async fn decide_in_transaction(request: &mut Request<'_>) -> Decision {
     request.begin(request.engine.clock().now());
     match peek(request).await {
-        Some((outcome, source)) => answered(request, outcome, source),
+        Some((outcome, by)) => answered(request, outcome, by),
         None => must_load(request),
     }
 }
@@ -125,10 +125,14 @@ fn join_flight<'a>(request: &mut Request<'a>) -> Joined<'a> {
         && let Some(copy) = usable_copy(request, request.want, now)
     {
         engine.local.iter().for_each(|local| local.note_read(&copy));
-        return Joined::Decided(answered(request, served(request.want, copy, now), Source::Local));
+        return Joined::Decided(answered(
+            request,
+            served(request.want, copy, now),
+            AnsweredBy::Local,
+        ));
     }
     if bloom::rejects_locally(engine, key) {
-        return Joined::Decided(answered(request, Outcome::Filtered, Source::Local));
+        return Joined::Decided(answered(request, Outcome::Filtered, AnsweredBy::Local));
     }
     if context::is_loading(engine, key) {
         return Joined::Decided(must_load(request));
@@ -173,8 +177,8 @@ fn served(want: Want, entry: Arc<Entry>, now: Time) -> Outcome {
     }
 }
 
-fn answered(request: &mut Request<'_>, outcome: Outcome, source: Source) -> Decision {
-    request.count(&outcome, source);
+fn answered(request: &mut Request<'_>, outcome: Outcome, by: AnsweredBy) -> Decision {
+    request.count(&outcome, by);
     Decision::Answer(outcome)
 }
 
@@ -191,9 +195,9 @@ async fn wait(request: &mut Request<'_>, waiter: Waiter<'_, Outcome>) -> Option<
     // A leader that wants a fresh value won't hand on the stale one that would do for this caller.
     let stale_will_do = waiter.leader_wants_fresh && request.want == Want::Kept;
     if (stale_will_do || limits.must_not_wait)
-        && let Some((outcome, source)) = Box::pin(peek(request)).await
+        && let Some((outcome, by)) = Box::pin(peek(request)).await
     {
-        return Some(answered(request, outcome, source));
+        return Some(answered(request, outcome, by));
     }
     if limits.must_not_wait || waiter.may_load_too(request.failures) {
         return Some(must_load(request));
@@ -211,7 +215,7 @@ async fn wait(request: &mut Request<'_>, waiter: Waiter<'_, Outcome>) -> Option<
         None if clock.now() < limits.deadline => return None,
         None => Outcome::Refused(Refusal::WaitedTooLong, waiter.stale()),
     };
-    Some(answered(request, outcome, Source::Flight))
+    Some(answered(request, outcome, AnsweredBy::Flight))
 }
 
 /// Ends a leader's flight with a local copy that answers it. Any other is kept as the stale value.
@@ -222,7 +226,7 @@ fn share_copy(request: &mut Request<'_>, copy: Arc<Entry>, now: Time) -> Option<
     }
     let outcome = served(request.want, copy, now);
     request.land(|| outcome.clone(), LocalCopy::Leave);
-    Some(answered(request, outcome, Source::Local))
+    Some(answered(request, outcome, AnsweredBy::Local))
 }
 
 // 3. Ask the backend
@@ -245,7 +249,7 @@ async fn ask_backend<'a>(request: &mut Request<'a>, client: &'a Client) -> Optio
         return share_copy(request, copy, now);
     };
     if let Decision::Answer(outcome) = decision.as_ref()? {
-        request.count(outcome, Source::Backend);
+        request.count(outcome, AnsweredBy::Backend);
         // A deadline is this caller's own, so its waiters don't share that refusal.
         if !matches!(outcome, Outcome::Refused(..)) {
             let copy = outcome.entry().map_or(LocalCopy::Remove, LocalCopy::Store);
@@ -317,25 +321,25 @@ async fn claim<'a>(
 
 /// The entry from either tier, with no load and no wait. It joins no flight, and so must store
 /// nothing.
-pub(crate) async fn peek(request: &Request<'_>) -> Option<(Outcome, Source)> {
+pub(crate) async fn peek(request: &Request<'_>) -> Option<(Outcome, AnsweredBy)> {
     let (engine, want) = (request.engine, request.want);
     let has_written = request.transaction.as_ref().is_some_and(|it| it.has_written());
     if has_written || request.bypasses_cache || !engine.is_enabled() {
         return None;
     }
-    let found = |entry: Option<Arc<Entry>>, source, at| {
-        entry.filter(|it| want.is_met_by(&it.meta, at)).map(|it| (served(want, it, at), source))
+    let found = |entry: Option<Arc<Entry>>, by, at| {
+        entry.filter(|it| want.is_met_by(&it.meta, at)).map(|it| (served(want, it, at), by))
     };
     let now = engine.clock().now();
     if let Some(copy) = usable_copy(request, want, now) {
-        return Some((served(want, copy, now), Source::Local));
+        return Some((served(want, copy, now), AnsweredBy::Local));
     }
     let mut fetch = Fetch::new(request, request.trusted_client()?);
     match fetch.read(request).await {
-        Ok((entry, _)) => found(entry, Source::Backend, fetch.asked_at),
+        Ok((entry, _)) => found(entry, AnsweredBy::Backend, fetch.asked_at),
         Err(_) => {
             engine.report.counts().backend_errors.increment();
-            found(request.local_copy(engine.clock().now()), Source::Local, now)
+            found(request.local_copy(engine.clock().now()), AnsweredBy::Local, now)
         }
     }
 }

@@ -4,19 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use tokio::sync::OnceCell;
-
 use super::context::{self, Context};
 use super::engine::Engine;
+use super::grant::Grant;
 use super::lifetimes::Lifetimes;
 use super::outcome::{Loaded, Outcome};
-use super::standing::{Checked, Checks};
+use super::standing::Checks;
 use super::subject::Subject;
 use super::tracker::Tracker;
 use super::transaction::Transaction;
-use super::vouch::Vouched;
 use crate::backend::Token;
-use crate::client::{Client, HeldLease};
+use crate::client::Client;
 use crate::clock::Time;
 use crate::dependency::{Basis, Lineage, Moment, Serial};
 use crate::entry::{Entry, Meta};
@@ -47,24 +45,11 @@ impl Want {
 
 /// Where an answer came from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Source {
+pub(crate) enum AnsweredBy {
     Local,
     Backend,
     /// Another caller's flight.
     Flight,
-}
-
-/// The right to store in the backend.
-pub(super) struct Grant {
-    pub held: HeldLease,
-    /// The tokens of the key's tags from before the load.
-    pub tag_tokens: Vec<Token>,
-    /// Keeps alive what the flags of the last record's dependencies know of their tokens.
-    pub _earlier: Option<Arc<Checked>>,
-    /// Whether the last load left a hint, and so has made the tokens that this one needs.
-    pub follows_hint: bool,
-    /// Set after a load with dependencies: its number of keys, and the answer that they share.
-    pub vouched: Option<Arc<(usize, OnceCell<Vouched>)>>,
 }
 
 /// What landing a flight does to the key's local copy.
@@ -226,14 +211,14 @@ impl<'a> Request<'a> {
     }
 
     /// Counts the call by the outcome that ends its first wait.
-    pub(super) fn count(&mut self, outcome: &Outcome, source: Source) {
+    pub(super) fn count(&mut self, outcome: &Outcome, by: AnsweredBy) {
         if std::mem::replace(&mut self.is_counted, true) {
             return;
         }
         let counts = self.engine.report.counts();
         match outcome {
             Outcome::Stale(_) => counts.stale_hits.increment(),
-            Outcome::Fresh(entry) if entry.meta.absent && source != Source::Flight => {
+            Outcome::Fresh(entry) if entry.meta.absent && by != AnsweredBy::Flight => {
                 counts.absence_hits.increment();
             }
             _ => {}
@@ -241,10 +226,10 @@ impl<'a> Request<'a> {
         let (counter, what) = match outcome {
             Outcome::Refused(..) => (&counts.misses, "miss"),
             Outcome::Filtered => (&counts.bloom_rejections, "rejected by the Bloom filter"),
-            Outcome::Fresh(_) | Outcome::Stale(_) | Outcome::Failed { .. } => match source {
-                Source::Local => (&counts.local_hits, "local hit"),
-                Source::Backend => (&counts.backend_hits, "backend hit"),
-                Source::Flight => (&counts.coalesced, "coalesced"),
+            Outcome::Fresh(_) | Outcome::Stale(_) | Outcome::Failed { .. } => match by {
+                AnsweredBy::Local => (&counts.local_hits, "local hit"),
+                AnsweredBy::Backend => (&counts.backend_hits, "backend hit"),
+                AnsweredBy::Flight => (&counts.coalesced, "coalesced"),
             },
         };
         counter.increment();

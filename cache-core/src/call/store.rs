@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::engine::Engine;
+use super::grant::{Grant, Vouching};
 use super::record;
-use super::request::{Grant, Request};
+use super::request::Request;
 use super::vouch::{self, Vouched};
 use crate::backend::Record;
 use crate::client::{Client, HeldLease};
@@ -57,7 +58,7 @@ async fn vouched<'g>(
     keep_for: Duration,
 ) -> Option<&'g Vouched> {
     let lineage = entry.meta.basis.as_ref()?.lineage.as_ref()?;
-    let (keys, answer) = &**grant.vouched.as_ref()?;
+    let Vouching { keys, answer } = &**grant.vouching.as_ref()?;
     // A token must outlast its records. One that goes earlier causes misses, and nothing worse.
     let life = if *keys == 1 { keep_for } else { engine.lifetimes.longest() };
     let life = life.saturating_add(engine.policy.load_timeout);
