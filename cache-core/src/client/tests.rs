@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep};
 
 use super::*;
 use crate::backend::{
-    BackendError, Claim, ClaimMode, Claimed, Event, Found, Lease, Notice, Prefix, Record, Token,
-    async_trait,
+    BackendError, Claim, ClaimMode, Claimed, Event, Filter, FilterHash, FilterShape, FilterStore,
+    Found, Lease, Notice, Prefix, Record, Token, async_trait,
 };
 use crate::clock::Time;
 use crate::scope::{Action, Target};
@@ -85,6 +85,35 @@ impl Backend for Recorder {
 
     async fn listen(&self, _: &(dyn Fn(Event) + Send + Sync)) -> BackendError {
         std::future::pending().await
+    }
+
+    fn filters(&self) -> Option<&dyn FilterStore> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl FilterStore for Recorder {
+    async fn may_contain(&self, _: &str, _: FilterHash) -> Result<bool> {
+        self.answer("may_contain", true).await
+    }
+
+    /// Slow, as a filter on another server may be.
+    async fn add(&self, _: &str, _: FilterHash) -> Result<()> {
+        sleep(TIMEOUT / 2).await;
+        self.answer("add", ()).await
+    }
+
+    async fn begin_rebuild(&self, _: &str, _: FilterShape) -> Result<Token> {
+        self.answer("begin_rebuild", Token(7)).await
+    }
+
+    async fn finish_rebuild(&self, _: &str, _: Token, _: &Filter) -> Result<bool> {
+        self.answer("finish_rebuild", true).await
+    }
+
+    async fn remove(&self, _: &str) -> Result<()> {
+        self.answer("remove", ()).await
     }
 }
 
@@ -201,4 +230,20 @@ async fn a_notice_ends_a_pause_even_if_it_came_just_before() {
     let started = Instant::now();
     watch.pause(Time::NEVER).await;
     assert!((LONGEST_PAUSE / 2..=LONGEST_PAUSE).contains(&started.elapsed()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_invalidation_changes_the_filter_and_then_the_cell_and_then_the_token() {
+    let (client, backend) = start();
+    let filter_key = Some("cache:#bloom:{a}".into());
+    let scope = Arc::new(Scope { filter_key, ..Scope::new("cache", "a", Some(5), true) });
+    let calls_of = async |action| {
+        client.link.deliver(&Target::new(&scope, action)).await.unwrap();
+        let calls = std::mem::take(&mut *backend.calls.lock()).into_iter();
+        calls.filter(|call| !call.contains("v4") && !call.contains("v6")).collect::<Vec<_>>()
+    };
+    let of_key = ["add", "Invalidated cache:a:v5:1", "Invalidated cache:#dep:{cache:a:v5:1}"];
+    assert_eq!(calls_of(Action::Remove(KEY)).await, of_key);
+    let of_clear = ["check", "remove", "clear cache:a:", "Invalidated cache:#dep:{cache:a:v5:}"];
+    assert_eq!(calls_of(Action::Clear).await, of_clear);
 }
