@@ -1,6 +1,5 @@
 //! Caches by name, for code that knows none of their types.
 
-use std::any::type_name_of_val;
 use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
@@ -10,7 +9,7 @@ use serde::ser::{Serialize, SerializeTuple, Serializer};
 
 use crate::call::write::{self, KeyAction};
 use crate::error::Error;
-use crate::key::{Key, KeyError, encode, is_standard};
+use crate::key::{Given, Key, KeyError, encode};
 use crate::registry::{Definition, definitions};
 use crate::scope::{Action, Target};
 use crate::stats::Stats;
@@ -54,18 +53,17 @@ impl NamedCache {
     ///
     /// A key that can't be one of this cache's gives [`Error::KeyMismatch`].
     pub async fn invalidate(&self, key: &(impl Serialize + Hash + ?Sized)) -> Result<(), Error> {
-        self.invalidate_spellings(key, is_standard(type_name_of_val(key))).await
+        self.invalidate_spellings(key, Given::of(key)).await
     }
 
-    /// `lacks_types` is true if the key can have none of the program's own types in it.
     async fn invalidate_spellings(
         &self,
         key: &(impl Serialize + Hash + ?Sized),
-        lacks_types: bool,
+        given: Given,
     ) -> Result<(), Error> {
         let engine = self.0.engine();
         let (spellings, doubt) = match encode(key, engine.max_key_bytes()) {
-            Ok(key) => self.0.key_shape.spellings(&key, lacks_types),
+            Ok(key) => self.0.key_shape.spellings(&key, given),
             Err(KeyError::TooLong) => (vec![Key::UNUSABLE], None),
             Err(KeyError::Unserializable) => return Err(Error::UnserializableKey),
         };
@@ -81,7 +79,7 @@ impl NamedCache {
     /// that are too few, too many or already joined give [`Error::KeyMismatch`].
     pub async fn invalidate_parts(&self, parts: &[impl AsRef<str>]) -> Result<(), Error> {
         let parts = Parts(parts.iter().map(AsRef::as_ref).collect());
-        self.invalidate_spellings(&parts, true).await
+        self.invalidate_spellings(&parts, Given::StandardTypes).await
     }
 
     /// As [`Cache::clear`](crate::Cache::clear).

@@ -76,7 +76,7 @@ pub(crate) fn starts_with_version(key: &[u8]) -> bool {
 /// `Hash` still shows that there is an enum, by writing its discriminant. For other types this
 /// compiles to `false`.
 #[inline]
-fn holds_enum<Q: Hash + ?Sized>(value: &Q) -> bool {
+pub(super) fn holds_enum<Q: Hash + ?Sized>(value: &Q) -> bool {
     struct Probe(bool);
 
     impl Hasher for Probe {

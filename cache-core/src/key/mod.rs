@@ -4,6 +4,7 @@ mod borrowed;
 mod digest;
 mod encode;
 mod encoded;
+mod part;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -12,4 +13,4 @@ pub use borrowed::AsKey;
 pub(crate) use digest::{Digest, Digester, hash_of, is_standard};
 pub(crate) use encode::{KeyError, encode, starts_with_version, with_key};
 pub(crate) use encoded::{Key, KeyRef};
-pub(crate) use shape::KeyShape;
+pub(crate) use shape::{Given, KeyShape};

@@ -16,7 +16,8 @@ use crate::process::Process;
 pub struct Origin {
     pub name: Option<&'static str>,
     pub function: &'static str,
-    /// The key's type as it is written, with `_` for a part whose type isn't.
+    /// The key's type as it is written, with `_` for a part whose type isn't, and `type` for the
+    /// path of a type parameter.
     pub key_type: &'static str,
     /// The attribute's file, line and column.
     pub location: &'static str,

@@ -59,10 +59,15 @@ impl<'a> KeyPlan<'a> {
         }
     }
 
-    /// The key's type as it is written, for invalidation by name. `_` stands for what isn't.
+    /// The key's type as it is written, for invalidation by name. `_` stands for what isn't, and
+    /// `type` for the path of a type parameter.
     pub fn type_text(&self, Context { options, .. }: &Context<'_>) -> String {
         let text = |ty: &Type| ty.to_token_stream().to_string();
-        let mut parts = vec!["_".to_owned(); self.parameters.len()];
+        let marks = self.parameters.iter().map(|(_, parameter)| match parameter {
+            GenericParam::Const(_) => "_".to_owned(),
+            _ => "type".to_owned(),
+        });
+        let mut parts: Vec<_> = marks.collect();
         match (&self.source, options.ty("key_type")) {
             (Source::Arguments(arguments), _)
                 if arguments.iter().all(|it| it.cfgs().is_empty()) =>
