@@ -1,6 +1,8 @@
 //! Guarantee 8, where serde or a name hides a difference.
 
+use std::any::type_name_of_val;
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::marker::PhantomData;
 
 use seawall::{cached, cached_batch};
@@ -11,6 +13,7 @@ use crate::support::{Db, Logs, crowd, ms, until};
 use crate::world::World;
 
 suite! { everywhere:
+    instantiations_of_a_named_function_never_swap_values,
     a_skipped_field_of_a_key_still_tells_callers_apart,
     the_variants_of_an_untagged_key_are_told_apart,
     callers_that_differ_share_no_flight,
@@ -202,4 +205,42 @@ async fn instantiations_under_one_name_never_swap_values(world: &World, db: &Db)
     db.set(1, "new");
     Repo::<u16>::counts().invalidate(&()).await.unwrap();
     until(async || peer.run(both()).await == [(1, "new".into()), (2, "new".into())]).await;
+}
+
+async fn instantiations_of_a_named_function_never_swap_values(world: &World, _: &Db) {
+    #[derive(Hash, Serialize)]
+    struct UserId(u64);
+    #[derive(Hash, Serialize)]
+    struct TeamId(u64);
+
+    #[cached(name = "of_argument", ttl = "1h")]
+    async fn of_argument(id: impl Serialize + Hash) -> String {
+        type_name_of_val(&id).into()
+    }
+    #[cached(name = "of_key", ttl = "1h", key = (&id, 1))]
+    async fn of_key<T: Serialize + Hash>(id: T) -> String {
+        type_name_of_val(&id).into()
+    }
+    #[cached(ttl = "1h", skip(_repo), handle = sizes)]
+    async fn of_skipped<T>(_repo: &Repo<T>) -> usize {
+        size_of::<T>()
+    }
+    #[cached(name = "through", ttl = "1h", skip(_connection))]
+    async fn through<C>(_connection: &mut C, _text: impl Serialize + Hash) -> usize {
+        size_of::<C>()
+    }
+    let all = async || {
+        assert!(of_argument(UserId(7)).await.ends_with("UserId"));
+        assert!(of_argument(7).await.ends_with("i32"));
+        assert!(of_argument(TeamId(7)).await.ends_with("TeamId"));
+        assert!(of_key(UserId(7)).await.ends_with("UserId"));
+        assert!(of_key(TeamId(7)).await.ends_with("TeamId"));
+        assert_eq!(of_skipped(&Repo::<u8>(PhantomData)).await, 1);
+        assert_eq!(of_skipped(&Repo::<u16>(PhantomData)).await, 2);
+    };
+    all().await;
+    assert_eq!((sizes().peek(&()).await, sizes().stats().key_clashes), (Some(2), 1));
+    world.peer().await.run(all()).await;
+    // Neither a skipped argument's own type nor the standard type of a text makes a difference.
+    assert_eq!([through(&mut 0u8, "a").await, through(&mut 0u16, String::from("a")).await], [1, 1]);
 }

@@ -61,7 +61,8 @@ impl Reporter {
     pub fn key_clash(&self) {
         let message = "two calls that differ have one key, so each misses the other's entry. If serde \
                        hides part of an argument, as `skip` and `untagged` do, write `key = …` with \
-                       all that decides the result. If implementors share a `name`, remove it";
+                       all that decides the result. If implementors or instantiations share a `name` or a \
+                       `handle`, give each a function of its own";
         self.warn(Trouble::KeyClash, message);
     }
 

@@ -157,6 +157,10 @@ impl Terms {
         self.basis.as_ref().is_some_and(|basis| basis.has_changed())
     }
 
+    fn is_for(&self, digest: Option<u64>) -> bool {
+        self.basis.as_ref().is_none_or(|basis| basis.is_for(|| digest))
+    }
+
     fn digest(&self) -> Option<u64> {
         self.basis.as_ref()?.digest
     }
@@ -171,7 +175,7 @@ impl<O> Table<O> {
         terms: &Terms,
         now: Time,
     ) -> Option<Waiter<'a, O>> {
-        let is_same = |it: &Flight<O>| it.key == *key && it.terms.digest() == terms.digest();
+        let is_same = |it: &Flight<O>| it.key == *key && it.terms.is_for(terms.digest());
         let flight = self.flights.find_mut(hash, |it| it.is_attached && is_same(it))?;
         let is_overdue = now >= flight.terms.overdue_at;
         if is_overdue || flight.terms.has_changed() || (terms.wants_fresh && flight.accepts_stale) {

@@ -16,7 +16,7 @@ pub use handle::*;
 pub use invalidation::Invalidation;
 pub use inventory;
 pub use probe::*;
-pub use site::{Handle, Site};
+pub use site::{Handle, Site, own_type_name};
 
 pub use cache_policy::Options;
 

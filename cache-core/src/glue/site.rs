@@ -8,7 +8,7 @@ use cache_policy::Options;
 use crate::api::cache::Cache;
 use crate::api::export;
 use crate::hooks::{Cacheable, ValueHooks};
-use crate::key::Digester;
+use crate::key::{Digester, is_standard};
 use crate::registry::{Definition, Function, Origin, define_function, shared_definition};
 
 /// One `T` for each implementor and instantiation of a function, which all share its statics.
@@ -65,6 +65,17 @@ impl Function {
         let definition = origin.define(path, has_handle, options);
         Self { definition, values: Arc::new(values(absence)), digester }
     }
+
+    /// Keeps its values from the instantiations that have other `types`.
+    pub fn instantiated_with(mut self, types: &[&str]) -> Self {
+        types.iter().for_each(|name| self.digester.add_type(name));
+        self
+    }
+}
+
+/// The name of a key's type, or none for a standard one, so that `&str` and `String` share entries.
+pub fn own_type_name<T: ?Sized>(_: &T) -> &'static str {
+    Some(type_name::<T>()).filter(|name| !is_standard(name)).unwrap_or_default()
 }
 
 impl Origin {

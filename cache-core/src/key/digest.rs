@@ -34,6 +34,11 @@ impl Digester {
         Self { implementor: Some(xxh64(path.as_bytes(), 0)), ..Self::default() }
     }
 
+    pub fn add_type(&mut self, name: &str) {
+        let owned = name.replace("&mut ", "").replace('&', "");
+        self.implementor = Some(xxh64(owned.as_bytes(), self.implementor.unwrap_or_default()));
+    }
+
     #[inline]
     pub fn digest<Q: Hash + ?Sized>(&self, key: &Q) -> Digest {
         let is_standard = *self.is_standard.get_or_init(|| is_standard(type_name::<Q>()));

@@ -20,6 +20,7 @@ mod definition;
 mod handle;
 mod handle_hooks;
 mod hooks;
+mod instantiation;
 mod key;
 mod policy;
 
@@ -96,6 +97,7 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
     let key = KeyPlan::parse(&context)?;
     let definition = Definition::parse(&context, &policy, &key.type_text(&context))?;
     let handle = handle::expand(&context, &key, &definition)?;
+    let instantiation = instantiation::mark(&context, &key);
     let recheck = background::recheck(&context, &key)?;
 
     let [shape, absence, miss, call] = ["shape", "absence", "miss", "call"].map(local);
@@ -129,7 +131,7 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
         #[allow(clippy::used_underscore_binding)]
         let mut #miss = {
             #key_views
-            match __SEAWALL_SITE.get(|#closure| #define).lookup(#key) {
+            match __SEAWALL_SITE.get(|#closure| #define #instantiation).lookup(#key) {
                 ::core::result::Result::Ok(#value) => {
                     return #shape.join(::core::result::Result::Ok(#value));
                 }
