@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 
+use futures_util::future::JoinAll;
 use futures_util::stream;
 use seawall::{cached, cached_batch, invalidate_tag, untracked};
 use tokio::time::sleep;
@@ -20,6 +21,8 @@ suite! { everywhere:
     a_load_that_its_input_overtakes_is_not_served_later,
     a_value_from_a_stale_one_is_provisional,
     a_value_from_a_fallback_is_provisional_and_backs_off,
+    a_value_settles_though_some_input_is_always_stale,
+    an_input_whose_reload_is_stuck_holds_no_load_for_long,
     untracked_hides_a_call,
     a_call_with_a_key_that_is_too_long_is_followed,
     a_body_may_peek_at_the_value_that_it_replaces,
@@ -34,6 +37,7 @@ suite! { shared:
     a_value_that_stays_out_of_the_backend_is_still_kept_locally,
     a_process_that_never_called_the_inner_function_follows_it,
     a_provisional_value_is_provisional_in_other_processes,
+    a_record_that_cannot_list_what_it_inherits_is_provisional,
 }
 
 #[cached(ttl = "1h", local_ttl = "1h", tags = [format!("role:{id}")], skip(db), handle = roles)]
@@ -229,7 +233,7 @@ async fn a_load_that_its_input_overtakes_is_not_served_later(world: &World, db: 
 async fn a_copy_whose_notice_is_on_its_way_is_not_vouched_for(world: &World, db: &Db) {
     let backend = world.peer_without_copies().await;
     // The old copy is a role's, or a permission's that was computed from one.
-    for (way, has_permission) in WAYS.into_iter().flat_map(|way| [(way, false), (way, true)]) {
+    let round = async |way, has_permission| {
         db.set(1, "old");
         roles().clear().await.unwrap();
         let (peer, hold) = world.peer_with_late_notices().await;
@@ -240,11 +244,16 @@ async fn a_copy_whose_notice_is_on_its_way_is_not_vouched_for(world: &World, db:
         hold.send_replace(true);
         revoke(db, way).await;
         let seen = peer.run(can(db, 1)).await;
-        assert_eq!(seen, row(if world.has_copies { "old" } else { way }));
         assert_eq!(backend.run(can(db, 1)).await, row(way), "{has_permission}");
         assert_eq!(can(db, 1).await, row(way), "{has_permission}");
         hold.send_replace(false);
         until(async || peer.run(can(db, 1)).await == row(way)).await;
+        seen
+    };
+    for (way, has_permission) in WAYS.into_iter().flat_map(|way| [(way, false), (way, true)]) {
+        let expected = row(if world.has_copies { "old" } else { way });
+        // On a Cluster, the clear's own notice can come late and take the old copy away.
+        until(async || round(way, has_permission).await == expected).await;
     }
 }
 
@@ -332,6 +341,44 @@ async fn a_value_from_a_fallback_is_provisional_and_backs_off(world: &World, db:
         }
         assert!((8..16).contains(&quotes().stats().loads), "{:?}", quotes().stats());
     }
+}
+
+#[cached(ttl = "1h", skip(db), handle = rankings)]
+async fn ranking(db: &Db, _id: u64) -> Row {
+    menu(db).await
+}
+
+/// The input is stale at each load, as one of many would be.
+async fn a_value_settles_though_some_input_is_always_stale(_: &World, db: &Db) {
+    let mut answers = Vec::new();
+    for id in 0..4 {
+        db.set(1, "old");
+        menus().invalidate(&()).await.unwrap();
+        make_menu_stale(db).await;
+        answers.push(ranking(db, id).await);
+        until(async || menus().peek(&()).await == Some(Some("new".into()))).await;
+    }
+    assert_eq!(answers, [row("old"), row("old"), row("old"), row("new")]);
+    sleep(ms(1_100)).await;
+    assert_eq!((ranking(db, 3).await, rankings().stats().loads), (row("new"), 4));
+    menus().invalidate(&()).await.unwrap();
+    assert_eq!(rankings().peek(&3).await, None);
+}
+
+async fn an_input_whose_reload_is_stuck_holds_no_load_for_long(_: &World, db: &Db) {
+    for id in 0..3 {
+        db.set(1, "old");
+        menus().invalidate(&()).await.unwrap();
+        make_menu_stale(db).await;
+        assert_eq!(ranking(db, id).await, row("old"));
+        until(async || menus().peek(&()).await == Some(Some("new".into()))).await;
+    }
+    menus().expire(&()).await.unwrap();
+    db.set(1, "newer");
+    let gate = db.gate();
+    assert_eq!(ranking(db, 3).await, row("new"));
+    drop(gate);
+    until(async || ranking(db, 3).await == row("newer")).await;
 }
 
 async fn untracked_hides_a_call(_: &World, db: &Db) {
@@ -442,4 +489,32 @@ async fn a_value_that_stays_out_of_the_backend_is_still_kept_locally(world: &Wor
     }
     assert!(ratio(db).await.is_nan() && ratio(db).await.is_nan());
     assert_eq!(ratios().stats().loads, if world.has_copies { 1 } else { 2 });
+}
+
+async fn a_record_that_cannot_list_what_it_inherits_is_provisional(world: &World, db: &Db) {
+    #[cached(ttl = "1h", skip(db))]
+    async fn half(db: &Db, side: u64) -> Row {
+        (0..4_500)
+            .map(|n| seawall::depends_on(format!("{side}.{n}")))
+            .collect::<JoinAll<_>>()
+            .await;
+        db.read(1).await
+    }
+    #[cached(ttl = "1h", skip(db))]
+    async fn whole(db: &Db) -> Row {
+        half(db, 0).await?;
+        half(db, 1).await
+    }
+    // A tag's first use takes a second load.
+    let backend = world.peer_without_copies().await;
+    for side in [0, 0, 1, 1] {
+        backend.run(half(db, side)).await.unwrap();
+    }
+    let logs = Logs::capture(tracing::Level::WARN);
+    assert_eq!(backend.run(whole(db)).await, row("old"));
+    assert_eq!(logs.count("is fresh for a second"), 1);
+    db.set(1, "new");
+    invalidate_tag("1.4499").await.unwrap();
+    sleep(secs(1)).await;
+    assert_eq!(backend.run(whole(db)).await, row("new"));
 }

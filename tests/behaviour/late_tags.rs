@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use seawall::{cached, cached_batch, depends_on, invalidate_tag, untracked};
 use tokio::time::sleep;
 
-use crate::support::{Db, Row, begin, ms, row, until};
+use crate::support::{Db, Logs, Row, begin, ms, row, until};
 use crate::world::World;
 
 suite! { everywhere:
@@ -18,6 +18,7 @@ suite! { everywhere:
 suite! { shared:
     an_invalidation_whose_notice_is_on_its_way_keeps_the_value_out_of_the_backend,
     only_a_tags_first_use_costs_a_load,
+    a_load_that_always_has_a_new_tag_is_logged,
     a_batch_that_always_has_a_new_tag_still_stores_its_other_keys,
 }
 
@@ -152,4 +153,17 @@ async fn a_batch_that_always_has_a_new_tag_still_stores_its_other_keys(world: &W
         assert_eq!(peer.run(many(db, &[0, new_id])).await.len(), 2);
     }
     assert_eq!(db.log().iter().filter(|ids| ids.contains(&0)).count(), 2);
+}
+
+async fn a_load_that_always_has_a_new_tag_is_logged(world: &World, db: &Db) {
+    #[cached(ttl = "1h", skip(db))]
+    async fn featured(db: &Db) -> Row {
+        depends_on(format!("product:{}", db.queries())).await;
+        db.read(1).await
+    }
+    let (backend, logs) = (world.peer_without_copies().await, Logs::capture(tracing::Level::WARN));
+    for warnings in [0, 1] {
+        backend.run(featured(db)).await.unwrap();
+        assert_eq!(logs.count("a tag that was never used"), warnings);
+    }
 }

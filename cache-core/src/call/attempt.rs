@@ -73,6 +73,7 @@ impl<'a> Attempt<'a> {
 
     fn finish_lineage(&self, lineage: &Lineage, requests: &mut [Request<'_>]) {
         lineage.finish();
+        self.engine.lifetimes.count_derived(lineage.is_provisional());
         if lineage.is_cut_short() {
             self.engine.report.too_many_dependencies();
         }

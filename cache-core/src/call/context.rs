@@ -39,6 +39,7 @@ pub(crate) struct Load {
     holds_permit: bool,
     /// Whether its value may go to the backend.
     has_lease: bool,
+    is_patient: bool,
     began: Moment,
     /// Made at its first cached call.
     pub(super) lineage: Option<Arc<Lineage>>,
@@ -95,6 +96,7 @@ pub(crate) struct Tracking {
     pub lineage: Arc<Lineage>,
     pub began: Moment,
     pub reaches_backend: bool,
+    pub is_patient: bool,
 }
 
 fn address(engine: &Engine) -> usize {
@@ -117,7 +119,8 @@ impl Load {
                 KeyHashes::Batch(hashes.into())
             }
         };
-        Self { engine: address(engine), keys, holds_permit, has_lease, began, lineage: None }
+        let (is_patient, engine) = (engine.lifetimes.need_patience(), address(engine));
+        Self { engine, keys, holds_permit, has_lease, is_patient, began, lineage: None }
     }
 
     /// Sorted.
@@ -221,7 +224,7 @@ impl Stack {
         let Inherited { tracker, reaches_backend, .. } = self.inherited();
         let Frame::Load(load) = self.frame(tracker)? else { return None };
         let lineage = Arc::clone(load.lineage.get_or_insert_default());
-        Some(Tracking { lineage, began: load.began, reaches_backend })
+        Some(Tracking { lineage, began: load.began, reaches_backend, is_patient: load.is_patient })
     }
 
     fn transaction(&mut self) -> Option<Arc<Transaction>> {

@@ -1,5 +1,6 @@
 //! How long a new entry is fresh, kept and trusted.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -13,6 +14,8 @@ use crate::hooks::Verdict;
 
 /// How long a value that was computed from a stale one or a fallback is fresh at most.
 const PROVISIONAL_FOR: Duration = Duration::from_secs(1);
+/// After this many provisional values in a row, a cache's loads are patient (`patience.rs`).
+const PATIENT_AFTER: u32 = 3;
 
 pub(crate) struct Lifetimes {
     env: Arc<Environment>,
@@ -25,6 +28,7 @@ pub(crate) struct Lifetimes {
     max_stale: Duration,
     /// `None` without a backend to ask.
     local_ttl: Option<Duration>,
+    provisional_in_a_row: AtomicU32,
 }
 
 impl Lifetimes {
@@ -40,6 +44,7 @@ impl Lifetimes {
             null_ttl: policy.null_ttl,
             max_stale: policy.max_stale,
             local_ttl: in_backend.then_some(policy.local_ttl),
+            provisional_in_a_row: AtomicU32::new(0),
         }
     }
 
@@ -66,6 +71,20 @@ impl Lifetimes {
             meta.keep_until.set(fresh_until + meta.stale_for());
             meta.fresh_until.set(fresh_until);
         }
+    }
+
+    /// Notes a load that has dependencies.
+    pub fn count_derived(&self, is_provisional: bool) {
+        let before = self.provisional_in_a_row.load(Relaxed);
+        let after = if is_provisional { PATIENT_AFTER.min(before + 1) } else { 0 };
+        if after != before {
+            self.provisional_in_a_row.store(after, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn need_patience(&self) -> bool {
+        self.provisional_in_a_row.load(Relaxed) >= PATIENT_AFTER
     }
 
     /// The lifetime of a value that is new at `now`. One that is not to be stored gets none.

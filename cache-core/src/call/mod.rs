@@ -16,6 +16,7 @@ mod fetch;
 mod grant;
 mod lifetimes;
 pub mod outcome;
+mod patience;
 pub(crate) mod read;
 pub mod recheck;
 mod record;

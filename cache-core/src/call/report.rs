@@ -20,13 +20,14 @@ pub(crate) enum Trouble {
     KeyClash,
     TooManyDependencies,
     ReloadLeftToCaller,
+    NewTagsAgain,
 }
 
 pub(crate) struct Reporter {
     pub name: Arc<str>,
     scope: Arc<Scope>,
     clock: Clock,
-    next_warning: [AtomicTime; 8],
+    next_warning: [AtomicTime; 9],
 }
 
 impl Reporter {
@@ -74,6 +75,22 @@ impl Reporter {
         self.warn(Trouble::TooManyDependencies, &message);
     }
 
+    pub fn too_many_inherited_dependencies(&self) {
+        let message = format!(
+            "a load and the values that it read have more than {MOST_DEPENDENCIES} dependencies, which \
+             its record can't list, so it is fresh for a second. A value from a batch has those of the \
+             whole batch. Load smaller batches, or use `seawall::untracked` and a tag"
+        );
+        self.warn(Trouble::TooManyDependencies, &message);
+    }
+
+    pub fn new_tags_again(&self) {
+        let message = "two loads in a row were not stored in the backend, as happens when each gives \
+                       `depends_on` a tag that was never used; if that goes on, read those rows \
+                       through a cached function instead";
+        self.warn(Trouble::NewTagsAgain, message);
+    }
+
     pub fn too_many_dependencies_in_batch(&self) {
         let message = "a batch has too many keys and dependencies for each key to list them all, so it \
                        is not stored in the backend; load fewer keys at once";
@@ -88,7 +105,7 @@ impl Reporter {
             Trouble::KeyClash => self.counts().key_clashes.increment(),
             Trouble::TooManyDependencies => self.counts().dependency_overflows.increment(),
             Trouble::ReloadLeftToCaller => self.counts().reloads_left_to_callers.increment(),
-            Trouble::OtherErrorType | Trouble::UnusableFallback => {}
+            Trouble::OtherErrorType | Trouble::UnusableFallback | Trouble::NewTagsAgain => {}
         }
         let next_warning = &self.next_warning[trouble as usize];
         if next_warning.claim_period(self.clock.now(), Duration::from_secs(60)) {

@@ -13,11 +13,11 @@ use super::attempt::Attempt;
 use super::background::{self, Reload};
 use super::engine::EngineRef;
 use super::outcome::{Decision, Outcome, Step};
-use super::read;
 use super::recheck::Recheck;
 use super::request::{Request, Want};
 use super::shape::{Returns, Shape};
 use super::subject::Subject;
+use super::{patience, read};
 use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::hooks::{AnyValueHooks, Cacheable};
@@ -44,6 +44,8 @@ struct Served<V> {
     entry: Arc<Entry>,
     /// Set if this call is to reload the entry now.
     reservation: Option<Reservation>,
+    /// Whether it waits for that reload.
+    is_patient: bool,
 }
 
 impl Miss<'_> {
@@ -122,11 +124,15 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
     ) -> Option<Step<S::Output, R, ()>> {
         let Returns { shape, errors, none } = self.returns;
         let for_background = background::needs_body(&self.request, &outcome);
-        let step = read::answer(&mut self.request, outcome, (errors, none), fallback)?;
-        Some(match (step, for_background) {
+        let starts_reload = matches!(for_background, Some((_, Some(_))));
+        // A patient load is told what it has read only after the reload.
+        let patient = self.request.tracker.take_if(|it| starts_reload && it.is_patient());
+        let step = read::answer(&mut self.request, outcome, (errors, none), fallback);
+        let is_patient = patient.map(|tracker| self.request.tracker = Some(tracker)).is_some();
+        Some(match (step?, for_background) {
             // Only the second step gets the body. It starts the reload, and returns this value.
             (Step::Done(Ok(value)), Some((entry, reservation))) => {
-                self.served = Some(Box::new(Served { value, entry, reservation }));
+                self.served = Some(Box::new(Served { value, entry, reservation, is_patient }));
                 Step::Run(())
             }
             (step, _) => step.map(|result| shape.join(result)),
@@ -146,7 +152,7 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
         F: Future<Output = S::Output> + Send,
     {
         match self.served.take() {
-            Some(served) => self.serve(*served, body),
+            Some(served) => self.serve(served, body).await,
             None => self.run(pin!(async move { body(Recheck::default()).await })).await,
         }
     }
@@ -168,7 +174,7 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
         match self.served.take() {
             Some(served) => {
                 keep_warm(&self.request, &served.entry);
-                self.serve(*served, body)
+                self.serve(served, body).await
             }
             None => {
                 self.run_then(pin!(async move { body(Recheck::default()).await }), keep_warm).await
@@ -177,15 +183,25 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
     }
 
     /// Returns the known answer, and starts its reload if one is reserved.
-    fn serve<B, F>(&self, served: Served<S::Value>, body: B) -> S::Output
+    async fn serve<B, F>(&mut self, mut served: Box<Served<S::Value>>, body: B) -> S::Output
     where
         S: 'static,
         B: FnOnce(Recheck) -> F + Send + 'static,
         F: Future<Output = S::Output> + Send,
     {
-        if let Some(reservation) = served.reservation {
-            let (job, engine) = (background::job(self.returns, body), self.request.engine);
-            Reload::of(&self.request).spawn(engine, Want::Fresh, reservation, job, Span::current());
+        if let Some(reservation) = served.reservation.take() {
+            let (job, request) = (background::job(self.returns, body), &self.request);
+            let reload = Reload::of(request);
+            let start =
+                |job| reload.spawn(request.engine, Want::Fresh, reservation, job, Span::current());
+            if served.is_patient {
+                let (job, ended) = patience::watched(job);
+                start(job);
+                let entry = Box::pin(patience::reloaded(request, ended, served.entry)).await;
+                served.value = entry.cloned().unwrap_or(served.value);
+            } else {
+                start(job);
+            }
         }
         self.returns.shape.join(Ok(served.value))
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::engine::Engine;
 use super::grant::{Grant, Vouching};
+use super::lifetimes::Lifetimes;
 use super::record;
 use super::request::Request;
 use super::vouch::{self, Vouched};
@@ -26,11 +27,18 @@ pub(super) async fn in_backend(request: &mut Request<'_>, entry: &Entry, now: Ti
         grant.held.discard_record();
         return true;
     };
+    let vouched = vouched(engine, client, &grant, entry, record.keep_for).await;
     let mut extras = record::extras_of(entry);
-    match vouched(engine, client, &grant, entry, record.keep_for).await {
+    if extras.is_provisional {
+        Lifetimes::make_provisional(&entry.meta, now);
+    }
+    match vouched {
         None => {}
         Some(Vouched::Yes(listed)) => extras.dependencies.clone_from(listed),
         Some(Vouched::NotYet(listed)) => {
+            if grant.follows_hint {
+                engine.report.new_tags_again();
+            }
             (extras.dependencies, extras.is_hint) = (listed.clone(), true);
             (record.payload, record.compressed) = Default::default();
         }

@@ -17,12 +17,13 @@ pub(super) struct Tracker {
     /// `None` unless the cache's invalidations reach the backend.
     cache: Option<Arc<Flag>>,
     reaches_backend: bool,
+    is_patient: bool,
 }
 
 impl Tracker {
     /// Call it before the key is read, so that no invalidation falls between the read and the link.
     pub fn new(load: Tracking, engine: &Engine, key: &Key) -> Box<Self> {
-        let (Tracking { lineage, reaches_backend, .. }, scope) = (load, &engine.scope);
+        let (Tracking { lineage, reaches_backend, is_patient, .. }, scope) = (load, &engine.scope);
         let watch = |key| {
             let flag = engine.process.flags.flag(Source::new(scope, key));
             lineage.add(&flag, if scope.in_backend { Proof::Unneeded } else { Proof::LocalOnly });
@@ -30,7 +31,12 @@ impl Tracker {
         };
         let cache = scope.in_backend.then(|| watch(None));
         let key = watch(Some(key));
-        Box::new(Self { lineage, key, cache, reaches_backend })
+        Box::new(Self { lineage, key, cache, reaches_backend, is_patient })
+    }
+
+    /// Whether the load would rather wait for a reload than be made provisional by a stale value.
+    pub fn is_patient(&self) -> bool {
+        self.is_patient && !self.lineage.is_provisional()
     }
 
     /// The sources whose tokens are worth taking now, before a load that would be newer than they.

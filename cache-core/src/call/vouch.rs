@@ -99,9 +99,6 @@ pub(super) async fn vouch(
         is_whole = tokens.add(&dependency.flag);
         is_whole
     });
-    if !is_whole && !lineage.is_cut_short() {
-        engine.report.too_many_dependencies();
-    }
     if keys * tokens.flags.len() > MOST_IN_BATCH {
         engine.report.too_many_dependencies_in_batch();
         return Ok(Vouched::LocalOnly);
@@ -121,6 +118,11 @@ pub(super) async fn vouch(
         return Ok(Vouched::NotYet(listed));
     }
     tokens.remember_in(lineage);
+    // Its own calls are within the bound, so its author expects it to follow them all.
+    if !is_whole && !lineage.is_cut_short() {
+        engine.report.too_many_inherited_dependencies();
+        lineage.make_provisional();
+    }
     Ok(Vouched::Yes(listed))
 }
 
