@@ -149,3 +149,17 @@ fn the_number_of_loaders_doubles_with_each_failure() {
         assert_eq!(loading.count(), extra_loaders);
     }
 }
+
+#[test]
+fn a_caller_without_a_digest_shares_any_flight_of_its_key() {
+    let flights = Flights::new();
+    let with_digest = |digest| {
+        let basis = Basis { digest: Some(digest), ..Basis::default() };
+        Terms { basis: Some(Arc::new(basis)), ..terms() }
+    };
+    let mut first = lead(&flights, with_digest(1));
+    let waiter = wait(&flights);
+    assert!(lead(&flights, with_digest(2)).has_rival);
+    assert!(land(&mut first, "first"));
+    assert_eq!(outcome(&waiter), Some("first"));
+}
