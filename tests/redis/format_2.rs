@@ -41,6 +41,15 @@ impl<T> Repo<T> {
     }
 }
 
+#[cached(name = "sizes", ttl = "1h", jitter = "0s", skip(_left, _right))]
+async fn sizes<L, R>(_left: &Repo<L>, _right: &Repo<R>) -> usize {
+    size_of::<L>() + size_of::<R>()
+}
+
+async fn sizes_of_u8_and_u16() -> usize {
+    sizes(&Repo::<u8>(PhantomData), &Repo::<u16>(PhantomData)).await
+}
+
 const TOKENS: [(&str, &str); 3] = [
     ("cache:#dep:{cache:role:v2:}", "00000000000000c1"),
     ("cache:#dep:{cache:role:v2:1}", "00000000000000d1"),
@@ -49,6 +58,7 @@ const TOKENS: [(&str, &str); 3] = [
 const DEPENDENCIES: &str = "cache:role:v2:=c1 cache:role:v2:1=d1 cache:#tag:eu%20west=e1";
 const QUERY_DIGEST: &str = "cbd9f5c69bfcee86";
 const IMPLEMENTOR_DIGEST: &str = "9ced214ff696047c";
+const INSTANTIATION_DIGEST: &str = "dacaeff349b7eaa9";
 
 fn plant_tokens(server: &Server) {
     TOKENS.iter().for_each(|(key, token)| server.set(key, token.as_bytes()));
@@ -67,6 +77,7 @@ async fn entries_are_written_as_pinned() {
     can(&db, 1).await.unwrap();
     search(Query { tenant: 1, text: "tea" }).await;
     Repo::<u16>::size().await;
+    sizes_of_u8_and_u16().await;
     user().await;
 
     let late_token = server.get("cache:#tag:user%3A7").unwrap();
@@ -82,6 +93,7 @@ async fn entries_are_written_as_pinned() {
         ),
         ("cache:search:(text=tea)", format!("{header} digest={QUERY_DIGEST}\n1")),
         ("cache:size:()", format!("{header} digest={IMPLEMENTOR_DIGEST}\n2")),
+        ("cache:sizes:()", format!("{header} digest={INSTANTIATION_DIGEST}\n3")),
         (
             "cache:user:()",
             format!(
@@ -125,6 +137,7 @@ async fn pinned_entries_keep_opening() {
     put("cache:can:2", "provisional\n\"kept\"".into());
     put("cache:search:(text=tea)", format!("digest={QUERY_DIGEST}\n9"));
     put("cache:size:()", format!("digest={IMPLEMENTOR_DIGEST}\n9"));
+    put("cache:sizes:()", format!("digest={INSTANTIATION_DIGEST}\n9"));
     plant(&server, "cache:search:(text=old)", "value json", "0", b"9");
     let frame = b"\n\x28\xb5\x2f\xfd\x20\x07\x39\x00\x00\xfb\x2c\x01\x03tea";
     plant(
@@ -138,6 +151,7 @@ async fn pinned_entries_keep_opening() {
     let _process = start(patient(server.url()).mode(Mode::Redis)).await.isolate();
     assert_eq!([can(&db, 1).await, can(&db, 2).await], [row("kept"), row("kept")]);
     assert_eq!((packed().await, Repo::<u16>::size().await), ((300, "tea".into()), 9));
+    assert_eq!(sizes_of_u8_and_u16().await, 9);
     assert_eq!(search(Query { tenant: 1, text: "tea" }).await, 9);
     assert_eq!(
         search(Query { tenant: 2, text: "old" }).await,
