@@ -21,6 +21,7 @@ mod invalidation;
 mod late_tags;
 mod limits;
 mod one_policy;
+mod provisional;
 mod single_flight;
 mod transactions;
 mod writes;
