@@ -1,12 +1,17 @@
 //! Set-up: the choice of backend, from the features, the environment or code.
 
-use std::env::{self, VarError};
 use std::fmt;
+#[cfg(feature = "redis")]
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cache_core::backend::Backend;
 use cache_core::{InitError, Mode, Settings};
+#[cfg(feature = "redis")]
+use cache_redis::Credentials;
+
+use crate::variables::{self, invalid};
 
 /// How this process caches. Give it to [`init`](crate::init).
 #[derive(Clone, Default)]
@@ -14,24 +19,9 @@ use cache_core::{InitError, Mode, Settings};
 pub struct Config {
     mode: Option<Mode>,
     redis_url: Option<String>,
+    #[cfg(feature = "redis")]
+    redis: cache_redis::Options,
     settings: Settings,
-}
-
-fn invalid(setting: &'static str, problem: impl fmt::Display) -> InitError {
-    let problem = problem.to_string();
-    InitError::Setting { setting, problem }
-}
-
-/// A variable that is blank counts as unset.
-fn variable(name: &'static str) -> Result<Option<String>, InitError> {
-    match env::var(name) {
-        Ok(text) => {
-            let text = text.trim().trim_matches(['"', '\'']);
-            Ok((!text.is_empty()).then(|| text.to_owned()))
-        }
-        Err(VarError::NotPresent) => Ok(None),
-        Err(VarError::NotUnicode(_)) => Err(invalid(name, "it is not UTF-8")),
-    }
 }
 
 impl Config {
@@ -40,15 +30,24 @@ impl Config {
         Self::default()
     }
 
-    /// The defaults, with `REDIS_URL`, `SEAWALL_NAMESPACE` and `SEAWALL_BACKEND` (`memory`, `redis`,
-    /// `tiered` or `off`) where they are set.
+    /// The defaults, with what the environment sets: `REDIS_URL`, `SEAWALL_NAMESPACE`,
+    /// `SEAWALL_BACKEND` (`memory`, `redis`, `tiered` or `off`), `SEAWALL_TIMEOUT`, `SEAWALL_LEASE`,
+    /// `SEAWALL_PASSWORD_FILE`, and the variables that the methods for TLS name.
     pub fn from_env() -> Result<Self, InitError> {
         let mut config = Self::new();
-        config.redis_url = variable("REDIS_URL")?;
-        if let Some(namespace) = variable("SEAWALL_NAMESPACE")? {
+        config.redis_url = variables::text("REDIS_URL")?;
+        if let Some(namespace) = variables::text("SEAWALL_NAMESPACE")? {
             config = config.namespace(namespace);
         }
-        config.mode = match variable("SEAWALL_BACKEND")?.map(|it| it.to_lowercase()).as_deref() {
+        let Settings { timeout, lease, .. } = &mut config.settings;
+        *timeout = variables::duration("SEAWALL_TIMEOUT")?.unwrap_or(*timeout);
+        *lease = variables::duration("SEAWALL_LEASE")?.unwrap_or(*lease);
+        #[cfg(feature = "redis")]
+        {
+            config.redis = variables::redis_options()?;
+        }
+        let mode = variables::text("SEAWALL_BACKEND")?.map(|it| it.to_lowercase());
+        config.mode = match mode.as_deref() {
             None => None,
             Some("memory") => Some(Mode::Memory),
             Some("redis") => Some(Mode::Redis),
@@ -67,8 +66,8 @@ impl Config {
         self
     }
 
-    /// Where Redis is: `redis://`, `rediss://`, `redis+sentinel://` or `redis+cluster://`. It is
-    /// ignored where Redis is not wanted.
+    /// Where Redis is: `redis://`, `rediss://`, `redis+sentinel://`, `redis+cluster://` or `unix://`.
+    /// It is ignored where Redis is not wanted.
     pub fn redis_url(mut self, url: impl Into<String>) -> Self {
         self.redis_url = Some(url.into());
         self
@@ -86,7 +85,7 @@ impl Config {
         self
     }
 
-    /// The deadline of each call to the backend. The default is 250 ms.
+    /// How long the backend may be silent before a call goes on without it. The default is 250 ms.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeout = timeout;
         self
@@ -134,8 +133,11 @@ impl Config {
                        or set SEAWALL_BACKEND=memory to run without Redis";
         let url = self.redis_url.as_ref().ok_or_else(|| invalid("REDIS_URL", missing))?;
         let Settings { namespace, timeout, .. } = &self.settings;
-        match cache_redis::RedisBackend::new(url, namespace, *timeout) {
+        match cache_redis::RedisBackend::with_options(url, namespace, *timeout, &self.redis) {
             Ok(backend) => Ok(Arc::new(backend)),
+            Err(cache_redis::SetupError::Setting { setting, problem }) => {
+                Err(invalid(setting, problem))
+            }
             Err(error) => Err(invalid("REDIS_URL", error)),
         }
     }
@@ -144,6 +146,62 @@ impl Config {
     fn redis(&self) -> Result<Arc<dyn Backend>, InitError> {
         Err(invalid("SEAWALL_BACKEND", "`redis` and `tiered` need seawall's feature `redis`"))
     }
+}
+
+/// How to reach a Redis that a URL alone doesn't open. The methods for TLS need a `rediss://` URL.
+/// Each PEM is the path of a file, which is read again for each new connection, or the text itself.
+#[cfg(feature = "redis")]
+impl Config {
+    /// Trusts the authorities in this PEM, in place of the system's. It is `SEAWALL_TLS_CA`.
+    pub fn tls_ca(mut self, pem: impl AsRef<Path>) -> Self {
+        self.redis.tls_ca = Some(text_of(pem));
+        self
+    }
+
+    /// Shows the server this certificate. They are `SEAWALL_TLS_CERT` and `SEAWALL_TLS_KEY`.
+    pub fn tls_client_certificate(
+        mut self,
+        pem: impl AsRef<Path>,
+        key_pem: impl AsRef<Path>,
+    ) -> Self {
+        (self.redis.tls_certificate, self.redis.tls_key) =
+            (Some(text_of(pem)), Some(text_of(key_pem)));
+        self
+    }
+
+    /// The name that every server's certificate must have, in place of the address at which it is
+    /// reached. It is `SEAWALL_TLS_SERVER_NAME`.
+    pub fn tls_server_name(mut self, name: impl Into<String>) -> Self {
+        self.redis.tls_server_name = Some(name.into());
+        self
+    }
+
+    /// Takes any certificate, so that whoever can intercept the traffic can read it and the password.
+    /// It is `SEAWALL_TLS_INSECURE`.
+    pub fn tls_insecure(mut self, takes_any: bool) -> Self {
+        self.redis.tls_insecure = takes_any;
+        self
+    }
+
+    /// Gets the login from `callback`, in place of the URL: for a token that expires, or a password
+    /// that rotates. Open connections are logged in again when it changes.
+    ///
+    /// It is called when half of [`Credentials::valid_for`] has passed, or without that for each new
+    /// connection and once a minute, and whenever Redis refuses its last answer. It runs on a thread
+    /// and a tokio runtime of Seawall's, for 10 s at most. The text of its error is logged.
+    pub fn credentials<F, E>(mut self, callback: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        self.redis.credentials = Some(cache_redis::CredentialsSource::new(callback));
+        self
+    }
+}
+
+#[cfg(feature = "redis")]
+fn text_of(pem: impl AsRef<Path>) -> String {
+    pem.as_ref().to_string_lossy().into_owned()
 }
 
 impl fmt::Debug for Config {

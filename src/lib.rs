@@ -28,12 +28,13 @@
 //! | `memory` (default) | The local tier. Alone, it caches in memory. |
 //! | `moka` | The local tier with moka's LRU eviction. It wins where both are on. |
 //! | `redis` | Redis. With `memory` or `moka` there are two tiers. |
-//! | `redis-tls` | `rediss://` URLs. |
+//! | `redis-tls` | `rediss://` and `valkeys://` URLs. |
 //! | `bincode`, `zstd` | `codec = "bincode"`, and `compress`. |
 //! | `metrics` | The `seawall_*` metrics. |
 //! | `testing` | The `testing` module. |
 
 mod config;
+mod variables;
 
 #[doc(hidden)]
 pub use cache_core::glue as __private;
@@ -53,6 +54,8 @@ pub use cache_macros::cached;
 pub use cache_macros::cached_batch;
 #[doc = include_str!("../docs/invalidates.md")]
 pub use cache_macros::invalidates;
+#[cfg(feature = "redis")]
+pub use cache_redis::Credentials;
 
 pub use self::config::Config;
 
@@ -60,8 +63,9 @@ pub use self::config::Config;
 /// only in memory may leave it out, and then reads nothing from the environment. In a test that
 /// has called `testing::isolate`, it only checks the caches' names.
 ///
-/// A backend that can't be reached is a warning: the program starts, and caching recovers by
-/// itself. A malformed URL, a refused password or a missing permission is an error.
+/// A state that will pass, such as a Redis that is down, loading or busy, is a warning: the program
+/// starts, and caching recovers by itself. A mistake that will never heal, such as a malformed URL, a
+/// refused password or certificate, or a missing permission, is an error that names its fix.
 pub async fn init(config: Config) -> Result<(), InitError> {
     cache_core::init(config.into_settings()).await
 }
@@ -77,3 +81,7 @@ pub async fn init(config: Config) -> Result<(), InitError> {
     include_str!("../docs/testing.md"),
 )]
 struct Manual;
+
+#[cfg(all(doctest, feature = "redis"))]
+#[doc = include_str!("../docs/redis.md")]
+struct RedisManual;

@@ -1,14 +1,22 @@
 //! Monotonic time. Wall clocks decide nothing in the engine.
 
 use std::ops::{Add, Sub};
+use std::pin::pin;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
+
+use futures_util::future::{Either, select};
+use tokio::runtime::Handle;
+use tokio::time::Sleep;
+
+static LENT_TIMERS: OnceLock<Handle> = OnceLock::new();
 
 /// How far [`Clock::recent`] is taken to lag at most: ten of the slowest kernel's ticks.
 const LONGEST_LAG: Duration = Duration::from_millis(100);
 
 /// Nanoseconds since a clock's origin. Arithmetic saturates, so `Duration::MAX` means forever.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Time(u64);
 
 impl Time {
@@ -30,8 +38,10 @@ impl Time {
         self.0.saturating_sub(earlier.0)
     }
 
-    pub fn next_whole_second(self) -> Self {
-        Self(self.0.div_ceil(1_000_000_000).saturating_mul(1_000_000_000))
+    /// The first multiple of `step` that is not before it.
+    pub fn rounded_up(self, step: Duration) -> Self {
+        let step = nanos(step).max(1);
+        Self(self.0.div_ceil(step).saturating_mul(step))
     }
 }
 
@@ -174,12 +184,27 @@ impl Clock {
         recent + LONGEST_LAG < deadline || self.now() < deadline
     }
 
-    /// Runs `future` until `deadline`. Outside tokio there are no timers, and so no deadline.
+    /// Runs `future` until `deadline`. Where there are no timers, there is no deadline.
     pub async fn before<F: Future>(&self, deadline: Time, future: F) -> Option<F::Output> {
-        if deadline == Time::NEVER || tokio::runtime::Handle::try_current().is_err() {
-            return Some(future.await);
+        let Some(timer) = self.timer(deadline) else { return Some(future.await) };
+        // Unconstrained, or a future that uses up the task's budget would keep it from ever firing.
+        match select(pin!(future), pin!(tokio::task::unconstrained(timer))).await {
+            Either::Left((output, _)) => Some(output),
+            Either::Right(_) => None,
         }
-        tokio::time::timeout(deadline - self.now(), future).await.ok()
+    }
+
+    /// `None` for a time that never comes, and where no runtime has timers to give.
+    pub fn timer(&self, deadline: Time) -> Option<Sleep> {
+        let lent = LENT_TIMERS.get().filter(|_| matches!(self, Self::System));
+        let _inside = lent.filter(|_| deadline != Time::NEVER).map(Handle::enter);
+        let has_timers = deadline != Time::NEVER && Handle::try_current().is_ok();
+        has_timers.then(|| tokio::time::sleep(deadline - self.now()))
+    }
+
+    /// From now on the system's clock takes its timers from `runtime`, since a caller's may have none.
+    pub fn borrow_timers(runtime: &Handle) {
+        LENT_TIMERS.get_or_init(|| runtime.clone());
     }
 }
 

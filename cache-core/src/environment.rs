@@ -107,6 +107,13 @@ impl Environment {
         }
     }
 
+    /// For a process with a backend, whose calls wait and so need timers on any runtime.
+    pub fn use_own_timers(&self) {
+        if !self.is_test() {
+            UPKEEP.iter().for_each(Clock::borrow_timers);
+        }
+    }
+
     /// Starts a task of the engine's own. It never runs a cached function's body.
     pub fn spawn_upkeep(
         &self,

@@ -59,6 +59,15 @@ impl Scope {
         }
     }
 
+    /// Tells that Seawall clears it, which nobody has asked for.
+    pub fn report_forced_clear(&self, cause: &str) {
+        self.counters.own().forced_clears.increment();
+        let filter =
+            self.filter_key.as_ref().map_or("", |_| ", and its Bloom filter must be rebuilt");
+        let cache = self.prefix.split(':').nth(1);
+        tracing::warn!(cache, "{cause}, so the cache will be cleared{filter}");
+    }
+
     pub fn whole_key(&self, key: &Key) -> String {
         key.as_ref().with_text(|text| [&self.prefix, text].concat())
     }

@@ -35,6 +35,8 @@ macro_rules! counts {
             pub load_time: Duration,
             /// Invalidations that are waiting for the backend now.
             pub pending_invalidations: u64,
+            /// How often this process's subscription to notices failed, ended or was impaired.
+            pub subscription_failures: u64,
             /// Values and absences in the local tier now.
             pub entries: u64,
             /// The state of the function's own breaker.
@@ -99,12 +101,19 @@ counts! {
     key_clashes,
     /// Loads that had more dependencies than are tracked.
     dependency_overflows,
-    /// Background reloads that were left to a caller, since their key or tags came out differently.
+    /// Background reloads that were left to a caller, since their key or tags came out differently, or
+    /// their runtime did not run them.
     reloads_left_to_callers,
     /// Calls to the backend that failed or timed out.
     backend_errors,
     /// Invalidations left to the background: the backend failed, or their caller was dropped.
     queued_invalidations,
+    /// Clears that took the place of more waiting invalidations than are kept.
+    forced_clears,
+    /// How often a Bloom filter that this process had used was found to be gone from the backend.
+    lost_filters,
+    /// Misses that passed unchecked, because the backend had no Bloom filter for the cache.
+    unfiltered_misses,
 }
 
 impl Stats {

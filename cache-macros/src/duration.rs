@@ -9,8 +9,6 @@ use syn::{Error, Lit, Result};
 
 use crate::options::{Options, literal};
 
-const LONGEST: Duration = Duration::from_secs(100 * 366 * 24 * 60 * 60);
-
 pub struct Span {
     /// An expression of type `Duration`.
     pub tokens: TokenStream,
@@ -29,7 +27,7 @@ impl Options {
                 let tokens = quote!(::core::convert::identity::<#typed>(#expr));
                 return Ok(Some(Span { tokens, value: None }));
             }
-            Some(Lit::Str(text)) => parse(option, &text.value()),
+            Some(Lit::Str(text)) => cache_policy::parse_duration(option, &text.value()),
             Some(other) => {
                 let written = quote!(#other).to_string();
                 let unit = if other.suffix().is_empty() { "s" } else { "" };
@@ -51,62 +49,6 @@ impl Options {
                 Err(Error::new_spanned(self.expr(option), message))
             }
             span => Ok(span),
-        }
-    }
-}
-
-fn parse(option: &str, text: &str) -> std::result::Result<Duration, String> {
-    let text = text.trim();
-    if text.eq_ignore_ascii_case("forever") {
-        return match option {
-            "max_stale" => Ok(Duration::MAX),
-            _ => Err("only `max_stale` can be \"forever\"; give a length, as in \"30d\"".into()),
-        };
-    }
-    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
-        return Err("`M` could be minutes or months; write `m` or `months`".into());
-    }
-    if text != "0" && text.parse::<f64>().is_ok() {
-        return Err(format!("this duration has no unit; for seconds, write \"{text}s\""));
-    }
-    match humantime::parse_duration(&text.to_lowercase()) {
-        Ok(span) if span <= LONGEST => Ok(span),
-        Ok(_) | Err(humantime::DurationError::NumberOverflow) => {
-            Err(format!("`{option}` is too long; the limit is 100 years"))
-        }
-        Err(_) => Err(format!(
-            "{text:?} is not a duration; write one as \"250ms\", \"20s\" or \"1h 30m\""
-        )),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn durations_are_read_as_people_type_them() {
-        for text in ["2m", "2 m", " 2min ", "2 Minutes", "120S", "1m 60s", "0.5m 90 sec", "2m\r\n"]
-        {
-            assert_eq!(parse("ttl", text), Ok(Duration::from_secs(120)), "{text:?}");
-        }
-        assert_eq!(parse("max_stale", "Forever"), Ok(Duration::MAX));
-    }
-
-    #[test]
-    fn doubtful_durations_name_their_cause() {
-        let causes = [
-            ("2M", "minutes or months"),
-            ("20", "no unit"),
-            ("", "not a duration"),
-            ("-5s", "not a duration"),
-            ("1,5s", "not a duration"),
-            ("forever", "only `max_stale`"),
-            ("101years", "too long"),
-            ("99999999999999999999s", "too long"),
-        ];
-        for (text, cause) in causes {
-            assert!(parse("ttl", text).unwrap_err().contains(cause), "{text:?}");
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod bloom;
 mod breaker;
+mod duration;
 mod options;
 mod policy;
 mod strategy;
@@ -12,6 +13,7 @@ mod validation;
 
 pub use bloom::Bloom;
 pub use breaker::Breaker;
+pub use duration::parse_duration;
 pub use options::{CodecKind, Options};
 pub use policy::Policy;
 pub use strategy::{Plan, Strategy};

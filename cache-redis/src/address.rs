@@ -3,7 +3,6 @@
 use std::fmt;
 
 use percent_encoding::percent_decode_str;
-use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo, RedisResult};
 
 /// What is wrong with a Redis URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -11,11 +10,11 @@ use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionI
 #[allow(missing_docs)]
 pub enum UrlError {
     #[error(
-        "the URL must start with redis://, rediss://, redis+sentinel:// or redis+cluster://, \
-         as in redis://127.0.0.1:6379"
+        "the URL must start with redis://, rediss://, redis+sentinel://, redis+cluster:// or \
+         unix://, as in redis://127.0.0.1:6379"
     )]
     Scheme,
-    #[error("rediss:// needs seawall's feature `redis-tls`")]
+    #[error("rediss:// and valkeys:// need seawall's feature `redis-tls`")]
     TlsFeature,
     #[error("the URL's host is missing or malformed; an IPv6 address goes in brackets")]
     Host,
@@ -33,12 +32,19 @@ pub enum UrlError {
     Query,
     #[error("the URL needs `user:password@` or `:password@` before its host, in UTF-8")]
     Credentials,
+    #[error("a socket's URL has its whole path, and no TLS, as in unix:///run/redis.sock?db=0")]
+    Socket,
+    #[error("the URL can't turn verification off; set SEAWALL_TLS_INSECURE=true instead")]
+    Insecure,
+    #[error("the system's trusted certificates can't be read; check SSL_CERT_FILE")]
+    NoTrustedRoots,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Endpoint {
+    /// Without a port, the path of a Unix socket.
     pub host: String,
-    pub port: u16,
+    pub port: Option<u16>,
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -70,26 +76,6 @@ impl fmt::Debug for Login {
     }
 }
 
-impl Login {
-    pub fn at(&self, endpoint: &Endpoint) -> RedisResult<ConnectionInfo> {
-        let Endpoint { host, port } = endpoint.clone();
-        let address = match self.tls {
-            true => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
-            false => ConnectionAddr::Tcp(host, port),
-        };
-        let mut settings =
-            RedisConnectionInfo::default().set_db(self.database.into()).set_skip_set_lib_name();
-        if let Some(user) = &self.user {
-            settings = settings.set_username(user);
-        }
-        if let Some(password) = &self.password {
-            settings = settings.set_password(password);
-        }
-        let tcp = redis::io::tcp::TcpSettings::default().set_nodelay(true);
-        Ok(address.into_connection_info()?.set_redis_settings(settings).set_tcp_settings(tcp))
-    }
-}
-
 fn decoded(text: &str) -> Result<Option<String>, UrlError> {
     let text = percent_decode_str(text).decode_utf8().map_err(|_| UrlError::Credentials)?;
     Ok(Some(text.into_owned()).filter(|text| !text.is_empty()))
@@ -103,10 +89,15 @@ impl Address {
         let (scheme, rest) = url.split_once("://").ok_or(UrlError::Scheme)?;
         let scheme = scheme.to_ascii_lowercase();
         let (transport, topology) = scheme.split_once('+').unwrap_or((&scheme, ""));
-        let tls = match transport {
-            "redis" => false,
-            "rediss" if cfg!(feature = "tls") => true,
-            "rediss" => return Err(UrlError::TlsFeature),
+        if rest.ends_with("#insecure") || rest.ends_with("ssl_cert_reqs=none") {
+            return Err(UrlError::Insecure);
+        }
+        let tls = match (transport, topology) {
+            ("unix", "") | ("redis" | "valkey", "unix") => return Self::of_socket(rest),
+            (_, "unix") => return Err(UrlError::Socket),
+            ("redis" | "valkey", _) => false,
+            ("rediss" | "valkeys", _) if cfg!(feature = "tls") => true,
+            ("rediss" | "valkeys", _) => return Err(UrlError::TlsFeature),
             _ => return Err(UrlError::Scheme),
         };
         // The last `@` ends the password, so one that was not percent-encoded still works.
@@ -147,6 +138,29 @@ impl Address {
             },
         })
     }
+
+    /// Reads `[user:password@]/path[?db=0]`. Other clients put the login among the options too.
+    fn of_socket(rest: &str) -> Result<Self, UrlError> {
+        let (credentials, rest) = match rest.starts_with('/') {
+            true => (":", rest),
+            false => rest.split_at(rest.rfind("@/").ok_or(UrlError::Socket)?),
+        };
+        let (user, password) = credentials.split_once(':').ok_or(UrlError::Credentials)?;
+        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let mut login =
+            Login { user: decoded(user)?, password: decoded(password)?, ..Login::default() };
+        for option in query.split('&').filter(|option| !option.is_empty()) {
+            match option.split_once('=').ok_or(UrlError::Socket)? {
+                ("db", number) => login.database = number.parse().map_err(|_| UrlError::Socket)?,
+                ("user" | "username", user) => login.user = decoded(user)?,
+                ("pass" | "password", password) => login.password = decoded(password)?,
+                _ => return Err(UrlError::Socket),
+            }
+        }
+        let path = decoded(path.trim_start_matches('@')).ok().flatten().filter(|path| path != "/");
+        let socket = Endpoint { host: path.ok_or(UrlError::Socket)?, port: None };
+        Ok(Self { kind: Kind::Standalone, seeds: vec![socket], login })
+    }
 }
 
 fn sentinel_login(query: &str, tls: bool) -> Result<Login, UrlError> {
@@ -177,7 +191,7 @@ impl Endpoint {
         };
         Ok(Self {
             host: host.to_owned(),
-            port: port.filter(|port| *port != 0).ok_or(UrlError::Port)?,
+            port: Some(port.filter(|port| *port != 0).ok_or(UrlError::Port)?),
         })
     }
 }
@@ -211,13 +225,22 @@ mod tests {
     }
 
     #[test]
+    fn valkey_and_sockets_have_urls() {
+        assert_eq!(parse("valkey+cluster://a,b"), parse("redis+cluster://a,b"));
+        let socket = parse("unix://me:p@ss@/run/a%20b.sock?db=2");
+        assert_eq!(parse("valkey+unix:///run/a b.sock?user=me&pass=p@ss&db=2 "), socket);
+        assert_eq!(socket.seeds, [Endpoint { host: "/run/a b.sock".into(), port: None }]);
+        assert_eq!((socket.login.password.as_deref(), socket.login.database), (Some("p@ss"), 2));
+    }
+
+    #[test]
     fn sentinels_have_their_own_login() {
         let address = parse("redis+sentinel://:data@a,b:1/main/2?sentinel_password=watch");
         let Kind::Sentinel { master, login } = &address.kind else {
             panic!("{address:?}");
         };
         assert_eq!((master.as_str(), login.password.as_deref()), ("main", Some("watch")));
-        assert_eq!((address.seeds[0].port, address.login.database), (26379, 2));
+        assert_eq!((address.seeds[0].port, address.login.database), (Some(26379), 2));
         assert!(!format!("{address:?}").contains("watch"));
     }
 
@@ -235,6 +258,9 @@ mod tests {
             ("redis://h?timeout=1", UrlError::Query),
             ("redis+cluster://h/1", UrlError::ClusterDatabase),
             ("redis+sentinel://h", UrlError::MasterName),
+            ("unix://redis.sock", UrlError::Socket),
+            ("rediss+unix:///redis.sock", UrlError::Socket),
+            ("rediss://h/#insecure", UrlError::Insecure),
         ];
         for (url, cause) in causes {
             assert_eq!(Address::parse(url), Err(cause), "{url}");
@@ -247,6 +273,7 @@ mod tests {
             "redis://",
             "redis+sentinel://",
             "redis+cluster://",
+            "unix://",
             "h",
             ":",
             "@",
@@ -266,7 +293,7 @@ mod tests {
         let check = |(pieces, noise): (Vec<&str>, String)| {
             for url in [pieces.concat(), format!("redis://{}", pieces.concat()), noise] {
                 if let Ok(address) = Address::parse(&url) {
-                    prop_assert!(address.login.at(&address.seeds[0]).is_ok());
+                    prop_assert!(address.seeds.iter().all(|seed| !seed.host.is_empty()));
                 }
             }
             Ok(())

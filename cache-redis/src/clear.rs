@@ -1,74 +1,146 @@
-//! Removes a prefix's keys with `SCAN`, from every master.
+//! Removes a prefix's keys with `SCAN`, from every master. Clears that wait together share one scan.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cache_core::backend::{BackendError, Prefix, Result};
+use futures_channel::oneshot;
 use futures_util::future::try_join_all;
-use redis::{cmd, pipe};
+use parking_lot::Mutex;
+use redis::cmd;
 
-use crate::address::Endpoint;
-use crate::connection::Connection;
-use crate::error::unexpected;
-use crate::pool::within;
+use crate::error::{retrying, unavailable, unexpected};
 use crate::router::Router;
-use crate::topology::SLOTS;
+use crate::scripts::Step;
+use crate::server::{Lane, Server};
+use crate::share::{Kind, Share};
+use crate::slots::SLOTS;
+use crate::thread;
 
 const PAGE: usize = 1000;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// The engine queues a clear that fails, and retries it in the background.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
 
-/// A key that moves between masters can slip past both scans, so only a pass during which
-/// nothing moved counts.
-pub(crate) async fn remove_all(router: &Router, prefix: &Prefix) -> Result<()> {
-    let started = Instant::now();
-    loop {
-        let before = ownership(router).await?;
-        let masters = before.iter().map(|(master, _)| sweep(router, master, prefix));
-        try_join_all(masters).await?;
-        // A lagging node's list can lack a new master, whose slots are then missing here.
-        let owned: Option<u32> = before.iter().map(|(_, slots)| settled_count(slots)).sum();
-        let is_settled = !router.is_cluster() || owned == Some(SLOTS.into());
-        if is_settled && before == ownership(router).await? {
-            return Ok(());
-        }
-        if started.elapsed() >= GIVE_UP_AFTER {
-            return Err(BackendError::Refused("the Cluster is moving slots".into()));
-        }
-        tokio::time::sleep(RETRY_AFTER).await;
+type Caller = oneshot::Sender<Result<()>>;
+
+pub(crate) struct Clears {
+    router: Arc<Router>,
+    /// Keeps the scan off the connections that caches share.
+    share: Arc<Share>,
+    /// Those that wait for the next scan. `None` while none is running.
+    waiting: Mutex<Option<Vec<(Prefix, Caller)>>>,
+}
+
+impl Clears {
+    pub fn new(router: Arc<Router>) -> Arc<Self> {
+        Arc::new(Self { router, share: Share::heavy(), waiting: Mutex::default() })
     }
+
+    /// A scan that is running may have passed some of the keys, so this waits for the next.
+    pub async fn remove_all(self: &Arc<Self>, prefix: &Prefix) -> Result<()> {
+        let (caller, outcome) = oneshot::channel();
+        {
+            let mut waiting = self.waiting.lock();
+            if waiting.is_none() {
+                thread::spawn(Arc::clone(self).scan_while_needed());
+            }
+            waiting.get_or_insert_default().push((prefix.clone(), caller));
+        }
+        outcome.await.unwrap_or_else(|_| Err(unavailable("the scan was lost")))
+    }
+
+    async fn scan_while_needed(self: Arc<Self>) {
+        loop {
+            let (prefixes, callers): (Vec<_>, Vec<_>) = {
+                let mut waiting = self.waiting.lock();
+                let Some(clears) = waiting.take().filter(|it| !it.is_empty()) else { return };
+                *waiting = Some(Vec::new());
+                clears.into_iter().unzip()
+            };
+            let outcome = self.scan_until_settled(&prefixes).await;
+            callers.into_iter().for_each(|caller| drop(caller.send(outcome.clone())));
+        }
+    }
+
+    /// A key that moves between masters can slip past both scans, so only a pass during which
+    /// nothing moved counts.
+    async fn scan_until_settled(&self, prefixes: &[Prefix]) -> Result<()> {
+        let (router, started) = (&*self.router, Instant::now());
+        loop {
+            let before = ownership(router).await?;
+            try_join_all(before.iter().map(|(master, _)| self.sweep(master, prefixes))).await?;
+            // A lagging node's list can lack a new master, whose slots are then missing here.
+            let owned: Option<u32> = before.iter().map(|(_, slots)| settled_count(slots)).sum();
+            if !router.is_cluster() || owned == Some(SLOTS.into()) {
+                let describe =
+                    |(master, slots): (Arc<Server>, _)| (Arc::clone(&master.endpoint), slots);
+                let after = ownership(router).await?;
+                if before.into_iter().map(describe).eq(after.into_iter().map(describe)) {
+                    return Ok(());
+                }
+            }
+            if started.elapsed() >= GIVE_UP_AFTER {
+                return Err(BackendError::Refused("the Cluster is moving slots".into()));
+            }
+            thread::sleep(RETRY_AFTER).await;
+        }
+    }
+
+    /// One page at a time, which leaves Redis free for others in between.
+    async fn sweep(&self, master: &Server, prefixes: &[Prefix]) -> Result<()> {
+        let (lane, pattern) = (Lane::Of(&self.share, Kind::Write), pattern(prefixes));
+        let mut cursor = 0u64;
+        loop {
+            let scan =
+                cmd("SCAN").arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(PAGE).take();
+            let scan = Step::plain("", scan);
+            let keys: Vec<Vec<u8>>;
+            (cursor, keys) = retrying(|| master.send_one(lane, &scan)).await?.parse()?;
+            let is_cleared = |key: &Vec<u8>| {
+                let key = String::from_utf8_lossy(key);
+                prefixes.iter().any(|prefix| prefix.contains(&key))
+            };
+            let unlink = |key| Step::plain("", cmd("UNLINK").arg(key).take());
+            let removals: Vec<_> = keys.into_iter().filter(is_cleared).map(unlink).collect();
+            if !removals.is_empty() {
+                for reply in retrying(|| master.send(lane, &removals)).await? {
+                    // A move shows in the ownership, and the pass is repeated.
+                    if !matches!(reply.error_code(), Some("MOVED" | "ASK")) {
+                        reply.into_value()?;
+                    }
+                }
+            }
+            if cursor == 0 {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// Matches the keys that begin as all of the prefixes do.
+fn pattern(prefixes: &[Prefix]) -> String {
+    let first = prefixes.first().map_or("", Prefix::as_str);
+    let is_common = |(at, c): &(usize, char)| {
+        prefixes.iter().all(|it| it.as_str().starts_with(&first[..at + c.len_utf8()]))
+    };
+    let literal = |(_, c)| "*?[]\\".contains(c).then_some('\\').into_iter().chain([c]);
+    first.char_indices().take_while(is_common).flat_map(literal).chain(['*']).collect()
 }
 
 /// Each master, and on a Cluster what it says of itself.
-async fn ownership(router: &Router) -> Result<Vec<(Arc<Endpoint>, String)>> {
+async fn ownership(router: &Router) -> Result<Vec<(Arc<Server>, String)>> {
     let masters = router.refresh().await?.masters();
-    let describe = async |master: Arc<Endpoint>| {
+    let describe = async |master: Arc<Server>| {
         if !router.is_cluster() {
             return Ok((master, String::new()));
         }
-        let nodes = within(patience(router), async {
-            router.pool.get(&master).await?.send(cmd("CLUSTER").arg("NODES")).await?.parse()
-        });
-        let nodes: String = nodes.await?;
-        Ok((master, own_slots(&nodes).ok_or_else(unexpected)?))
+        let step = Step::plain("", cmd("CLUSTER").arg("NODES").take());
+        let nodes = retrying(|| master.send_one(Lane::Common(Kind::Read), &step)).await?;
+        let slots = own_slots(&nodes.parse::<String>()?).ok_or_else(unexpected)?;
+        Ok((master, slots))
     };
-    try_join_all(masters.into_iter().map(describe)).await
-}
-
-fn patience(router: &Router) -> Duration {
-    router.pool.timeout * 4
-}
-
-async fn sweep(router: &Router, master: &Arc<Endpoint>, prefix: &Prefix) -> Result<()> {
-    let connection = router.pool.open(master).await?;
-    let mut cursor = 0;
-    loop {
-        cursor = within(patience(router), remove_page(&connection, prefix, cursor)).await?;
-        if cursor == 0 {
-            return Ok(());
-        }
-    }
+    try_join_all(masters.into_iter().map(describe).collect::<Vec<_>>()).await
 }
 
 /// The epoch, which rises when a node gains a slot, and then its slots. Those that are migrating
@@ -86,28 +158,4 @@ fn settled_count(slots: &str) -> Option<u32> {
         Some(u32::from(last.parse::<u16>().ok()?.checked_sub(first.parse().ok()?)?) + 1)
     };
     slots.split_once("connected")?.1.split_whitespace().map(count).sum()
-}
-
-async fn remove_page(connection: &Connection, prefix: &Prefix, cursor: u64) -> Result<u64> {
-    let literal = prefix
-        .as_str()
-        .chars()
-        .flat_map(|c| "*?[]\\".contains(c).then_some('\\').into_iter().chain([c]));
-    let pattern: String = literal.chain(['*']).collect();
-    let mut scan = cmd("SCAN");
-    scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(PAGE);
-    let (cursor, keys): (u64, Vec<Vec<u8>>) = connection.send(&scan).await?.parse()?;
-    let mut removals = pipe();
-    for key in keys.iter().filter(|key| prefix.contains(&String::from_utf8_lossy(key))) {
-        removals.cmd("UNLINK").arg(key);
-    }
-    if !removals.is_empty() {
-        for reply in connection.send_all(&removals).await? {
-            // A move shows in the ownership, and the pass is repeated.
-            if !matches!(reply.error_code(), Some("MOVED" | "ASK")) {
-                reply.into_value()?;
-            }
-        }
-    }
-    Ok(cursor)
 }

@@ -1,17 +1,24 @@
 //! Bloom filters, in terms of `lua/filter.lua`. A filter's key has a hash tag, so that its
 //! companions share its Cluster slot.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cache_core::backend::{
-    Filter, FilterHash, FilterShape, FilterStore, Result, Token, async_trait,
+    Filter, FilterHash, FilterShape, FilterStore, Presence, Result, Token, async_trait,
 };
+use parking_lot::RwLock;
 use redis::cmd;
 
-use crate::backend::RedisBackend;
-use crate::error::unexpected;
+use crate::error::{retrying, unexpected};
 use crate::header::{millis, parse_token, token_text};
-use crate::scripts::FILTER;
+use crate::reply::Reply;
+use crate::router::Router;
+use crate::scripts::{FILTER, Step};
+use crate::server::Lane;
+use crate::share::Kind;
+use crate::tokens::Tokens;
 
 const HEADER_BYTES: usize = 64;
 /// When the next filter of an abandoned rebuild is freed, and so the longest that one may take.
@@ -21,42 +28,127 @@ fn next_of(key: &str) -> String {
     format!("{key}:next")
 }
 
+pub(crate) struct Filters {
+    router: Arc<Router>,
+    tokens: Tokens,
+    /// The header that each filter had when it was last read.
+    headers: RwLock<HashMap<String, Header>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Header {
+    bits: u64,
+    hashes: u64,
+    token: Token,
+}
+
+impl Header {
+    /// `None` unless the key holds a whole filter.
+    fn parse(text: &[u8], length: u64) -> Option<Self> {
+        let mut fields =
+            str::from_utf8(text).ok()?.strip_prefix("sw1 bloom ")?.trim_end().split(' ');
+        let (bits, hashes): (u64, u64) =
+            (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        let token = parse_token(fields.next()?.as_bytes())?;
+        let is_whole = bits > 0 && bits % 8 == 0 && length == HEADER_BYTES as u64 + bits / 8;
+        (is_whole && hashes < 100).then_some(Self { bits, hashes, token })
+    }
+
+    fn positions(self, hash: FilterHash) -> impl Iterator<Item = u64> {
+        let position = move |round| (hash.start + round * hash.step) % self.bits;
+        (0..self.hashes).map(move |round| HEADER_BYTES as u64 * 8 + position(round))
+    }
+}
+
+impl Filters {
+    pub fn new(router: Arc<Router>) -> Self {
+        Self { router, tokens: Tokens::new(), headers: RwLock::default() }
+    }
+
+    /// Reads the bits that `known` names, and then the header. Plain reads go on while writes are
+    /// paused, and scripts don't.
+    async fn read(
+        &self,
+        key: &str,
+        hash: FilterHash,
+        known: Option<Header>,
+    ) -> Result<(bool, Option<Header>)> {
+        let step = |name, numbers: &[u64]| Step::plain(key, cmd(name).arg(key).arg(numbers).take());
+        let bits = known.into_iter().flat_map(|header| header.positions(hash));
+        let mut steps: Vec<_> = bits.map(|position| step("GETBIT", &[position])).collect();
+        steps.extend([step("STRLEN", &[]), step("GETRANGE", &[0, HEADER_BYTES as u64 - 1])]);
+
+        let (router, share) = (&self.router, self.router.shares.of(key));
+        let (server, lane) = (router.master_of(key).await?, Lane::Of(&share, Kind::Read));
+        let read = || async { router.watch(server.trusted(key, server.send(lane, &steps)).await) };
+        let mut replies = retrying(read).await?;
+        // After a redirect all are read again, one after another, so that the header still comes last.
+        if replies.iter().any(|reply| reply.error().is_some()) {
+            for (reply, step) in replies.iter_mut().zip(&steps) {
+                *reply = Box::pin(router.send(lane, step)).await?;
+                if reply.error_code() == Some("WRONGTYPE") {
+                    return Ok((true, None));
+                }
+            }
+        }
+        let mut last = || replies.pop().ok_or_else(unexpected);
+        let (text, length): (Vec<u8>, u64) = (last()?.parse()?, last()?.parse()?);
+        let bits: Vec<bool> = replies.into_iter().map(Reply::parse).collect::<Result<_>>()?;
+        Ok((bits.iter().all(|is_set| *is_set), Header::parse(&text, length)))
+    }
+}
+
 #[async_trait]
-impl FilterStore for RedisBackend {
+impl FilterStore for Filters {
     async fn may_contain(&self, key: &str, hash: FilterHash) -> Result<bool> {
-        FILTER.run(&self.router, &[key], ("check", hash.start, hash.step)).await?.parse()
+        Ok(self.look_up(key, hash).await? != Presence::Absent)
+    }
+
+    /// A filter that has the same token after its bits were read as before was there all along.
+    async fn look_up(&self, key: &str, hash: FilterHash) -> Result<Presence> {
+        let mut known = self.headers.read().get(key).copied();
+        for _ in 0..2 {
+            let (has_all_bits, header) = self.read(key, hash, known).await?;
+            match header {
+                None if known.is_none() => return Ok(Presence::NoFilter),
+                None => {
+                    self.headers.write().remove(key);
+                    return Ok(Presence::NoFilter);
+                }
+                Some(_) if header == known && has_all_bits => return Ok(Presence::Possible),
+                Some(_) if header == known => return Ok(Presence::Absent),
+                Some(header) => drop(self.headers.write().insert(key.to_owned(), header)),
+            }
+            known = header;
+        }
+        Ok(Presence::Possible)
     }
 
     async fn add(&self, key: &str, hash: FilterHash) -> Result<()> {
-        let arguments = ("add", hash.start, hash.step);
-        FILTER.run(&self.router, &[key, &next_of(key)], arguments).await?.parse()
+        let step = FILTER.on(key, &[&next_of(key)], ("add", hash.start, hash.step));
+        self.router.write(&step).await?.parse()
     }
 
     async fn begin_rebuild(&self, key: &str, shape: FilterShape) -> Result<Token> {
         let token = token_text(self.tokens.next());
         let arguments = ("begin", shape.bits, shape.hashes, token, millis(REBUILD_LIFE));
-        let token: String =
-            FILTER.run(&self.router, &[key, &next_of(key)], arguments).await?.parse()?;
+        let step = FILTER.on(key, &[&next_of(key)], arguments);
+        let token: String = self.router.write(&step).await?.parse()?;
         parse_token(token.as_bytes()).ok_or_else(unexpected)
     }
 
     async fn finish_rebuild(&self, key: &str, token: Token, built: &Filter) -> Result<bool> {
-        let keys = [key, &next_of(key), &format!("{key}:upload")];
+        let (next, scratch) = (next_of(key), format!("{key}:upload"));
         let upload = [&[0; HEADER_BYTES], built.as_bytes()].concat();
-        let command = FILTER.in_full(&keys, &("finish", token_text(token), upload));
-        // Megabytes on the shared connection would hold up the calls behind them.
-        let connection = self.router.pool.open(&self.router.master_of(key).await?).await?;
-        self.router.send_on(&connection, &command).await?.parse()
+        let step = FILTER.on(key, &[&next, &scratch], ("finish", token_text(token), upload));
+        self.router.write(&step).await?.parse()
     }
 
     async fn remove(&self, key: &str) -> Result<()> {
         // One at a time, which works while their slot migrates. The next one first, or a rebuild
         // could finish in between.
-        for key in [&next_of(key), key] {
-            let mut remove = cmd("UNLINK");
-            remove.arg(key);
-            self.router.send(key, remove).await?.into_value()?;
-        }
-        Ok(())
+        let next = next_of(key);
+        let steps = [&next, key].map(|key| Step::plain(key, cmd("UNLINK").arg(key).take()));
+        self.router.write_in_order(&steps).await
     }
 }

@@ -47,11 +47,6 @@ fn number<const RADIX: u64>(text: &[u8]) -> Option<u64> {
     (1..=16).contains(&text.len()).then(|| text.iter().try_fold(0, append))?
 }
 
-/// A cell that holds a lease and nothing else.
-pub(crate) fn bare_lease(token: Token, until: Millis) -> String {
-    format!("sw1 L none - 0 0 {until} {:016x} 0 ", token.0)
-}
-
 /// The record's `kind` and `codec` fields.
 pub(crate) fn describe(record: &Record) -> (&'static str, String) {
     let suffix = if record.compressed { COMPRESSED } else { "" };
@@ -115,8 +110,7 @@ mod tests {
         assert_eq!((&*record.codec, &record.payload[..]), ("bincode", &b"\x00 \xff"[..]));
         assert_eq!(parse(entry.to_vec(), 1200), None);
 
-        assert_eq!(bare_lease(Token(255), 4000), "sw1 L none - 0 0 4000 00000000000000ff 0 ");
-        assert_eq!(parse(bare_lease(Token(255), 4000).into(), 1000), None);
+        assert_eq!(parse(b"sw1 L none - 0 0 4000 00000000000000ff 0 ".to_vec(), 1000), None);
     }
 
     #[test]

@@ -1,100 +1,117 @@
-//! Finds out at start-up what would otherwise fail in the middle of a script.
+//! Finds out at start-up what would otherwise fail later, in the middle of a script.
 
 use std::collections::HashMap;
 
-use cache_core::backend::{BackendError, Result};
-use redis::{Value, cmd, from_redis_value_ref};
+use cache_core::backend::Result;
+use redis::{Cmd, Value, cmd, from_redis_value_ref};
 
-use crate::connection::Connection;
+use crate::error::{ErrorReply, misconfigured, retrying};
+use crate::reply::Reply;
 use crate::router::Router;
+use crate::scripts::Step;
+use crate::server::{Lane, Server};
+use crate::share::Kind;
 
-/// Every command that is used on a key, with stand-in arguments.
+/// Every command that is used on a key, in a form that changes nothing.
 const ON_KEYS: [&str; 15] = [
-    "exists KEY",
     "get KEY",
     "mget KEY",
-    "set KEY 0 NX GET",
+    "set KEY 0 XX",
     "del KEY",
     "unlink KEY",
     "pttl KEY",
     "pexpire KEY 1",
-    "setrange KEY 0 0",
+    "setrange KEY -1 0",
     "getrange KEY 0 0",
     "strlen KEY",
     "getbit KEY 0",
-    "setbit KEY 0 0",
+    "setbit KEY -1 0",
     "bitop OR KEY KEY",
     "evalsha 0 1 KEY",
+    "eval SCRIPT 1 KEY CHANNEL",
 ];
-const ON_CHANNELS: [&str; 2] = ["publish CHANNEL 0", "subscribe CHANNEL"];
-const OTHERS: [&str; 2] = ["scan 0", "ping"];
+const OTHERS: [&str; 2] = ["scan 0 COUNT 1", "ping"];
 const ON_CLUSTER: [&str; 2] = ["cluster nodes", "asking"];
-
-fn misconfigured<T>(why: impl Into<String>) -> Result<T> {
-    Err(BackendError::Misconfigured(why.into()))
-}
+const OLDEST: (u32, u32) = (6, 2);
 
 pub(crate) async fn verify_server(router: &Router, namespace: &str, channel: &str) -> Result<()> {
-    let connection = router.connection_for("").await?;
-    verify_kind(&connection, router.is_cluster()).await?;
-    let grants = missing_grants(&connection, router.is_cluster(), namespace, channel).await?;
-    match grants.is_empty() {
-        true => Ok(()),
-        false => misconfigured(format!("the Redis user lacks the grant {}", grants.join(" "))),
+    let key = format!("{namespace}:#probe:0");
+    let server = router.master_of(&key).await?;
+    verify_kind(&server, router.is_cluster()).await?;
+
+    let on_cluster = if router.is_cluster() { &ON_CLUSTER[..] } else { &[] };
+    let lines = [&ON_KEYS[..], &OTHERS, on_cluster].concat();
+    let step = |line: &&str| {
+        let mut command = Cmd::new();
+        for word in line.split(' ') {
+            command.arg(match word {
+                "KEY" => &key,
+                "CHANNEL" => channel,
+                "SCRIPT" => include_str!("lua/channel_grants.lua"),
+                word => word,
+            });
+        }
+        Step::plain(&key, command)
+    };
+    let steps: Vec<_> = lines.iter().map(step).collect();
+    let replies = retrying(|| server.send(Lane::Common(Kind::Write), &steps)).await?;
+    let grants = missing_grants(&lines, &replies, namespace);
+    if !grants.is_empty() {
+        return Err(misconfigured(format!("the Redis user lacks the grant {}", grants.join(" "))));
+    }
+    let error_of = |start: &str| {
+        lines.iter().zip(&replies).find(|(line, _)| line.starts_with(start))?.1.error()
+    };
+    if let Some(error) = error_of("get ") {
+        return Err(error.to_error());
+    }
+    let evalsha = error_of("evalsha ").filter(|error| error.code() != "NOSCRIPT");
+    match error_of("eval ").or(evalsha) {
+        Some(error) if error.is_passing() || error.code() == "OOM" => Err(error.to_error()),
+        Some(error) => {
+            Err(error.mistake("the server must allow Lua scripts, with EVAL and EVALSHA"))
+        }
+        None => Ok(()),
     }
 }
 
-async fn verify_kind(connection: &Connection, is_cluster: bool) -> Result<()> {
-    let reply = connection.send(cmd("HELLO").arg(2)).await?;
+async fn verify_kind(server: &Server, is_cluster: bool) -> Result<()> {
+    let hello = Step::plain("", cmd("HELLO").arg(2).take());
+    let reply = retrying(|| server.send_one(Lane::Common(Kind::Read), &hello)).await?;
     // Some hosted services have no `HELLO`.
     let fields: HashMap<String, Value> = reply.parse().unwrap_or_default();
     let field = |name: &str| from_redis_value_ref::<String>(fields.get(name)?).ok();
-    let major = field("version").and_then(|it| it.split('.').next()?.parse::<u32>().ok());
-    if major.is_some_and(|major| major < 7) {
-        return misconfigured("the server is older than Redis 7");
+    let version = field("version").and_then(|version| {
+        let mut numbers = version.split('.').map(|number| number.parse().ok());
+        numbers.next()?.zip(numbers.next()?)
+    });
+    if version.is_some_and(|version| version < OLDEST) {
+        return Err(misconfigured("the server is older than Redis 6.2; upgrade it"));
     }
     if field("mode").is_some_and(|mode| mode == "cluster") && !is_cluster {
-        return misconfigured("the server is part of a Cluster; use redis+cluster://");
+        return Err(misconfigured("the server is part of a Cluster; use redis+cluster://"));
     }
     Ok(())
 }
 
-async fn missing_grants(
-    connection: &Connection,
-    is_cluster: bool,
-    namespace: &str,
-    channel: &str,
-) -> Result<Vec<String>> {
-    let on_cluster = if is_cluster { &ON_CLUSTER[..] } else { &[] };
-    let lines = [&ON_KEYS[..], &ON_CHANNELS, &OTHERS, on_cluster].concat();
-    let filled = |line: &str| match line.contains("KEY") {
-        true => line.replace("KEY", &format!("{namespace}:#probe:0")),
-        false => line.replace("CHANNEL", channel),
-    };
-    let mut script = cmd("EVAL");
-    script.arg(include_str!("lua/permissions.lua")).arg(0);
-    script.arg(lines.iter().map(|line| filled(line)).collect::<Vec<_>>());
-    let reply = connection.send(&script).await?;
-    if reply.error_code() == Some("NOPERM") {
-        return Ok(vec!["+eval".to_owned()]);
-    }
-    let denied: Vec<String> = reply.parse()?;
-    let mut denied: Vec<_> = lines.into_iter().filter(|it| denied.contains(&filled(it))).collect();
-
+fn missing_grants(lines: &[&str], replies: &[Reply], namespace: &str) -> Vec<String> {
+    let is_denied = |reply: &Reply| reply.error().map(ErrorReply::code) == Some("NOPERM");
+    let (on_keys, _) = replies.split_at(ON_KEYS.len().min(replies.len()));
     // When a whole group is denied, it is the pattern that is missing.
-    let mut grants = Vec::new();
-    for (group, pattern) in [
-        (&ON_KEYS[..], format!("~{namespace}:*")),
-        (&ON_CHANNELS, format!("&{namespace}:* (with +publish +subscribe)")),
-    ] {
-        if group.iter().all(|line| denied.contains(line)) {
-            denied.retain(|line| !group.contains(line));
-            grants.push(pattern);
-        }
+    if on_keys.iter().all(is_denied) {
+        return vec![format!("~{namespace}:* (with the manual's commands)")];
     }
-    grants.extend(denied.iter().map(|line| {
+    let grant = |line: &str| {
         let line = line.replace("cluster ", "cluster|");
         format!("+{}", line.split(' ').next().unwrap_or_default())
-    }));
-    Ok(grants)
+    };
+    let denied = lines.iter().zip(replies).filter(|(_, reply)| is_denied(reply));
+    let mut grants: Vec<_> = denied.map(|(line, _)| grant(line)).collect();
+    let on_channel = on_keys.last().and_then(|reply| reply.clone().parse::<Vec<String>>().ok());
+    match &on_channel.unwrap_or_default()[..] {
+        [only] => grants.push(grant(only)),
+        [] => {}
+        _ => grants.push(format!("&{namespace}:* (with +publish +subscribe)")),
+    }
+    grants
 }

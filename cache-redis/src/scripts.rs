@@ -1,89 +1,79 @@
-//! The Lua scripts, and how they are run.
+//! Commands on one slot's keys, and the Lua scripts among them.
+//!
+//! Hosts refuse a script that has no key, keys of several slots, or one that it did not declare.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use cache_core::backend::Result;
 use redis::{Arg, Cmd, ToRedisArgs, cmd};
-
-use crate::connection::{Connection, Reply};
-use crate::router::Router;
 
 pub(crate) struct Script {
     source: &'static str,
     sha: LazyLock<String>,
+    /// Tells it from the others, for a connection that notes which it has sent.
+    pub bit: u8,
 }
 
 macro_rules! script {
-    ($file:literal) => {
+    ($file:literal, $bit:literal) => {
         Script {
             source: include_str!($file),
             sha: LazyLock::new(|| redis::Script::new(include_str!($file)).get_hash().to_owned()),
+            bit: $bit,
         }
     };
 }
 
-pub(crate) static CELL: Script = script!("lua/cell.lua");
-pub(crate) static GLANCE: Script = script!("lua/glance.lua");
-pub(crate) static FILTER: Script = script!("lua/filter.lua");
+pub(crate) static CELL: Script = script!("lua/cell.lua", 1);
+pub(crate) static FILTER: Script = script!("lua/filter.lua", 2);
+pub(crate) static REMOVE: Script = script!("lua/remove.lua", 4);
+pub(crate) static RENEW: Script = script!("lua/renew.lua", 8);
+
+/// One command, and the key that decides its server.
+#[derive(Clone)]
+pub(crate) struct Step<'a> {
+    pub key: &'a str,
+    pub command: Arc<Cmd>,
+    /// Set if the command names a script by its hash.
+    pub script: Option<&'static Script>,
+}
 
 impl Script {
-    /// The command that sends the script's source along, which also loads it.
-    pub fn in_full(&self, keys: &[impl ToRedisArgs], arguments: &impl ToRedisArgs) -> Cmd {
-        call("EVAL", self.source, keys, arguments)
-    }
-
-    pub fn by_hash(&self, keys: &[impl ToRedisArgs], arguments: &impl ToRedisArgs) -> Cmd {
-        call("EVALSHA", &self.sha, keys, arguments)
-    }
-
-    /// Turns what [`Script::by_hash`] gave into what [`Script::in_full`] would.
-    pub fn with_source(&self, by_hash: &Cmd) -> Cmd {
-        let mut command = cmd("EVAL");
-        command.arg(self.source);
-        for argument in by_hash.args_iter().skip(2) {
-            if let Arg::Simple(bytes) = argument {
-                command.arg(bytes);
-            }
-        }
-        command
-    }
-
-    /// Runs it on the master of `keys`, which must share a Cluster slot.
-    pub async fn run(
-        &self,
-        router: &Router,
-        keys: &[&str],
+    /// `others` must share the slot of `key`.
+    pub fn on<'a>(
+        &'static self,
+        key: &'a str,
+        others: &[&str],
         arguments: impl ToRedisArgs,
-    ) -> Result<Reply> {
-        let key = keys.first().copied().unwrap_or_default();
-        let reply = router.send(key, self.by_hash(keys, &arguments)).await?;
-        match reply.error_code() {
-            Some("NOSCRIPT") => router.send(key, self.in_full(keys, &arguments)).await,
-            _ => Ok(reply),
-        }
-    }
-
-    pub async fn run_on(
-        &self,
-        connection: &Connection,
-        keys: &[&[u8]],
-        arguments: impl ToRedisArgs,
-    ) -> Result<Reply> {
-        let reply = connection.send(&self.by_hash(keys, &arguments)).await?;
-        match reply.error_code() {
-            Some("NOSCRIPT") => connection.send(&self.in_full(keys, &arguments)).await,
-            _ => Ok(reply),
-        }
+    ) -> Step<'a> {
+        let mut command = Cmd::with_capacity(16, 256);
+        command.arg("EVALSHA").arg(&*self.sha).arg(1 + others.len()).arg(key).arg(others);
+        command.arg(arguments);
+        Step { key, command: Arc::new(command), script: Some(self) }
     }
 }
 
-fn call(
-    command: &str,
-    script: &str,
-    keys: &[impl ToRedisArgs],
-    arguments: &impl ToRedisArgs,
-) -> Cmd {
-    let mut command = cmd(command);
-    command.arg(script).arg(keys.len()).arg(keys).arg(arguments);
-    command
+impl<'a> Step<'a> {
+    pub fn plain(key: &'a str, command: Cmd) -> Self {
+        Self { key, command: Arc::new(command), script: None }
+    }
+
+    /// The same with its script's source, which also loads that.
+    pub fn with_source(&self) -> Self {
+        let Some(script) = self.script else { return self.clone() };
+        let mut command = cmd("EVAL");
+        command.arg(script.source);
+        for argument in self.arguments().skip(2) {
+            command.arg(argument);
+        }
+        Self::plain(self.key, command)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.arguments().map(<[u8]>::len).sum()
+    }
+
+    fn arguments(&self) -> impl Iterator<Item = &[u8]> {
+        let bytes = |argument| if let Arg::Simple(bytes) = argument { Some(bytes) } else { None };
+        self.command.args_iter().filter_map(bytes)
+    }
 }

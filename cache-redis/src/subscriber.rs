@@ -1,85 +1,183 @@
 //! Hears notices for as long as it is sure to miss none.
 
 use std::convert::Infallible;
+use std::future::pending;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use cache_core::backend::{Event, Notice, Result};
-use futures_util::StreamExt;
-use futures_util::future::{Either, select, select_ok};
-use redis::aio::{PubSubSink, PubSubStream};
-use redis::{Client, Value};
+use cache_core::backend::{BackendError, Event, Notice, Result};
+use futures_util::future::{Either, select};
+use redis::{Cmd, cmd};
+use tokio::sync::mpsc::Receiver;
 
 use crate::address::Endpoint;
-use crate::error::{from_redis, unavailable};
-use crate::pool::{Pool, within};
+use crate::connection::Connection;
+use crate::dial::RenewedLogins;
+use crate::error::{unavailable, unexpected};
 use crate::router::{Router, Source};
+use crate::server::Server;
+use crate::thread;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
+/// How often a Cluster is asked for its masters when nothing suggests that they have changed.
+const CLUSTER_REFRESH: Duration = Duration::from_secs(30);
+/// How long after sentinels have refused a subscription they are asked again.
+const SENTINEL_RETRY: Duration = Duration::from_secs(30);
+/// More unheard notices than this count as a gap.
+const MOST_UNHEARD: usize = 1 << 20;
+
+type Report<'a> = &'a (dyn Fn(Event) + Send + Sync);
+
+struct Subscription {
+    connection: Connection,
+    messages: Receiver<Vec<u8>>,
+}
+
+impl Subscription {
+    /// With the first of `servers` that takes it.
+    async fn with_any(servers: Vec<Arc<Server>>, channel: &str) -> Result<(Self, Arc<Server>)> {
+        let mut failure = unexpected();
+        for server in servers {
+            match Self::with(&server, channel).await {
+                Ok(subscription) => return Ok((subscription, server)),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    async fn with(server: &Server, channel: &str) -> Result<Self> {
+        let (connection, messages) = server.open_for_messages(MOST_UNHEARD);
+        ask(&connection, cmd("SUBSCRIBE").arg(channel).take()).await?;
+        Ok(Self { connection, messages })
+    }
+
+    /// Hears notices until `other` is done. It fails if the subscription ends or falls silent.
+    async fn hear_until<T>(
+        &mut self,
+        report: Report<'_>,
+        other: impl Future<Output = T>,
+    ) -> Result<T> {
+        let Self { connection, messages } = self;
+        let hear = async {
+            while let Some(message) = messages.recv().await {
+                tell(report, &message);
+            }
+            connection.ended().map_or_else(unexpected, |ended| ended.fault.into())
+        };
+        let beat = async {
+            loop {
+                thread::sleep(HEARTBEAT).await;
+                if let Err(error) = ask(connection, cmd("PING")).await {
+                    return error;
+                }
+            }
+        };
+        match select(pin!(other), select(pin!(hear), pin!(beat))).await {
+            Either::Left((output, _)) => Ok(output),
+            Either::Right((ended, _)) => Err(ended.factor_first().0),
+        }
+    }
+
+    /// Hears all that was published before now, and ends.
+    async fn finish(mut self, report: Report<'_>) -> Result<()> {
+        ask(&self.connection, cmd("PING")).await?;
+        while let Ok(message) = self.messages.try_recv() {
+            tell(report, &message);
+        }
+        Ok(())
+    }
+}
+
+fn tell(report: Report<'_>, message: &[u8]) {
+    if let Some(notice) = Notice::parse(message) {
+        report(Event::Notice(notice));
+    }
+}
+
+async fn ask(connection: &Connection, command: Cmd) -> Result<()> {
+    let replies = connection.send(vec![Arc::new(command)], 0).await?;
+    replies.into_iter().try_for_each(|reply| reply.into_value().map(drop))
+}
 
 pub(crate) async fn subscribe(
     router: &Router,
     channel: &str,
-    report: &(dyn Fn(Event) + Send + Sync),
+    report: Report<'_>,
 ) -> Result<Infallible> {
-    let masters = router.refresh().await?.masters();
+    let layout = router.refresh().await?;
+    let logins = router.pool.terms.dialer.renewed_logins();
     // A Cluster carries every notice to every node, so any one will do.
-    let (sink, mut notices) = subscribe_to_any(&router.pool, &masters, channel).await?;
+    let (subscription, server) =
+        Subscription::with_any(router.in_turn(layout.masters()), channel).await?;
+    let masters = layout.endpoints();
+    drop(layout);
     report(Event::Subscribed);
-    let hear = pin!(async {
-        while let Some(message) = notices.next().await {
-            if let Some(notice) = Notice::parse(message.get_payload_bytes()) {
-                report(Event::Notice(notice));
-            }
-        }
-        Err(unavailable("the server closed the subscription"))
-    });
-    select(hear, pin!(supervise(router, sink, &masters))).await.factor_first().0
+    let hear = keep_hearing(subscription, (&server, channel), logins, report);
+    select(pin!(hear), pin!(watch_masters(router, &masters, report))).await.factor_first().0
 }
 
-/// Ends when the subscription is silent, or when a failover may have lost notices.
-async fn supervise(
-    router: &Router,
-    mut sink: PubSubSink,
-    masters: &[Arc<Endpoint>],
+/// A subscribed connection takes no `AUTH`. So a new login gets a new subscription, which begins
+/// before the old one ends.
+async fn keep_hearing(
+    mut subscription: Subscription,
+    (server, channel): (&Server, &str),
+    mut logins: Option<RenewedLogins>,
+    report: Report<'_>,
 ) -> Result<Infallible> {
-    let mut failovers = None;
     loop {
-        if let (Source::Sentinels { pool, .. }, None) = (&router.source, &failovers) {
-            failovers = subscribe_to_any(pool, &router.seeds, "+switch-master").await.ok();
+        let successor = async {
+            let Some(logins) = &mut logins else { return pending().await };
+            drop(logins.next().await);
+            Subscription::with(server, channel).await
+        };
+        match subscription.hear_until(report, successor).await? {
+            Ok(new) => std::mem::replace(&mut subscription, new).finish(report).await?,
+            Err(error) => report(Event::Impaired(error)),
         }
-        let heartbeat = pin!(tokio::time::sleep(HEARTBEAT));
-        match &mut failovers {
-            // An old master goes on taking writes for a while, so the switch can't wait.
-            Some((_, events)) => {
-                if let Either::Left((None, heartbeat)) = select(events.next(), heartbeat).await {
-                    heartbeat.await;
-                    failovers = None;
-                }
-            }
-            None => heartbeat.await,
-        }
-        if router.refresh().await.is_ok_and(|layout| layout.masters() != masters) {
-            return Err(unavailable("the masters have changed"));
-        }
-        let ping = async { sink.ping::<Value>().await.map_err(from_redis) };
-        within(router.pool.timeout * 4, ping).await?;
     }
 }
 
-async fn subscribe_to_any(
-    pool: &Pool,
-    servers: &[Arc<Endpoint>],
-    channel: &str,
-) -> Result<(PubSubSink, PubSubStream)> {
-    let subscribe = |server| {
-        let subscribed = async move {
-            let mut connection = Client::open(pool.login.at(server)?)?.get_async_pubsub().await?;
-            connection.subscribe(channel).await?;
-            Ok(connection.split())
-        };
-        Box::pin(within(pool.timeout * 8, async { subscribed.await.map_err(from_redis) }))
-    };
-    Ok(select_ok(servers.iter().map(Arc::as_ref).map(subscribe)).await?.0)
+/// Ends when a failover may have lost notices.
+async fn watch_masters(
+    router: &Router,
+    masters: &[Arc<Endpoint>],
+    report: Report<'_>,
+) -> Result<Infallible> {
+    let (mut failovers, mut subscribe_at) = (None, Instant::now());
+    let mut refreshed_at = Instant::now();
+    loop {
+        let has_sentinels = matches!(router.source, Source::Sentinels { .. });
+        if has_sentinels && failovers.is_none() && Instant::now() >= subscribe_at {
+            match Subscription::with_any(router.in_turn(router.seeds.clone()), "+switch-master")
+                .await
+            {
+                Ok((subscription, _)) => failovers = Some(subscription),
+                Err(BackendError::Unavailable(_)) => {}
+                Err(error) => {
+                    let why =
+                        format!("the sentinels won't announce failovers, and are polled: {error}");
+                    report(Event::Impaired(BackendError::Refused(why)));
+                    subscribe_at = Instant::now() + SENTINEL_RETRY;
+                }
+            }
+        }
+        match &mut failovers {
+            // An old master goes on taking writes for a while, so the switch can't wait.
+            Some(subscription) => {
+                if let Some(None) = thread::within(HEARTBEAT, subscription.messages.recv()).await {
+                    (failovers, subscribe_at) = (None, Instant::now() + HEARTBEAT);
+                }
+            }
+            None => thread::sleep(HEARTBEAT).await,
+        }
+        if has_sentinels || refreshed_at.elapsed() >= CLUSTER_REFRESH {
+            refreshed_at = Instant::now();
+            let _ = router.refresh().await;
+        }
+        if router.layout().await?.endpoints() != masters {
+            return Err(unavailable("the masters have changed"));
+        }
+    }
 }

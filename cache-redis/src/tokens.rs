@@ -16,7 +16,7 @@ impl Tokens {
         Self(AtomicU64::new(start << 8))
     }
 
-    /// Its last byte is zero, and free to number the members of a merged claim.
+    /// Its last byte is zero, since older releases number the members of a merged claim there.
     pub fn next(&self) -> Token {
         Token(self.0.fetch_add(1 << 8, Ordering::Relaxed))
     }

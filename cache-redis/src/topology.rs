@@ -4,75 +4,90 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use cache_core::backend::{BackendError, Result};
-use futures_util::future::{join_all, select_ok};
-use redis::{Value, cmd, from_redis_value_ref, pipe};
+use futures_util::StreamExt;
+use futures_util::future::select_ok;
+use futures_util::stream::FuturesUnordered;
+use redis::{Value, cmd, from_redis_value_ref};
 
 use crate::address::Endpoint;
-use crate::error::{unavailable, unexpected};
-use crate::pool::{Pool, within};
+use crate::error::{misconfigured, retrying, unavailable, unexpected};
+use crate::pool::Pool;
+use crate::scripts::Step;
+use crate::server::{Lane, Server};
+use crate::share::Kind;
+use crate::slots::{SLOTS, slot_of};
+use crate::thread;
 
-pub(crate) const SLOTS: u16 = 16384;
+const READS: Lane<'static> = Lane::Common(Kind::Read);
+/// How many of a Cluster's nodes are asked at once, so that a dead one costs no time.
+const ASKED_AT_ONCE: usize = 2;
 
 /// The master of each range of Cluster slots, in order. Other topologies have one range.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Layout(Vec<(RangeInclusive<u16>, Arc<Endpoint>)>);
+pub(crate) struct Layout(Vec<(RangeInclusive<u16>, Arc<Server>)>);
 
 impl Layout {
-    pub fn single(master: Endpoint) -> Self {
-        Self(vec![(0..=SLOTS - 1, Arc::new(master))])
+    pub fn single(master: Arc<Server>) -> Self {
+        Self(vec![(0..=SLOTS - 1, master)])
     }
 
-    pub fn master_of(&self, key: &str) -> Result<&Arc<Endpoint>> {
-        let slot = if self.0.len() == 1 { 0 } else { slot_of(key) };
+    pub fn master_of(&self, key: &str) -> Result<&Arc<Server>> {
+        self.master_of_slot(if self.0.len() == 1 { 0 } else { slot_of(key) })
+    }
+
+    pub fn master_of_slot(&self, slot: u16) -> Result<&Arc<Server>> {
         let index = self.0.partition_point(|(slots, _)| *slots.end() < slot);
         let (_, master) = self.0.get(index).ok_or_else(|| unavailable("a slot has no master"))?;
         Ok(master)
     }
 
-    pub fn masters(&self) -> Vec<Arc<Endpoint>> {
+    pub fn masters(&self) -> Vec<Arc<Server>> {
         let mut masters: Vec<_> = self.0.iter().map(|(_, master)| Arc::clone(master)).collect();
-        masters.sort();
-        masters.dedup();
+        masters.sort_by(|one, other| one.endpoint.cmp(&other.endpoint));
+        masters.dedup_by(|one, other| one.endpoint == other.endpoint);
         masters
+    }
+
+    pub fn endpoints(&self) -> Vec<Arc<Endpoint>> {
+        self.masters().iter().map(|master| Arc::clone(&master.endpoint)).collect()
     }
 }
 
-fn slot_of(key: &str) -> u16 {
-    let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
-    let hashed = tag.map(|(tag, _)| tag).filter(|tag| !tag.is_empty()).unwrap_or(key);
-    crc16::State::<crc16::XMODEM>::calculate(hashed.as_bytes()) % SLOTS
+/// Takes the first answer. A wrong one is corrected by `MOVED`.
+pub(crate) async fn ask_cluster(pool: &Pool, nodes: &[Arc<Server>]) -> Result<Layout> {
+    let mut failure = unexpected();
+    for nodes in nodes.chunks(ASKED_AT_ONCE) {
+        match select_ok(nodes.iter().map(|node| Box::pin(ask_node(pool, node)))).await {
+            Ok((layout, _)) => return Ok(layout),
+            Err(error) if !matches!(failure, BackendError::Misconfigured(_)) => failure = error,
+            Err(_) => {}
+        }
+    }
+    Err(failure)
 }
 
-/// Asks every node, and takes the first answer. A wrong one is corrected by `MOVED`.
-pub(crate) async fn ask_cluster(pool: &Pool, nodes: &[Arc<Endpoint>]) -> Result<Layout> {
-    let asks = nodes.iter().map(|node| Box::pin(within(pool.timeout * 4, ask_node(pool, node))));
-    Ok(select_ok(asks).await?.0)
-}
-
-async fn ask_node(pool: &Pool, node: &Arc<Endpoint>) -> Result<Layout> {
-    let reply = pool.get(node).await?.send(cmd("CLUSTER").arg("SLOTS")).await?;
-    let wrong = |why: &str| Err(BackendError::Misconfigured(why.to_owned()));
-    match reply.error_code() {
-        Some("ERR") => return wrong("the server is no Cluster node; use redis://"),
-        Some("NOPERM") => return wrong("the Redis user lacks the grant +cluster|slots"),
+async fn ask_node(pool: &Pool, node: &Server) -> Result<Layout> {
+    let step = Step::plain("", cmd("CLUSTER").arg("SLOTS").take());
+    let reply = retrying(|| node.send_one(READS, &step)).await?;
+    match reply.error() {
+        Some(error) if error.code() == "NOPERM" => {
+            return Err(misconfigured("the Redis user lacks the grant +cluster|slots"));
+        }
+        Some(error) if error.code() == "ERR" && error.mentions(&["cluster"]) => {
+            return Err(error.mistake("the server is no Cluster node; use redis://"));
+        }
         _ => {}
     }
     let range = |range: &Value| {
         let [first, last, Value::Array(master), ..] = range.as_sequence()? else {
             return None;
         };
-        let host: Option<String> = from_redis_value_ref(master.first()?).ok()?;
-        let master = Endpoint {
-            // A node that does not know its own address leaves it out.
-            host: host.filter(|host| !host.is_empty()).unwrap_or_else(|| node.host.clone()),
-            port: from_redis_value_ref(master.get(1)?).ok()?,
-        };
         let slots = from_redis_value_ref(first).ok()?..=from_redis_value_ref(last).ok()?;
-        Some((slots, Arc::new(master)))
+        Some(announced(master, &node.endpoint)?.map(|master| (slots, pool.server(&master))))
     };
     let value = reply.into_value()?;
     let ranges = value.as_sequence().and_then(|all| all.iter().map(range).collect());
-    let mut ranges: Vec<_> = ranges.ok_or_else(unexpected)?;
+    let ranges: Result<Vec<_>> = ranges.ok_or_else(unexpected)?;
+    let mut ranges = ranges?;
     ranges.sort_by_key(|(slots, _)| *slots.start());
     match ranges.is_empty() {
         true => Err(unavailable("the Cluster has no slots assigned")),
@@ -80,48 +95,66 @@ async fn ask_node(pool: &Pool, node: &Arc<Endpoint>) -> Result<Layout> {
     }
 }
 
+/// Reads a node of `CLUSTER SLOTS`, as `asked` gave it: its host, port, id and other addresses.
+fn announced(node: &[Value], asked: &Endpoint) -> Option<Result<Endpoint>> {
+    let host: Option<String> = from_redis_value_ref(node.first()?).ok()?;
+    let others: Vec<(String, String)> =
+        node.get(3).and_then(|it| from_redis_value_ref(it).ok()).unwrap_or_default();
+    let host = match host.as_deref() {
+        None | Some("") => Some(asked.host.clone()),
+        // The node is to be reached by its name and has none, and may be on any host.
+        Some("?") => others.into_iter().find(|(kind, _)| kind == "ip").map(|(_, ip)| ip),
+        Some(_) => host,
+    };
+    let port = Some(from_redis_value_ref(node.get(1)?).ok()?);
+    let unknown = "a Cluster node announces no address; set its `cluster-announce-hostname`";
+    Some(host.map(|host| Endpoint { host, port }).ok_or_else(|| misconfigured(unknown)))
+}
+
 /// Asks every sentinel, and believes the one that has seen the latest failover.
 pub(crate) async fn ask_sentinels(
     pool: &Pool,
-    sentinels: &[Arc<Endpoint>],
+    sentinels: &[Arc<Server>],
     name: &str,
 ) -> Result<Layout> {
-    let asks = sentinels.iter().map(|it| within(pool.timeout * 2, ask_sentinel(pool, it, name)));
-    let answers = join_all(asks).await.into_iter();
+    let mut asks: FuturesUnordered<_> = sentinels.iter().map(|it| ask_sentinel(it, name)).collect();
+    let mut answers = Vec::new();
+    while !answers.iter().any(Result::is_ok)
+        && let Some(answer) = asks.next().await
+    {
+        answers.push(answer);
+    }
+    let others = async {
+        while let Some(answer) = asks.next().await {
+            answers.push(answer);
+        }
+    };
+    thread::within(pool.terms.timeout, others).await;
     let rank = |answer: &Result<(u64, Endpoint)>| match answer {
         Ok((epoch, _)) => (2, *epoch),
         Err(BackendError::Misconfigured(_)) => (1, 0),
         Err(_) => (0, 0),
     };
-    let (_, master) = answers.max_by_key(rank).ok_or_else(unexpected)??;
-    Ok(Layout::single(master))
+    let (_, master) = answers.into_iter().max_by_key(rank).ok_or_else(unexpected)??;
+    Ok(Layout::single(pool.server(&master)))
 }
 
-async fn ask_sentinel(
-    pool: &Pool,
-    sentinel: &Arc<Endpoint>,
-    name: &str,
-) -> Result<(u64, Endpoint)> {
-    let mut commands = pipe();
-    commands.cmd("SENTINEL").arg("MASTER").arg(name);
-    // During a failover only this names the new master.
-    commands.cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name);
-    let wrong = |why: &str| BackendError::Misconfigured(why.to_owned());
-    let about_login = |error| match error {
-        BackendError::Misconfigured(_) => {
-            wrong("a sentinel refused its login; set `?sentinel_password=…` in the URL")
-        }
-        other => other,
-    };
-    let replies = pool.get(sentinel).await.map_err(about_login)?.send_all(&commands).await?;
+async fn ask_sentinel(sentinel: &Server, name: &str) -> Result<(u64, Endpoint)> {
+    // During a failover only the second names the new master.
+    let steps = ["MASTER", "GET-MASTER-ADDR-BY-NAME"]
+        .map(|question| Step::plain("", cmd("SENTINEL").arg(question).arg(name).take()));
+    let replies = retrying(|| sentinel.send(READS, &steps)).await?;
     let [state, address] = <[_; 2]>::try_from(replies).map_err(|_| unexpected())?;
-    if state.error_code() == Some("ERR") {
-        return Err(wrong("the server is no sentinel, or watches no master of the URL's name"));
+    if let Some(error) = state.error().filter(|error| error.code() == "ERR") {
+        return Err(
+            error.mistake("the server is no sentinel, or watches no master of the URL's name")
+        );
     }
-    let state: Vec<(String, String)> = state.parse().map_err(about_login)?;
+    let state: Vec<(String, String)> = state.parse()?;
     let epoch = state.iter().find(|(field, _)| field == "config-epoch");
     let (host, port) = address.parse()?;
-    Ok((epoch.and_then(|(_, epoch)| epoch.parse().ok()).unwrap_or(0), Endpoint { host, port }))
+    let master = Endpoint { host, port: Some(port) };
+    Ok((epoch.and_then(|(_, epoch)| epoch.parse().ok()).unwrap_or(0), master))
 }
 
 #[cfg(test)]
@@ -129,9 +162,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn slots_match_the_cluster_specification() {
-        assert_eq!(slot_of("123456789"), 0x31c3);
-        assert_eq!(slot_of("a{123456789}:next"), 0x31c3);
-        assert_ne!(slot_of("{}123456789"), slot_of("{}12345678"));
+    fn a_node_without_an_address_is_read_as_the_specification_says() {
+        let asked = Endpoint { host: "asked".into(), port: Some(1) };
+        let host_of = |node: &str| {
+            let node = redis::parse_redis_value(node.replace(' ', "\r\n").as_bytes()).unwrap();
+            announced(node.as_sequence().unwrap(), &asked).unwrap().map(|it| it.host).ok()
+        };
+        assert_eq!(host_of("*2 $-1 :7 ").as_deref(), Some("asked"));
+        assert_eq!(host_of("*2 $0  :7 ").as_deref(), Some("asked"));
+        assert_eq!(host_of("*4 $1 ? :7 $2 id *2 $2 ip $3 ::1 ").as_deref(), Some("::1"));
+        assert_eq!(host_of("*4 $1 ? :7 $2 id *0 "), None);
     }
 }

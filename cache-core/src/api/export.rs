@@ -38,6 +38,12 @@ const OF_BACKEND: &[Metric] = metrics! {
     "pending_invalidations" "Invalidations waiting for the backend." {
         "" => |s| s.pending_invalidations
     }
+    "forced_clears_total" "Clears in place of too many waiting invalidations." {
+        "" => |s| s.forced_clears
+    }
+    "subscription_failures_total" "Failures of the process's subscription to notices." {
+        "" => |s| s.subscription_failures
+    }
 };
 
 const OF_CACHE: &[Metric] = metrics! {
@@ -57,6 +63,8 @@ const OF_CACHE: &[Metric] = metrics! {
         "load_failed" => |s| s.refused_load_failed
     }
     "bloom_rejections_total" "Calls answered by the Bloom filter." { "" => |s| s.bloom_rejections }
+    "lost_filters_total" "Bloom filters found to be gone." { "" => |s| s.lost_filters }
+    "unfiltered_misses_total" "Misses that found no Bloom filter." { "" => |s| s.unfiltered_misses }
     "fenced_stores_total" "Loads that an invalidation overtook." { "" => |s| s.fenced_stores }
     "decode_failures_total" "Entries that could not be read." { "" => |s| s.decode_failures }
     "bypasses_total" "Keys and values that could not be stored." cause {
@@ -66,7 +74,7 @@ const OF_CACHE: &[Metric] = metrics! {
     "dependency_overflows_total" "Loads with more dependencies than are tracked." {
         "" => |s| s.dependency_overflows
     }
-    "reloads_left_to_callers_total" "Reloads whose key or tags differ in the background." {
+    "reloads_left_to_callers_total" "Reloads that could not be made in the background." {
         "" => |s| s.reloads_left_to_callers
     }
     "entries" "Values and absences in the local tier." { "" => |s| s.entries }

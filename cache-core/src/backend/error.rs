@@ -7,7 +7,7 @@ pub enum BackendError {
     /// The store could not be reached in time. A run of these opens the backend's breaker.
     #[error("the backend is unavailable: {0}")]
     Unavailable(String),
-    /// The store answered promptly with a refusal, as when it is out of memory.
+    /// The store is alive, and won't do this now, as when it is out of memory or its writes are paused.
     #[error("the backend refused: {0}")]
     Refused(String),
     /// Credentials, permissions or the address are wrong. This fails `init`.

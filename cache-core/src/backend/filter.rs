@@ -97,12 +97,30 @@ impl Filter {
     }
 }
 
+/// What a [`FilterStore`] knows of a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Presence {
+    /// The live filter has never seen it.
+    Absent,
+    /// The live filter may have seen it.
+    Possible,
+    /// There is no live filter.
+    NoFilter,
+}
+
 /// Where Bloom filters live. Under each key there is a **live** filter, which answers, and during
 /// a rebuild a **next** one, which only collects the keys that are added meanwhile.
 #[async_trait]
 pub trait FilterStore: Send + Sync {
     /// False only if there is a live filter and it has never seen the key.
     async fn may_contain(&self, key: &str, hash: FilterHash) -> Result<bool>;
+
+    /// As [`may_contain`](Self::may_contain), and tells whether there is a filter, so that the loss of
+    /// one is reported. The default can't tell.
+    async fn look_up(&self, key: &str, hash: FilterHash) -> Result<Presence> {
+        Ok(if self.may_contain(key, hash).await? { Presence::Possible } else { Presence::Absent })
+    }
 
     /// Adds to the live and the next filter atomically. It creates neither.
     async fn add(&self, key: &str, hash: FilterHash) -> Result<()>;

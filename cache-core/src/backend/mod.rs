@@ -4,8 +4,9 @@
 //! lease, or both. Every method acts on its cell atomically. The token is the fence: a load may
 //! store only while the token that it was granted is still the cell's.
 //!
-//! The engine puts a deadline on each call, and retries invalidations itself. Lifetimes cross the
-//! trait as durations, so that only the store's own clock decides them.
+//! The engine puts a deadline on each call, unless the backend [times itself](Backend::times_itself),
+//! and it retries invalidations. Lifetimes cross the trait as durations, so that only the store's own
+//! clock decides them.
 
 mod cell;
 mod error;
@@ -22,7 +23,7 @@ use futures_util::future::{join_all, try_join_all};
 pub use async_trait::async_trait;
 pub use cell::{Claim, ClaimMode, Claimed, Found, Lease, Record, Token};
 pub use error::{BackendError, Result};
-pub use filter::{Filter, FilterHash, FilterShape, FilterStore};
+pub use filter::{Filter, FilterHash, FilterShape, FilterStore, Presence};
 pub use memory_filters::MemoryFilters;
 pub use notice::{Change, Event, Notice};
 pub use prefix::Prefix;
@@ -41,7 +42,7 @@ pub trait Backend: Send + Sync + 'static {
     /// Tells whether the store can be used. It is called by `init`, and while the breaker is open.
     async fn check(&self) -> Result<()>;
 
-    /// The cell's record, fresh or stale.
+    /// The cell's record, fresh or stale. Every hit is one of these, and a miss follows it with a claim.
     async fn read(&self, key: &str) -> Result<Option<Found>>;
 
     /// Reads the cell and, unless [`Claim::accepts`] its record, tries to lease it.
@@ -106,6 +107,13 @@ pub trait Backend: Send + Sync + 'static {
             self.invalidate(&notice.about(Change::Invalidated, tag)).await
         };
         join_all(fences.iter().map(apply)).await.into_iter().collect()
+    }
+
+    /// Whether each call fails by itself once the store has been silent for `Config::timeout`, needs
+    /// no timer of its caller's, and waits its turn when there are many. The engine then sets no
+    /// deadline, and makes thousands of calls at once.
+    fn times_itself(&self) -> bool {
+        false
     }
 
     /// The store's Bloom filters. Without them, every key passes.

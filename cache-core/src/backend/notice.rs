@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::error::BackendError;
+
 /// What happened to a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -85,6 +87,8 @@ pub enum Event {
     Subscribed,
     /// A notice, from this process or another.
     Notice(Notice),
+    /// The subscription goes on, but something that it relies on was refused. It is logged and counted.
+    Impaired(BackendError),
 }
 
 #[cfg(test)]

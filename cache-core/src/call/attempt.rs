@@ -112,15 +112,14 @@ impl<'a> Attempt<'a> {
     fn watch_timeout(&mut self, requests: &mut [Request<'_>], context: &mut Context<'_>) {
         let has_lease = || requests.iter().any(|request| request.lease.is_some());
         let holds_anything = self.admission.holds_anything() || has_lease();
-        if !holds_anything || tokio::runtime::Handle::try_current().is_err() {
+        if !holds_anything {
             return;
         }
-        let (engine, started_at) = (self.engine, self.started_at.unwrap_or_default());
-        let timeout = self.timeout.get_or_insert_with(|| {
-            let left = (started_at + engine.policy.load_timeout) - engine.clock().now();
-            Box::pin(tokio::time::sleep(left))
-        });
-        if timeout.as_mut().poll(context).is_ready() {
+        if self.timeout.is_none() {
+            let deadline = self.started_at.unwrap_or_default() + self.engine.policy.load_timeout;
+            self.timeout = self.engine.clock().timer(deadline).map(Box::pin);
+        }
+        if self.timeout.as_mut().is_some_and(|timeout| timeout.as_mut().poll(context).is_ready()) {
             requests.iter_mut().for_each(|request| request.lease = None);
             self.finish(true);
         }

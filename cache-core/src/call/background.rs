@@ -65,8 +65,8 @@ where
                     read::store(request, &entry, now).await;
                     Ok(Some(entry))
                 };
-            let reloaded = tokio::time::timeout(engine.policy.load_timeout, reload).await;
-            reloaded.unwrap_or(Err(Ending::Failed))
+            let deadline = engine.clock().now() + engine.policy.load_timeout;
+            engine.clock().before(deadline, reload).await.unwrap_or(Err(Ending::Failed))
         })
     })
 }

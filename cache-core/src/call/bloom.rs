@@ -2,12 +2,13 @@
 
 use std::hash::Hash;
 use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::{Stream, StreamExt};
 use serde::Serialize;
 
 use super::engine::Engine;
-use crate::backend::{self, BackendError, Filter, FilterHash, FilterShape, FilterStore};
+use crate::backend::{self, BackendError, Filter, FilterHash, FilterShape, FilterStore, Presence};
 use crate::client::{BULK_TIMEOUT, Client};
 use crate::error::{BoxError, Error};
 use crate::key::{Key, with_key};
@@ -18,17 +19,25 @@ pub(super) fn rejects_locally(engine: &Engine, key: &Key) -> bool {
     engine.scope.filter_entry(key).filter(|_| engine.client().is_none()).is_some_and(is_unseen)
 }
 
-pub(super) async fn passes_in_backend(
+/// What the backend's filter says of the key. `None` without either.
+pub(super) async fn look_up_in_backend(
     engine: &Engine,
     Client { link, .. }: &Client,
     key: &Key,
-) -> backend::Result<bool> {
-    match (link.backend.filters(), engine.scope.filter_entry(key)) {
-        (Some(filters), Some((filter_key, hash))) => {
-            link.call(filters.may_contain(filter_key, hash)).await
-        }
-        _ => Ok(true),
+) -> backend::Result<Option<Presence>> {
+    let Some((filters, (filter_key, hash))) =
+        link.backend.filters().zip(engine.scope.filter_entry(key))
+    else {
+        return Ok(None);
+    };
+    // Read first, since the answer may be older than a rebuild that ends meanwhile.
+    let had_filter = engine.has_seen_filter.load(Relaxed);
+    let presence = link.call(filters.look_up(filter_key, hash)).await?;
+    let has_filter = presence != Presence::NoFilter;
+    if has_filter != had_filter && engine.has_seen_filter.swap(has_filter, Relaxed) && !has_filter {
+        engine.report.lost_filter();
     }
+    Ok(Some(presence))
 }
 
 /// Returns the number of keys that the stream gave.
@@ -79,10 +88,11 @@ where
             "the Bloom filter is over its capacity"
         );
     }
-    match in_bulk(engine, store.finish_rebuild(filter_key, token, &built)).await? {
-        true => Ok(count),
-        false => Err(Error::BloomInterrupted),
+    if !in_bulk(engine, store.finish_rebuild(filter_key, token, &built)).await? {
+        return Err(Error::BloomInterrupted);
     }
+    engine.has_seen_filter.store(true, Relaxed);
+    Ok(count)
 }
 
 async fn in_bulk<T>(

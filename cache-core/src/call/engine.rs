@@ -40,6 +40,8 @@ pub(crate) struct Engine {
     pub(super) schedule: Schedule<WarmJob>,
     /// The Bloom filter of a cache that has no backend.
     pub(super) local_filter: MemoryFilters,
+    /// Whether the backend had the Bloom filter when it was last asked.
+    pub(super) has_seen_filter: AtomicBool,
     enabled: AtomicBool,
 }
 
@@ -68,9 +70,10 @@ impl Engine {
             local: keeps_copies.then(|| Local::new(policy, env, process.flags.changes())).flatten(),
             flights: Flights::new(),
             limits: Limits::new(name, policy, env.clock.clone()),
-            reloads: Reloads::new(policy.max_loads, env.clock.clone()),
+            reloads: Reloads::new(policy.max_loads, policy.load_timeout, env.clock.clone()),
             schedule: Schedule::new(policy),
             local_filter: MemoryFilters::default(),
+            has_seen_filter: AtomicBool::new(false),
             enabled: AtomicBool::new(true),
             scope,
             process,

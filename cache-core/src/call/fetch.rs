@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
-use futures_util::future::{join3, try_join_all, try_join3};
+use futures_util::future::{join3, try_join3};
 
 use super::engine::Engine;
 use super::grant::Grant;
 use super::report::Trouble;
 use super::request::Request;
 use super::standing::{self, Checked, Standing};
-use super::{bloom, record, vouch};
-use crate::backend::{self, Claim, Found, Result, TagState, Token};
+use super::{bloom, record, tags, vouch};
+use crate::backend::{self, Claim, Found, Presence, Result, Token};
 use crate::client::Client;
 use crate::clock::Time;
 use crate::codec::Extras;
 use crate::dependency::{Basis, Flag};
 use crate::entry::{Entry, Meta};
-use crate::key::Key;
 
 pub(super) struct Fetch<'a> {
     engine: &'a Engine,
@@ -27,6 +26,8 @@ pub(super) struct Fetch<'a> {
     pub asked_at: Time,
     /// The token of the record that the last claim found, usable or not.
     pub found_token: Option<Token>,
+    /// The token of a record that the plain read found, and that can't be served.
+    pub unusable: Option<Token>,
     /// The dependencies of the last record, which its reload is likely to have too.
     last_checked: Option<Arc<Checked>>,
     found_hint: bool,
@@ -42,28 +43,36 @@ impl<'a> Fetch<'a> {
             address: request.engine.scope.whole_key(request.key).into(),
             asked_at: Time::ZERO,
             found_token: None,
+            unusable: None,
             last_checked: None,
             found_hint: false,
             has_reported: false,
         }
     }
 
-    /// Reads the entry, its tags and the Bloom filter in one round trip, and takes no lease. Also
-    /// tells whether the key passes the filter.
-    pub async fn read(&mut self, request: &Request<'_>) -> Result<(Option<Arc<Entry>>, bool)> {
+    /// Reads the entry, its tags and the Bloom filter in one round trip, and writes nothing. Also
+    /// tells what the filter says of the key, if the cache has one.
+    pub async fn read(
+        &mut self,
+        request: &Request<'_>,
+    ) -> Result<(Option<Arc<Entry>>, Option<Presence>)> {
         let Self { engine, client, .. } = *self;
         self.asked_at = engine.clock().now();
         let found = client.link.call(client.link.backend.read(&self.address));
-        let passes = bloom::passes_in_backend(engine, client, request.key);
-        let (found, tag_tokens, passes) =
-            try_join3(found, tag_tokens(engine, client, request.tags()), passes).await?;
-        // A load may follow with no lease, and the load around it will ask since when these stand.
-        let tags =
-            request.basis.iter().filter(|_| request.tracker.is_some()).flat_map(|it| &it.tags);
-        for (flag, token) in tags.zip(&tag_tokens) {
-            engine.process.flags.saw_token(flag, TagState::new(*token));
-        }
-        Ok((self.open(request, found, &tag_tokens).await?, passes))
+        let (found, tag_tokens, presence) = match (request.tags(), &engine.scope.filter_key) {
+            ([], None) => (found.await?, Some(Vec::new()), None),
+            _ => {
+                let presence = bloom::look_up_in_backend(engine, client, request.key);
+                Box::pin(try_join3(found, tags::read(request, client), presence)).await?
+            }
+        };
+        // A tag may be missing only because it was read a moment before the load that made it. So
+        // its record is left for the claim to judge.
+        let Some(tag_tokens) = tag_tokens else { return Ok((None, presence)) };
+        let token = found.as_ref().map(|found| found.token);
+        let entry = self.open(request, found, &tag_tokens).await?;
+        self.unusable = token.filter(|_| entry.is_none());
+        Ok((entry, presence))
     }
 
     /// Reads the entry and its tags, and tries for the lease, in one round trip. If that is
@@ -80,16 +89,20 @@ impl<'a> Fetch<'a> {
             request.tracker.as_ref().map(|it| it.lacking_tokens()).unwrap_or_default();
         let (claimed, tag_tokens, ()) = join3(
             claimed,
-            tag_tokens(engine, client, request.tags()),
+            tags::take(request, client, tags::life_for_load(engine)),
             take_early(engine, client, &for_outer_load),
         )
         .await;
         let ((claimed, held), tag_tokens) = (claimed?, tag_tokens?);
+        if let Some(held) = &held {
+            held.renew_until(engine.clock().now() + engine.policy.load_timeout);
+        }
         if claimed.replaced_foreign {
             self.report_unreadable();
         }
         self.found_token = claimed.found.as_ref().map(|found| found.token);
-        let entry = self.open(request, claimed.found, &tag_tokens).await?;
+        let found = claimed.found.filter(|found| Some(found.token) != self.unusable);
+        let entry = self.open(request, found, &tag_tokens).await?;
         if let Some(held) = held {
             let earlier = self.last_checked.take();
             take_early(engine, client, earlier.as_ref().map_or(&[], |it| &it.lacking_tokens)).await;
@@ -187,30 +200,16 @@ async fn take_early(engine: &Engine, client: &Client, flags: &[Arc<Flag>]) {
     }
 }
 
-/// A leader takes the tokens for the load around it with its claim. These requests make none.
+/// A leader takes its tags, and the tokens for the load around it, with its claim. These requests
+/// make none.
 pub(super) async fn take_tokens_of_lone_loads(engine: &Engine, requests: &[Request<'_>]) {
-    let lone = requests.iter().filter(|request| request.flight.is_none());
-    let flags: Vec<_> =
-        lone.flat_map(|it| &it.tracker).flat_map(|it| it.lacking_tokens()).collect();
+    let mut flags = Vec::new();
+    for request in requests.iter().filter(|request| request.flight.is_none()) {
+        let Some(tracker) = &request.tracker else { continue };
+        flags.extend(tracker.lacking_tokens());
+        flags.extend(tracker.lacking_among(request.basis.iter().flat_map(|basis| &basis.tags)));
+    }
     if let Some(client) = engine.client() {
         take_early(engine, client, &flags).await;
     }
-}
-
-/// The tags' present tokens.
-pub(super) async fn tag_tokens(
-    engine: &Engine,
-    client: &Client,
-    tags: &[Key],
-) -> Result<Vec<Token>> {
-    if tags.is_empty() {
-        return Ok(Vec::new());
-    }
-    // A token must outlast its entries. One that goes earlier causes misses, and nothing worse.
-    let life = engine.lifetimes.longest().saturating_add(engine.policy.load_timeout);
-    Box::pin(try_join_all(tags.iter().map(|tag| async move {
-        let key = engine.process.tag_scope.whole_key(tag);
-        client.link.call(client.link.backend.tag(&key, life)).await
-    })))
-    .await
 }

@@ -27,6 +27,7 @@ pub mod single;
 mod standing;
 mod store;
 pub(crate) mod subject;
+mod tags;
 pub(crate) mod tracker;
 pub(crate) mod transaction;
 mod vouch;

@@ -22,7 +22,7 @@ use super::report::Trouble;
 use super::request::{AnsweredBy, LocalCopy, Request, Want};
 use super::shape::Shape;
 use super::{bloom, context, failed, store};
-use crate::backend::{self, Claim, ClaimMode, Lease};
+use crate::backend::{self, Claim, ClaimMode, Lease, Presence};
 use crate::client::{Client, LONGEST_PAUSE};
 use crate::clock::Time;
 use crate::dependency::Basis;
@@ -238,7 +238,7 @@ async fn ask_backend<'a>(request: &mut Request<'a>, client: &'a Client) -> Optio
         flight.for_each(|flight| flight.set_accepts_stale(accepts));
     };
     set_accepts_stale(request, true);
-    let claimed = claim(request, client).await;
+    let claimed = read_or_claim(request, client).await;
     set_accepts_stale(request, false);
     let Ok(decision) = claimed else {
         // While the backend is down, a copy is used however long ago it was checked.
@@ -260,31 +260,43 @@ async fn ask_backend<'a>(request: &mut Request<'a>, client: &'a Client) -> Optio
     decision
 }
 
-/// Gets the backend's record, or its lease, or waits for the process that has the lease. `None`
-/// tells the leader to load, with or without one.
-async fn claim<'a>(
+/// Gets the backend's record with a plain read, and failing that goes on to [`claim`].
+async fn read_or_claim<'a>(
     request: &mut Request<'a>,
     client: &'a Client,
 ) -> backend::Result<Option<Decision>> {
+    let (want, mut fetch) = (request.want, Fetch::new(request, client));
+    let outcome = match fetch.read(request).await? {
+        (Some(entry), _) if want.is_met_by(&entry.meta, fetch.asked_at) => {
+            served(want, entry, fetch.asked_at)
+        }
+        (None, Some(Presence::Absent)) => Outcome::Filtered,
+        (stale, presence) => {
+            let is_unfiltered = presence == Some(Presence::NoFilter);
+            request.engine.report.counts().unfiltered_misses.add(is_unfiltered.into());
+            return Box::pin(claim(request, client, fetch, stale)).await;
+        }
+    };
+    Ok(Some(Decision::Answer(outcome)))
+}
+
+/// Gets the backend's lease, or waits for the process that has it and gets its record. `None` tells
+/// the leader to load, with or without a lease.
+async fn claim<'a>(
+    request: &mut Request<'a>,
+    client: &'a Client,
+    mut fetch: Fetch<'a>,
+    stale: Option<Arc<Entry>>,
+) -> backend::Result<Option<Decision>> {
     let (engine, want, deadline) = (request.engine, request.want, request.wait.deadline);
     let answer = |outcome| Ok(Some(Decision::Answer(outcome)));
-    let mut fetch = Fetch::new(request, client);
-    if engine.scope.filter_key.is_some() {
-        // Read first, since a claim would leave a lease behind for every key that is filtered.
-        request.hold_through(client.link.timeout);
-        match Box::pin(fetch.read(request)).await? {
-            (Some(entry), _) if want.is_met_by(&entry.meta, fetch.asked_at) => {
-                return answer(served(want, entry, fetch.asked_at));
-            }
-            (None, false) => return answer(Outcome::Filtered),
-            _ => {}
-        }
-    }
     let shares_lease = engine.policy.strategy.plan().shares_lease || request.wait.must_not_wait;
     let mode = if shares_lease { ClaimMode::Adopt } else { ClaimMode::Exclusive };
     let mut claim = Claim::new(mode, client.leases.length);
-    claim.accept_stale = want == Want::Kept;
+    (claim.accept_stale, claim.reject) = (want == Want::Kept, fetch.unusable);
     let (own_stale, address) = (request.stale(), Arc::clone(&fetch.address));
+    // It is served if the claim fails, and then the load.
+    request.set_stale(stale.or_else(|| own_stale.clone()));
     let mut watch = client.wakeups.watch(&address);
     let (mut awaited, mut handovers, mut rejections) = (None, 0, 0);
     while handovers < MOST_LEASE_HANDOVERS && rejections <= MOST_REJECTIONS {

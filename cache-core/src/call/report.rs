@@ -21,13 +21,14 @@ pub(crate) enum Trouble {
     TooManyDependencies,
     ReloadLeftToCaller,
     NewTagsAgain,
+    LostFilter,
 }
 
 pub(crate) struct Reporter {
     pub name: Arc<str>,
     scope: Arc<Scope>,
     clock: Clock,
-    next_warning: [AtomicTime; 9],
+    next_warning: [AtomicTime; 10],
 }
 
 impl Reporter {
@@ -97,6 +98,18 @@ impl Reporter {
         self.warn(Trouble::TooManyDependencies, message);
     }
 
+    pub fn reload_without_runtime(&self) {
+        let message = "a background reload did not run, since its runtime has ended or is resting, so a \
+                       caller reloads the value; call from a runtime that keeps running";
+        self.warn(Trouble::ReloadLeftToCaller, message);
+    }
+
+    pub fn lost_filter(&self) {
+        let message = "the Bloom filter is gone from the backend, as after an eviction, a flush or a \
+                       clear; every key passes until `rebuild_bloom` is called";
+        self.warn(Trouble::LostFilter, message);
+    }
+
     pub fn warn(&self, trouble: Trouble, message: &str) {
         match trouble {
             Trouble::UnusableKey => self.counts().unusable_keys.increment(),
@@ -105,6 +118,7 @@ impl Reporter {
             Trouble::KeyClash => self.counts().key_clashes.increment(),
             Trouble::TooManyDependencies => self.counts().dependency_overflows.increment(),
             Trouble::ReloadLeftToCaller => self.counts().reloads_left_to_callers.increment(),
+            Trouble::LostFilter => self.counts().lost_filters.increment(),
             Trouble::OtherErrorType | Trouble::UnusableFallback | Trouble::NewTagsAgain => {}
         }
         let next_warning = &self.next_warning[trouble as usize];

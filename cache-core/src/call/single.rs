@@ -21,7 +21,7 @@ use super::{patience, read};
 use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::hooks::{AnyValueHooks, Cacheable};
-use crate::reload::Reservation;
+use crate::reload::{Handover, Reservation};
 
 /// What the fast path leaves to the slow one.
 pub struct Miss<'f> {
@@ -109,12 +109,13 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
     /// If the key can't be reloaded in the background, the call waits for a fresh value from now on.
     fn must_reload_itself(&mut self) -> bool {
         let request = &mut self.request;
-        let must =
-            request.want == Want::Kept && request.engine.reloads.falls_to_caller(request.key);
-        if must {
-            request.want = Want::Fresh;
+        let handover = (request.want == Want::Kept)
+            .then(|| request.engine.reloads.falls_to_caller(request.key))
+            .flatten();
+        if handover == Some(Handover::NoRuntime) {
+            request.engine.report.reload_without_runtime();
         }
-        must
+        handover.inspect(|_| request.want = Want::Fresh).is_some()
     }
 
     fn answer<R>(

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use futures_util::future::join;
+
 use super::engine::Engine;
 use super::grant::{Grant, Vouching};
 use super::lifetimes::Lifetimes;
-use super::record;
 use super::request::Request;
 use super::vouch::{self, Vouched};
+use super::{record, tags};
 use crate::backend::Record;
 use crate::client::{Client, HeldLease};
 use crate::clock::Time;
@@ -54,7 +56,9 @@ pub(super) async fn in_backend(request: &mut Request<'_>, entry: &Entry, now: Ti
     }
     record.stamp = record::stamp(&grant.tag_tokens);
     extras.add_to(&mut record);
-    write(engine, grant.held, &record, entry, now).await
+    let life = record.keep_for.saturating_add(tags::life_for_load(engine));
+    let stored = write(engine, grant.held, &record, entry, now);
+    join(stored, tags::take(request, client, life)).await.0
 }
 
 /// `None` for an entry that depends on nothing. The keys of one batch share the answer.

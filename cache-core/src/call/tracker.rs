@@ -41,7 +41,10 @@ impl Tracker {
 
     /// The sources whose tokens are worth taking now, before a load that would be newer than they.
     pub fn lacking_tokens(&self) -> Vec<Arc<Flag>> {
-        let flags = self.cache.iter().flat_map(|cache| [&self.key, cache]);
+        self.lacking_among(self.cache.iter().flat_map(|cache| [&self.key, cache]))
+    }
+
+    pub fn lacking_among<'f>(&self, flags: impl Iterator<Item = &'f Arc<Flag>>) -> Vec<Arc<Flag>> {
         flags.filter(|flag| self.reaches_backend && !flag.has_token()).cloned().collect()
     }
 

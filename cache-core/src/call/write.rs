@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::engine::Engine;
 use super::request::Request;
 use super::subject::Subject;
-use super::{context, fetch, record};
+use super::{context, record, tags};
 use crate::backend::{self, BackendError, Claim, ClaimMode, Record};
 use crate::client::Client;
 use crate::entry::Entry;
@@ -123,7 +123,7 @@ async fn overwrite(
     let seize = Claim::new(ClaimMode::Seize(link.notice(target)), client.leases.length);
     let seized = try_join3(
         client.leases.claim(&address, &seize),
-        fetch::tag_tokens(request.engine, client, request.tags()),
+        tags::take(request, client, record.keep_for.saturating_add(tags::life_for_load(request.engine))),
         link.announce_to_filter(target),
     );
     let ((_, held), tag_tokens, ()) = seized.await?;

@@ -1,44 +1,23 @@
 //! The leases that this process holds: renewed while they are needed, given back when they are not.
 
-use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 use super::link::Link;
+use super::renewal::{Grant, Holdings};
 use crate::backend::{Claim, Claimed, Lease, Record, Result, Token};
-use crate::clock::{AtomicTime, Time};
+use crate::clock::Time;
 
 pub(crate) struct Leases {
     link: Arc<Link>,
-    /// How long a lease lasts unless it is renewed.
+    /// How long a lease lasts unless it is renewed, or its cache holds very many.
     pub length: Duration,
-    held: Mutex<BTreeMap<u64, Arc<Grant>>>,
-    ids: AtomicU64,
-}
-
-struct Grant {
-    id: u64,
-    key: Arc<str>,
-    token: Token,
-    /// An adopted lease is renewed too, but only its owner ends it.
-    owned: bool,
-    /// When the last successful claim or renewal was sent.
-    confirmed_at: AtomicTime,
-    renew_until: AtomicTime,
-    lost: AtomicBool,
-    on_lost: Notify,
-}
-
-impl Grant {
-    fn lose(&self) {
-        self.lost.store(true, Relaxed);
-        self.on_lost.notify_waiters();
-    }
+    held: Holdings,
 }
 
 /// The right to store under a token. Dropping it releases the lease in the background.
@@ -63,19 +42,18 @@ impl Drop for Unanswered<'_> {
             return;
         };
         let (leases, key) = (Arc::clone(self.leases), Arc::clone(self.key));
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(async move {
-                if let Ok(Ok(claimed)) = tokio::time::timeout(leases.length, answer).await {
-                    drop(leases.hold(&key, claimed.lease, leases.link.env.now()));
-                }
-            });
-        }
+        self.leases.link.env.spawn_upkeep(async move {
+            let answer = AssertUnwindSafe(answer).catch_unwind();
+            if let Ok(Ok(Ok(claimed))) = tokio::time::timeout(leases.length, answer).await {
+                drop(leases.hold(&key, claimed.lease, (leases.link.env.now(), leases.length)));
+            }
+        });
     }
 }
 
 impl Leases {
     pub fn new(link: Arc<Link>, length: Duration) -> Self {
-        Self { link, length, held: Mutex::default(), ids: AtomicU64::new(0) }
+        Self { link, length, held: Holdings::new(length) }
     }
 
     /// Claims `key`. A granted or adopted lease comes with a guard, and is renewed until that drops.
@@ -84,66 +62,39 @@ impl Leases {
         key: &Arc<str>,
         claim: &Claim,
     ) -> Result<(Claimed, Option<HeldLease>)> {
-        let sent_at = self.link.env.now();
+        let (sent_at, claiming) = (self.link.env.now(), self.held.begin_claim(key));
         let mut unanswered = Unanswered { leases: self, key, answer: None };
         let request = async {
-            let (backend, key, claim) =
-                (Arc::clone(&self.link.backend), Arc::clone(key), claim.clone());
+            let (backend, key) = (Arc::clone(&self.link.backend), Arc::clone(key));
+            let claim = Claim { lease: claiming.length, ..claim.clone() };
             let answer = Box::pin(async move { backend.claim(&key, &claim).await });
             let claimed = unanswered.answer.insert(answer).await;
             unanswered.answer = None;
             claimed
         };
         let claimed = self.link.call(request).await?;
-        let held = self.hold(key, claimed.lease, sent_at);
+        let held = self.hold(key, claimed.lease, (sent_at, claiming.length));
         Ok((claimed, held))
     }
 
-    fn hold(self: &Arc<Self>, key: &Arc<str>, lease: Lease, sent_at: Time) -> Option<HeldLease> {
+    /// `term` is when the claim was sent, and for how long.
+    fn hold(
+        self: &Arc<Self>,
+        key: &Arc<str>,
+        lease: Lease,
+        term: (Time, Duration),
+    ) -> Option<HeldLease> {
         let (token, owned) = match lease {
             Lease::NotNeeded | Lease::Busy(_) => return None,
             Lease::Granted(token) => (token, true),
             Lease::Adopted(token) => (token, false),
         };
-        let grant = Arc::new(Grant {
-            id: self.ids.fetch_add(1, Relaxed),
-            key: Arc::clone(key),
-            token,
-            owned,
-            confirmed_at: AtomicTime::from(sent_at),
-            renew_until: AtomicTime::from(sent_at + self.length),
-            lost: AtomicBool::new(false),
-            on_lost: Notify::new(),
-        });
-        self.held.lock().insert(grant.id, Arc::clone(&grant));
+        let grant = self.held.add(key, (token, owned), term);
         Some(HeldLease { leases: Arc::clone(self), grant, needs_release: owned, keep_record: true })
     }
 
-    fn grants(&self) -> Vec<Arc<Grant>> {
-        self.held.lock().values().cloned().collect()
-    }
-
     pub async fn keep_renewing(&self) {
-        loop {
-            tokio::time::sleep(self.length / 6).await;
-            let now = self.link.env.now();
-            let mut due = self.grants();
-            due.retain(|grant| {
-                now - grant.confirmed_at.get() >= self.length / 4
-                    && now < grant.renew_until.get()
-                    && !grant.lost.load(Relaxed)
-            });
-            join_all(due.iter().map(|grant| self.renew(grant, now))).await;
-        }
-    }
-
-    async fn renew(&self, grant: &Grant, now: Time) {
-        let renewal = self.link.backend.renew(&grant.key, grant.token, self.length);
-        match self.link.call_within(self.link.timeout, renewal).await {
-            Ok(true) => grant.confirmed_at.set(now),
-            Ok(false) => grant.lose(),
-            Err(_) => {}
-        }
+        self.held.keep_renewing(&self.link).await;
     }
 
     async fn release(&self, grant: &Grant, keep_record: bool) -> Result<()> {
@@ -152,7 +103,7 @@ impl Leases {
     }
 
     pub async fn release_all(&self) -> Result<()> {
-        let mut grants = self.grants();
+        let mut grants = self.held.all();
         grants.retain(|grant| grant.owned);
         grants.iter().for_each(|grant| grant.lose());
         let released = join_all(grants.iter().map(|grant| self.release(grant, true))).await;
@@ -191,7 +142,7 @@ impl HeldLease {
     }
 
     fn lapses_at(&self) -> Time {
-        self.grant.confirmed_at.get() + self.leases.length
+        self.grant.lapses_at.get()
     }
 
     /// True once another process may hold it.
@@ -215,11 +166,10 @@ impl HeldLease {
 
 impl Drop for HeldLease {
     fn drop(&mut self) {
-        if !self.needs_release {
-            self.leases.held.lock().remove(&self.grant.id);
-            return;
-        }
         self.renew_until(Time::ZERO);
+        if !self.needs_release {
+            return self.leases.held.remove(&self.grant);
+        }
         let (leases, grant) = (Arc::clone(&self.leases), Arc::clone(&self.grant));
         let keep_record = self.keep_record;
         self.leases.link.env.spawn_upkeep(async move {
@@ -229,7 +179,7 @@ impl Drop for HeldLease {
             {
                 tokio::time::sleep(leases.length / 12).await;
             }
-            leases.held.lock().remove(&grant.id);
+            leases.held.remove(&grant);
         });
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
+use super::deadline::Deadlines;
 use super::health::Health;
 use crate::backend::{Backend, BackendError, Change, Fence, Notice, Prefix, Result};
 use crate::dependency::Source;
@@ -15,6 +16,10 @@ use crate::scope::{Action, Target, is_tag_prefix};
 /// The deadline of work that grows with the data: a clear, or a filter's upload.
 pub(crate) const BULK_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+/// More calls at once than this could spend their deadline queueing behind each other.
+const AT_ONCE: usize = 128;
+/// The same for a backend that times itself, where only their memory sets a bound.
+const AT_ONCE_UNTIMED: usize = 16_384;
 
 pub(crate) struct Link {
     pub backend: Arc<dyn Backend>,
@@ -23,11 +28,20 @@ pub(crate) struct Link {
     pub origin: u64,
     pub health: Health,
     pub env: Arc<Environment>,
+    /// `None` if the backend times itself.
+    deadlines: Option<Deadlines>,
 }
 
 impl Link {
     pub fn new(backend: Arc<dyn Backend>, timeout: Duration, env: Arc<Environment>) -> Self {
-        Self { backend, timeout, origin: env.random().max(1), health: Health::default(), env }
+        let (origin, deadlines) =
+            (env.random().max(1), (!backend.times_itself()).then(Default::default));
+        Self { backend, timeout, origin, health: Health::default(), env, deadlines }
+    }
+
+    /// How many calls a large job makes at once.
+    pub fn at_once(&self) -> usize {
+        if self.deadlines.is_none() && self.health.is_up() { AT_ONCE_UNTIMED } else { AT_ONCE }
     }
 
     /// Makes a call that somebody waits for.
@@ -42,15 +56,19 @@ impl Link {
         timeout: Duration,
         operation: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        if tokio::runtime::Handle::try_current().is_err() {
-            return Err(BackendError::Refused("there is no tokio runtime".into()));
-        }
-        let unavailable = |why: String| Err(BackendError::Unavailable(why));
         let guarded = AssertUnwindSafe(operation).catch_unwind();
-        let result = match tokio::time::timeout(timeout, guarded).await {
-            Ok(Ok(result)) => result,
-            Ok(Err(_)) => unavailable("it panicked".into()),
-            Err(_) => unavailable(format!("no answer within {timeout:?}")),
+        let answer = match &self.deadlines {
+            None => Some(guarded.await),
+            Some(_) if tokio::runtime::Handle::try_current().is_err() => {
+                return Err(BackendError::Refused("there is no tokio runtime".into()));
+            }
+            Some(deadlines) => Box::pin(deadlines.run(&self.env.clock, timeout, guarded)).await,
+        };
+        let unavailable = |why: String| Err(BackendError::Unavailable(why));
+        let result = match answer {
+            Some(Ok(result)) => result,
+            Some(Err(_)) => unavailable("it panicked".into()),
+            None => unavailable(format!("no answer within {timeout:?}")),
         };
         self.health.record(result.as_ref().err(), &self.env.clock);
         result
@@ -122,9 +140,9 @@ impl Link {
             self.health.opened().await;
             while !self.health.is_up() {
                 tokio::time::sleep(PROBE_INTERVAL).await;
-                let answer = self.call_within(self.timeout, self.backend.check()).await;
-                if let Ok(()) | Err(BackendError::Refused(_)) = answer {
-                    self.health.close();
+                match self.call_within(self.timeout, self.backend.check()).await {
+                    Ok(()) | Err(BackendError::Refused(_)) => self.health.close(),
+                    Err(error) => self.health.report_cause(&error),
                 }
             }
         }

@@ -2,14 +2,18 @@
 //! its missed invalidations retried.
 
 mod backlog;
+mod deadline;
 mod health;
+mod jobs;
 mod leases;
 mod link;
+mod renewal;
 #[cfg(test)]
 mod tests;
 mod wakeups;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use futures_util::future::join3;
 
@@ -23,7 +27,7 @@ use self::wakeups::Wakeups;
 use crate::backend::{Backend, Result};
 use crate::environment::Environment;
 use crate::key::Key;
-use crate::scope::Scope;
+use crate::scope::{Scope, Target};
 use crate::settings::Settings;
 
 /// One process's use of its backend. All of its caches share it.
@@ -32,6 +36,7 @@ pub(crate) struct Client {
     pub leases: Arc<Leases>,
     pub backlog: Backlog,
     pub wakeups: Wakeups,
+    pub subscription_failures: AtomicU64,
 }
 
 impl Client {
@@ -41,6 +46,7 @@ impl Client {
             leases: Arc::new(Leases::new(Arc::clone(&link), settings.lease)),
             backlog: Backlog::default(),
             wakeups: Wakeups::new(Arc::clone(env)),
+            subscription_failures: AtomicU64::new(0),
             link,
         }
     }
@@ -48,6 +54,10 @@ impl Client {
     /// Whether the backend is up, and has every invalidation of `key` that this process made.
     pub fn is_trusted_for(&self, scope: &Scope, key: &Key) -> bool {
         self.link.health.is_up() && !self.backlog.covers(scope, key)
+    }
+
+    pub fn queue(&self, target: Target) {
+        self.backlog.push(target, self.link.health.is_up());
     }
 
     pub async fn send_backlog(&self) -> Result<()> {

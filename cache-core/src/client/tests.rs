@@ -163,8 +163,8 @@ async fn refusals_leave_the_breaker_closed_and_a_panic_is_an_error() {
 #[tokio::test(start_paused = true)]
 async fn a_queued_key_is_distrusted_until_the_backend_has_its_strongest_invalidation() {
     let ((client, backend), scope) = (start(), scope("a"));
-    client.backlog.push(Target::new(&scope, Action::Remove(KEY)));
-    client.backlog.push(Target::new(&scope, Action::Expire(KEY)));
+    client.queue(Target::new(&scope, Action::Remove(KEY)));
+    client.queue(Target::new(&scope, Action::Expire(KEY)));
     assert!(!client.is_trusted_for(&scope, &KEY) && client.is_trusted_for(&scope, &Key::Number(2)));
     backend.is_frozen.store(true, SeqCst);
     sleep(Duration::from_secs(5)).await;
@@ -177,13 +177,15 @@ async fn a_queued_key_is_distrusted_until_the_backend_has_its_strongest_invalida
 #[tokio::test(start_paused = true)]
 async fn too_many_queued_keys_become_a_clear_of_their_own_cache() {
     let ((client, backend), busy, quiet) = (start(), scope("busy"), scope("quiet"));
-    client.backlog.push(Target::new(&quiet, Action::Remove(KEY)));
-    for key in 0..10_000 {
-        client.backlog.push(Target::new(&busy, Action::Remove(Key::Number(key))));
-    }
+    let queue = |key, is_up| client.backlog.push(Target::new(&busy, Action::Remove(key)), is_up);
+    (0..20_000).for_each(|key| queue(Key::Number(key), true));
+    client.backlog.push(Target::new(&quiet, Action::Remove(KEY)), false);
+    assert!(client.is_trusted_for(&busy, &Key::Number(99_999)), "a backend that is up gets all");
+    queue(Key::Number(20_000), false);
     assert!(!client.is_trusted_for(&busy, &Key::Number(99_999)));
     client.send_backlog().await.unwrap();
-    assert_eq!(backend.take_calls(), ["clear cache:busy:", "Invalidated cache:quiet:1"]);
+    assert_eq!(backend.take_calls(), ["Invalidated cache:quiet:1", "clear cache:busy:"]);
+    assert_eq!([&busy, &quiet].map(|scope| scope.counters.read().forced_clears), [1, 0]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -13,8 +13,6 @@ use crate::dependency::Flags;
 use crate::error::Error;
 use crate::scope::Target;
 
-const AT_ONCE: usize = 128;
-
 /// Takes each invalidation to the backend and to this process's holders.
 pub(crate) struct Invalidator {
     pub holders: Holders,
@@ -71,7 +69,7 @@ impl Invalidator {
         };
         while !unsent.targets.is_empty() {
             client.link.health.require_up().map_err(Error::Queued)?;
-            let start = unsent.targets.len().saturating_sub(AT_ONCE);
+            let start = unsent.targets.len().saturating_sub(client.link.at_once());
             let group = unsent.targets[start..].iter();
             let sent = join_all(group.map(|target| client.link.deliver(target))).await;
             let mut outcome = Ok(());
@@ -99,7 +97,7 @@ impl Invalidator {
     /// Applies an invalidation here and now, and leaves the backend's part to the backlog.
     pub(super) fn queue(&self, target: Target) {
         if let Some(client) = self.client.as_ref().filter(|_| target.scope.in_backend) {
-            client.backlog.push(target.clone());
+            client.queue(target.clone());
         }
         self.apply(&target);
     }

@@ -8,32 +8,59 @@ use futures_util::FutureExt;
 use tokio::sync::Notify;
 
 use super::holders::Holders;
-use crate::backend::{Change, Event, Notice};
+use crate::backend::{BackendError, Change, Event, Notice};
 use crate::client::Client;
+use crate::clock::AtomicTime;
 use crate::dependency::Source;
 use crate::scope::{Action, Scope, with_neighbours};
 
 const RESUBSCRIBE_AFTER: Duration = Duration::from_millis(100);
+/// The pause doubles up to this while the backend refuses.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
-/// Never returns. `subscribed` is notified each time the subscription begins.
-pub(super) async fn keep_listening(client: &Client, holders: &Holders, subscribed: &Notify) {
-    let hearing = AtomicBool::new(false);
+/// Never returns. `has_tried` is notified each time the subscription begins, or fails to.
+pub(super) async fn keep_listening(client: &Client, holders: &Holders, has_tried: &Notify) {
+    let (link, hearing, next_warning) =
+        (&client.link, AtomicBool::new(false), AtomicTime::default());
+    let may_warn = || next_warning.claim_period(link.env.now(), Duration::from_secs(60));
     let report = |event| match event {
         Event::Subscribed => {
             holders.after_gap();
             hearing.store(true, Relaxed);
-            subscribed.notify_one();
+            has_tried.notify_one();
         }
         Event::Notice(notice) => hear(client, holders, &notice),
-    };
-    loop {
-        let ended = AssertUnwindSafe(client.link.backend.listen(&report)).catch_unwind().await;
-        if hearing.swap(false, Relaxed) {
-            let error = ended.ok().map(tracing::field::display);
-            tracing::warn!(error, "the cache backend's notices stopped; subscribing again");
+        Event::Impaired(error) => {
+            client.subscription_failures.fetch_add(1, Relaxed);
+            if may_warn() {
+                tracing::warn!(%error, "the subscription to the cache backend is impaired");
+            }
         }
-        let jitter = client.link.env.random_up_to(RESUBSCRIBE_AFTER);
-        tokio::time::sleep(RESUBSCRIBE_AFTER + jitter).await;
+    };
+    let mut pause = RESUBSCRIBE_AFTER;
+    loop {
+        let ended = AssertUnwindSafe(link.backend.listen(&report)).catch_unwind().await.ok();
+        client.subscription_failures.fetch_add(1, Relaxed);
+        let error = ended.as_ref().map(tracing::field::display);
+        let had_subscribed = hearing.swap(false, Relaxed);
+        if had_subscribed {
+            tracing::warn!(error, "the cache backend's notices stopped; subscribing again");
+        } else if link.health.is_up() && may_warn() {
+            tracing::warn!(
+                error,
+                "the cache backend's notices can't be heard, so a local copy may be served until its \
+                 `local_ttl` after another process has invalidated it"
+            );
+        }
+        has_tried.notify_one();
+        pause = match ended {
+            Some(BackendError::Unavailable(_)) => RESUBSCRIBE_AFTER,
+            _ if had_subscribed => RESUBSCRIBE_AFTER,
+            // It must not lag far behind the breaker, which may close at any time.
+            _ if !link.health.is_up() => (pause * 2).min(LONGEST_PAUSE / 10),
+            _ => LONGEST_PAUSE.min(pause * 2),
+        };
+        tokio::time::sleep(pause + link.env.random_up_to(RESUBSCRIBE_AFTER)).await;
     }
 }
 

@@ -79,6 +79,7 @@ impl Process {
         let Some(client) = &process.client else {
             return Ok(process);
         };
+        process.env.use_own_timers();
         let link = &client.link;
         // Longer than usual, since the first call also resolves a name, connects and logs in.
         let timeout = link.timeout * 8;
@@ -96,7 +97,7 @@ impl Process {
         Ok(process)
     }
 
-    /// Starts the subscriber. The result is notified when it has subscribed.
+    /// Starts the subscriber. The result is notified when it has subscribed, or failed to.
     fn listen(&self, client: Arc<Client>) -> Arc<Notify> {
         let subscribed = Arc::new(Notify::new());
         let (invalidator, signal) = (Arc::clone(&self.invalidator), Arc::clone(&subscribed));
@@ -131,7 +132,7 @@ impl Process {
             self.spawn(async move { due.keep_sending(&clock, |it| invalidator.queue(it)).await });
             repeats
         });
-        repeats.add(self.env.now() + delay, target);
+        repeats.add(self.env.now(), delay, target);
     }
 
     /// A scope's counts, and what the backend still lacks of it.
@@ -139,6 +140,7 @@ impl Process {
         let mut stats = scope.counters.read();
         if let Some(client) = self.client.as_ref().filter(|_| scope.in_backend) {
             stats.pending_invalidations = client.backlog.count_in(scope) as u64;
+            stats.subscription_failures = client.subscription_failures.load(Ordering::Relaxed);
             if !client.link.health.is_up() {
                 stats.backend_breaker = BreakerState::Open;
             }
@@ -154,8 +156,8 @@ impl Process {
             if let Some(last) = repeats.last_due_by(self.env.now() + LONGEST_SHUTDOWN) {
                 // What fails now is tried again below.
                 let _ = self.flush().await;
-                if tokio::runtime::Handle::try_current().is_ok() {
-                    tokio::time::sleep(last - self.env.now()).await;
+                if let Some(timer) = self.env.clock.timer(last) {
+                    timer.await;
                 }
                 repeats.hand_over(last, send);
             }

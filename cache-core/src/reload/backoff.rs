@@ -1,6 +1,8 @@
 //! Background reloads: one for each key, a few at once, and rarer while they fail.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -19,13 +21,26 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// The pause after finding that another is already reloading.
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
+/// A runtime that leaves a task unpolled for this long is taken to be resting.
+const RESTING_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Backoff {
     /// `NEVER` while a reload is queued or running.
     not_before: Time,
     failures: u32,
-    is_left_to_caller: bool,
+    left_to_caller: Option<Handover>,
+    /// Set while there is a reservation: by when its task will have been polled again, if it runs.
+    polled_by: Option<Arc<AtomicTime>>,
+}
+
+/// Why a key is reloaded by a caller, in the foreground.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Handover {
+    /// Its reload asked for that.
+    Asked,
+    /// Its reload's runtime has ended, or is resting.
+    NoRuntime,
 }
 
 pub(crate) struct Reloads {
@@ -34,6 +49,10 @@ pub(crate) struct Reloads {
     next_purge: AtomicTime,
     permits: Semaphore,
     are_left_to_callers: AtomicBool,
+    /// The longest that a running reload goes without a poll, as its timeout causes one.
+    longest_gap: Duration,
+    /// By when one of those that have a permit will have been polled again.
+    any_polled_by: AtomicTime,
 }
 
 /// How a reload ended, which decides when its key may be reloaded again.
@@ -53,11 +72,13 @@ pub(crate) enum Ending {
 pub(crate) struct Reservation {
     reloads: Arc<Reloads>,
     key: Key,
-    ending: Ending,
+    /// `None` while it is in a task's hands.
+    ending: Option<Ending>,
+    polled_by: Arc<AtomicTime>,
 }
 
 impl Reloads {
-    pub fn new(max_loads: Option<usize>, clock: Clock) -> Arc<Self> {
+    pub fn new(max_loads: Option<usize>, load_timeout: Duration, clock: Clock) -> Arc<Self> {
         let permits = Semaphore::new(max_loads.unwrap_or(MOST_AT_ONCE).min(Semaphore::MAX_PERMITS));
         Arc::new(Self {
             clock,
@@ -65,6 +86,8 @@ impl Reloads {
             next_purge: AtomicTime::default(),
             permits,
             are_left_to_callers: AtomicBool::new(false),
+            longest_gap: load_timeout.saturating_add(2 * RESTING_AFTER),
+            any_polled_by: AtomicTime::from(Time::NEVER),
         })
     }
 
@@ -77,10 +100,18 @@ impl Reloads {
         self.are_left_to_callers.load(Relaxed)
     }
 
-    /// True for the next caller after a reload that ended with [`Ending::LeftToCaller`].
-    pub fn falls_to_caller(&self, key: &Key) -> bool {
+    /// `Some` for the one caller that is to reload the key itself.
+    pub fn falls_to_caller(&self, key: &Key) -> Option<Handover> {
+        let now = self.clock.now();
+        if self.permits.available_permits() == 0 && now > self.any_polled_by.get() {
+            return Some(Handover::NoRuntime);
+        }
         let mut keys = self.keys.lock();
-        keys.get(key).is_some_and(|it| it.is_left_to_caller) && keys.remove(key).is_some()
+        let backoff = keys.get(key)?;
+        let is_stalled = backoff.polled_by.as_ref().is_some_and(|time| now > time.get());
+        let handover = backoff.left_to_caller.or(is_stalled.then_some(Handover::NoRuntime))?;
+        keys.remove(key);
+        Some(handover)
     }
 
     /// `None` if the key is being reloaded already, or is backing off.
@@ -102,16 +133,30 @@ impl Reloads {
         if now - backoff.not_before > LONGEST_BACKOFF {
             backoff.failures = 0;
         }
-        (backoff.not_before, backoff.is_left_to_caller) = (Time::NEVER, false);
-        Some(Reservation { reloads: Arc::clone(self), key: key.clone(), ending: Ending::Failed })
+        let polled_by = Arc::new(AtomicTime::from(now + RESTING_AFTER));
+        (backoff.not_before, backoff.left_to_caller) = (Time::NEVER, None);
+        backoff.polled_by = Some(Arc::clone(&polled_by));
+        let (reloads, key) = (Arc::clone(self), key.clone());
+        Some(Reservation { reloads, key, ending: Some(Ending::Failed), polled_by })
     }
 }
 
 impl Reservation {
     /// Runs `reload` once fewer than the most are running.
-    pub async fn run(mut self, reload: impl Future<Output = Ending>) {
-        let _permit = self.reloads.permits.acquire().await;
-        self.ending = reload.await;
+    pub fn run(mut self, reload: impl Future<Output = Ending>) -> impl Future<Output = ()> {
+        self.ending = None;
+        async move {
+            let (mut this, mut reload) = (self, pin!(reload));
+            let reloads = Arc::clone(&this.reloads);
+            this.polled_by.set(Time::NEVER);
+            let _permit = reloads.permits.acquire().await;
+            let watched = poll_fn(|context| {
+                let next = reloads.clock.now() + reloads.longest_gap;
+                [&*this.polled_by, &reloads.any_polled_by].iter().for_each(|time| time.set(next));
+                reload.as_mut().poll(context)
+            });
+            this.ending = Some(watched.await);
+        }
     }
 }
 
@@ -119,13 +164,22 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         let now = self.reloads.clock.now();
         let mut keys = self.reloads.keys.lock();
-        let Some(backoff) = keys.get_mut(&self.key) else {
+        let is_own = |it: &mut Arc<AtomicTime>| Arc::ptr_eq(it, &self.polled_by);
+        let Some(backoff) = keys.get_mut(&self.key) else { return };
+        if backoff.polled_by.take_if(is_own).is_none() {
+            return;
+        }
+        let Some(ending) = self.ending.or(std::thread::panicking().then_some(Ending::Failed))
+        else {
+            (backoff.not_before, backoff.left_to_caller) = (now, Some(Handover::NoRuntime));
             return;
         };
-        match self.ending {
+        match ending {
             Ending::Done => drop(keys.remove(&self.key)),
             Ending::Busy => backoff.not_before = now + BUSY_PAUSE,
-            Ending::LeftToCaller => (backoff.not_before, backoff.is_left_to_caller) = (now, true),
+            Ending::LeftToCaller => {
+                (backoff.not_before, backoff.left_to_caller) = (now, Some(Handover::Asked));
+            }
             Ending::Failed => {
                 let pause = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(backoff.failures));
                 backoff.not_before = now + pause.min(LONGEST_BACKOFF);

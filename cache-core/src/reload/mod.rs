@@ -6,5 +6,5 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::backoff::{Ending, Reloads, Reservation};
+pub(crate) use self::backoff::{Ending, Handover, Reloads, Reservation};
 pub(crate) use self::schedule::{Next, Schedule, due_time, lead_time};

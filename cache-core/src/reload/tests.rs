@@ -23,7 +23,7 @@ fn at(second: u64) -> Time {
 }
 
 fn reloads(max_loads: Option<usize>) -> Arc<Reloads> {
-    Reloads::new(max_loads, Environment::simulated(0).clock)
+    Reloads::new(max_loads, Duration::from_secs(30), Environment::simulated(0).clock)
 }
 
 /// Ends a reload of the key this way, and returns the milliseconds until the next may begin.

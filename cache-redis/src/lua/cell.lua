@@ -1,4 +1,4 @@
--- Every change to a cell or a tag. KEYS[1] is its key, and ARGV[1] the operation.
+-- Changes a cell or a tag. KEYS[1] is its key, and ARGV[1] the operation.
 -- There is no shebang, so that Redis still lets it delete and publish when it is out of memory.
 
 local key = KEYS[1]
@@ -63,8 +63,8 @@ local function holds_lease(cell, token)
 end
 
 -- A step that others follow is given no channel.
-local function publish(channel, notice)
-  return channel and redis.call('PUBLISH', channel, notice) or 0
+local function publish(found, channel, notice, only_if_found)
+  return channel and (found or only_if_found ~= '1') and redis.call('PUBLISH', channel, notice) or 0
 end
 
 local operations = {}
@@ -124,20 +124,16 @@ function operations.store(token, kind, codec, fresh_for, keep_for, stamp, payloa
   return 1
 end
 
-function operations.expire(token, channel, notice)
-  local cell = read() or drop_record({})
+function operations.expire(token, ...)
+  local found = read()
+  local cell = found or drop_record({})
   if now < cell.fresh then
     if cell.keep < NEVER or cell.fresh == cell.keep then cell.keep = now + cell.keep - cell.fresh end
     cell.fresh = 0
   end
   cell.token = token
   write_unleased(cell)
-  return publish(channel, notice)
-end
-
-function operations.remove(channel, notice)
-  redis.call('DEL', key)
-  return redis.call('PUBLISH', channel, notice)
+  return publish(found, ...)
 end
 
 local micros = time[1] * 1000000 + time[2]
@@ -167,11 +163,11 @@ function operations.tag(token, life)
 end
 
 -- Leaves stale what depends on the tag. With no memory left for that, it removes the tag.
-function operations.expire_tag(token, channel, notice)
+function operations.expire_tag(token, ...)
   local text = read_tag()
   local reply = text and redis.pcall('SET', key, string.sub(text, 1, 16) .. ' ' .. dated(token), 'KEEPTTL')
   if reply and reply.err then redis.call('DEL', key) end
-  return publish(channel, notice)
+  return publish(text, ...)
 end
 
 return operations[ARGV[1]](unpack(ARGV, 2))

@@ -19,14 +19,6 @@ end
 
 local operations = {}
 
-function operations.check(start, step)
-  local filter = read(live)
-  for round = 0, filter and filter.hashes - 1 or -1 do
-    if redis.call('GETBIT', live, position(filter, start, step, round)) == 0 then return 0 end
-  end
-  return 1
-end
-
 function operations.add(start, step)
   for _, key in ipairs(KEYS) do
     local filter = read(key)

@@ -1,0 +1,59 @@
+//! The tokens of a request's tags in the backend. A hit only reads them. A miss makes them for the
+//! time of its load, and its store extends them to the life of its record.
+
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+
+use super::engine::Engine;
+use super::request::Request;
+use crate::backend::{BackendError, Result, TagState, Token};
+use crate::client::Client;
+
+/// Leaves room for the wait for a permit.
+const SHORTEST_LIFE: Duration = Duration::from_secs(30);
+
+/// A token that goes before its record causes a miss, and nothing worse.
+pub(super) fn life_for_load(engine: &Engine) -> Duration {
+    engine.policy.load_timeout.max(SHORTEST_LIFE)
+}
+
+fn keys_of<'r>(request: &'r Request<'_>) -> impl Iterator<Item = String> + 'r {
+    request.tags().iter().map(|tag| request.engine.process.tag_scope.whole_key(tag))
+}
+
+/// `None` if one of them has no token.
+pub(super) async fn read(
+    request: &Request<'_>,
+    Client { link, .. }: &Client,
+) -> Result<Option<Vec<Token>>> {
+    let keys: Vec<_> = keys_of(request).collect();
+    if keys.is_empty() {
+        return Ok(Some(Vec::new()));
+    }
+    let states = link.call(link.backend.read_tags(&keys)).await?;
+    if states.len() != keys.len() {
+        return Err(BackendError::Refused("it gave the wrong number of tags".into()));
+    }
+    // A load may follow with no lease, and the load around it will ask since when these stand.
+    let flags = request.basis.iter().filter(|_| request.tracker.is_some()).flat_map(|it| &it.tags);
+    for (flag, state) in flags.zip(&states) {
+        if let Some(state) = state {
+            request.engine.process.flags.saw_token(flag, TagState::new(state.token));
+        }
+    }
+    Ok(states.into_iter().map(|state| Some(state?.token)).collect())
+}
+
+/// Makes any that is missing, and keeps each for `life` at least.
+pub(super) async fn take(
+    request: &Request<'_>,
+    Client { link, .. }: &Client,
+    life: Duration,
+) -> Result<Vec<Token>> {
+    if request.tags().is_empty() {
+        return Ok(Vec::new());
+    }
+    let take = |key: String| async move { link.call(link.backend.tag(&key, life)).await };
+    Box::pin(try_join_all(keys_of(request).map(take).collect::<Vec<_>>())).await
+}

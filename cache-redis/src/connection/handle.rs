@@ -1,0 +1,116 @@
+//! A connection as its callers see it. It needs no runtime of theirs.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use futures_channel::oneshot::{self, Receiver};
+use redis::Cmd;
+
+use super::driver::{Driver, Setup};
+use super::queue::{Ended, Shared};
+use super::request::{Commands, Get, Request};
+use crate::error::{Fault, unavailable};
+use crate::reply::Reply;
+use crate::share::{LARGE, Share};
+use crate::thread;
+
+/// Once it is dropped, the connection answers the requests that it has, and closes.
+pub(crate) struct Connection {
+    shared: Arc<Shared>,
+    /// A bit for each script whose source has been sent on it.
+    scripts: AtomicU8,
+    /// The heavy cache that used it last.
+    pub owner: AtomicU64,
+}
+
+impl Connection {
+    /// It opens in the background, and requests wait for that.
+    pub fn open(setup: Setup) -> Self {
+        let shared = Arc::<Shared>::default();
+        thread::spawn(Driver::new(Arc::clone(&shared), setup).run());
+        Self { shared, scripts: 0.into(), owner: 0.into() }
+    }
+
+    pub fn ended(&self) -> Option<Ended> {
+        self.shared.queue.lock().ended.clone()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.shared.has_ended.load(Relaxed)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        let wire = self.shared.wire.lock();
+        wire.as_ref().is_some_and(|it| !it.is_idle())
+            || !self.shared.queue.lock().waiting.is_empty()
+    }
+
+    /// True for the first caller with this `bit`, which is to send the script's source.
+    pub fn is_first_with_script(&self, bit: u8) -> bool {
+        self.scripts.load(Relaxed) & bit == 0 && self.scripts.fetch_or(bit, Relaxed) & bit == 0
+    }
+
+    /// The request is queued before this returns, as it is by [`send`](Self::send).
+    pub fn get(
+        &self,
+        key: &str,
+        share: Arc<Share>,
+    ) -> impl Future<Output = Result<Reply, Fault>> + use<> {
+        let (caller, reply) = oneshot::channel();
+        self.submit(Request::Get(Get { key: key.into(), share, caller }));
+        answer(reply)
+    }
+
+    /// Sends the commands with no other between them, and gives each reply.
+    pub fn send(
+        &self,
+        commands: Vec<Arc<Cmd>>,
+        weight: usize,
+    ) -> impl Future<Output = Result<Vec<Reply>, Fault>> + use<> {
+        let (caller, replies) = oneshot::channel();
+        self.submit(Request::Commands(Commands { commands, weight, caller }));
+        answer(replies)
+    }
+
+    fn submit(&self, request: Request) {
+        let mut queue = self.shared.queue.lock();
+        if let Some(Ended { fault, .. }) = queue.ended.clone() {
+            drop(queue);
+            return request.fail(&fault);
+        }
+        let may_write = std::mem::take(&mut queue.is_idle) && request.weight() < LARGE;
+        // The driver comes back by itself to a queue that it has not emptied.
+        let must_wake = queue.waiting.is_empty();
+        queue.waiting.push_back(request);
+        drop(queue);
+        if must_wake && !(may_write && self.write_at_once()) {
+            self.shared.driver.wake();
+        }
+    }
+
+    /// False if the driver has to do it, or some of it.
+    fn write_at_once(&self) -> bool {
+        let Some(mut wire) = self.shared.wire.try_lock() else { return false };
+        let Some(wire) = wire.as_mut() else { return false };
+        let mut queue = self.shared.queue.lock();
+        let (request, is_last) = (queue.waiting.pop_front(), queue.waiting.is_empty());
+        queue.is_idle = false;
+        drop(queue);
+        wire.push(request.into_iter(), Instant::now());
+        let driver = wire.driver.clone();
+        is_last && wire.poll_write(&mut Context::from_waker(&driver)) == Poll::Ready(Ok(()))
+    }
+}
+
+async fn answer<T>(reply: Receiver<Result<T, Fault>>) -> Result<T, Fault> {
+    reply.await.unwrap_or_else(|_| Err(Fault::Closed(unavailable("the connection was lost"))))
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.shared.queue.lock().is_retired = true;
+        self.shared.driver.wake();
+    }
+}

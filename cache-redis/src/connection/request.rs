@@ -1,0 +1,66 @@
+//! What a caller asks of a connection.
+
+use std::sync::Arc;
+
+use futures_channel::oneshot::Sender;
+use redis::Cmd;
+
+use crate::error::Fault;
+use crate::reply::Reply;
+use crate::share::Share;
+
+pub(super) enum Request {
+    Get(Get),
+    Commands(Commands),
+}
+
+/// A read of one key, which may be merged with its neighbours in the queue.
+pub(super) struct Get {
+    pub key: Box<str>,
+    pub share: Arc<Share>,
+    pub caller: Sender<Result<Reply, Fault>>,
+}
+
+/// Commands that are sent with no other between them.
+pub(super) struct Commands {
+    pub commands: Vec<Arc<Cmd>>,
+    /// The bytes that they and their replies are expected to take.
+    pub weight: usize,
+    pub caller: Sender<Result<Vec<Reply>, Fault>>,
+}
+
+impl Request {
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Get(get) => get.share.read_weight(),
+            Self::Commands(commands) => commands.weight,
+        }
+    }
+
+    /// A read that nobody waits for is not sent. Anything else is, since it may be an invalidation.
+    pub fn is_unwanted(&self) -> bool {
+        matches!(self, Self::Get(get) if get.caller.is_canceled())
+    }
+
+    pub fn fail(self, fault: &Fault) {
+        match self {
+            Self::Get(get) => drop(get.caller.send(Err(fault.clone()))),
+            Self::Commands(commands) => drop(commands.caller.send(Err(fault.clone()))),
+        }
+    }
+}
+
+/// A reply on its way to its caller. It is handed over with no lock held, since that wakes the caller.
+pub(super) enum Answer {
+    Get(Get, Reply),
+    Commands(Commands, Vec<Reply>),
+}
+
+impl Answer {
+    pub fn deliver(self) {
+        match self {
+            Self::Get(get, reply) => drop(get.caller.send(Ok(reply))),
+            Self::Commands(commands, replies) => drop(commands.caller.send(Ok(replies))),
+        }
+    }
+}

@@ -1,0 +1,304 @@
+//! An open connection's bytes: requests out, with reads merged, and replies back in the same order.
+
+use std::collections::VecDeque;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Instant;
+
+use bytes::{Buf, BytesMut};
+use redis::Value;
+use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio::sync::mpsc;
+
+use super::request::{Answer, Commands, Get, Request};
+use crate::clock::Clock;
+use crate::dial::Stream;
+use crate::error::{Fault, unavailable};
+use crate::reply::Reply;
+use crate::resp::{self, Unread};
+use crate::share::LARGE;
+
+/// The most bytes that are asked for and not yet here. It bounds the server's buffer for them.
+const WINDOW: usize = 16 << 20;
+/// Smaller groups let the server and this process work at the same time.
+const MOST_MERGED: usize = 64;
+const BUFFER: usize = 64 << 10;
+
+enum Asked {
+    /// One `GET`, or one `MGET`.
+    Gets(Vec<Get>),
+    Commands(Commands, Vec<Reply>),
+    Time(Instant),
+}
+
+struct Sent {
+    asked: Asked,
+    weight: usize,
+    /// Where its bytes lie among all that the connection has carried.
+    span: std::ops::Range<u64>,
+}
+
+pub(super) struct Wire {
+    stream: Stream,
+    clock: Option<Arc<Clock>>,
+    /// Where a subscription's messages go.
+    messages: Option<mpsc::Sender<Vec<u8>>>,
+    merges_reads: bool,
+    output: Vec<u8>,
+    /// How much of `output` is written, and how many bytes came before it.
+    written: usize,
+    earlier_bytes: u64,
+    input: BytesMut,
+    /// The least length of the reply that is arriving.
+    awaited_bytes: usize,
+    sent: VecDeque<Sent>,
+    weight: usize,
+    /// When the oldest request was made, or last moved on.
+    pub progress_at: Instant,
+    /// For a caller that writes, so that the driver goes on if the socket is full.
+    pub driver: Waker,
+}
+
+fn closed(why: impl std::fmt::Display) -> Fault {
+    Fault::Closed(unavailable(format!("the connection to Redis ended: {why}")))
+}
+
+impl Wire {
+    pub fn new(
+        stream: Stream,
+        clock: Option<Arc<Clock>>,
+        messages: Option<mpsc::Sender<Vec<u8>>>,
+        merges_reads: bool,
+    ) -> Self {
+        Self {
+            stream,
+            clock,
+            messages,
+            merges_reads,
+            output: Vec::new(),
+            written: 0,
+            earlier_bytes: 0,
+            input: BytesMut::new(),
+            awaited_bytes: 0,
+            sent: VecDeque::new(),
+            weight: 0,
+            progress_at: Instant::now(),
+            driver: Waker::noop().clone(),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.sent.is_empty()
+    }
+
+    /// The size of the oldest request that has no reply.
+    pub fn oldest_bytes(&self) -> u64 {
+        self.sent.front().map_or(0, |sent| sent.span.end - sent.span.start)
+    }
+
+    /// Whether a large request or reply is on its way, which may fill the network.
+    pub fn is_carrying_much(&self) -> bool {
+        self.awaited_bytes >= LARGE || self.weight >= WINDOW / 16
+    }
+
+    /// Whether the socket takes no more for now. The queue is then the cheaper place to wait.
+    pub fn is_blocked(&self) -> bool {
+        self.output.len() - self.written >= BUFFER
+    }
+
+    /// Moves as many of `waiting` to `taken` as there is room for.
+    pub fn choose(&self, waiting: &mut VecDeque<Request>, taken: &mut Vec<Request>) {
+        let mut weight = self.weight;
+        if self.is_blocked() {
+            return;
+        }
+        while weight < WINDOW.min(self.weight + WINDOW / 16)
+            && let Some(request) = waiting.pop_front()
+        {
+            weight += request.weight();
+            taken.push(request);
+        }
+        if waiting.is_empty() {
+            waiting.shrink_to(1024);
+        }
+    }
+
+    pub fn push(&mut self, requests: impl Iterator<Item = Request>, now: Instant) {
+        if self.sent.is_empty() {
+            self.progress_at = now;
+        }
+        if self.clock.as_ref().is_some_and(|clock| clock.claim_sampling(now)) {
+            self.note(Asked::Time(now), 0, |output, _| output.extend(b"*1\r\n$4\r\nTIME\r\n"));
+        }
+        let mut gets = Vec::new();
+        for request in requests.filter(|request| !request.is_unwanted()) {
+            let is_alone = !self.merges_reads || request.weight() >= LARGE;
+            match request {
+                Request::Get(get) => {
+                    gets.push(get);
+                    if is_alone || gets.len() == MOST_MERGED {
+                        self.push_gets(std::mem::take(&mut gets));
+                    }
+                }
+                Request::Commands(commands) => self.push_commands(commands),
+            }
+        }
+        if !gets.is_empty() {
+            self.push_gets(gets);
+        }
+    }
+
+    fn push_gets(&mut self, gets: Vec<Get>) {
+        let weight = gets.iter().map(|get| get.share.read_weight()).sum();
+        self.note(Asked::Gets(gets), weight, |output, asked| {
+            let Asked::Gets(gets) = asked else { return };
+            resp::write_header(output, b'*', gets.len() + 1);
+            resp::write_string(output, if gets.len() == 1 { b"GET" } else { b"MGET" });
+            gets.iter().for_each(|get| resp::write_string(output, get.key.as_bytes()));
+        });
+    }
+
+    fn push_commands(&mut self, commands: Commands) {
+        let (weight, replies) = (commands.weight, Vec::with_capacity(commands.commands.len()));
+        self.note(Asked::Commands(commands, replies), weight, |output, asked| {
+            let Asked::Commands(Commands { commands, .. }, _) = asked else { return };
+            commands.iter().for_each(|command| command.write_packed_command(output));
+        });
+    }
+
+    fn note(&mut self, asked: Asked, weight: usize, write: impl FnOnce(&mut Vec<u8>, &Asked)) {
+        let start = self.earlier_bytes + self.output.len() as u64;
+        write(&mut self.output, &asked);
+        let span = start..self.earlier_bytes + self.output.len() as u64;
+        self.weight += weight;
+        self.sent.push_back(Sent { asked, weight, span });
+    }
+
+    /// Ready once all that was pushed is written.
+    pub fn poll_write(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+        while self.written < self.output.len() {
+            let unwritten = &self.output[self.written..];
+            let count = ready!(Pin::new(&mut self.stream).poll_write(context, unwritten));
+            let count = count.map_err(closed)?;
+            if count == 0 {
+                return Poll::Ready(Err(closed(io::ErrorKind::WriteZero)));
+            }
+            // A socket takes later requests even when the server is frozen, so they show nothing.
+            let position = self.earlier_bytes + self.written as u64;
+            if self.oldest_bytes() >= LARGE as u64 && position < self.sent[0].span.end {
+                self.progress_at = Instant::now();
+            }
+            self.written += count;
+        }
+        self.earlier_bytes += std::mem::take(&mut self.written) as u64;
+        self.output.clear();
+        self.output.shrink_to(4 * BUFFER);
+        Pin::new(&mut self.stream).poll_flush(context).map_err(closed)
+    }
+
+    /// Reads once, and adds the replies that are whole to `answers`.
+    pub fn poll_read(
+        &mut self,
+        context: &mut Context<'_>,
+        answers: &mut Vec<Answer>,
+    ) -> Poll<Result<(), Fault>> {
+        let missing = self.awaited_bytes.saturating_sub(self.input.len());
+        self.input.reserve(missing.clamp(BUFFER / 2, WINDOW));
+        let read = ready!(pin!(self.stream.read_buf(&mut self.input)).poll(context));
+        if read.map_err(closed)? == 0 {
+            return Poll::Ready(Err(closed("the server closed it")));
+        }
+        self.progress_at = Instant::now();
+        let now = self.clock.as_ref().map_or(0, |clock| clock.at(self.progress_at));
+        while self.input.len() >= self.awaited_bytes.max(1) {
+            match resp::parse(&self.input) {
+                Ok((frame, length)) => {
+                    self.input.advance(length);
+                    self.awaited_bytes = 0;
+                    // The buffer grew for this reply, and would keep that size.
+                    if length > 4 * BUFFER && self.input.len() < BUFFER {
+                        self.input = BytesMut::from(&self.input[..]);
+                    }
+                    self.receive(Reply::new(frame, now), answers)?;
+                }
+                Err(Unread::Incomplete(least)) => self.awaited_bytes = least,
+                Err(Unread::Malformed) => return Poll::Ready(Err(closed("a reply was malformed"))),
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn receive(&mut self, mut reply: Reply, answers: &mut Vec<Answer>) -> Result<(), Fault> {
+        if let (Some(messages), Ok(Value::Array(parts))) = (&self.messages, &mut reply.value)
+            && let [Value::BulkString(kind), _, Value::BulkString(text)] = &mut parts[..]
+            && kind == b"message"
+        {
+            return messages.try_send(std::mem::take(text)).map_err(|_| closed("too many notices"));
+        }
+        // The login has expired, and a new connection gets a new one.
+        if let Some(error) = reply.error().filter(|it| matches!(it.code(), "NOAUTH")) {
+            return Err(Fault::Closed(error.to_error()));
+        }
+        let unasked =
+            || reply.error().map_or(closed("a reply came unasked"), |it| closed(it.words()));
+        let Some(oldest) = self.sent.front_mut() else { return Err(unasked()) };
+        if let Asked::Commands(Commands { commands, .. }, replies) = &mut oldest.asked
+            && replies.len() + 1 < commands.len()
+        {
+            replies.push(reply);
+            return Ok(());
+        }
+        let Some(Sent { asked, weight, .. }) = self.sent.pop_front() else { return Ok(()) };
+        self.weight -= weight;
+        match asked {
+            Asked::Gets(gets) => self.receive_gets(gets, reply, answers),
+            Asked::Commands(commands, mut replies) => {
+                replies.push(reply);
+                answers.push(Answer::Commands(commands, replies));
+            }
+            Asked::Time(asked_at) => {
+                if let (Some(clock), Ok(time)) = (&self.clock, reply.value) {
+                    clock.sample(time, asked_at, self.progress_at);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn receive_gets(&mut self, gets: Vec<Get>, reply: Reply, answers: &mut Vec<Answer>) {
+        let now = reply.now;
+        let mut answer = |get: Get, value| {
+            match &value {
+                Ok(Value::BulkString(text)) => get.share.note_value(text.len()),
+                Ok(_) => get.share.note_value(0),
+                Err(_) => {}
+            }
+            answers.push(Answer::Get(get, Reply { value, now }));
+        };
+        match reply.value {
+            Ok(Value::Array(values)) if values.len() == gets.len() => {
+                gets.into_iter().zip(values).for_each(|(get, value)| answer(get, Ok(value)));
+            }
+            value if gets.len() == 1 => {
+                gets.into_iter().zip([value]).for_each(|(get, it)| answer(get, it))
+            }
+            // One key may have failed them all. Some hosts refuse every `MGET` across slots.
+            value => {
+                self.merges_reads &= !value.is_err_and(|error| error.code() == "CROSSSLOT");
+                gets.into_iter().for_each(|get| self.push_gets(vec![get]));
+            }
+        }
+    }
+
+    pub fn fail(self, fault: &Fault) {
+        for Sent { asked, .. } in self.sent {
+            match asked {
+                Asked::Gets(gets) => gets.into_iter().for_each(|get| Request::Get(get).fail(fault)),
+                Asked::Commands(commands, _) => Request::Commands(commands).fail(fault),
+                Asked::Time(_) => {}
+            }
+        }
+    }
+}

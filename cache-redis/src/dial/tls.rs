@@ -1,0 +1,204 @@
+//! TLS, with rustls.
+
+use std::io;
+use std::sync::Arc;
+
+use cache_core::backend::{BackendError, Result};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{AlertDescription as Alert, CertificateError, ClientConfig, RootCertStore};
+use rustls::{DigitallySignedStruct, SignatureScheme};
+use tokio_rustls::TlsConnector;
+
+use super::options::{Options, SetupError};
+use super::scheme::port_lacks_tls;
+use super::socket::Stream;
+use crate::address::Endpoint;
+use crate::error::{misconfigured, unavailable};
+
+type Setup<T> = std::result::Result<T, SetupError>;
+
+pub(super) struct Tls {
+    options: Options,
+    server_name: Option<ServerName<'static>>,
+    /// Unless the options say whom to trust.
+    system_roots: Option<Arc<RootCertStore>>,
+}
+
+impl Tls {
+    pub fn new(options: &Options) -> Setup<Self> {
+        // It fails only if the program has chosen a provider of its own.
+        #[allow(deprecated, reason = "ring builds without cmake; a program can install another")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let name = |name: &String| {
+            let problem = "it must be a host name or an IP address, with no port";
+            ServerName::try_from(name.trim().to_owned())
+                .map_err(|_| SetupError::setting("SEAWALL_TLS_SERVER_NAME", problem))
+        };
+        let trusts_system = options.tls_ca.is_none() && !options.tls_insecure;
+        let tls = Self {
+            options: options.clone(),
+            server_name: options.tls_server_name.as_ref().map(name).transpose()?,
+            system_roots: trusts_system.then(system_roots).transpose()?,
+        };
+        tls.config()?;
+        Ok(tls)
+    }
+
+    /// The files are read for each connection, since certificates are replaced while a program runs.
+    fn config(&self) -> Setup<ClientConfig> {
+        let Options { tls_ca, tls_certificate, tls_key, .. } = &self.options;
+        #[allow(deprecated, reason = "it takes the provider that `new` or the program installed")]
+        let builder = ClientConfig::builder();
+        let builder = match (&self.system_roots, tls_ca) {
+            (Some(roots), _) => builder.with_root_certificates(Arc::clone(roots)),
+            (None, Some(ca)) => builder.with_root_certificates(private_roots(ca)?),
+            (None, None) => {
+                builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyServer))
+            }
+        };
+        let Some((certificate, key)) = tls_certificate.as_ref().zip(tls_key.as_ref()) else {
+            return Ok(builder.with_no_client_auth());
+        };
+        let chain = certificates("SEAWALL_TLS_CERT", certificate)?;
+        let wrong_key = |problem| SetupError::setting("SEAWALL_TLS_KEY", problem);
+        let key = PrivateKeyDer::from_pem_slice(&pem("SEAWALL_TLS_KEY", key)?).map_err(|_| {
+            wrong_key("it holds no private key in PEM, or one with a passphrase".into())
+        })?;
+        let config = builder.with_client_auth_cert(chain, key);
+        config.map_err(|error| wrong_key(format!("it doesn't go with the certificate: {error}")))
+    }
+
+    pub async fn secure(&self, endpoint: &Endpoint, socket: Stream) -> Result<Stream> {
+        let config = self.config().map_err(|error| misconfigured(error.to_string()))?;
+        let name = self.server_name.clone().or_else(|| endpoint.host.clone().try_into().ok());
+        let nameless = || misconfigured("TLS can't verify that host; set SEAWALL_TLS_SERVER_NAME");
+        let connector = TlsConnector::from(Arc::new(config));
+        match connector.connect(name.ok_or_else(nameless)?, socket).await {
+            Ok(stream) => Ok(Box::new(stream)),
+            Err(error) => {
+                Err(self.mistake(&error).unwrap_or_else(|| unavailable(error.to_string())))
+            }
+        }
+    }
+
+    /// A server refuses a client's certificate only after the handshake, so reads can fail so too.
+    pub fn mistake(&self, error: &io::Error) -> Option<BackendError> {
+        use CertificateError::{NotValidForName, NotValidForNameContext};
+        use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
+
+        let error = error.get_ref()?.downcast_ref::<rustls::Error>()?;
+        let has_certificate = self.options.tls_certificate.is_some();
+        let fix = match error {
+            InvalidMessage(_) => return Some(port_lacks_tls()),
+            AlertReceived(Alert::InternalError) => return None,
+            InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
+                "the server's certificate is for another name; give that in SEAWALL_TLS_SERVER_NAME"
+            }
+            InvalidCertificate(_) => {
+                "the server's certificate is not trusted; give its authority in SEAWALL_TLS_CA, or \
+                 if it has none set SEAWALL_TLS_INSECURE=true"
+            }
+            AlertReceived(
+                Alert::CertificateRequired | Alert::HandshakeFailure | Alert::BadCertificate,
+            ) if !has_certificate => {
+                "the server wants a client certificate; set SEAWALL_TLS_CERT and SEAWALL_TLS_KEY"
+            }
+            AlertReceived(_) if has_certificate => {
+                "the server refused the client certificate; it must be valid now, and from an \
+                 authority that the server trusts"
+            }
+            _ => "the TLS handshake failed; the server must offer TLS 1.2 or 1.3",
+        };
+        Some(misconfigured(format!("{fix} ({error})")))
+    }
+}
+
+fn system_roots() -> Setup<Arc<RootCertStore>> {
+    let (found, mut roots) = (rustls_native_certs::load_native_certs(), RootCertStore::empty());
+    roots.add_parsable_certificates(found.certs);
+    let is_named_file_lost = std::env::var_os("SSL_CERT_FILE")
+        .is_some_and(|path| !path.is_empty() && std::fs::File::open(path).is_err());
+    if !roots.is_empty() && !is_named_file_lost {
+        return Ok(Arc::new(roots));
+    }
+    let cause = found.errors.first().map_or("there are none".into(), ToString::to_string);
+    let problem = format!(
+        "the trusted certificates can't be read ({cause}); mend or unset this variable, install \
+         ca-certificates, or set SEAWALL_TLS_CA"
+    );
+    Err(SetupError::setting("SSL_CERT_FILE", problem))
+}
+
+fn private_roots(source: &str) -> Setup<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    match roots.add_parsable_certificates(certificates("SEAWALL_TLS_CA", source)?) {
+        (0, _) => Err(SetupError::setting("SEAWALL_TLS_CA", "none of its certificates is valid")),
+        _ => Ok(roots),
+    }
+}
+
+fn certificates(setting: &'static str, source: &str) -> Setup<Vec<CertificateDer<'static>>> {
+    let all: std::result::Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(&pem(setting, source)?).collect();
+    let all = all.ok().filter(|all| !all.is_empty());
+    all.ok_or_else(|| SetupError::setting(setting, "it holds no certificate in PEM"))
+}
+
+/// The text with its lines trimmed, as it is after YAML, an env file or an editor on Windows.
+fn pem(setting: &'static str, source: &str) -> Setup<Vec<u8>> {
+    let text = match source.contains("-----BEGIN") {
+        true => source.replace("\\n", "\n").into_bytes(),
+        false => std::fs::read(source.trim()).map_err(|error| {
+            SetupError::setting(setting, format!("it is no PEM text, and no file to read: {error}"))
+        })?,
+    };
+    let text = String::from_utf8_lossy(&text);
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    Ok(lines.flat_map(|line| [line, "\n"]).collect::<String>().into_bytes())
+}
+
+/// Encrypts, and checks nothing.
+#[derive(Debug)]
+struct AnyServer;
+
+type Verified<T> = std::result::Result<T, rustls::Error>;
+
+impl ServerCertVerifier for AnyServer {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Verified<ServerCertVerified> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Verified<HandshakeSignatureValid> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Verified<HandshakeSignatureValid> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        let algorithms =
+            CryptoProvider::get_default().map(|it| it.signature_verification_algorithms);
+        algorithms.map(|it| it.supported_schemes()).unwrap_or_default()
+    }
+}

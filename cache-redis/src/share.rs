@@ -1,0 +1,150 @@
+//! How much of the traffic is one cache's, so that a heavy one can be kept out of the others' way.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::RwLock;
+
+/// How many bytes one cache may have under way on a connection that all caches use.
+const ALLOWANCE: usize = 256 << 10;
+/// A value of this size is never sent there.
+pub(crate) const LARGE: usize = 64 << 10;
+/// What a cache's values are taken to weigh until one has been seen.
+const UNKNOWN: usize = 2 * LARGE;
+/// What the smallest read and the smallest write count as, for the server's time.
+const LEAST: [usize; 2] = [256, 1024];
+/// After a large value, this many small ones must follow before the cache counts as light.
+const REMEMBERED_FOR: usize = 4096;
+const MOST_SHARES: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// Commands that a server answers while its writes are paused.
+    Read,
+    Write,
+}
+
+pub(crate) struct Share {
+    pub id: u64,
+    /// The size of its values: the largest of late, which fades with each smaller one.
+    size: AtomicUsize,
+    small_values_owed: AtomicUsize,
+    bytes_under_way: [AtomicUsize; 2],
+}
+
+/// A request that counts against its cache's allowance until this is dropped.
+pub(crate) struct UnderWay<'a> {
+    counter: &'a AtomicUsize,
+    weight: usize,
+    pub is_heavy: bool,
+}
+
+impl Share {
+    fn new(size: usize) -> Arc<Self> {
+        static IDS: AtomicU64 = AtomicU64::new(1);
+        Arc::new(Self {
+            id: IDS.fetch_add(1, Relaxed),
+            size: size.into(),
+            small_values_owed: 0.into(),
+            bytes_under_way: Default::default(),
+        })
+    }
+
+    /// For work that is no cache's, and always goes apart.
+    pub fn heavy() -> Arc<Self> {
+        Self::new(UNKNOWN + 1)
+    }
+
+    /// What one of its reads is expected to bring.
+    pub fn read_weight(&self) -> usize {
+        self.size.load(Relaxed).max(LEAST[Kind::Read as usize])
+    }
+
+    /// Takes the size of a value that was read or stored, or 0 for a key that had none.
+    pub fn note_value(&self, bytes: usize) {
+        let size = self.size.load(Relaxed);
+        let faded = if size == UNKNOWN && bytes > 0 { 0 } else { size - size / 16 };
+        // Written only for a real change, so that threads don't fight over the cache line.
+        if bytes > size || faded.max(bytes) < size && size > 2 * bytes.max(LEAST[0]) {
+            self.size.store(faded.max(bytes), Relaxed);
+        }
+        match self.small_values_owed.load(Relaxed) {
+            _ if bytes >= LARGE => self.small_values_owed.store(REMEMBERED_FOR, Relaxed),
+            0 => {}
+            owed => self.small_values_owed.store(owed - 1, Relaxed),
+        }
+    }
+
+    /// Counts a request of `bytes`, whose reply may hold a value.
+    pub fn begin(&self, kind: Kind, bytes: usize) -> UnderWay<'_> {
+        let size = self.size.load(Relaxed);
+        let has_large_values = self.small_values_owed.load(Relaxed) > 0;
+        // A write follows a read, which has shown any value that it will meet.
+        let is_known = kind == Kind::Read || has_large_values || size > UNKNOWN;
+        let weight = bytes.max(LEAST[kind as usize]).max(if is_known { size } else { 0 });
+        let counter = &self.bytes_under_way[kind as usize];
+        let total = counter.fetch_add(weight, Relaxed) + weight;
+        UnderWay {
+            counter,
+            weight,
+            is_heavy: has_large_values || weight >= LARGE || total > ALLOWANCE,
+        }
+    }
+}
+
+impl UnderWay<'_> {
+    pub fn weight(&self) -> usize {
+        self.weight
+    }
+}
+
+impl Drop for UnderWay<'_> {
+    fn drop(&mut self) {
+        self.counter.fetch_sub(self.weight, Relaxed);
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Shares(RwLock<HashMap<Box<str>, Arc<Share>, foldhash::fast::RandomState>>);
+
+impl Shares {
+    /// The share of the cache that `key` belongs to. Tags, tokens, locks and filters have one each.
+    pub fn of(&self, key: &str) -> Arc<Share> {
+        let name = key.split(':').nth(1).unwrap_or_default();
+        if let Some(share) = self.0.read().get(name) {
+            return Arc::clone(share);
+        }
+        let mut shares = self.0.write();
+        if shares.len() >= MOST_SHARES {
+            shares.clear();
+        }
+        let size = if name.starts_with('#') { 0 } else { UNKNOWN };
+        Arc::clone(shares.entry(name.into()).or_insert_with(|| Share::new(size)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cache_is_heavy_while_it_is_unknown_large_or_past_its_allowance() {
+        let shares = Shares::default();
+        let share = shares.of("cache:a:1");
+        let is_heavy = |kind| share.begin(kind, 0).is_heavy;
+        assert!(is_heavy(Kind::Read) && !is_heavy(Kind::Write));
+        share.note_value(100);
+        let burst: Vec<_> = (0..1024).map(|_| share.begin(Kind::Read, 0)).collect();
+        assert!(burst.iter().all(|read| !read.is_heavy) && is_heavy(Kind::Read));
+        assert!(!is_heavy(Kind::Write) && !shares.of("cache:#tag:1").begin(Kind::Read, 0).is_heavy);
+        drop(burst);
+        assert!(!is_heavy(Kind::Read) && share.begin(Kind::Write, LARGE).is_heavy);
+
+        share.note_value(1 << 20);
+        (1..REMEMBERED_FOR).for_each(|_| share.note_value(100));
+        assert!(is_heavy(Kind::Read) && is_heavy(Kind::Write));
+        share.note_value(100);
+        assert!(!is_heavy(Kind::Read));
+    }
+}
