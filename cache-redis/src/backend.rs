@@ -116,7 +116,7 @@ impl RedisBackend {
         let arguments =
             ("claim", token_text(token), lease, mode, claim.accept_stale, reject, notice);
         let (step, share) = (CELL.on(key, &[], arguments), self.router.shares.of(key));
-        let reply = self.router.send_once(Lane::Of(&share, Kind::Write), &step).await;
+        let reply = self.router.send_once(Lane::Of(share, Kind::Write), &step).await;
         reply.inspect_err(|_| self.release_unanswered(key, token, claim.lease))
     }
 

@@ -13,7 +13,7 @@ use crate::error::{retrying, unavailable, unexpected};
 use crate::router::Router;
 use crate::scripts::Step;
 use crate::server::{Lane, Server};
-use crate::share::{Kind, Share};
+use crate::share::Kind;
 use crate::slots::SLOTS;
 use crate::thread;
 
@@ -26,15 +26,13 @@ type Caller = oneshot::Sender<Result<()>>;
 
 pub(crate) struct Clears {
     router: Arc<Router>,
-    /// Keeps the scan off the connections that caches share.
-    share: Arc<Share>,
     /// Those that wait for the next scan. `None` while none is running.
     waiting: Mutex<Option<Vec<(Prefix, Caller)>>>,
 }
 
 impl Clears {
     pub fn new(router: Arc<Router>) -> Arc<Self> {
-        Arc::new(Self { router, share: Share::heavy(), waiting: Mutex::default() })
+        Arc::new(Self { router, waiting: Mutex::default() })
     }
 
     /// A scan that is running may have passed some of the keys, so this waits for the next.
@@ -89,7 +87,8 @@ impl Clears {
 
     /// One page at a time, which leaves Redis free for others in between.
     async fn sweep(&self, master: &Server, prefixes: &[Prefix]) -> Result<()> {
-        let (lane, pattern) = (Lane::Of(&self.share, Kind::Write), pattern(prefixes));
+        let (lane, pattern) =
+            (Lane::Of(self.router.shares.heavy(), Kind::Write), pattern(prefixes));
         let mut cursor = 0u64;
         loop {
             let scan =

@@ -79,7 +79,7 @@ impl Filters {
         steps.extend([step("STRLEN", &[]), step("GETRANGE", &[0, HEADER_BYTES as u64 - 1])]);
 
         let (router, share) = (&self.router, self.router.shares.of(key));
-        let (server, lane) = (router.master_of(key).await?, Lane::Of(&share, Kind::Read));
+        let (server, lane) = (router.master_of(key).await?, Lane::Of(share, Kind::Read));
         let read = || async { router.watch(server.trusted(key, server.send(lane, &steps)).await) };
         let mut replies = retrying(read).await?;
         // After a redirect all are read again, one after another, so that the header still comes last.

@@ -26,11 +26,11 @@ pub(crate) fn token_text(token: Token) -> String {
 }
 
 pub(crate) fn parse_token(text: &[u8]) -> Option<Token> {
-    number::<16>(text).map(Token)
+    leading_number::<16>(text).filter(|(_, length)| *length == text.len()).map(|(it, _)| Token(it))
 }
 
-/// One to sixteen digits in lower case, as the scripts accept. So few can't overflow.
-fn number<const RADIX: u64>(text: &[u8]) -> Option<u64> {
+/// One to sixteen digits in lower case, as the scripts accept, and how many. So few can't overflow.
+fn leading_number<const RADIX: u64>(text: &[u8]) -> Option<(u64, usize)> {
     // A table, since a branch on random hex digits is mispredicted.
     const DIGITS: [u8; 256] = {
         let (mut digits, mut value) = ([u8::MAX; 256], 0);
@@ -40,11 +40,26 @@ fn number<const RADIX: u64>(text: &[u8]) -> Option<u64> {
         }
         digits
     };
-    let append = |number: u64, byte: &u8| {
-        let digit = u64::from(DIGITS[usize::from(*byte)]);
-        (digit < RADIX).then(|| number * RADIX + digit)
-    };
-    (1..=16).contains(&text.len()).then(|| text.iter().try_fold(0, append))?
+    let digits = text.iter().take(16).map(|byte| u64::from(DIGITS[usize::from(*byte)]));
+    let append = |(number, length), digit| (number * RADIX + digit, length + 1);
+    Some(digits.take_while(|digit| *digit < RADIX).fold((0, 0), append)).filter(|it| it.1 > 0)
+}
+
+/// The part of a cell that is not read yet. Each field ends with a space.
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    fn word(&mut self) -> Option<&'a [u8]> {
+        let (word, rest) = self.0.split_at(self.0.iter().position(|byte| *byte == b' ')?);
+        self.0 = &rest[1..];
+        Some(word)
+    }
+
+    fn number<const RADIX: u64>(&mut self) -> Option<u64> {
+        let (number, length) = leading_number::<RADIX>(self.0)?;
+        self.0 = self.0[length..].strip_prefix(b" ")?;
+        Some(number)
+    }
 }
 
 /// The record's `kind` and `codec` fields.
@@ -55,31 +70,31 @@ pub(crate) fn describe(record: &Record) -> (&'static str, String) {
 
 /// The cell's record, unless it has none that is still kept at `now`, or is no cell at all.
 pub(crate) fn parse(mut bytes: Vec<u8>, now: Millis) -> Option<Found> {
-    let mut fields = bytes.strip_prefix(b"sw1 ")?.splitn(9, |byte| *byte == b' ');
-    let time = number::<10>;
+    let mut fields = Fields(bytes.strip_prefix(b"sw1 ")?);
     let left = |until: Millis| match until {
         NEVER.. => Duration::MAX,
         _ => Duration::from_millis(until.saturating_sub(now)),
     };
     let mut record = Record::default();
-    fields.next().filter(|lease| matches!(*lease, b"-" | b"L" | b"W"))?;
-    record.absent = match fields.next()? {
+    fields.word().filter(|lease| matches!(*lease, b"-" | b"L" | b"W"))?;
+    record.absent = match fields.word()? {
         b"value" => false,
         b"absent" => true,
         _ => return None,
     };
-    let codec = str::from_utf8(fields.next()?).ok()?;
-    record.compressed = codec.ends_with(COMPRESSED);
-    record.codec = match codec.strip_suffix(COMPRESSED).unwrap_or(codec) {
-        "json" => Cow::Borrowed("json"),
-        other => Cow::Owned(other.to_owned()),
+    let codec = fields.word()?;
+    let plain = codec.strip_suffix(COMPRESSED.as_bytes());
+    record.compressed = plain.is_some();
+    record.codec = match plain.unwrap_or(codec) {
+        b"json" => Cow::Borrowed("json"),
+        other => Cow::Owned(str::from_utf8(other).ok()?.to_owned()),
     };
-    record.fresh_for = left(time(fields.next()?)?);
-    record.keep_for = left(time(fields.next()?)?);
-    time(fields.next()?)?;
-    let token = parse_token(fields.next()?)?;
-    record.stamp = parse_token(fields.next()?)?.0;
-    let header_length = bytes.len() - fields.next()?.len();
+    record.fresh_for = left(fields.number::<10>()?);
+    record.keep_for = left(fields.number::<10>()?);
+    fields.number::<10>()?;
+    let token = Token(fields.number::<16>()?);
+    record.stamp = fields.number::<16>()?;
+    let header_length = bytes.len() - fields.0.len();
     bytes.drain(..header_length);
     record.payload = bytes;
     (!record.keep_for.is_zero()).then(|| Found::new(record, token))

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use arc_swap::ArcSwapOption;
 use cache_core::backend::{BackendError, Result};
-use parking_lot::RwLock;
 use redis::{Cmd, cmd};
 
 use crate::address::{Address, Endpoint, Kind as Topology};
@@ -15,7 +15,7 @@ use crate::pool::Pool;
 use crate::reply::Reply;
 use crate::scripts::Step;
 use crate::server::{Lane, Server, Terms};
-use crate::share::{Kind, Shares};
+use crate::share::{Kind, Share, Shares};
 use crate::thread;
 use crate::topology::{Layout, ask_cluster, ask_sentinels};
 
@@ -34,8 +34,8 @@ pub(crate) struct Router {
     pub source: Source,
     /// The server, the sentinels or some of the Cluster's nodes.
     pub seeds: Vec<Arc<Server>>,
-    pub shares: Shares,
-    layout: RwLock<Option<Arc<Layout>>>,
+    pub shares: Arc<Shares>,
+    layout: ArcSwapOption<Layout>,
     is_refreshing: AtomicBool,
     /// Spreads questions over the nodes.
     turn: AtomicUsize,
@@ -48,7 +48,9 @@ impl Router {
         options: &Options,
         (namespace, timeout): (&str, Duration),
     ) -> std::result::Result<Arc<Self>, SetupError> {
+        let shares = Shares::new();
         let pool = Pool::new(Terms {
+            shares: Arc::clone(&shares),
             dialer: Dialer::new(address.login, false, options, timeout)?,
             timeout,
             namespace: Some(namespace.to_owned()),
@@ -60,7 +62,8 @@ impl Router {
             Topology::Cluster => (Source::Cluster, seeds_in(&pool)),
             Topology::Sentinel { master, login } => {
                 let dialer = Dialer::new(login, true, options, timeout)?;
-                let terms = Terms { dialer, timeout, namespace: None, is_cluster: false };
+                let shares = Arc::clone(&shares);
+                let terms = Terms { dialer, timeout, shares, namespace: None, is_cluster: false };
                 (Source::Sentinels { master }, seeds_in(&Pool::new(terms)))
             }
         };
@@ -68,8 +71,8 @@ impl Router {
             pool,
             source,
             seeds,
-            shares: Shares::default(),
-            layout: RwLock::default(),
+            shares,
+            layout: ArcSwapOption::empty(),
             is_refreshing: AtomicBool::new(false),
             turn: AtomicUsize::new(std::process::id() as usize),
             this: this.clone(),
@@ -93,12 +96,12 @@ impl Router {
             Source::Fixed => Layout::single(Arc::clone(self.seeds.first().ok_or_else(unexpected)?)),
             Source::Sentinels { master } => ask_sentinels(&self.pool, &self.seeds, master).await?,
             Source::Cluster => {
-                let known = self.layout.read().as_ref().map(|layout| layout.masters());
+                let known = self.layout.load_full().map(|layout| layout.masters());
                 let known = self.in_turn(known.unwrap_or_default());
                 ask_cluster(&self.pool, &[known, self.seeds.clone()].concat()).await?
             }
         });
-        let old = self.layout.write().replace(Arc::clone(&layout));
+        let old = self.layout.swap(Some(Arc::clone(&layout)));
         if old.is_some_and(|old| old.endpoints() != layout.endpoints()) {
             self.pool.forget_unused();
         }
@@ -119,15 +122,14 @@ impl Router {
     }
 
     pub async fn layout(&self) -> Result<Arc<Layout>> {
-        let known = self.layout.read().clone();
-        match known {
+        match self.layout.load_full() {
             Some(layout) => Ok(layout),
             None => Box::pin(self.refresh()).await,
         }
     }
 
     pub async fn master_of(&self, key: &str) -> Result<Arc<Server>> {
-        if let Some(layout) = &*self.layout.read() {
+        if let Some(layout) = &*self.layout.load() {
             return layout.master_of(key).cloned().inspect_err(|_| self.refresh_soon());
         }
         Box::pin(self.refresh()).await?.master_of(key).cloned()
@@ -143,19 +145,33 @@ impl Router {
 
     /// A plain read of one key.
     pub async fn get(&self, key: &str) -> Result<Reply> {
-        let (server, share) = (self.master_of(key).await?, self.shares.of(key));
-        let reply = retrying(|| async { self.watch(server.get(&share, key).await) }).await?;
+        let share = self.shares.of(key);
+        let quickly = |layout: &Layout| layout.master_of(key).ok()?.get_quickly(share, key);
+        let queued = self.layout.load().as_deref().and_then(quickly);
+        if let Some((reply, _under_way)) = queued {
+            match self.watch(reply.await) {
+                Ok(reply) if reply.error().is_none() => return Ok(reply),
+                Err(Fault::Failed(error)) => return Err(error),
+                Ok(_) | Err(Fault::Closed(_)) => {}
+            }
+        }
+        Box::pin(self.get_with_care(share, key)).await
+    }
+
+    async fn get_with_care(&self, share: &Share, key: &str) -> Result<Reply> {
+        let server = self.master_of(key).await?;
+        let reply = retrying(|| async { self.watch(server.get(share, key).await) }).await?;
         if reply.error().is_none() {
             return Ok(reply);
         }
         let step = Step::plain(key, Cmd::get(key));
-        Ok(Box::pin(self.follow(server, reply, Lane::Of(&share, Kind::Read), &step)).await?)
+        Ok(Box::pin(self.follow(server, reply, Lane::Of(share, Kind::Read), &step)).await?)
     }
 
     /// Runs a write that is safe to repeat.
     pub async fn write(&self, step: &Step<'_>) -> Result<Reply> {
         let share = self.shares.of(step.key);
-        self.send(Lane::Of(&share, Kind::Write), step).await
+        self.send(Lane::Of(share, Kind::Write), step).await
     }
 
     pub async fn send(&self, lane: Lane<'_>, step: &Step<'_>) -> Result<Reply> {
@@ -180,7 +196,7 @@ impl Router {
     pub async fn write_in_order(&self, steps: &[Step<'_>]) -> Result<()> {
         let Some(first) = steps.first() else { return Ok(()) };
         let (server, share) = (self.master_of(first.key).await?, self.shares.of(first.key));
-        let lane = Lane::Of(&share, Kind::Write);
+        let lane = Lane::Of(share, Kind::Write);
         let replies = retrying(|| async { self.watch(server.send(lane, steps).await) }).await?;
         let redone_from = replies.iter().position(|it| it.error().is_some()).unwrap_or(steps.len());
         // Later ones may have run before it, so they run again after it.

@@ -7,20 +7,21 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwapOption;
 use cache_core::backend::BackendError;
 use futures_util::FutureExt;
-use parking_lot::RwLock;
+use parking_lot::Mutex;
 use redis::{Cmd, cmd};
 use tokio::sync::mpsc;
 
 use crate::address::Endpoint;
 use crate::clock::Clock;
-use crate::connection::{Connection, Pulse, Setup};
+use crate::connection::{Awaited, Connection, Pulse, Setup};
 use crate::dial::Dialer;
 use crate::error::{Fault, unexpected};
 use crate::reply::Reply;
 use crate::scripts::Step;
-use crate::share::{Kind, Share, UnderWay};
+use crate::share::{Kind, Share, Shares, UnderWay};
 use crate::slots::hash_tag;
 use crate::thread;
 use crate::trust::{Doubt, Probe, Trust};
@@ -40,6 +41,7 @@ pub(crate) struct Terms {
     /// `None` for sentinels, which have no keys and no `TIME`.
     pub namespace: Option<String>,
     pub is_cluster: bool,
+    pub shares: Arc<Shares>,
 }
 
 /// Which connection a request may take.
@@ -48,16 +50,17 @@ pub(crate) enum Lane<'a> {
     /// The one that all caches use, however much is under way.
     Common(Kind),
     /// That one, unless this cache is heavy.
-    Of(&'a Arc<Share>, Kind),
+    Of(&'a Share, Kind),
 }
 
-type Place = RwLock<Option<Arc<Connection>>>;
+type Place = ArcSwapOption<Connection>;
 
 pub(crate) struct Server {
     pub endpoint: Arc<Endpoint>,
     pub terms: Arc<Terms>,
     /// For each kind, the common connection and then the spare ones.
     places: [[Place; 1 + SPARES]; 2],
+    opening: Mutex<()>,
     pulse: Arc<Pulse>,
     clock: Option<Arc<Clock>>,
     trust: Trust,
@@ -71,6 +74,7 @@ impl Server {
             endpoint,
             terms,
             places: Default::default(),
+            opening: Mutex::default(),
             pulse: Arc::default(),
             trust: Trust::new(),
             this: this.clone(),
@@ -78,10 +82,24 @@ impl Server {
     }
 
     /// Reads a key, together with others that are waiting.
-    pub async fn get(&self, share: &Arc<Share>, key: &str) -> Result<Reply> {
+    pub async fn get(&self, share: &Share, key: &str) -> Result<Reply> {
         let under_way = share.begin(Kind::Read, 0);
-        let reply = self.choose(share, Kind::Read, &under_way)?.get(key, Arc::clone(share));
+        let reply = self.choose(share, Kind::Read, &under_way)?.get(key, share);
         self.trusted(key, reply).await
+    }
+
+    /// The same for the usual hit, which takes no lock and counts no reference on the way. It is
+    /// `None` for any other.
+    pub fn get_quickly<'s>(
+        &self,
+        share: &'s Share,
+        key: &str,
+    ) -> Option<(Awaited<Reply>, UnderWay<'s>)> {
+        let under_way = share.begin(Kind::Read, 0);
+        let common = self.places[Kind::Read as usize][0].load();
+        let is_fit =
+            |it: &&Connection| !under_way.is_heavy && !it.has_ended() && self.trust.is_sure();
+        Some((common.as_deref().filter(is_fit)?.get(key, share), under_way))
     }
 
     /// Gives what `read` does, unless the server refuses invalidations.
@@ -121,7 +139,7 @@ impl Server {
             self.trust.refuse(&refusal.words());
             if refusal.code() == "READONLY" {
                 // The name may lead to the new master now.
-                self.places.iter().flatten().for_each(|place| *place.write() = None);
+                self.places.iter().flatten().for_each(|place| place.store(None));
             }
         }
         Ok(replies)
@@ -187,24 +205,24 @@ impl Server {
             return self.connection(kind, 0);
         }
         let first = |is_fit: &dyn Fn(Option<&Connection>) -> bool| {
-            (1..=SPARES).find(|&index| is_fit(self.places[kind as usize][index].read().as_deref()))
+            (1..=SPARES).find(|&index| is_fit(self.places[kind as usize][index].load().as_deref()))
         };
-        let index = first(&|it| it.is_some_and(|it| it.owner.load(Relaxed) == share.id))
+        let index = first(&|it| it.is_some_and(|it| it.owner.load(Relaxed) == share.id.0))
             .or_else(|| first(&|it| it.is_none_or(|it| !it.is_busy())))
-            .unwrap_or(1 + share.id as usize % SPARES);
-        let spare = self.connection(kind, index).inspect(|it| it.owner.store(share.id, Relaxed));
+            .unwrap_or(1 + share.id.0 % SPARES);
+        let spare = self.connection(kind, index).inspect(|it| it.owner.store(share.id.0, Relaxed));
         spare.or_else(|_| self.connection(kind, 0))
     }
 
     fn connection(&self, kind: Kind, index: usize) -> Result<Arc<Connection>> {
         let place = &self.places[kind as usize][index];
-        if let Some(connection) = place.read().as_ref().filter(|it| !it.has_ended()) {
-            return Ok(Arc::clone(connection));
+        if let Some(connection) = place.load_full().filter(|it| !it.has_ended()) {
+            return Ok(connection);
         }
-        let mut place = place.write();
-        match place.as_ref().map(|connection| (connection, connection.ended())) {
-            Some((connection, None)) => return Ok(Arc::clone(connection)),
-            Some((_, Some(ended))) => {
+        let _opening = self.opening.lock();
+        match place.load_full().map(|connection| (connection.ended(), connection)) {
+            Some((None, connection)) => return Ok(connection),
+            Some((Some(ended), _)) => {
                 let is_mistake =
                     matches!(ended.fault, Fault::Failed(BackendError::Misconfigured(_)));
                 let pause = if index > 0 || is_mistake { RECONNECT_LATER } else { RECONNECT_AFTER };
@@ -214,7 +232,9 @@ impl Server {
             }
             None => {}
         }
-        Ok(Arc::clone(place.insert(Arc::new(Connection::open(self.setup(kind, index))))))
+        let connection = Arc::new(Connection::open(self.setup(kind, index)));
+        place.store(Some(Arc::clone(&connection)));
+        Ok(connection)
     }
 
     fn setup(&self, kind: Kind, index: usize) -> Setup {
@@ -225,6 +245,7 @@ impl Server {
             dialer: Arc::clone(&self.terms.dialer),
             endpoint: Arc::clone(&self.endpoint),
             timeout: self.terms.timeout,
+            shares: Arc::clone(&self.terms.shares),
             pulse: Arc::clone(&self.pulse),
             ping: (!is_pinged).then(|| Box::new(ping) as _),
             clock: self.clock.clone(),

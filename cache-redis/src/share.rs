@@ -1,10 +1,13 @@
 //! How much of the traffic is one cache's, so that a heavy one can be kept out of the others' way.
 
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::RwLock;
+use arc_swap::ArcSwap;
+use foldhash::fast::RandomState;
+use parking_lot::Mutex;
 
 /// How many bytes one cache may have under way on a connection that all caches use.
 const ALLOWANCE: usize = 256 << 10;
@@ -16,7 +19,8 @@ const UNKNOWN: usize = 2 * LARGE;
 const LEAST: [usize; 2] = [256, 1024];
 /// After a large value, this many small ones must follow before the cache counts as light.
 const REMEMBERED_FOR: usize = 4096;
-const MOST_SHARES: usize = 4096;
+/// Any more caches share these.
+const SHARES: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -25,8 +29,13 @@ pub(crate) enum Kind {
     Write,
 }
 
+/// A share's place among [`Shares`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ShareId(pub usize);
+
+#[repr(align(64))]
 pub(crate) struct Share {
-    pub id: u64,
+    pub id: ShareId,
     /// The size of its values: the largest of late, which fades with each smaller one.
     size: AtomicUsize,
     small_values_owed: AtomicUsize,
@@ -41,19 +50,9 @@ pub(crate) struct UnderWay<'a> {
 }
 
 impl Share {
-    fn new(size: usize) -> Arc<Self> {
-        static IDS: AtomicU64 = AtomicU64::new(1);
-        Arc::new(Self {
-            id: IDS.fetch_add(1, Relaxed),
-            size: size.into(),
-            small_values_owed: 0.into(),
-            bytes_under_way: Default::default(),
-        })
-    }
-
-    /// For work that is no cache's, and always goes apart.
-    pub fn heavy() -> Arc<Self> {
-        Self::new(UNKNOWN + 1)
+    fn new(id: usize) -> Self {
+        let (size, small_values_owed) = (UNKNOWN.into(), 0.into());
+        Self { id: ShareId(id), size, small_values_owed, bytes_under_way: Default::default() }
     }
 
     /// What one of its reads is expected to bring.
@@ -81,7 +80,7 @@ impl Share {
         let size = self.size.load(Relaxed);
         let has_large_values = self.small_values_owed.load(Relaxed) > 0;
         // A write follows a read, which has shown any value that it will meet.
-        let is_known = kind == Kind::Read || has_large_values || size > UNKNOWN;
+        let is_known = kind == Kind::Read || has_large_values;
         let weight = bytes.max(LEAST[kind as usize]).max(if is_known { size } else { 0 });
         let counter = &self.bytes_under_way[kind as usize];
         let total = counter.fetch_add(weight, Relaxed) + weight;
@@ -105,22 +104,54 @@ impl Drop for UnderWay<'_> {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Shares(RwLock<HashMap<Box<str>, Arc<Share>, foldhash::fast::RandomState>>);
+/// They lie in one table, so that a read refers to its own without counting a reference.
+pub(crate) struct Shares {
+    all: Box<[Share]>,
+    by_name: ArcSwap<HashMap<Box<str>, ShareId, RandomState>>,
+    adding: Mutex<()>,
+}
 
 impl Shares {
+    pub fn new() -> Arc<Self> {
+        let all: Box<[_]> = (0..=SHARES).map(Share::new).collect();
+        all[SHARES].small_values_owed.store(usize::MAX, Relaxed);
+        Arc::new(Self { all, by_name: ArcSwap::default(), adding: Mutex::default() })
+    }
+
+    pub fn get(&self, id: ShareId) -> &Share {
+        &self.all[id.0]
+    }
+
+    /// For work that is no cache's, and always goes apart.
+    pub fn heavy(&self) -> &Share {
+        &self.all[SHARES]
+    }
+
     /// The share of the cache that `key` belongs to. Tags, tokens, locks and filters have one each.
-    pub fn of(&self, key: &str) -> Arc<Share> {
+    pub fn of(&self, key: &str) -> &Share {
         let name = key.split(':').nth(1).unwrap_or_default();
-        if let Some(share) = self.0.read().get(name) {
-            return Arc::clone(share);
-        }
-        let mut shares = self.0.write();
-        if shares.len() >= MOST_SHARES {
-            shares.clear();
-        }
-        let size = if name.starts_with('#') { 0 } else { UNKNOWN };
-        Arc::clone(shares.entry(name.into()).or_insert_with(|| Share::new(size)))
+        self.get(self.find(name).unwrap_or_else(|| self.add(name)))
+    }
+
+    fn find(&self, name: &str) -> Option<ShareId> {
+        let by_name = self.by_name.load();
+        let by_hash = || ShareId(by_name.hasher().hash_one(name) as usize % SHARES);
+        by_name.get(name).copied().or_else(|| (by_name.len() == SHARES).then(by_hash))
+    }
+
+    #[cold]
+    fn add(&self, name: &str) -> ShareId {
+        let _adding = self.adding.lock();
+        self.find(name).unwrap_or_else(|| {
+            let mut by_name = HashMap::clone(&self.by_name.load());
+            let id = ShareId(by_name.len());
+            if name.starts_with('#') {
+                self.get(id).size.store(0, Relaxed);
+            }
+            by_name.insert(name.into(), id);
+            self.by_name.store(Arc::new(by_name));
+            id
+        })
     }
 }
 
@@ -130,7 +161,7 @@ mod tests {
 
     #[test]
     fn a_cache_is_heavy_while_it_is_unknown_large_or_past_its_allowance() {
-        let shares = Shares::default();
+        let shares = Shares::new();
         let share = shares.of("cache:a:1");
         let is_heavy = |kind| share.begin(kind, 0).is_heavy;
         assert!(is_heavy(Kind::Read) && !is_heavy(Kind::Write));
@@ -146,5 +177,10 @@ mod tests {
         assert!(is_heavy(Kind::Read) && is_heavy(Kind::Write));
         share.note_value(100);
         assert!(!is_heavy(Kind::Read));
+        let many: Vec<_> =
+            (0..2 * SHARES).map(|name| shares.of(&format!("cache:{name}:1")).id).collect();
+        assert!(
+            !many.contains(&shares.heavy().id) && shares.heavy().begin(Kind::Write, 0).is_heavy
+        );
     }
 }

@@ -58,7 +58,12 @@ impl Trust {
         time.saturating_duration_since(self.origin).as_micros() as u64
     }
 
-    /// Call it with each read. If a probe is due it calls `probe`, which must end with [`Self::note`].
+    /// Whether a read needs neither a probe nor a verdict.
+    pub fn is_sure(&self) -> bool {
+        !self.is_refused.load(Relaxed) && self.micros(Instant::now()) < self.probe_at.load(Relaxed)
+    }
+
+    /// Call it with any other read. If a probe is due it calls `probe`, which must end with [`Self::note`].
     pub fn doubt(&self, probe: impl FnOnce() -> Probe) -> Option<Doubt> {
         let now = Instant::now();
         if self.micros(now) < self.probe_at.load(Relaxed) {

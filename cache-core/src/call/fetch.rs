@@ -21,7 +21,7 @@ pub(super) struct Fetch<'a> {
     engine: &'a Engine,
     client: &'a Client,
     /// The whole key.
-    pub address: Arc<str>,
+    pub address: String,
     /// When the last read began. Lifetimes count from then, so that a copy never outlives its record.
     pub asked_at: Time,
     /// The token of the record that the last claim found, usable or not.
@@ -40,7 +40,7 @@ impl<'a> Fetch<'a> {
         Self {
             engine: request.engine,
             client,
-            address: request.engine.scope.whole_key(request.key).into(),
+            address: request.engine.scope.whole_key(request.key),
             asked_at: Time::ZERO,
             found_token: None,
             unusable: None,
@@ -79,12 +79,12 @@ impl<'a> Fetch<'a> {
     /// granted, `request` holds it.
     pub async fn claim(
         &mut self,
-        claim: &Claim,
+        (address, claim): (&Arc<str>, &Claim),
         request: &mut Request<'_>,
     ) -> Result<(Option<Arc<Entry>>, backend::Lease)> {
         let Self { engine, client, .. } = *self;
         self.asked_at = engine.clock().now();
-        let claimed = client.leases.claim(&self.address, claim);
+        let claimed = client.leases.claim(address, claim);
         let for_outer_load =
             request.tracker.as_ref().map(|it| it.lacking_tokens()).unwrap_or_default();
         let (claimed, tag_tokens, ()) = join3(

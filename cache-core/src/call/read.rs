@@ -294,14 +294,14 @@ async fn claim<'a>(
     let mode = if shares_lease { ClaimMode::Adopt } else { ClaimMode::Exclusive };
     let mut claim = Claim::new(mode, client.leases.length);
     (claim.accept_stale, claim.reject) = (want == Want::Kept, fetch.unusable);
-    let (own_stale, address) = (request.stale(), Arc::clone(&fetch.address));
+    let (own_stale, address) = (request.stale(), Arc::from(&*fetch.address));
     // It is served if the claim fails, and then the load.
     request.set_stale(stale.or_else(|| own_stale.clone()));
     let mut watch = client.wakeups.watch(&address);
     let (mut awaited, mut handovers, mut rejections) = (None, 0, 0);
     while handovers < MOST_LEASE_HANDOVERS && rejections <= MOST_REJECTIONS {
         request.hold_through(client.link.timeout + LONGEST_PAUSE);
-        let (entry, lease) = fetch.claim(&claim, request).await?;
+        let (entry, lease) = fetch.claim((&address, &claim), request).await?;
         match entry {
             Some(entry) if want.is_met_by(&entry.meta, fetch.asked_at) => {
                 return answer(served(want, entry, fetch.asked_at));

@@ -123,7 +123,11 @@ async fn overwrite(
     let seize = Claim::new(ClaimMode::Seize(link.notice(target)), client.leases.length);
     let seized = try_join3(
         client.leases.claim(&address, &seize),
-        tags::take(request, client, record.keep_for.saturating_add(tags::life_for_load(request.engine))),
+        tags::take(
+            request,
+            client,
+            record.keep_for.saturating_add(tags::life_for_load(request.engine)),
+        ),
         link.announce_to_filter(target),
     );
     let ((_, held), tag_tokens, ()) = seized.await?;

@@ -15,11 +15,12 @@ use tokio::time::Sleep;
 use super::queue::{Ended, Shared};
 use super::request::{Answer, Commands, Request};
 use super::silence::{Pulse, Silence, Verdict};
-use super::wire::Wire;
+use super::wire::{MOST_MERGED, Wire};
 use crate::address::Endpoint;
 use crate::clock::Clock;
 use crate::dial::{Dialer, Steps, Stream};
 use crate::error::{Fault, unavailable};
+use crate::share::Shares;
 
 /// How long a connection that only a heavy cache needs stays open without use.
 const SPARE_FOR: Duration = Duration::from_secs(30);
@@ -29,6 +30,7 @@ pub(crate) struct Setup {
     pub dialer: Arc<Dialer>,
     pub endpoint: Arc<Endpoint>,
     pub timeout: Duration,
+    pub shares: Arc<Shares>,
     pub pulse: Arc<Pulse>,
     /// Sends the server a `PING` on another connection.
     pub ping: Option<Box<dyn Fn() + Send + Sync>>,
@@ -65,10 +67,11 @@ impl Driver {
                 return self.shared.end(Ended { fault, failed_to_open_at: Some(Instant::now()) });
             }
         };
-        let Setup { clock, messages, merges_reads, .. } = &mut self.setup;
+        let Setup { shares, clock, messages, merges_reads, .. } = &mut self.setup;
         // A subscribed connection takes no `AUTH`, so the subscriber replaces it instead.
         let logins = logins.filter(|_| messages.is_none());
-        let wire = Wire::new(stream, clock.clone(), messages.take(), *merges_reads);
+        let wire =
+            Wire::new(stream, Arc::clone(shares), clock.clone(), messages.take(), *merges_reads);
         *self.shared.wire.lock() = Some(wire);
 
         let shared = Arc::clone(&self.shared);
@@ -179,18 +182,25 @@ impl Driver {
             has_more = wire.poll_read(context, &mut self.answers)?.is_ready();
         }
         let mut queue = self.shared.queue.lock();
-        wire.choose(&mut queue.waiting, &mut self.taken);
+        let gathers = wire.is_near && self.setup.only_reads;
+        let is_held = gathers && !wire.is_idle() && queue.waiting.len() < MOST_MERGED;
+        if !is_held {
+            wire.choose(&mut queue.waiting, &mut self.taken);
+        }
         let is_idle = wire.is_idle() && self.taken.is_empty() && queue.waiting.is_empty();
         queue.is_idle = is_idle && self.is_ticking;
+        queue.is_gathering = gathers && !is_idle;
         if is_idle && queue.is_retired {
             return Err(retired());
         }
-        let is_behind = !queue.waiting.is_empty();
+        let is_behind = !is_held && !queue.waiting.is_empty();
         drop(queue);
 
         let has_taken = !self.taken.is_empty();
         if has_taken {
             wire.push(self.taken.drain(..), Instant::now());
+            // Their callers had all left, so no reply will bring the driver back.
+            has_more |= wire.is_idle();
         }
         let was_blocked = wire.is_blocked();
         has_more |= wire.poll_write(context)?.is_ready() && is_behind && (has_taken || was_blocked);

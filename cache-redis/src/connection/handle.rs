@@ -1,16 +1,20 @@
 //! A connection as its callers see it. It needs no runtime of theirs.
 
+use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Instant;
 
 use futures_channel::oneshot::{self, Receiver};
+use futures_util::FutureExt;
 use redis::Cmd;
+use smallvec::SmallVec;
 
 use super::driver::{Driver, Setup};
 use super::queue::{Ended, Shared};
 use super::request::{Commands, Get, Request};
+use super::wire::MOST_MERGED;
 use crate::error::{Fault, unavailable};
 use crate::reply::Reply;
 use crate::share::{LARGE, Share};
@@ -22,7 +26,7 @@ pub(crate) struct Connection {
     /// A bit for each script whose source has been sent on it.
     scripts: AtomicU8,
     /// The heavy cache that used it last.
-    pub owner: AtomicU64,
+    pub owner: AtomicUsize,
 }
 
 impl Connection {
@@ -30,7 +34,7 @@ impl Connection {
     pub fn open(setup: Setup) -> Self {
         let shared = Arc::<Shared>::default();
         thread::spawn(Driver::new(Arc::clone(&shared), setup).run());
-        Self { shared, scripts: 0.into(), owner: 0.into() }
+        Self { shared, scripts: 0.into(), owner: usize::MAX.into() }
     }
 
     pub fn ended(&self) -> Option<Ended> {
@@ -53,36 +57,29 @@ impl Connection {
     }
 
     /// The request is queued before this returns, as it is by [`send`](Self::send).
-    pub fn get(
-        &self,
-        key: &str,
-        share: Arc<Share>,
-    ) -> impl Future<Output = Result<Reply, Fault>> + use<> {
+    pub fn get(&self, key: &str, share: &Share) -> Awaited<Reply> {
         let (caller, reply) = oneshot::channel();
-        self.submit(Request::Get(Get { key: key.into(), share, caller }));
-        answer(reply)
+        let get = Get { key: SmallVec::from_slice(key.as_bytes()), share: share.id, caller };
+        self.submit(Request::Get(get), share.read_weight());
+        Awaited(reply)
     }
 
     /// Sends the commands with no other between them, and gives each reply.
-    pub fn send(
-        &self,
-        commands: Vec<Arc<Cmd>>,
-        weight: usize,
-    ) -> impl Future<Output = Result<Vec<Reply>, Fault>> + use<> {
+    pub fn send(&self, commands: Vec<Arc<Cmd>>, weight: usize) -> Awaited<Vec<Reply>> {
         let (caller, replies) = oneshot::channel();
-        self.submit(Request::Commands(Commands { commands, weight, caller }));
-        answer(replies)
+        self.submit(Request::Commands(Commands { commands, weight, caller }), weight);
+        Awaited(replies)
     }
 
-    fn submit(&self, request: Request) {
+    fn submit(&self, request: Request, weight: usize) {
         let mut queue = self.shared.queue.lock();
         if let Some(Ended { fault, .. }) = queue.ended.clone() {
             drop(queue);
             return request.fail(&fault);
         }
-        let may_write = std::mem::take(&mut queue.is_idle) && request.weight() < LARGE;
+        let may_write = std::mem::take(&mut queue.is_idle) && weight < LARGE;
         // The driver comes back by itself to a queue that it has not emptied.
-        let must_wake = queue.waiting.is_empty();
+        let must_wake = queue.waiting.len() == if queue.is_gathering { MOST_MERGED - 1 } else { 0 };
         queue.waiting.push_back(request);
         drop(queue);
         if must_wake && !(may_write && self.write_at_once()) {
@@ -104,8 +101,16 @@ impl Connection {
     }
 }
 
-async fn answer<T>(reply: Receiver<Result<T, Fault>>) -> Result<T, Fault> {
-    reply.await.unwrap_or_else(|_| Err(Fault::Closed(unavailable("the connection was lost"))))
+/// The reply to a request that is queued.
+pub(crate) struct Awaited<T>(Receiver<Result<T, Fault>>);
+
+impl<T> Future for Awaited<T> {
+    type Output = Result<T, Fault>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let lost = |_| Err(Fault::Closed(unavailable("the connection was lost")));
+        self.0.poll_unpin(context).map(|reply| reply.unwrap_or_else(lost))
+    }
 }
 
 impl Drop for Connection {

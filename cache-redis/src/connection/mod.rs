@@ -9,5 +9,5 @@ mod silence;
 mod wire;
 
 pub(crate) use self::driver::Setup;
-pub(crate) use self::handle::Connection;
+pub(crate) use self::handle::{Awaited, Connection};
 pub(crate) use self::silence::Pulse;

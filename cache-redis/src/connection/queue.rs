@@ -27,6 +27,9 @@ pub(super) struct Queue {
     /// Nothing is under way, and the driver's timer is running, so the next caller may write its own
     /// request. That spares a lone caller the time that waking the driver takes.
     pub is_idle: bool,
+    /// A reply is due at once, and will bring the driver back. Until then callers gather, so that they
+    /// are merged, and wake it only when there are enough for a whole group.
+    pub is_gathering: bool,
     /// It is to end once all of its requests are answered.
     pub is_retired: bool,
     pub ended: Option<Ended>,

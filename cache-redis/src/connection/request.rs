@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use futures_channel::oneshot::Sender;
 use redis::Cmd;
+use smallvec::SmallVec;
 
 use crate::error::Fault;
 use crate::reply::Reply;
-use crate::share::Share;
+use crate::share::{ShareId, Shares};
 
 pub(super) enum Request {
     Get(Get),
@@ -16,8 +17,8 @@ pub(super) enum Request {
 
 /// A read of one key, which may be merged with its neighbours in the queue.
 pub(super) struct Get {
-    pub key: Box<str>,
-    pub share: Arc<Share>,
+    pub key: SmallVec<[u8; 48]>,
+    pub share: ShareId,
     pub caller: Sender<Result<Reply, Fault>>,
 }
 
@@ -30,9 +31,9 @@ pub(super) struct Commands {
 }
 
 impl Request {
-    pub fn weight(&self) -> usize {
+    pub fn weight(&self, shares: &Shares) -> usize {
         match self {
-            Self::Get(get) => get.share.read_weight(),
+            Self::Get(get) => shares.get(get.share).read_weight(),
             Self::Commands(commands) => commands.weight,
         }
     }

@@ -5,7 +5,7 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
 use redis::Value;
@@ -18,12 +18,14 @@ use crate::dial::Stream;
 use crate::error::{Fault, unavailable};
 use crate::reply::Reply;
 use crate::resp::{self, Unread};
-use crate::share::LARGE;
+use crate::share::{LARGE, Shares};
 
 /// The most bytes that are asked for and not yet here. It bounds the server's buffer for them.
 const WINDOW: usize = 16 << 20;
 /// Smaller groups let the server and this process work at the same time.
-const MOST_MERGED: usize = 64;
+pub(super) const MOST_MERGED: usize = 128;
+/// A server that answers sooner than this is near.
+const NEAR: Duration = Duration::from_micros(500);
 const BUFFER: usize = 64 << 10;
 
 enum Asked {
@@ -42,6 +44,7 @@ struct Sent {
 
 pub(super) struct Wire {
     stream: Stream,
+    shares: Arc<Shares>,
     clock: Option<Arc<Clock>>,
     /// Where a subscription's messages go.
     messages: Option<mpsc::Sender<Vec<u8>>>,
@@ -57,6 +60,10 @@ pub(super) struct Wire {
     weight: usize,
     /// When the oldest request was made, or last moved on.
     pub progress_at: Instant,
+    /// When a request was sent with nothing ahead of it, until the first byte of its reply.
+    timed_from: Option<Instant>,
+    /// Whether the last such reply came at once.
+    pub is_near: bool,
     /// For a caller that writes, so that the driver goes on if the socket is full.
     pub driver: Waker,
 }
@@ -68,12 +75,14 @@ fn closed(why: impl std::fmt::Display) -> Fault {
 impl Wire {
     pub fn new(
         stream: Stream,
+        shares: Arc<Shares>,
         clock: Option<Arc<Clock>>,
         messages: Option<mpsc::Sender<Vec<u8>>>,
         merges_reads: bool,
     ) -> Self {
         Self {
             stream,
+            shares,
             clock,
             messages,
             merges_reads,
@@ -85,6 +94,8 @@ impl Wire {
             sent: VecDeque::new(),
             weight: 0,
             progress_at: Instant::now(),
+            timed_from: None,
+            is_near: false,
             driver: Waker::noop().clone(),
         }
     }
@@ -117,7 +128,7 @@ impl Wire {
         while weight < WINDOW.min(self.weight + WINDOW / 16)
             && let Some(request) = waiting.pop_front()
         {
-            weight += request.weight();
+            weight += request.weight(&self.shares);
             taken.push(request);
         }
         if waiting.is_empty() {
@@ -127,14 +138,14 @@ impl Wire {
 
     pub fn push(&mut self, requests: impl Iterator<Item = Request>, now: Instant) {
         if self.sent.is_empty() {
-            self.progress_at = now;
+            (self.progress_at, self.timed_from) = (now, Some(now));
         }
         if self.clock.as_ref().is_some_and(|clock| clock.claim_sampling(now)) {
             self.note(Asked::Time(now), 0, |output, _| output.extend(b"*1\r\n$4\r\nTIME\r\n"));
         }
         let mut gets = Vec::new();
         for request in requests.filter(|request| !request.is_unwanted()) {
-            let is_alone = !self.merges_reads || request.weight() >= LARGE;
+            let is_alone = !self.merges_reads || request.weight(&self.shares) >= LARGE;
             match request {
                 Request::Get(get) => {
                     gets.push(get);
@@ -151,12 +162,12 @@ impl Wire {
     }
 
     fn push_gets(&mut self, gets: Vec<Get>) {
-        let weight = gets.iter().map(|get| get.share.read_weight()).sum();
+        let weight = gets.iter().map(|get| self.shares.get(get.share).read_weight()).sum();
         self.note(Asked::Gets(gets), weight, |output, asked| {
             let Asked::Gets(gets) = asked else { return };
             resp::write_header(output, b'*', gets.len() + 1);
             resp::write_string(output, if gets.len() == 1 { b"GET" } else { b"MGET" });
-            gets.iter().for_each(|get| resp::write_string(output, get.key.as_bytes()));
+            gets.iter().for_each(|get| resp::write_string(output, &get.key));
         });
     }
 
@@ -211,6 +222,9 @@ impl Wire {
             return Poll::Ready(Err(closed("the server closed it")));
         }
         self.progress_at = Instant::now();
+        if let Some(sent_at) = self.timed_from.take() {
+            self.is_near = self.progress_at - sent_at < NEAR;
+        }
         let now = self.clock.as_ref().map_or(0, |clock| clock.at(self.progress_at));
         while self.input.len() >= self.awaited_bytes.max(1) {
             match resp::parse(&self.input) {
@@ -268,11 +282,11 @@ impl Wire {
     }
 
     fn receive_gets(&mut self, gets: Vec<Get>, reply: Reply, answers: &mut Vec<Answer>) {
-        let now = reply.now;
+        let (now, shares) = (reply.now, &self.shares);
         let mut answer = |get: Get, value| {
             match &value {
-                Ok(Value::BulkString(text)) => get.share.note_value(text.len()),
-                Ok(_) => get.share.note_value(0),
+                Ok(Value::BulkString(text)) => shares.get(get.share).note_value(text.len()),
+                Ok(_) => shares.get(get.share).note_value(0),
                 Err(_) => {}
             }
             answers.push(Answer::Get(get, Reply { value, now }));
