@@ -87,7 +87,7 @@ impl RedisBackend {
 
     async fn check_server(&self) -> Result<()> {
         if !self.verified.load(Relaxed) {
-            verify_server(&self.router, &self.namespace, &self.channel).await?;
+            verify_server((&self.router, &self.tokens), &self.namespace, &self.channel).await?;
             self.verified.store(true, Relaxed);
             self.router.layout().await?.masters().iter().for_each(|master| master.prepare());
         }
@@ -96,10 +96,9 @@ impl RedisBackend {
         let key = format!("{}:#probe:{{{hash_tag}}}", self.namespace);
         let (server, read) =
             (self.router.master_of(&key).await?, Step::plain(&key, Cmd::get(&key)));
-        let (read, written) = join(
-            self.router.send(Lane::Common(Kind::Read), &read),
-            retrying(|| async { self.router.watch(server.probe(&hash_tag).await) }),
-        )
+        let (read, written) = join(self.router.send(Lane::Common(Kind::Read), &read), async {
+            Ok(self.router.watch(server.probe(&hash_tag).await)?)
+        })
         .await;
         read?.into_value().and(written)
     }
@@ -210,7 +209,9 @@ impl Backend for RedisBackend {
             }
             _ => REMOVE.on(key, &[], publishing),
         };
-        self.router.write(&step).await?.parse()
+        // These are tags. Many of them must not hold up the loads that take other tags.
+        let lane = Lane::Of(self.router.shares.named("#untag"), Kind::Write);
+        self.router.send(lane, &step).await?.parse()
     }
 
     async fn clear(&self, prefix: &Prefix, notice: &Notice) -> Result<()> {

@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use cache_core::backend::Result;
 use redis::{Cmd, Value, cmd, from_redis_value_ref};
 
-use crate::error::{ErrorReply, misconfigured, retrying};
+use crate::error::{ErrorReply, misconfigured, retrying, unavailable};
 use crate::reply::Reply;
 use crate::router::Router;
 use crate::scripts::Step;
 use crate::server::{Lane, Server};
 use crate::share::Kind;
+use crate::tokens::Tokens;
 
 /// Every command that is used on a key, in a form that changes nothing.
 const ON_KEYS: [&str; 15] = [
@@ -32,12 +33,34 @@ const ON_KEYS: [&str; 15] = [
 ];
 const OTHERS: [&str; 2] = ["scan 0 COUNT 1", "ping"];
 const ON_CLUSTER: [&str; 2] = ["cluster nodes", "asking"];
+const ATTEMPTS: usize = 4;
 const OLDEST: (u32, u32) = (6, 2);
 
-pub(crate) async fn verify_server(router: &Router, namespace: &str, channel: &str) -> Result<()> {
-    let key = format!("{namespace}:#probe:0");
-    let server = router.master_of(&key).await?;
-    verify_kind(&server, router.is_cluster()).await?;
+pub(crate) async fn verify_server(
+    (router, tokens): (&Router, &Tokens),
+    namespace: &str,
+    channel: &str,
+) -> Result<()> {
+    // Each attempt takes another slot, since a Cluster may be moving one.
+    for _ in 0..ATTEMPTS {
+        let key = format!("{namespace}:#probe:{:x}", tokens.next().0);
+        if verify_with_key(router, &key, namespace, channel).await? {
+            return Ok(());
+        }
+        router.refresh().await?;
+    }
+    Err(unavailable("the Cluster is moving slots"))
+}
+
+/// False if the key is not where it was expected.
+async fn verify_with_key(
+    router: &Router,
+    key: &str,
+    namespace: &str,
+    channel: &str,
+) -> Result<bool> {
+    let server = router.master_of(key).await?;
+    verify_kind(router, &server).await?;
 
     let on_cluster = if router.is_cluster() { &ON_CLUSTER[..] } else { &[] };
     let lines = [&ON_KEYS[..], &OTHERS, on_cluster].concat();
@@ -45,16 +68,22 @@ pub(crate) async fn verify_server(router: &Router, namespace: &str, channel: &st
         let mut command = Cmd::new();
         for word in line.split(' ') {
             command.arg(match word {
-                "KEY" => &key,
+                "KEY" => key,
                 "CHANNEL" => channel,
                 "SCRIPT" => include_str!("lua/channel_grants.lua"),
                 word => word,
             });
         }
-        Step::plain(&key, command)
+        Step::plain(key, command)
     };
     let steps: Vec<_> = lines.iter().map(step).collect();
-    let replies = retrying(|| server.send(Lane::Common(Kind::Write), &steps)).await?;
+    let replies =
+        retrying(|| async { router.watch(server.send(Lane::Common(Kind::Write), &steps).await) })
+            .await?;
+    let is_redirect = |reply: &Reply| matches!(reply.error_code(), Some("MOVED" | "ASK"));
+    if router.is_cluster() && replies.iter().any(is_redirect) {
+        return Ok(false);
+    }
     let grants = missing_grants(&lines, &replies, namespace);
     if !grants.is_empty() {
         return Err(misconfigured(format!("the Redis user lacks the grant {}", grants.join(" "))));
@@ -71,13 +100,16 @@ pub(crate) async fn verify_server(router: &Router, namespace: &str, channel: &st
         Some(error) => {
             Err(error.mistake("the server must allow Lua scripts, with EVAL and EVALSHA"))
         }
-        None => Ok(()),
+        None => Ok(true),
     }
 }
 
-async fn verify_kind(server: &Server, is_cluster: bool) -> Result<()> {
+async fn verify_kind(router: &Router, server: &Server) -> Result<()> {
     let hello = Step::plain("", cmd("HELLO").arg(2).take());
-    let reply = retrying(|| server.send_one(Lane::Common(Kind::Read), &hello)).await?;
+    let reply = retrying(|| async {
+        router.watch(server.send_one(Lane::Common(Kind::Read), &hello).await)
+    })
+    .await?;
     // Some hosted services have no `HELLO`.
     let fields: HashMap<String, Value> = reply.parse().unwrap_or_default();
     let field = |name: &str| from_redis_value_ref::<String>(fields.get(name)?).ok();
@@ -88,7 +120,7 @@ async fn verify_kind(server: &Server, is_cluster: bool) -> Result<()> {
     if version.is_some_and(|version| version < OLDEST) {
         return Err(misconfigured("the server is older than Redis 6.2; upgrade it"));
     }
-    if field("mode").is_some_and(|mode| mode == "cluster") && !is_cluster {
+    if field("mode").is_some_and(|mode| mode == "cluster") && !router.is_cluster() {
         return Err(misconfigured("the server is part of a Cluster; use redis+cluster://"));
     }
     Ok(())

@@ -18,7 +18,7 @@ use crate::address::Endpoint;
 use crate::clock::Clock;
 use crate::connection::{Awaited, Connection, Pulse, Setup};
 use crate::dial::Dialer;
-use crate::error::{Fault, unexpected};
+use crate::error::{Fault, retrying, unexpected};
 use crate::reply::Reply;
 use crate::scripts::Step;
 use crate::share::{Kind, Share, Shares, UnderWay};
@@ -61,6 +61,8 @@ pub(crate) struct Server {
     /// For each kind, the common connection and then the spare ones.
     places: [[Place; 1 + SPARES]; 2],
     opening: Mutex<()>,
+    /// When the connection that carried the last probe was opened.
+    probed_writes: Mutex<Option<Instant>>,
     pulse: Arc<Pulse>,
     clock: Option<Arc<Clock>>,
     trust: Trust,
@@ -75,6 +77,7 @@ impl Server {
             terms,
             places: Default::default(),
             opening: Mutex::default(),
+            probed_writes: Mutex::default(),
             pulse: Arc::default(),
             trust: Trust::new(),
             this: this.clone(),
@@ -153,11 +156,24 @@ impl Server {
     pub async fn probe(&self, hash_tag: &str) -> Result<()> {
         let namespace = self.terms.namespace.as_deref().unwrap_or_default();
         let (key, probed_at) = (format!("{namespace}:#probe:{{{hash_tag}}}"), Instant::now());
-        let outcome =
-            self.send_one(Lane::Common(Kind::Write), &Step::plain(&key, Cmd::del(&key))).await;
+        let step = Step::plain(&key, Cmd::del(&key));
+        let outcome = retrying(|| self.send_one(Lane::Common(Kind::Write), &step)).await;
+        if outcome.is_ok() {
+            self.close_older_than_writes();
+        }
         self.trust.note(&outcome, probed_at);
         outcome?;
         Ok(self.trust.verdict()?)
+    }
+
+    /// The name may lead to another server by now, and a probe speaks only for the one that it reached.
+    fn close_older_than_writes(&self) {
+        let writes = self.places[Kind::Write as usize][0].load();
+        let Some(opened_at) = writes.as_ref().map(|it| it.opened_at) else { return };
+        if self.probed_writes.lock().replace(opened_at).is_some_and(|last| last != opened_at) {
+            let is_older = |place: &&Place| place.load().iter().any(|it| it.opened_at < opened_at);
+            self.places.iter().flatten().filter(is_older).for_each(|place| place.store(None));
+        }
     }
 
     fn start_probe(&self, key: &str) -> Probe {
@@ -181,6 +197,7 @@ impl Server {
         let setup = Setup {
             messages: Some(sender),
             clock: None,
+            needs_master: false,
             ping: None,
             // Ending it drops every local copy, so it is given longer.
             timeout: self.terms.timeout * 4,
@@ -249,6 +266,7 @@ impl Server {
             pulse: Arc::clone(&self.pulse),
             ping: (!is_pinged).then(|| Box::new(ping) as _),
             clock: self.clock.clone(),
+            needs_master: self.clock.is_some() && !self.terms.is_cluster,
             messages: None,
             only_reads: kind == Kind::Read,
             merges_reads: !self.terms.is_cluster,
@@ -259,7 +277,7 @@ impl Server {
     /// Any reply shows that the server is alive, so a busy connection needs no `PING`.
     fn ping(&self) {
         if let Some(connection) = self.connection(Kind::Read, 0).ok().filter(|it| !it.is_busy()) {
-            drop(connection.send(vec![Arc::new(cmd("PING"))], 0));
+            thread::spawn(connection.send(vec![Arc::new(cmd("PING"))], 0).map(drop));
         }
     }
 }

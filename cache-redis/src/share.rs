@@ -127,9 +127,16 @@ impl Shares {
         &self.all[SHARES]
     }
 
-    /// The share of the cache that `key` belongs to. Tags, tokens, locks and filters have one each.
+    /// The share of the cache that `key` belongs to. A cache's tokens and its filter have one each,
+    /// and so have all tags and all locks.
     pub fn of(&self, key: &str) -> &Share {
-        let name = key.split(':').nth(1).unwrap_or_default();
+        let rest = key.split_once(':').map_or("", |(_, rest)| rest);
+        // Those are `#dep:{namespace:name:…}` and `#bloom:{name}`.
+        let colons = if rest.starts_with("#dep:") { 2 } else { rest.starts_with("#bloom:").into() };
+        self.named(rest.match_indices(':').nth(colons).map_or(rest, |(end, _)| &rest[..end]))
+    }
+
+    pub fn named(&self, name: &str) -> &Share {
         self.get(self.find(name).unwrap_or_else(|| self.add(name)))
     }
 
@@ -177,6 +184,15 @@ mod tests {
         assert!(is_heavy(Kind::Read) && is_heavy(Kind::Write));
         share.note_value(100);
         assert!(!is_heavy(Kind::Read));
+        let id = |key| shares.of(key).id;
+        assert!(
+            id("c:#bloom:{a}") == id("c:#bloom:{a}:next")
+                && id("c:#bloom:{a}") != id("c:#bloom:{b}")
+        );
+        assert!(
+            id("c:#dep:{c:a:1}") == id("c:#dep:{c:a:}")
+                && id("c:#dep:{c:a:1}") != id("c:#dep:{c:b:1}")
+        );
         let many: Vec<_> =
             (0..2 * SHARES).map(|name| shares.of(&format!("cache:{name}:1")).id).collect();
         assert!(

@@ -11,7 +11,7 @@ use cache_core::backend::{BackendError, Result};
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 
-use crate::error::{ErrorReply, Fault, unavailable};
+use crate::error::{ErrorReply, unavailable};
 use crate::reply::Reply;
 use crate::thread;
 
@@ -32,11 +32,9 @@ pub(crate) struct Trust {
     state: Mutex<State>,
 }
 
-#[derive(Default)]
 struct State {
     refusal: Option<BackendError>,
-    /// `None` while writes are paused, so that no read waits for them.
-    trusted_until: Option<Instant>,
+    trusted_until: Instant,
     running: Option<(Probe, Instant)>,
 }
 
@@ -50,7 +48,7 @@ pub(crate) struct Doubt {
 impl Trust {
     pub fn new() -> Self {
         let origin = Instant::now();
-        let state = State { trusted_until: Some(origin), ..State::default() };
+        let state = State { refusal: None, trusted_until: origin, running: None };
         Self { origin, probe_at: 0.into(), is_refused: false.into(), state: state.into() }
     }
 
@@ -71,12 +69,12 @@ impl Trust {
         }
         let mut state = self.state.lock();
         let (probe, probed_at) = state.running.get_or_insert_with(|| (probe(), now)).clone();
-        let is_due = state.trusted_until.is_some_and(|until| now >= until);
+        let is_due = now >= state.trusted_until;
         is_due.then_some(Doubt { probe, probed_at, read_at: now })
     }
 
     /// Takes the outcome of a probe that was sent at `probed_at`.
-    pub fn note(&self, outcome: &std::result::Result<Reply, Fault>, probed_at: Instant) {
+    pub fn note(&self, outcome: &Result<Reply>, probed_at: Instant) {
         let mut state = self.state.lock();
         state.running = None;
         if let Ok(reply) = outcome {
@@ -88,7 +86,9 @@ impl Trust {
             Some(_) => (GRACE, Duration::ZERO),
             None => (PROBE_AFTER, TRUSTED_FOR),
         };
-        state.trusted_until = outcome.is_ok().then(|| probed_at + trusted_for);
+        // With no answer, writes are taken to be paused, and reads don't wait for the next probe.
+        state.trusted_until =
+            if outcome.is_ok() { probed_at } else { Instant::now() } + trusted_for;
         self.probe_at.store(self.micros(Instant::now() + pause), Relaxed);
     }
 
@@ -96,7 +96,7 @@ impl Trust {
     pub fn refuse(&self, words: &str) {
         let mut state = self.state.lock();
         state.refusal = Some(refused(words));
-        state.trusted_until = Some(self.origin);
+        state.trusted_until = self.origin;
         self.is_refused.store(true, Relaxed);
     }
 

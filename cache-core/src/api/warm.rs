@@ -6,7 +6,9 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, Either, select};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
+
+use crate::process::Process;
 
 use crate::call::failed::has_failed;
 
@@ -127,4 +129,13 @@ impl<'a, K: Clone + Send + 'a> IntoFuture for Warm<'a, K> {
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(self.run())
     }
+}
+
+/// On the process's timers if it has started, since the caller's runtime may have none.
+async fn sleep_until(due: Instant) {
+    let timer = Process::current_if_started().and_then(|process| {
+        let clock = &process.env.clock;
+        clock.timer(clock.now() + due.saturating_duration_since(Instant::now()))
+    });
+    timer.unwrap_or_else(|| tokio::time::sleep_until(due)).await;
 }

@@ -101,8 +101,7 @@ impl<'a> Fetch<'a> {
             self.report_unreadable();
         }
         self.found_token = claimed.found.as_ref().map(|found| found.token);
-        let found = claimed.found.filter(|found| Some(found.token) != self.unusable);
-        let entry = self.open(request, found, &tag_tokens).await?;
+        let entry = self.open(request, claimed.found, &tag_tokens).await?;
         if let Some(held) = held {
             let earlier = self.last_checked.take();
             take_early(engine, client, earlier.as_ref().map_or(&[], |it| &it.lacking_tokens)).await;

@@ -1,9 +1,11 @@
 //! The client alone, on a paused clock and a backend that only notes what it is asked.
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::{join_all, select};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -147,6 +149,57 @@ async fn three_timeouts_open_the_breaker_until_a_probe_is_answered() {
     backend.is_frozen.store(false, SeqCst);
     sleep(Duration::from_secs(1)).await;
     assert_eq!(read().await, Ok(None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_waits_its_turn_while_earlier_ones_are_answered_and_no_longer() {
+    let (client, _) = start();
+    let call = |takes: Duration| client.link.call(sleep(takes).map(Ok));
+    let queue = join_all((1..=100).map(|place| call(place * TIMEOUT / 10)));
+    assert!(queue.await.iter().all(Result::is_ok));
+
+    let (lost, started) = (call(Duration::MAX), Instant::now());
+    let later_ones = async {
+        loop {
+            sleep(TIMEOUT / 10).await;
+            call(Duration::ZERO).await.unwrap();
+        }
+    };
+    select(pin!(lost), pin!(later_ones)).await;
+    assert_eq!(started.elapsed(), TIMEOUT);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_blocked_runtime_gets_time_to_read_the_reply() {
+    let (client, _) = start();
+    let (reply, replied) = tokio::sync::oneshot::channel();
+    let mut call = pin!(client.link.call(replied.map(Result::Ok)));
+    assert!((&mut call).now_or_never().is_none());
+    tokio::time::advance(10 * TIMEOUT).await;
+    assert!((&mut call).now_or_never().is_none());
+    reply.send(()).unwrap();
+    assert!(call.await.is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_leases_are_renewed_at_a_bounded_pace_and_anothers_stay_short() {
+    let (client, backend) = start();
+    let (mut many, claim) = (Vec::new(), Claim::new(ClaimMode::Exclusive, LEASE));
+    for key in (0..40_000).map(|id| format!("cache:a:{id}")).chain(["cache:#lock:a".into()]) {
+        let lease = client.leases.claim(&key.into(), &claim).await.unwrap().1.unwrap();
+        lease.renew_until(Time::NEVER);
+        many.push(lease);
+    }
+    sleep(LEASE).await;
+    backend.take_calls();
+    sleep(Duration::from_secs(10)).await;
+    assert!(many.iter().all(|lease| !lease.is_lost()));
+    assert!((40_000..=10 * 16_000).contains(&backend.take_calls().len()));
+
+    backend.is_frozen.store(true, SeqCst);
+    sleep(LEASE).await;
+    assert_eq!([many[0].is_lost(), many[40_000].is_lost()], [false, true]);
+    std::mem::forget(many);
 }
 
 #[tokio::test(start_paused = true)]

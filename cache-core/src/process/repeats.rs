@@ -123,3 +123,60 @@ impl Repeats {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+    use crate::key::Key;
+    use crate::scope::Scope;
+
+    const DELAY: Duration = Duration::from_secs(8);
+
+    fn at(millis: u64) -> Time {
+        Time::ZERO + Duration::from_millis(millis)
+    }
+
+    fn due_by(repeats: &Repeats, time: Time) -> Vec<Target> {
+        let due = RefCell::new(Vec::new());
+        repeats.hand_over(time, |target| due.borrow_mut().push(target));
+        due.into_inner()
+    }
+
+    fn removal(scope: &Arc<Scope>, key: u64) -> Target {
+        Target::new(scope, Action::Remove(Key::Number(key)))
+    }
+
+    #[test]
+    fn a_busy_key_has_few_repeats_and_none_is_early_or_weakened() {
+        let (repeats, scope) = (Repeats::default(), Arc::new(Scope::new("cache", "a", None, true)));
+        repeats.add(at(1), DELAY, removal(&scope, 1));
+        for millis in 2..=8_000 {
+            repeats.add(at(millis), DELAY, Target::new(&scope, Action::Expire(Key::Number(1))));
+        }
+        assert!(due_by(&repeats, at(8_999)).is_empty());
+        assert!(matches!(
+            due_by(&repeats, at(9_000))[..],
+            [Target { action: Action::Remove(_), .. }]
+        ));
+        assert_eq!(due_by(&repeats, at(15_999)).len(), 6);
+        assert_eq!(due_by(&repeats, at(16_000)).len(), 1);
+    }
+
+    #[test]
+    fn only_the_cache_with_too_many_is_cleared_and_that_is_counted() {
+        let [busy, quiet] = ["a", "b"].map(|name| Arc::new(Scope::new("cache", name, None, true)));
+        let repeats = Repeats::default();
+        repeats.state.lock().counts.insert(Arc::clone(&busy.prefix), LIMIT);
+        for (key, scope) in (0..).zip([&busy, &busy, &quiet]) {
+            repeats.add(at(1), DELAY, removal(scope, key));
+        }
+        let has_key = |target: &Target| target.action.key().is_some();
+        assert_eq!(
+            due_by(&repeats, Time::NEVER).iter().map(has_key).collect::<Vec<_>>(),
+            [true, false]
+        );
+        assert_eq!([&busy, &quiet].map(|scope| scope.counters.read().forced_clears), [1, 0]);
+    }
+}

@@ -55,6 +55,27 @@ async fn a_key_has_one_reload_and_a_dropped_one_backs_off() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_reload_that_its_runtime_does_not_run_falls_to_a_caller() {
+    let reloads = reloads(Some(1));
+    let task = |key| Box::pin(reloads.reserve(key).unwrap().run(std::future::pending()));
+    drop(task(&KEY));
+    assert_eq!(reloads.falls_to_caller(&KEY), Some(Handover::NoRuntime));
+
+    let never_polled = task(&KEY);
+    assert_eq!(reloads.falls_to_caller(&KEY), None);
+    sleep(Duration::from_secs(2)).await;
+    assert_eq!(reloads.falls_to_caller(&KEY), Some(Handover::NoRuntime));
+
+    let mut polled_once = task(&KEY);
+    drop(never_polled);
+    assert!((&mut polled_once).now_or_never().is_none());
+    sleep(Duration::from_secs(30)).await;
+    assert_eq!([&KEY, &OTHER].map(|key| reloads.falls_to_caller(key)), [None; 2], "it may be slow");
+    sleep(Duration::from_secs(3)).await;
+    assert!(reloads.falls_to_caller(&OTHER).is_some(), "it holds the only permit");
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_pause_doubles_with_each_failure_until_a_reload_succeeds() {
     let reloads = reloads(None);
     let mut next = reloads.reserve(&KEY);

@@ -3,7 +3,7 @@
 use std::future::{pending, poll_fn};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use cache_core::backend::BackendError;
@@ -15,10 +15,10 @@ use tokio::time::Sleep;
 use super::queue::{Ended, Shared};
 use super::request::{Answer, Commands, Request};
 use super::silence::{Pulse, Silence, Verdict};
-use super::wire::{MOST_MERGED, Wire};
+use super::wire::{LONGEST_GATHERING, MOST_MERGED, Wire};
 use crate::address::Endpoint;
 use crate::clock::Clock;
-use crate::dial::{Dialer, Steps, Stream};
+use crate::dial::{Dialer, Needs, Steps, Stream};
 use crate::error::{Fault, unavailable};
 use crate::share::Shares;
 
@@ -36,6 +36,8 @@ pub(crate) struct Setup {
     pub ping: Option<Box<dyn Fn() + Send + Sync>>,
     /// `None` for a sentinel, which has no `TIME`, and for a subscription.
     pub clock: Option<Arc<Clock>>,
+    /// On a Cluster a replica redirects reads, and may be asked for the slots.
+    pub needs_master: bool,
     pub messages: Option<mpsc::Sender<Vec<u8>>>,
     pub only_reads: bool,
     pub merges_reads: bool,
@@ -51,12 +53,21 @@ pub(super) struct Driver {
     answers: Vec<Answer>,
     /// Whether the timer is set for a tick, and not for the end of a spare connection.
     is_ticking: bool,
+    is_gathering: bool,
 }
 
 impl Driver {
     pub fn new(shared: Arc<Shared>, setup: Setup) -> Self {
         let silence = Silence::new(setup.timeout, setup.only_reads);
-        Self { shared, setup, silence, taken: Vec::new(), answers: Vec::new(), is_ticking: false }
+        Self {
+            shared,
+            setup,
+            silence,
+            taken: Vec::new(),
+            answers: Vec::new(),
+            is_ticking: false,
+            is_gathering: false,
+        }
     }
 
     pub async fn run(mut self) {
@@ -97,12 +108,15 @@ impl Driver {
 
     /// Callers give up after one timeout of silence, but a slow handshake goes on for later ones.
     async fn open(&mut self) -> Result<Stream, Fault> {
-        let Setup { dialer, endpoint, clock, .. } = &self.setup;
+        let Setup { dialer, endpoint, clock, needs_master, .. } = &self.setup;
         let (dialer, endpoint, clock) = (Arc::clone(dialer), Arc::clone(endpoint), clock.clone());
-        let steps = Arc::new(Steps::default());
+        let (steps, needs_master) = (Arc::new(Steps::default()), *needs_master);
         let noted = Arc::clone(&steps);
-        let mut opening =
-            tokio::spawn(async move { dialer.open(&endpoint, clock.as_deref(), &noted).await });
+        let mut opening = tokio::spawn(async move {
+            dialer
+                .open(&endpoint, Needs { clock: clock.as_deref(), master: needs_master }, &noted)
+                .await
+        });
         loop {
             if let Ok(opened) =
                 tokio::time::timeout(self.silence.until_next_tick(), &mut opening).await
@@ -162,12 +176,17 @@ impl Driver {
             Ok(_) => {}
             Err(fault) => return Poll::Ready(fault),
         }
-        while timer.as_mut().poll(context).is_ready() {
+        loop {
+            // If the reply is late after all, those that have gathered don't wait for it.
+            let latest = tokio::time::Instant::now() + LONGEST_GATHERING;
+            if self.is_gathering && timer.deadline() > latest {
+                timer.as_mut().reset(latest);
+            }
+            ready!(timer.as_mut().poll(context));
             if let Some(fault) = self.on_timer(timer.as_mut()) {
                 return Poll::Ready(fault);
             }
         }
-        Poll::Pending
     }
 
     /// Reads once and writes once. If there is more to do, other connections have their turn first.
@@ -182,7 +201,7 @@ impl Driver {
             has_more = wire.poll_read(context, &mut self.answers)?.is_ready();
         }
         let mut queue = self.shared.queue.lock();
-        let gathers = wire.is_near && self.setup.only_reads;
+        let gathers = self.setup.only_reads && wire.is_prompt(Instant::now());
         let is_held = gathers && !wire.is_idle() && queue.waiting.len() < MOST_MERGED;
         if !is_held {
             wire.choose(&mut queue.waiting, &mut self.taken);
@@ -190,6 +209,8 @@ impl Driver {
         let is_idle = wire.is_idle() && self.taken.is_empty() && queue.waiting.is_empty();
         queue.is_idle = is_idle && self.is_ticking;
         queue.is_gathering = gathers && !is_idle;
+        queue.purge_at *= usize::from(!queue.waiting.is_empty());
+        self.is_gathering = queue.is_gathering;
         if is_idle && queue.is_retired {
             return Err(retired());
         }

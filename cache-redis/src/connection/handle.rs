@@ -20,9 +20,12 @@ use crate::reply::Reply;
 use crate::share::{LARGE, Share};
 use crate::thread;
 
+const PURGED_FROM: usize = 1024;
+
 /// Once it is dropped, the connection answers the requests that it has, and closes.
 pub(crate) struct Connection {
     shared: Arc<Shared>,
+    pub opened_at: Instant,
     /// A bit for each script whose source has been sent on it.
     scripts: AtomicU8,
     /// The heavy cache that used it last.
@@ -34,7 +37,7 @@ impl Connection {
     pub fn open(setup: Setup) -> Self {
         let shared = Arc::<Shared>::default();
         thread::spawn(Driver::new(Arc::clone(&shared), setup).run());
-        Self { shared, scripts: 0.into(), owner: usize::MAX.into() }
+        Self { shared, opened_at: Instant::now(), scripts: 0.into(), owner: usize::MAX.into() }
     }
 
     pub fn ended(&self) -> Option<Ended> {
@@ -76,6 +79,11 @@ impl Connection {
         if let Some(Ended { fault, .. }) = queue.ended.clone() {
             drop(queue);
             return request.fail(&fault);
+        }
+        // Callers that keep leaving must not grow the queue.
+        if queue.waiting.len() >= queue.purge_at.max(PURGED_FROM) {
+            queue.waiting.retain(|request| !request.is_unwanted());
+            queue.purge_at = 2 * queue.waiting.len();
         }
         let may_write = std::mem::take(&mut queue.is_idle) && weight < LARGE;
         // The driver comes back by itself to a queue that it has not emptied.

@@ -24,6 +24,8 @@ pub(super) struct Shared {
 #[derive(Default)]
 pub(super) struct Queue {
     pub waiting: VecDeque<Request>,
+    /// The length at which requests without a caller are next removed.
+    pub purge_at: usize,
     /// Nothing is under way, and the driver's timer is running, so the next caller may write its own
     /// request. That spares a lone caller the time that waking the driver takes.
     pub is_idle: bool,

@@ -38,9 +38,12 @@ impl Request {
         }
     }
 
-    /// A read that nobody waits for is not sent. Anything else is, since it may be an invalidation.
+    /// It is then not sent. The engine queues an invalidation whose caller has left.
     pub fn is_unwanted(&self) -> bool {
-        matches!(self, Self::Get(get) if get.caller.is_canceled())
+        match self {
+            Self::Get(get) => get.caller.is_canceled(),
+            Self::Commands(commands) => commands.caller.is_canceled(),
+        }
     }
 
     pub fn fail(self, fault: &Fault) {

@@ -26,6 +26,7 @@ const WINDOW: usize = 16 << 20;
 pub(super) const MOST_MERGED: usize = 128;
 /// A server that answers sooner than this is near.
 const NEAR: Duration = Duration::from_micros(500);
+pub(super) const LONGEST_GATHERING: Duration = Duration::from_millis(1);
 const BUFFER: usize = 64 << 10;
 
 enum Asked {
@@ -63,7 +64,7 @@ pub(super) struct Wire {
     /// When a request was sent with nothing ahead of it, until the first byte of its reply.
     timed_from: Option<Instant>,
     /// Whether the last such reply came at once.
-    pub is_near: bool,
+    is_near: bool,
     /// For a caller that writes, so that the driver goes on if the socket is full.
     pub driver: Waker,
 }
@@ -104,6 +105,11 @@ impl Wire {
         self.sent.is_empty()
     }
 
+    /// Whether a reply should come at any moment, if anything is asked.
+    pub fn is_prompt(&self, now: Instant) -> bool {
+        self.is_near && (self.is_idle() || now - self.progress_at < LONGEST_GATHERING)
+    }
+
     /// The size of the oldest request that has no reply.
     pub fn oldest_bytes(&self) -> u64 {
         self.sent.front().map_or(0, |sent| sent.span.end - sent.span.start)
@@ -137,6 +143,11 @@ impl Wire {
     }
 
     pub fn push(&mut self, requests: impl Iterator<Item = Request>, now: Instant) {
+        // On a slow link the output may never be written to its end.
+        if self.written >= BUFFER {
+            self.output.drain(..self.written);
+            self.earlier_bytes += std::mem::take(&mut self.written) as u64;
+        }
         if self.sent.is_empty() {
             (self.progress_at, self.timed_from) = (now, Some(now));
         }

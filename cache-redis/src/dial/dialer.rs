@@ -12,12 +12,11 @@ use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 
 use super::credentials::{Credentials, Provider, RenewedLogins};
-use super::login::{Refusal, log_in};
+use super::login::{Needs, Refusal, log_in};
 use super::options::{Options, SetupError};
 use super::scheme::wrong_scheme;
 use super::socket::{Stream, connect};
 use crate::address::{Endpoint, Login};
-use crate::clock::Clock;
 use crate::error::{misconfigured, unavailable};
 
 /// How many timeouts the whole of it may take.
@@ -25,7 +24,7 @@ const TIMEOUTS: u32 = 8;
 /// A handshake that takes longer than this may have met the wrong scheme.
 const SUSPECT_AFTER: Duration = Duration::from_millis(500);
 
-/// When an opening connection last moved on. `None` while it waits for credentials, and not for Redis.
+/// From when an opening connection counts as silent.
 #[derive(Default)]
 pub(crate) struct Steps(Mutex<Option<Instant>>);
 
@@ -85,28 +84,34 @@ impl Dialer {
     pub async fn open(
         &self,
         endpoint: &Endpoint,
-        clock: Option<&Clock>,
+        needs: Needs<'_>,
         steps: &Steps,
     ) -> Result<Stream> {
+        self.allow_for_callback(steps);
         let credentials = match &self.provider {
             Some(provider) => Some(provider.current(self.timeout / 2).await?),
             None => Credentials::of_url(&self.login),
         };
-        let mut opened = self.attempt(endpoint, credentials.as_ref(), clock, steps).await;
+        let mut opened = self.attempt(endpoint, credentials.as_ref(), needs, steps).await;
         if let (Err(Refusal::Login(_)), Some(provider)) = (&opened, &self.provider) {
-            *steps.0.lock() = None;
+            self.allow_for_callback(steps);
             let newer = Some(provider.ask().await?);
-            opened = self.attempt(endpoint, newer.as_ref(), clock, steps).await;
+            opened = self.attempt(endpoint, newer.as_ref(), needs, steps).await;
         }
         self.has_connected.fetch_or(opened.is_ok(), Relaxed);
         opened.map_err(|refusal| self.explain(refusal))
+    }
+
+    /// The wait for credentials is not Redis's silence, so callers bear more of it.
+    fn allow_for_callback(&self, steps: &Steps) {
+        *steps.0.lock() = Some(Instant::now() + self.timeout * (TIMEOUTS - 1));
     }
 
     async fn attempt(
         &self,
         endpoint: &Endpoint,
         credentials: Option<&Credentials>,
-        clock: Option<&Clock>,
+        needs: Needs<'_>,
         steps: &Steps,
     ) -> std::result::Result<Stream, Refusal> {
         let attempt = async {
@@ -114,7 +119,7 @@ impl Dialer {
                 connect(endpoint).await.map_err(|it| Refusal::Other(unreached(endpoint, &it)))?;
             self.watch_scheme(endpoint, async {
                 let mut stream = self.secure(endpoint, socket).await.map_err(Refusal::Other)?;
-                log_in(&mut stream, credentials, self.login.database, clock).await?;
+                log_in(&mut stream, credentials, self.login.database, needs).await?;
                 Ok(stream)
             })
             .await

@@ -1,10 +1,11 @@
-//! A new connection's first round trip: the login, the database and the server's clock.
+//! A new connection's first round trip: the login, the database, and the server's clock and role.
 
+use std::collections::HashMap;
 use std::io;
 use std::time::Instant;
 
 use cache_core::backend::BackendError;
-use redis::cmd;
+use redis::{Value, cmd};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::credentials::Credentials;
@@ -22,11 +23,19 @@ pub(super) enum Refusal {
     Other(BackendError),
 }
 
+/// What a connection needs of its server, beside the login.
+#[derive(Clone, Copy)]
+pub(crate) struct Needs<'a> {
+    pub clock: Option<&'a Clock>,
+    /// A name can lead to a replica, whose entries lag behind their invalidations.
+    pub master: bool,
+}
+
 pub(super) async fn log_in(
     stream: &mut Stream,
     credentials: Option<&Credentials>,
     database: u32,
-    clock: Option<&Clock>,
+    Needs { clock, master }: Needs<'_>,
 ) -> Result<(), Refusal> {
     let mut request = Vec::new();
     credentials.iter().for_each(|it| it.command().write_packed_command(&mut request));
@@ -34,6 +43,9 @@ pub(super) async fn log_in(
         cmd("SELECT").arg(database).write_packed_command(&mut request);
     }
     cmd(if clock.is_some() { "TIME" } else { "PING" }).write_packed_command(&mut request);
+    if master {
+        cmd("HELLO").arg(2).write_packed_command(&mut request);
+    }
     let asked_at = Instant::now();
     // A server that has hung up may have said why, which the read will find.
     if stream.write_all(&request).await.is_ok() {
@@ -54,7 +66,22 @@ pub(super) async fn log_in(
     {
         return Err(of_database(error));
     }
-    match (replies.next().await?.value, clock) {
+    take_time(replies.next().await?, clock, asked_at)?;
+    if master {
+        // Some hosts have no `HELLO`.
+        let fields: HashMap<String, Value> = replies.next().await?.parse().unwrap_or_default();
+        if fields.get("role") == Some(&Value::BulkString(b"replica".into())) {
+            return Err(Refusal::Other(unavailable(
+                "Redis is a READONLY replica, and not a master",
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Without a clock, the reply is that to a `PING`.
+fn take_time(reply: Reply, clock: Option<&Clock>, asked_at: Instant) -> Result<(), Refusal> {
+    match (reply.value, clock) {
         (Ok(time), Some(clock)) if !clock.sample(time.clone(), asked_at, Instant::now()) => {
             Err(Refusal::Other(unexpected()))
         }

@@ -13,5 +13,6 @@ mod tls;
 pub(crate) use self::credentials::RenewedLogins;
 pub use self::credentials::{Credentials, CredentialsSource};
 pub(crate) use self::dialer::{Dialer, Steps};
+pub(crate) use self::login::Needs;
 pub use self::options::{Options, SetupError};
 pub(crate) use self::socket::Stream;
