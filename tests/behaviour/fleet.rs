@@ -9,6 +9,7 @@ use crate::world::World;
 
 suite! { shared:
     processes_share_one_load_that_outlasts_its_lease,
+    processes_share_the_load_that_follows_a_tags_invalidation,
     pass_through_waits_for_no_other_process,
     a_cancelled_loader_hands_over_to_another_process,
     a_lease_that_keeps_changing_hands_starves_nobody,
@@ -37,6 +38,26 @@ async fn processes_share_one_load_that_outlasts_its_lease(world: &World, db: &Db
     sleep(ms(1_800)).await;
     drop(gate);
     assert_eq!((callers.await.unwrap(), db.queries()), (vec![row("old"); 400], 1));
+}
+
+/// The old record stays in the cell under the loader's token, and so does the new one.
+async fn processes_share_the_load_that_follows_a_tags_invalidation(world: &World, db: &Db) {
+    #[cached(ttl = "1h", tags = ["all"], skip(db))]
+    async fn get(db: Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    let peer = world.peer().await;
+    get(db.clone(), 1).await.unwrap();
+    db.set(1, "new");
+    seawall::invalidate_tag("all").await.unwrap();
+    let gate = db.gate();
+    let loader = begin(get(db.clone(), 1)).await;
+    db.reaches(2).await;
+    let waiter = begin(peer.run(get(db.clone(), 1))).await;
+    sleep(ms(200)).await;
+    drop(gate);
+    assert_eq!([loader.await.unwrap(), waiter.await.unwrap()], [row("new"), row("new")]);
+    assert_eq!(db.queries(), 2);
 }
 
 async fn pass_through_waits_for_no_other_process(world: &World, db: &Db) {

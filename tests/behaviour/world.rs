@@ -1,7 +1,10 @@
 //! Sets up one backend for one test.
 
+use std::sync::LazyLock;
+
 use seawall::testing::Isolation;
 use seawall::{Config, Mode};
+use test_servers::{Cluster, Host, Sentinels, Server};
 use tokio::sync::watch;
 
 use crate::support::{FirstBackend, MapBackend, Process, ms, secs, start, with_late_notices};
@@ -54,18 +57,34 @@ impl World {
     }
 }
 
+impl Drop for World {
+    fn drop(&mut self) {
+        if let Some(host) = LazyLock::get(&HOST).filter(|_| !std::thread::panicking()) {
+            assert_eq!(host.violations(), [""; 0]);
+        }
+    }
+}
+
+static SERVER: LazyLock<Server> = LazyLock::new(Server::start);
+static HOST: LazyLock<Host> = LazyLock::new(|| Host::before(SERVER.port));
+
 fn on_redis(config: Config, topology: &str) -> Config {
-    use std::sync::LazyLock;
-
-    use test_servers::{Cluster, Sentinels, Server};
-
-    static SERVER: LazyLock<Server> = LazyLock::new(Server::start);
     static CLUSTER: LazyLock<Cluster> = LazyLock::new(Cluster::start);
     static SENTINELS: LazyLock<Sentinels> = LazyLock::new(Sentinels::start);
     let url = match topology {
         "cluster" => CLUSTER.url(),
         "sentinel" => SENTINELS.url(),
+        "hosted" => HOST.url(),
         _ => SERVER.url(),
+    };
+    #[cfg(feature = "redis")]
+    let config = match topology {
+        "hosted" => config.credentials(async || {
+            let token = seawall::Credentials::password(HOST.issue_token(secs(10)));
+            // Renewed each second, and long before a loaded machine would let it expire.
+            Ok::<_, std::convert::Infallible>(token.valid_for(secs(2)))
+        }),
+        _ => config,
     };
     config.redis_url(url).namespace(format!("test{:x}", fastrand::u64(..)))
 }
@@ -94,6 +113,7 @@ macro_rules! suite {
             variant!($test, first, paused: true);
             variant!($test, redis, paused: false, "redis");
             variant!($test, tiered, paused: false, "redis");
+            variant!($test, hosted, paused: false, "redis");
             variant!($test, cluster, paused: false, "redis");
             variant!($test, sentinel, paused: false, "redis");
         }

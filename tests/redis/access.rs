@@ -1,28 +1,16 @@
-//! Passwords, ACL users and database numbers. TLS is in `tests/fleet`, since the roots that it
-//! trusts come from the environment.
+//! Passwords, ACL users, database numbers and sockets.
 
 use std::convert::Infallible;
 
-use seawall::{InitError, cached};
+use seawall::cached;
 use test_servers::{Cluster, Server};
 
-use crate::patient;
-use crate::support::{Db, Logs, Process, row, start};
+use crate::support::{Db, Logs, row, start, until};
 use crate::traffic::{cache, get};
+use crate::{patient, refusal};
 
 fn login(server: &Server, credentials: &str) -> String {
     server.url().replace("//", &format!("//{credentials}@"))
-}
-
-async fn refusal(url: String) -> String {
-    let config = patient(url);
-    let shown = format!("{config:?}");
-    let error: InitError = match config.into_settings() {
-        Ok(settings) => Process::start(settings, 0).await.err().expect("init should fail"),
-        Err(error) => error,
-    };
-    assert!(!format!("{shown} {error} {error:?}").contains("hunter2"));
-    error.to_string()
 }
 
 /// The grants as the manual gives them.
@@ -43,7 +31,7 @@ async fn the_documented_grants_are_enough_and_each_missing_one_is_named() {
     for missing in grants.split(' ') {
         let rest: Vec<_> = grants.split(' ').filter(|grant| *grant != missing).collect();
         server.run(&format!("ACL SETUSER app reset on >hunter2 {}", rest.join(" ")));
-        let message = refusal(format!("{url}/1")).await;
+        let message = refusal(patient(format!("{url}/1"))).await;
         assert!(message.contains(missing), "{missing}: {message}");
     }
 
@@ -75,7 +63,7 @@ async fn a_wrong_address_is_an_error_that_names_its_cause() {
         (format!("{right}x"), "port"),
         (cluster.nodes[0].url(), "use redis+cluster://"),
     ] {
-        let message = refusal(url).await;
+        let message = refusal(patient(url)).await;
         assert!(message.contains(cause), "{cause}: {message}");
     }
     for url in [format!(" {right}/ \r\n"), login(&server, ":p@ss/hunter2")] {
@@ -108,8 +96,27 @@ async fn a_sentinel_url_carries_both_logins_and_a_database() {
     );
     let sentinel = Server::with_config(&config, &["--sentinel"]);
     let url = format!("redis+sentinel://:hunter2@127.0.0.1:{}", sentinel.port);
-    assert!(refusal(format!("{url}/main")).await.contains("sentinel_password"));
-    assert!(refusal(format!("{url}/typo?sentinel_password=other")).await.contains("no master"));
+    assert!(refusal(patient(format!("{url}/main"))).await.contains("sentinel_password"));
+    assert!(
+        refusal(patient(format!("{url}/typo?sentinel_password=other"))).await.contains("no master")
+    );
     let process = start(patient(format!("{url}/main/2?sentinel_password=other"))).await;
     process.run(cache().invalidate(&1)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_unix_socket_and_valkeys_scheme_reach_the_same_server() {
+    let (folder, db) = (tempfile::tempdir().unwrap(), Db::new());
+    let socket = folder.path().join("redis.sock").display().to_string();
+    let server = Server::with_config(&format!("unixsocket {socket}\nrequirepass hunter2"), &[]);
+    let by_socket = start(patient(format!("unix://:hunter2@{socket}?db=2"))).await;
+    let by_port = login(&server, ":hunter2").replace("redis:", "valkey:") + "/2";
+    let by_port = start(patient(by_port)).await;
+    for process in [&by_socket, &by_port] {
+        assert_eq!(process.run(get(&db, 1)).await, row("old"));
+    }
+    assert_eq!(db.queries(), 1);
+    db.set(1, "new");
+    by_port.run(cache().invalidate(&1)).await.unwrap();
+    until(async || by_socket.run(get(&db, 1)).await == row("new")).await;
 }

@@ -36,9 +36,9 @@ async fn round_trips_do_not_grow_with_the_dependencies() {
     let mut before = proxy.round_trips();
     let mut taken = || proxy.round_trips() - std::mem::replace(&mut before, proxy.round_trips());
     first.run(all(&db, 100)).await.unwrap();
-    assert_eq!(taken(), 4, "the lease, the tokens, the copies' records and the store");
+    assert_eq!(taken(), 5, "the read, the lease, the tokens, the copies' records and the store");
     first.run(all(&db, 99)).await.unwrap();
-    assert_eq!(taken(), 4);
+    assert_eq!(taken(), 5);
     second.run(all(&db, 100)).await.unwrap();
     assert_eq!((taken(), second.enter(|| lists().stats().backend_hits)), (2, 1));
     first.run(roles().invalidate(&0)).await.unwrap();

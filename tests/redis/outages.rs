@@ -1,6 +1,7 @@
 //! Single steps of an outage and of the recovery from it.
 
-use seawall::{BreakerState, Config, Error, Mode, cached, invalidates};
+use futures_util::future::{join, join_all};
+use seawall::{BreakerState, Config, Error, cached, invalidates};
 use test_servers::{Proxy, Server};
 
 use crate::patient;
@@ -82,29 +83,6 @@ async fn a_tag_that_redis_did_not_take_shows_in_the_metrics() {
 }
 
 #[tokio::test]
-async fn a_replica_is_not_trusted_for_merged_reads() {
-    let (server, db) = (Server::start(), Db::new());
-    let _process = start(patient(server.url()).mode(Mode::Redis)).await.isolate();
-    let read_all = || futures_util::future::join_all((0..10).map(|id| get(&db, id)));
-    read_all().await;
-    let silent_master = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    server.run(&format!("REPLICAOF 127.0.0.1 {}", silent_master.local_addr().unwrap().port()));
-    (0..10).for_each(|id| db.set(id, "new"));
-    assert_eq!(read_all().await, vec![row("new"); 10]);
-}
-
-#[test]
-fn redis_is_used_again_after_the_first_runtime_is_gone() {
-    let (server, db) = (Server::start(), Db::new());
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let process = runtime().block_on(start(patient(server.url()).mode(Mode::Redis)));
-    for id in 0..3 {
-        assert_eq!(runtime().block_on(process.run(get(&db, id))), row("old"));
-    }
-    assert_eq!((server.keys().len(), process.enter(|| cache().stats()).backend_errors), (3, 0));
-}
-
-#[tokio::test]
 async fn a_holder_is_told_when_its_lock_is_lost() {
     let server = Server::start();
     let _process = start(quick(server.url()).lease(secs(1))).await.isolate();
@@ -142,4 +120,27 @@ async fn shutdown_gives_leases_back_and_sends_delayed_invalidations() {
     assert_eq!(server.keys().len(), 2);
     seawall::shutdown().await.unwrap();
     assert_eq!(server.keys(), [""; 0]);
+}
+
+#[tokio::test]
+async fn all_who_wait_for_a_silent_redis_give_up_together() {
+    let (server, db) = (Server::start(), Db::new());
+    let _process = start(quick(server.url()).timeout(secs(2))).await.isolate();
+    get(&db, 0).await.unwrap();
+    server.freeze();
+    // A second timeout, for those that had waited their turn, would pass the limit.
+    let calls = (1..=2_000).map(async |id| cache().put(&id, Some("x".into())).await);
+    let crowd = join(join_all(calls), join_all((1..=2_000).map(|id| get(&db, id))));
+    let (_, rows) = tokio::time::timeout(secs(2 * 2), crowd).await.unwrap();
+    assert_eq!((&rows[0], cache().stats().backend_breaker), (&row("old"), BreakerState::Open));
+}
+
+#[tokio::test]
+async fn a_lease_that_a_frozen_redis_grants_later_is_given_back() {
+    let server = Server::start();
+    let _process = start(quick(server.url()).lease(secs(60))).await.isolate();
+    server.freeze();
+    assert!(seawall::lock("brand").await.is_err());
+    server.thaw();
+    until(async || server.count("cmdstat_set") > 1 && server.keys().is_empty()).await;
 }

@@ -19,7 +19,7 @@ async fn get_many(db: &Db, ids: &[u64]) -> Result<HashMap<u64, String>, DbError>
 }
 
 #[tokio::test]
-async fn a_hit_takes_one_a_miss_two_and_a_batch_at_most_three() {
+async fn a_hit_takes_one_and_a_miss_or_a_batch_three() {
     let (server, db) = (Server::start(), Db::new());
     let proxy = Proxy::to(server.port);
     let _process = start(patient(proxy.url()).mode(Mode::Redis).lease(secs(60))).await.isolate();
@@ -31,8 +31,8 @@ async fn a_hit_takes_one_a_miss_two_and_a_batch_at_most_three() {
     get(&db, 50).await.unwrap();
     assert_eq!(proxy.round_trips() - before, 1);
     get(&db, 404).await.unwrap();
-    assert_eq!(proxy.round_trips() - before, 1 + 2);
+    assert_eq!(proxy.round_trips() - before, 1 + 3);
     assert_eq!(get_many(&db, &ids).await.unwrap().len(), 100);
-    assert!(proxy.round_trips() - before <= 1 + 2 + 3);
+    assert!(proxy.round_trips() - before <= 1 + 3 + 3);
     assert_eq!(db.log()[2..], [&ids[..10]]);
 }

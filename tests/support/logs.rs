@@ -22,7 +22,7 @@ impl Write for Buffer {
 
 pub struct Logs {
     buffer: Buffer,
-    _guard: DefaultGuard,
+    _guard: Option<DefaultGuard>,
 }
 
 impl Logs {
@@ -36,7 +36,18 @@ impl Logs {
         let writer = buffer.clone();
         let subscriber = tracing_subscriber::fmt().with_max_level(level).without_time();
         let subscriber = subscriber.with_writer(move || writer.clone()).finish();
-        Self { buffer, _guard: tracing::subscriber::set_default(subscriber) }
+        Self { buffer, _guard: Some(tracing::subscriber::set_default(subscriber)) }
+    }
+
+    /// The warnings of all threads, for a test that has its process to itself.
+    pub fn capture_everywhere() -> Self {
+        let buffer = Buffer::default();
+        let writer = buffer.clone();
+        tracing_subscriber::fmt()
+            .with_max_level(Level::WARN)
+            .with_writer(move || writer.clone())
+            .init();
+        Self { buffer, _guard: None }
     }
 
     pub fn text(&self) -> String {

@@ -2,13 +2,23 @@
 //! ends. `REDIS_SERVER` names the program; the default is `redis-server`.
 #![allow(missing_docs)]
 
+#[cfg(feature = "hosts")]
+mod certificates;
+#[cfg(feature = "hosts")]
+mod host;
 mod proxy;
+#[cfg(feature = "hosts")]
+mod rules;
 mod server;
 mod topologies;
 
 use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
+#[cfg(feature = "hosts")]
+pub use certificates::Certificates;
+#[cfg(feature = "hosts")]
+pub use host::Host;
 pub use proxy::Proxy;
 pub use redis;
 pub use server::Server;

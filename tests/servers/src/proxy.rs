@@ -1,21 +1,29 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, mpsc};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
+const CATCH_UP: Duration = Duration::from_millis(1);
+
 #[derive(Default)]
 struct State {
+    server_port: AtomicU16,
     /// Connections from an earlier era stay silent for good.
     era: AtomicU64,
     cut: AtomicBool,
     stopped: AtomicBool,
     delay_micros: AtomicU64,
+    /// 0 for no limit.
+    bytes_a_second: AtomicU64,
+    /// When the link is free again, for requests and for replies. All connections share it.
+    free_at: [Mutex<Option<Instant>>; 2],
     round_trips: AtomicU64,
+    connections: AtomicU64,
 }
 
-/// A TCP proxy that can go silent, delay replies and count round trips.
+/// A TCP proxy that can go silent, delay replies, limit the bandwidth and count round trips.
 pub struct Proxy {
     pub port: u16,
     state: Arc<State>,
@@ -29,11 +37,12 @@ impl Proxy {
     pub fn to_host(host: String, server_port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (port, state) = (listener.local_addr().unwrap().port(), Arc::<State>::default());
+        state.server_port.store(server_port, SeqCst);
         let shared = Arc::clone(&state);
         thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !shared.stopped.load(SeqCst))
             {
-                if let Ok(server) = TcpStream::connect((&*host, server_port)) {
+                if let Ok(server) = TcpStream::connect((&*host, shared.server_port.load(SeqCst))) {
                     connect(client, server, &shared);
                 }
             }
@@ -56,12 +65,26 @@ impl Proxy {
         self.state.cut.store(false, SeqCst);
     }
 
+    /// Leads new connections to another server, as a name does after a failover.
+    pub fn redirect(&self, server_port: u16) {
+        self.state.server_port.store(server_port, SeqCst);
+    }
+
     pub fn delay_replies(&self, delay: Duration) {
         self.state.delay_micros.store(delay.as_micros() as u64, SeqCst);
     }
 
-    /// How often a client sent something with no reply outstanding, heartbeats aside. Delay the
-    /// replies, so that a pipeline is sent whole before its first reply arrives.
+    pub fn limit_bandwidth(&self, bytes_a_second: u64) {
+        self.state.bytes_a_second.store(bytes_a_second, SeqCst);
+    }
+
+    /// How many were ever opened.
+    pub fn connections(&self) -> u64 {
+        self.state.connections.load(SeqCst)
+    }
+
+    /// How often a client sent something with no reply outstanding, heartbeats and probes aside.
+    /// Delay the replies, so that a pipeline is sent whole before its first reply arrives.
     pub fn round_trips(&self) -> u64 {
         self.state.round_trips.load(SeqCst)
     }
@@ -74,13 +97,35 @@ impl Drop for Proxy {
     }
 }
 
+impl State {
+    /// Writes `chunk` a few milliseconds' worth at a time, so that connections take turns.
+    fn carry(&self, chunk: &[u8], to: &mut TcpStream, is_reply: bool) {
+        let rate = self.bytes_a_second.load(SeqCst);
+        for piece in chunk.chunks(if rate == 0 { usize::MAX } else { (rate as usize / 200).max(1) })
+        {
+            if rate > 0 {
+                let mut free_at = self.free_at[usize::from(is_reply)].lock().unwrap();
+                // It may catch up a little, since each sleep takes longer than it should.
+                let start = free_at.unwrap_or_else(Instant::now).max(Instant::now() - CATCH_UP);
+                let due =
+                    *free_at.insert(start + Duration::from_secs(piece.len() as u64) / rate as u32);
+                drop(free_at);
+                thread::sleep(due.saturating_duration_since(Instant::now()));
+            }
+            let _ = to.write_all(piece);
+        }
+    }
+}
+
 fn connect(client: TcpStream, server: TcpStream, state: &Arc<State>) {
     let era = state.era.load(SeqCst);
+    state.connections.fetch_add(1, SeqCst);
     let answered = Arc::new(AtomicBool::new(true));
     for (from, to, is_reply) in [(&client, &server, false), (&server, &client, true)] {
         let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
         to.set_nodelay(true).unwrap();
         let (sender, chunks) = mpsc::channel::<(Instant, Vec<u8>)>();
+        let link = Arc::clone(state);
         let (state, told, answered) = (Arc::clone(state), answered.clone(), answered.clone());
         thread::spawn(move || {
             let mut buffer = vec![0; 1 << 16];
@@ -89,7 +134,8 @@ fn connect(client: TcpStream, server: TcpStream, state: &Arc<State>) {
                 if state.cut.load(SeqCst) || state.era.load(SeqCst) != era {
                     continue;
                 }
-                if !is_reply && !chunk.ends_with(b"PING\r\n") && answered.swap(false, SeqCst) {
+                let is_upkeep = chunk.ends_with(b"PING\r\n") || chunk.ends_with(b"#probe:{0}\r\n");
+                if !is_reply && !is_upkeep && answered.swap(false, SeqCst) {
                     state.round_trips.fetch_add(1, SeqCst);
                 }
                 let delay = state.delay_micros.load(SeqCst) * u64::from(is_reply);
@@ -103,7 +149,7 @@ fn connect(client: TcpStream, server: TcpStream, state: &Arc<State>) {
                 if is_reply && !chunk.starts_with(b"+PONG") {
                     told.store(true, SeqCst);
                 }
-                let _ = to.write_all(&chunk);
+                link.carry(&chunk, &mut to, is_reply);
             }
             let _ = to.shutdown(Shutdown::Both);
         });

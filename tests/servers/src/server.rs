@@ -30,10 +30,11 @@ impl Server {
 
     pub fn with_config(config: &str, arguments: &[&str]) -> Self {
         // Another test may take the port between its choice and its use.
-        for _ in 0..5 {
-            let (port, folder) = (free_port(), TempDir::new().unwrap());
+        for _ in 0..10 {
+            // A Cluster's node also takes the port that is 10,000 higher.
+            let port = std::iter::repeat_with(free_port).find(|port| *port <= 55_535).unwrap();
+            let folder = TempDir::new().unwrap();
             let path = folder.path().join("redis.conf");
-            let config = config.replace("{free port}", &free_port().to_string());
             let dir = folder.path().display();
             std::fs::write(&path, format!("port {port}\nbind 127.0.0.1\ndir {dir}\n{config}\n"))
                 .unwrap();
@@ -111,6 +112,15 @@ impl Server {
 
     pub fn info(&self, section: &str) -> String {
         self.try_run(&["INFO", section]).unwrap_or_default()
+    }
+
+    /// A number from `INFO`, as in `field:7` or `field:calls=7,…`, or 0 if there is none.
+    pub fn count(&self, field: &str) -> u64 {
+        let info = self.info("everything");
+        let value = info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        let value =
+            value.map(|value| value.trim_start_matches("calls=").split(',').next().unwrap());
+        value.map_or(0, |value| value.trim().parse().unwrap())
     }
 
     pub fn kill(&mut self) {

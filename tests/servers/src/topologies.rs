@@ -19,11 +19,12 @@ pub struct Cluster {
 impl Cluster {
     pub fn start() -> Self {
         let mut cluster = Self { nodes: Vec::new() };
-        for slots in ["0 5460", "5461 10922", "10923 16383"] {
+        for slots in [0..=5460, 5461..=10922, 10923..=16383] {
             let epoch = cluster.nodes.len() + 1;
             let node = Self::node();
             node.run(&format!("CLUSTER SET-CONFIG-EPOCH {epoch}"));
-            node.run(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+            let slots: Vec<_> = slots.map(|slot| slot.to_string()).collect();
+            node.run(&format!("CLUSTER ADDSLOTS {}", slots.join(" ")));
             cluster.join(node);
         }
         cluster.wait_until_ok();
@@ -31,14 +32,13 @@ impl Cluster {
     }
 
     fn node() -> Server {
-        let config = "cluster-enabled yes\ncluster-port {free port}\ncluster-node-timeout 1500";
+        let config = "cluster-enabled yes\ncluster-node-timeout 1500";
         Server::with_config(&format!("{config}\n{FAST_SYNC}"), &[])
     }
 
     fn join(&mut self, node: Server) {
-        let (_, bus): (String, String) = node.query(&["CONFIG", "GET", "cluster-port"]);
         for other in &self.nodes {
-            other.run(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", node.port));
+            other.run(&format!("CLUSTER MEET 127.0.0.1 {}", node.port));
         }
         self.nodes.push(node);
     }

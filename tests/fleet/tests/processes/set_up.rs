@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use test_servers::{Server, free_port};
+use test_servers::{Certificates, Server, free_port};
 
 use crate::worker::command;
 
@@ -34,11 +34,22 @@ fn the_environment_chooses_the_backend_however_it_is_typed() {
 #[test]
 fn each_mistake_is_named() {
     let memory = ("SEAWALL_BACKEND", "memory");
+    let secure = ("REDIS_URL", &*format!("rediss://127.0.0.1:{}", free_port()));
     for (job, variables, message) in [
         ("put", &[][..], "REDIS_URL: it is not set"),
         ("put", &[("REDIS_URL", "localhost:6379")], "must start with redis://"),
         ("put", &[("SEAWALL_BACKEND", "moka")], "must be memory, redis, tiered or off"),
         ("put", &[memory, ("SEAWALL_NAMESPACE", "a:b")], "namespace"),
+        (
+            "put",
+            &[memory, ("SEAWALL_TIMEOUT", "250")],
+            "SEAWALL_TIMEOUT: this duration has no unit",
+        ),
+        ("put", &[memory, ("SEAWALL_LEASE", "2M")], "SEAWALL_LEASE: `M` could be"),
+        ("put", &[secure, ("SEAWALL_TLS_INSECURE", "maybe")], "must be true or false"),
+        ("put", &[secure, ("SEAWALL_TLS_CERT", "client.pem")], "SEAWALL_TLS_KEY: it is not set"),
+        ("put", &[secure, ("SSL_CERT_FILE", "/nowhere.pem")], "SSL_CERT_FILE: the trusted"),
+        ("put", &[secure, ("SEAWALL_PASSWORD_FILE", "/nowhere")], "the file can't be read"),
         ("early", &[memory], "gated` was used before `seawall::init`"),
         ("twice", &[memory], "called twice"),
     ] {
@@ -54,27 +65,31 @@ fn without_init_it_caches_in_memory_and_warns_once() {
 }
 
 #[test]
-fn tls_works_with_a_trusted_certificate_and_with_no_other() {
-    let folder = tempfile::tempdir().unwrap();
-    let write = |name: &str, text: String| {
-        std::fs::write(folder.path().join(name), text).unwrap();
-        folder.path().join(name).display().to_string()
+fn tls_and_the_password_come_from_the_environment() {
+    let (certificates, port) = (Certificates::for_server("127.0.0.1"), free_port());
+    let server = Server::with_config(&certificates.redis_config(port), &[]);
+    server.run("ACL SETUSER app on >hunter2 ~* &* +@all");
+    let url = format!("rediss://app:@127.0.0.1:{port}");
+    let [ca, certificate, key, password] =
+        ["ca.pem", "client.pem", "client.key", "password"].map(|file| certificates.path(file));
+    std::fs::write(&password, "\u{feff}hunter2\r\n\r\n").unwrap();
+    let run_trusting = |trust| {
+        let login = [("SEAWALL_TLS_CERT", &*certificate), ("SEAWALL_TLS_KEY", &key)];
+        let others = [("REDIS_URL", &*url), ("SEAWALL_PASSWORD_FILE", &password), trust];
+        run("put", &[&login[..], &others, &[("SEAWALL_TIMEOUT", "10 s")]].concat())
     };
-    let certify = || rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let (ours, port) = (certify(), free_port());
-    let (certificate, key) =
-        (write("ours.pem", ours.cert.pem()), write("key.pem", ours.signing_key.serialize_pem()));
-    let config = format!(
-        "tls-port {port}\ntls-cert-file {certificate}\ntls-key-file {key}\ntls-auth-clients no"
-    );
-    let server = Server::with_config(&config, &[]);
-    let url = format!("rediss://127.0.0.1:{port}");
 
-    let stranger = write("stranger.pem", certify().cert.pem());
-    let (_, log) = run("put", &[("REDIS_URL", &url), ("SSL_CERT_FILE", &stranger)]);
-    assert!(log.contains("error: ") && log.contains("certificate"), "{log}");
-    assert_eq!(run("put", &[("REDIS_URL", &url), ("SSL_CERT_FILE", &certificate)]).0, STORED);
-    assert_eq!(server.keys(), ["cache:hot:1"]);
+    let strangers = Certificates::for_server("127.0.0.1");
+    let strangers = strangers.path("ca.pem");
+    let (_, log) = run_trusting(("SSL_CERT_FILE", &*strangers));
+    assert!(log.contains("error: ") && log.contains("certificate is not trusted"), "{log}");
+    for trust in
+        [("SSL_CERT_FILE", &*ca), ("SEAWALL_TLS_CA", &ca), ("SEAWALL_TLS_INSECURE", "True ")]
+    {
+        server.run("FLUSHALL");
+        assert_eq!(run_trusting(trust).0, STORED);
+        assert_eq!(server.keys(), ["cache:hot:1"]);
+    }
 }
 
 #[test]
