@@ -78,7 +78,7 @@ fn run(arguments: Arguments) -> Result<()> {
             Section::Mixed => sections::mixed(&builds, rounds, &traces),
             Section::Hits => sections::hits(&builds, rounds, chart.as_deref())?,
             Section::Misses => sections::misses(&builds, rounds),
-            Section::Redis => sections::redis(&builds.current, rounds),
+            Section::Redis => sections::redis(&builds, rounds),
             Section::Dependencies => dependencies::print(&builds.current, rounds.min(9)),
             Section::Scale => sections::scale(&builds, rounds.min(3)),
             Section::MaxBytes => sections::max_bytes(&builds),

@@ -98,16 +98,34 @@ pub fn misses(builds: &Builds, rounds: u16) {
     );
 }
 
-pub fn redis(build: &Build, rounds: u16) {
-    let server = Server::start();
+pub fn redis(builds: &Builds, rounds: u16) {
+    let (build, server) = (&builds.current, Server::start());
+    let far = Proxy::to(server.port);
+    far.delay_replies(Duration::from_millis(1));
     let [mut worker, mut other] = [(); 2].map(|()| Worker::start(build, "redis", &server.url()));
-    heading("Redis hits, thousands a second", &["Seawall", "`GET` and `serde_json`", "`cached`"]);
-    for (title, callers) in [("1 caller", 1), ("256 callers", 256)] {
-        let measure = |contender: &str| worker.run(&format!("redis {contender} {callers}"));
+    let mut far_worker = Worker::start(build, "redis", &far.url());
+    heading("Redis, thousands of calls a second", &["Seawall", "By hand", "`cached`"]);
+    for (title, case, callers) in [
+        ("Hits, 1 caller", "redis", 1),
+        ("Hits, 256 callers", "redis", 256),
+        ("10% misses, 256 callers, 1 ms away", "redis-mixed", 256),
+    ] {
+        let worker = if case == "redis" { &mut worker } else { &mut far_worker };
+        let measure = |contender: &str| worker.run(&format!("{case} {contender} {callers}"));
         let rates = &interleave(rounds, &["Seawall", "hand", "cached"], measure)[0];
         row(title, rates);
         let multiples: Vec<_> = rates.iter().map(|it| rates[0].over(it)).collect();
         row("Seawall's rate, as a multiple", &multiples);
+        server.run("FLUSHALL");
+    }
+
+    let builds: Vec<_> = [build].into_iter().chain(&builds.baseline).collect();
+    heading("A Redis miss, µs", &builds.iter().map(|it| &*it.title).collect::<Vec<_>>());
+    for (title, url) in [("On loopback", server.url()), ("1 ms away", far.url())] {
+        let mut workers: Vec<_> =
+            builds.iter().map(|it| Worker::start(it, "redis", &url)).collect();
+        let columns: Vec<_> = (0..workers.len()).collect();
+        row(title, &interleave(rounds.min(9), &columns, |it| workers[it].run("redis-miss"))[0]);
     }
 
     heading("A waiter in another process, ms", &["Seawall", "Polling every 50 ms"]);

@@ -79,9 +79,11 @@ pub fn run(runtime: &Runtime, case: &[&str]) -> Vec<f64> {
         }
         ["future-sizes"] => hits::future_sizes(),
         ["miss", contender] => vec![runtime.block_on(misses::nanoseconds(contender))],
-        ["redis", contender, callers] => {
-            vec![runtime.block_on(on_redis::thousands_a_second(contender, number(callers)))]
+        [case @ ("redis" | "redis-mixed"), contender, callers] => {
+            let rate = on_redis::thousands_a_second(contender, number(callers), case != "redis");
+            vec![runtime.block_on(rate)]
         }
+        ["redis-miss"] => vec![runtime.block_on(on_redis::miss_microseconds())],
         ["nested", contender, kind, inputs, calls] => {
             runtime.block_on(nested::measure(contender, kind, number(inputs), number(calls)))
         }

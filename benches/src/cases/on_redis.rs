@@ -1,6 +1,7 @@
 //! Hits on Redis alone, and the wake-up of a waiter.
 
 use std::hint::black_box;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 use redis::AsyncCommands;
@@ -41,36 +42,58 @@ async fn connect() -> MultiplexedConnection {
     client.get_multiplexed_async_connection().await.unwrap()
 }
 
+/// Thousands of calls a second. `key_of` is given each call's number.
 async fn rate<F: Future + Send>(
-    callers: u64,
+    (callers, calls): (u64, u64),
+    key_of: fn(u64) -> u64,
     call: impl Fn(u64) -> F + Clone + Send + 'static,
 ) -> f64 {
-    let run = async |calls: u64| {
-        let caller = |first: u64| {
-            let call = call.clone();
-            async move {
-                for number in (first..calls).step_by(callers as usize) {
-                    black_box(call(number % KEYS).await);
-                }
+    let caller = |first: u64| {
+        let call = call.clone();
+        async move {
+            for number in (first..calls).step_by(callers as usize) {
+                black_box(call(key_of(number)).await);
             }
-        };
-        let started = Instant::now();
-        (0..callers).map(caller).collect::<JoinSet<_>>().join_all().await;
-        calls as f64 / started.elapsed().as_secs_f64() / 1e3
+        }
     };
-    run(KEYS).await;
-    run(if callers == 1 { 3_000 } else { 50_000 }).await
+    let started = Instant::now();
+    (0..callers).map(caller).collect::<JoinSet<_>>().join_all().await;
+    calls as f64 / started.elapsed().as_secs_f64() / 1e3
 }
 
-pub async fn thousands_a_second(contender: &str, callers: u64) -> f64 {
+fn known_key(number: u64) -> u64 {
+    number % KEYS
+}
+
+/// Every tenth call has a key that no call had before.
+fn known_or_new_key(number: u64) -> u64 {
+    static NEW: AtomicU64 = AtomicU64::new(KEYS);
+    // Divided first, so that the misses fall on all callers alike.
+    if (number / 256 + number) % 10 == 0 { NEW.fetch_add(1, Relaxed) } else { known_key(number) }
+}
+
+pub async fn thousands_a_second(contender: &str, callers: u64, has_misses: bool) -> f64 {
     let redis = connect().await;
-    let rate = match contender {
-        "Seawall" => rate(callers, ours).await,
-        "cached" => rate(callers, async |id| theirs(id).await.unwrap()).await,
-        _ => rate(callers, move |id| by_hand(redis.clone(), id)).await,
+    let run = async |calls, key_of| match contender {
+        "Seawall" => rate((callers, calls), key_of, ours).await,
+        "cached" => rate((callers, calls), key_of, async |id| theirs(id).await.unwrap()).await,
+        _ => {
+            let redis = redis.clone();
+            rate((callers, calls), key_of, move |id| by_hand(redis.clone(), id)).await
+        }
     };
-    assert!(cache().stats().loads <= KEYS, "these were not all hits");
+    run(KEYS, known_key).await;
+    let (loads, calls) = (cache().stats().loads, if callers == 1 { 3_000 } else { 50_000 });
+    let rate = run(calls, if has_misses { known_or_new_key } else { known_key }).await;
+    let most = if has_misses { calls / 9 } else { 0 };
+    assert!(cache().stats().loads - loads <= most, "too few of these were hits");
     rate
+}
+
+/// Microseconds for each of one caller's misses.
+pub async fn miss_microseconds() -> f64 {
+    let first = fastrand::u64(1 << 32..1 << 62);
+    1e3 / rate((1, 1_000), |number| number, move |id| ours(first + id)).await
 }
 
 fn now_in_millis() -> f64 {

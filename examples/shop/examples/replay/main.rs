@@ -1,16 +1,13 @@
 //! Replays a trace against a running shop, and checks every answer against its database.
 
-use std::collections::HashMap;
-use std::error::Error;
-use std::path::{Path, PathBuf};
+mod replay;
+
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use serde_json::{Value, json};
-use sqlx::ConnectOptions;
-use sqlx::sqlite::SqliteConnectOptions;
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+use crate::replay::{Result, read_trace, replay};
 
 /// Asks a running shop for each id in a trace, and checks the answers against its database.
 #[derive(Parser)]
@@ -25,30 +22,7 @@ struct Arguments {
     database: PathBuf,
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn rows(database: PathBuf) -> Result<HashMap<i64, Value>> {
-    let mut db = SqliteConnectOptions::new().filename(database).read_only(true).connect().await?;
-    let query = sqlx::query_as("SELECT id, name, type_id, brand_id, region_id FROM shops");
-    let rows: Vec<(i64, String, u32, u32, u32)> = query.fetch_all(&mut db).await?;
-    let shop = |(id, name, kind, brand, region)| {
-        (
-            id,
-            json!({ "id": id, "name": name, "type_id": kind, "brand_id": brand, "region_id": region }),
-        )
-    };
-    Ok(rows.into_iter().map(shop).collect())
-}
-
-fn read_trace(trace: &Path) -> Result<Vec<i64>> {
-    let text = std::fs::read_to_string(trace).map_err(|it| format!("{}: {it}", trace.display()))?;
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
-    let ids = lines.filter(|(line, _)| !line.is_empty()).map(|(line, number)| {
-        line.parse().map_err(|_| format!("line {number} of {} is no id", trace.display()).into())
-    });
-    ids.collect()
-}
-
-fn replay(Arguments { trace, port, database }: Arguments) -> Result<()> {
+fn run(Arguments { trace, port, database }: Arguments) -> Result<()> {
     let ids = match trace {
         Some(trace) => read_trace(&trace)?,
         None => (0..20_000).map(|_| 30_000f64.powf(fastrand::f64()) as i64).collect(),
@@ -56,28 +30,12 @@ fn replay(Arguments { trace, port, database }: Arguments) -> Result<()> {
     if ids.is_empty() {
         return Err("the trace has no ids".into());
     }
-    let rows = rows(database)?;
-
-    let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
-    let agent = agent.build().new_agent();
-    let get = |path: String| -> Result<(u16, Value)> {
-        let mut response = agent.get(format!("http://127.0.0.1:{port}{path}")).call()?;
-        Ok((response.status().as_u16(), serde_json::from_reader(response.body_mut().as_reader())?))
-    };
-    let queries = || get("/status".into()).map(|(_, it)| it["queries"].as_u64().unwrap_or(0));
-    let before = queries()?;
-    for id in &ids {
-        match (get(format!("/shops/{id}"))?, rows.get(id)) {
-            ((200, answer), Some(row)) if answer == *row => {}
-            ((404, _), None) => {}
-            ((status, answer), _) => return Err(format!("shop {id} gave {status} {answer}").into()),
-        }
-    }
-    println!("{} requests, all right, made {} database queries", ids.len(), queries()? - before);
+    let queries = replay(&format!("http://127.0.0.1:{port}"), database, &ids)?;
+    println!("{} requests, all right, made {queries} database queries", ids.len());
     Ok(())
 }
 
 fn main() -> ExitCode {
-    let outcome = replay(Arguments::parse()).inspect_err(|error| eprintln!("error: {error}"));
+    let outcome = run(Arguments::parse()).inspect_err(|error| eprintln!("error: {error}"));
     if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

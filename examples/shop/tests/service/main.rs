@@ -4,8 +4,13 @@ mod admin;
 mod browser;
 #[cfg(feature = "redis")]
 mod fleet;
+#[cfg(feature = "redis-tls")]
+mod hosted;
 mod lab;
 mod page;
 mod process;
+#[cfg(feature = "redis-tls")]
+#[path = "../../examples/replay/replay.rs"]
+mod replay;
 mod routes;
 mod storage;
