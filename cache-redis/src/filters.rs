@@ -9,8 +9,9 @@ use cache_core::backend::{
     Filter, FilterHash, FilterShape, FilterStore, Presence, Result, Token, async_trait,
 };
 use parking_lot::RwLock;
-use redis::cmd;
+use redis::{Cmd, cmd};
 
+use crate::connection::Pipeline;
 use crate::error::{retrying, unexpected};
 use crate::header::{millis, parse_token, token_text};
 use crate::reply::Reply;
@@ -60,32 +61,56 @@ impl Header {
     }
 }
 
+/// Reads a key's bits, if the filter's shape is known, and then the header. Plain reads go on while
+/// writes are paused, and scripts don't.
+#[derive(Clone)]
+struct Lookup {
+    key: Arc<str>,
+    hash: FilterHash,
+    known: Option<Header>,
+}
+
+impl Lookup {
+    fn commands(&self) -> impl Iterator<Item = Cmd> {
+        let command = |name, numbers: &[u64]| {
+            let mut command = Cmd::with_capacity(4, self.key.len() + 32);
+            command.arg(name).arg(&*self.key).arg(numbers);
+            command
+        };
+        let positions = self.known.into_iter().flat_map(|header| header.positions(self.hash));
+        let header = [command("STRLEN", &[]), command("GETRANGE", &[0, HEADER_BYTES as u64 - 1])];
+        positions.map(move |position| command("GETBIT", &[position])).chain(header)
+    }
+}
+
+impl Pipeline for Lookup {
+    fn count(&self) -> usize {
+        self.known.map_or(0, |header| header.hashes as usize) + 2
+    }
+
+    fn write(&self, output: &mut Vec<u8>) {
+        self.commands().for_each(|command| command.write_packed_command(output));
+    }
+}
+
 impl Filters {
     pub fn new(router: Arc<Router>) -> Self {
         Self { router, tokens: Tokens::new(), headers: RwLock::default() }
     }
 
-    /// Reads the bits that `known` names, and then the header. Plain reads go on while writes are
-    /// paused, and scripts don't.
-    async fn read(
-        &self,
-        key: &str,
-        hash: FilterHash,
-        known: Option<Header>,
-    ) -> Result<(bool, Option<Header>)> {
-        let step = |name, numbers: &[u64]| Step::plain(key, cmd(name).arg(key).arg(numbers).take());
-        let bits = known.into_iter().flat_map(|header| header.positions(hash));
-        let mut steps: Vec<_> = bits.map(|position| step("GETBIT", &[position])).collect();
-        steps.extend([step("STRLEN", &[]), step("GETRANGE", &[0, HEADER_BYTES as u64 - 1])]);
-
-        let (router, share) = (&self.router, self.router.shares.of(key));
-        let (server, lane) = (router.master_of(key).await?, Lane::Of(share, Kind::Read));
-        let read = || async { router.watch(server.trusted(key, server.send(lane, &steps)).await) };
+    /// Whether all the bits are set, and the header that the filter had afterwards.
+    async fn read(&self, lookup: Lookup) -> Result<(bool, Option<Header>)> {
+        let (router, key) = (&self.router, &*lookup.key);
+        let (server, share) = (router.master_of(key).await?, router.shares.of(key));
+        let bytes = lookup.count() * (key.len() + 32);
+        let read =
+            || async { router.watch(server.read((share, key), lookup.clone(), bytes).await) };
         let mut replies = retrying(read).await?;
         // After a redirect all are read again, one after another, so that the header still comes last.
         if replies.iter().any(|reply| reply.error().is_some()) {
-            for (reply, step) in replies.iter_mut().zip(&steps) {
-                *reply = Box::pin(router.send(lane, step)).await?;
+            for (reply, command) in replies.iter_mut().zip(lookup.commands().collect::<Vec<_>>()) {
+                let step = Step::plain(key, command);
+                *reply = Box::pin(router.send(Lane::Of(share, Kind::Read), &step)).await?;
                 if reply.error_code() == Some("WRONGTYPE") {
                     return Ok((true, None));
                 }
@@ -108,7 +133,7 @@ impl FilterStore for Filters {
     async fn look_up(&self, key: &str, hash: FilterHash) -> Result<Presence> {
         let mut known = self.headers.read().get(key).copied();
         for _ in 0..2 {
-            let (has_all_bits, header) = self.read(key, hash, known).await?;
+            let (has_all_bits, header) = self.read(Lookup { key: key.into(), hash, known }).await?;
             match header {
                 None if known.is_none() => return Ok(Presence::NoFilter),
                 None => {

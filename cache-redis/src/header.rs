@@ -1,4 +1,4 @@
-//! The stored form of a cell. `docs/redis.md` describes it, and `lua/cell.lua` reads and writes it too.
+//! The stored form of a cell. `docs/format.md` describes it, and `lua/cell.lua` reads and writes it too.
 //!
 //! ```text
 //! sw1 <lease> <kind> <codec> <fresh until> <keep until> <lease until> <token> <stamp> <payload>

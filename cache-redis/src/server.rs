@@ -16,12 +16,12 @@ use tokio::sync::mpsc;
 
 use crate::address::Endpoint;
 use crate::clock::Clock;
-use crate::connection::{Awaited, Connection, Pulse, Setup};
+use crate::connection::{Awaited, Connection, Pipeline, Pulse, Setup};
 use crate::dial::Dialer;
 use crate::error::{Fault, retrying, unexpected};
 use crate::reply::Reply;
 use crate::scripts::Step;
-use crate::share::{Kind, Share, Shares, UnderWay};
+use crate::share::{Kind, Share, ShareId, Shares, UnderWay};
 use crate::slots::hash_tag;
 use crate::thread;
 use crate::trust::{Doubt, Probe, Trust};
@@ -60,6 +60,7 @@ pub(crate) struct Server {
     pub terms: Arc<Terms>,
     /// For each kind, the common connection and then the spare ones.
     places: [[Place; 1 + SPARES]; 2],
+    choosing: Mutex<()>,
     opening: Mutex<()>,
     /// When the connection that carried the last probe was opened.
     probed_writes: Mutex<Option<Instant>>,
@@ -76,6 +77,7 @@ impl Server {
             endpoint,
             terms,
             places: Default::default(),
+            choosing: Mutex::default(),
             opening: Mutex::default(),
             probed_writes: Mutex::default(),
             pulse: Arc::default(),
@@ -105,8 +107,21 @@ impl Server {
         Some((common.as_deref().filter(is_fit)?.get(key, share), under_way))
     }
 
+    /// Runs commands of about `bytes` that only read `key`.
+    pub async fn read(
+        &self,
+        (share, key): (&Share, &str),
+        commands: impl Pipeline + 'static,
+        bytes: usize,
+    ) -> Result<Vec<Reply>> {
+        let under_way = share.begin(Kind::Read, bytes);
+        let replies =
+            self.choose(share, Kind::Read, &under_way)?.send(commands, under_way.weight());
+        self.trusted(key, replies).await
+    }
+
     /// Gives what `read` does, unless the server refuses invalidations.
-    pub async fn trusted<T>(&self, key: &str, read: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn trusted<T>(&self, key: &str, read: impl Future<Output = Result<T>>) -> Result<T> {
         let doubt = self.trust.doubt(|| self.start_probe(key));
         let reply = read.await?;
         if let Some(doubt) = doubt {
@@ -133,7 +148,7 @@ impl Server {
             _ => Arc::clone(&step.command),
         };
         let weight = under_way.as_ref().map_or(bytes, UnderWay::weight);
-        let replies = connection.send(steps.iter().map(command).collect(), weight);
+        let replies = connection.send(steps.iter().map(command).collect::<Vec<_>>(), weight);
         drop(connection);
         let replies = replies.await?;
         if let Some(refusal) =
@@ -221,13 +236,19 @@ impl Server {
         if !under_way.is_heavy {
             return self.connection(kind, 0);
         }
-        let first = |is_fit: &dyn Fn(Option<&Connection>) -> bool| {
-            (1..=SPARES).find(|&index| is_fit(self.places[kind as usize][index].load().as_deref()))
+        // One at a time, or two caches could both take a connection that looked free.
+        let choosing = self.choosing.lock();
+        let first = |is_fit: &dyn Fn(&Connection) -> bool, takes_empty: bool| {
+            let places = &self.places[kind as usize];
+            (1..=SPARES).find(|&index| places[index].load().as_deref().map_or(takes_empty, is_fit))
         };
-        let index = first(&|it| it.is_some_and(|it| it.owner.load(Relaxed) == share.id.0))
-            .or_else(|| first(&|it| it.is_none_or(|it| !it.is_busy())))
+        let owner = |it: &Connection| self.terms.shares.get(ShareId(it.owner.load(Relaxed)));
+        let index = first(&|it| owner(it).id == share.id, false)
+            .or_else(|| first(&|it| owner(it).is_idle(kind) && !it.is_busy(), true))
+            .or_else(|| first(&|it| !it.is_busy(), true))
             .unwrap_or(1 + share.id.0 % SPARES);
         let spare = self.connection(kind, index).inspect(|it| it.owner.store(share.id.0, Relaxed));
+        drop(choosing);
         spare.or_else(|_| self.connection(kind, 0))
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use foldhash::fast::RandomState;
@@ -38,6 +38,7 @@ pub(crate) struct Share {
     pub id: ShareId,
     /// The size of its values: the largest of late, which fades with each smaller one.
     size: AtomicUsize,
+    has_seen_value: AtomicBool,
     small_values_owed: AtomicUsize,
     bytes_under_way: [AtomicUsize; 2],
 }
@@ -51,8 +52,17 @@ pub(crate) struct UnderWay<'a> {
 
 impl Share {
     fn new(id: usize) -> Self {
-        let (size, small_values_owed) = (UNKNOWN.into(), 0.into());
-        Self { id: ShareId(id), size, small_values_owed, bytes_under_way: Default::default() }
+        Self {
+            id: ShareId(id),
+            size: UNKNOWN.into(),
+            has_seen_value: false.into(),
+            small_values_owed: 0.into(),
+            bytes_under_way: Default::default(),
+        }
+    }
+
+    pub fn is_idle(&self, kind: Kind) -> bool {
+        self.bytes_under_way[kind as usize].load(Relaxed) == 0
     }
 
     /// What one of its reads is expected to bring.
@@ -63,7 +73,11 @@ impl Share {
     /// Takes the size of a value that was read or stored, or 0 for a key that had none.
     pub fn note_value(&self, bytes: usize) {
         let size = self.size.load(Relaxed);
-        let faded = if size == UNKNOWN && bytes > 0 { 0 } else { size - size / 16 };
+        let is_first = bytes > 0 && !self.has_seen_value.load(Relaxed);
+        if is_first {
+            self.has_seen_value.store(true, Relaxed);
+        }
+        let faded = if is_first { 0 } else { size - size / 16 };
         // Written only for a real change, so that threads don't fight over the cache line.
         if bytes > size || faded.max(bytes) < size && size > 2 * bytes.max(LEAST[0]) {
             self.size.store(faded.max(bytes), Relaxed);
@@ -172,6 +186,7 @@ mod tests {
         let share = shares.of("cache:a:1");
         let is_heavy = |kind| share.begin(kind, 0).is_heavy;
         assert!(is_heavy(Kind::Read) && !is_heavy(Kind::Write));
+        share.note_value(0);
         share.note_value(100);
         let burst: Vec<_> = (0..1024).map(|_| share.begin(Kind::Read, 0)).collect();
         assert!(burst.iter().all(|read| !read.is_heavy) && is_heavy(Kind::Read));

@@ -52,3 +52,11 @@ groups:
         annotations:
           summary: "Redis lacks invalidations of {{ $labels.cache }}"
           description: Other processes may be serving old values.
+
+      - alert: CacheFilterMissing
+        expr: sum by (cache) (rate(seawall_unfiltered_misses_total[1m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.cache }} has no Bloom filter in Redis"
+          description: It was evicted or cleared, so every key reaches the database. Rebuild it.

@@ -79,7 +79,7 @@ async fn many_clears_at_once() {
     let (mut flood, count) = (Flood::start().await, size(100, 100));
     add_strangers(&flood, 20_000);
     let build =
-        |name| Cache::<u64, u64>::builder(&format!("c{name}")).ttl(secs(600)).build().unwrap();
+        |name| Cache::<u64, u64>::builder(format!("c{name}")).ttl(secs(600)).build().unwrap();
     let caches: Vec<_> = (0..count).map(build).collect();
     try_join_all(caches.iter().map(|cache| cache.put(&1, 1))).await.unwrap();
     flood.proxy.delay_replies(ms(20));

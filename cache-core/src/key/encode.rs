@@ -1,4 +1,4 @@
-//! The serde `Serializer` that writes keys. `docs/redis.md` gives the grammar.
+//! The serde `Serializer` that writes keys. `docs/format.md` gives the grammar.
 //!
 //! Every piece of punctuation that it writes is escaped inside text, so a key can be read back in
 //! only one way, and two different values never meet.

@@ -91,7 +91,7 @@ impl Driver {
             loop {
                 let login = logins.next().await;
                 let (caller, reply) = oneshot::channel();
-                let commands = vec![Arc::new(login.command())];
+                let commands = Box::new(vec![Arc::new(login.command())]);
                 let request = Request::Commands(Commands { commands, weight: 0, caller });
                 shared.queue.lock().waiting.push_front(request);
                 shared.driver.wake();

@@ -8,12 +8,11 @@ use std::time::Instant;
 
 use futures_channel::oneshot::{self, Receiver};
 use futures_util::FutureExt;
-use redis::Cmd;
 use smallvec::SmallVec;
 
 use super::driver::{Driver, Setup};
 use super::queue::{Ended, Shared};
-use super::request::{Commands, Get, Request};
+use super::request::{Commands, Get, Pipeline, Request};
 use super::wire::MOST_MERGED;
 use crate::error::{Fault, unavailable};
 use crate::reply::Reply;
@@ -36,8 +35,9 @@ impl Connection {
     /// It opens in the background, and requests wait for that.
     pub fn open(setup: Setup) -> Self {
         let shared = Arc::<Shared>::default();
+        let owner = setup.shares.heavy().id.0.into();
         thread::spawn(Driver::new(Arc::clone(&shared), setup).run());
-        Self { shared, opened_at: Instant::now(), scripts: 0.into(), owner: usize::MAX.into() }
+        Self { shared, opened_at: Instant::now(), scripts: 0.into(), owner }
     }
 
     pub fn ended(&self) -> Option<Ended> {
@@ -68,8 +68,9 @@ impl Connection {
     }
 
     /// Sends the commands with no other between them, and gives each reply.
-    pub fn send(&self, commands: Vec<Arc<Cmd>>, weight: usize) -> Awaited<Vec<Reply>> {
+    pub fn send(&self, commands: impl Pipeline + 'static, weight: usize) -> Awaited<Vec<Reply>> {
         let (caller, replies) = oneshot::channel();
+        let commands = Box::new(commands);
         self.submit(Request::Commands(Commands { commands, weight, caller }), weight);
         Awaited(replies)
     }

@@ -10,4 +10,5 @@ mod wire;
 
 pub(crate) use self::driver::Setup;
 pub(crate) use self::handle::{Awaited, Connection};
+pub(crate) use self::request::Pipeline;
 pub(crate) use self::silence::Pulse;

@@ -22,9 +22,25 @@ pub(super) struct Get {
     pub caller: Sender<Result<Reply, Fault>>,
 }
 
-/// Commands that are sent with no other between them.
+/// Commands that are sent with no other between them. They are written out only when their turn comes.
+pub(crate) trait Pipeline: Send {
+    fn count(&self) -> usize;
+
+    fn write(&self, output: &mut Vec<u8>);
+}
+
+impl Pipeline for Vec<Arc<Cmd>> {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn write(&self, output: &mut Vec<u8>) {
+        self.iter().for_each(|command| command.write_packed_command(output));
+    }
+}
+
 pub(super) struct Commands {
-    pub commands: Vec<Arc<Cmd>>,
+    pub commands: Box<dyn Pipeline>,
     /// The bytes that they and their replies are expected to take.
     pub weight: usize,
     pub caller: Sender<Result<Vec<Reply>, Fault>>,

@@ -183,10 +183,10 @@ impl Wire {
     }
 
     fn push_commands(&mut self, commands: Commands) {
-        let (weight, replies) = (commands.weight, Vec::with_capacity(commands.commands.len()));
+        let (weight, replies) = (commands.weight, Vec::with_capacity(commands.commands.count()));
         self.note(Asked::Commands(commands, replies), weight, |output, asked| {
             let Asked::Commands(Commands { commands, .. }, _) = asked else { return };
-            commands.iter().for_each(|command| command.write_packed_command(output));
+            commands.write(output);
         });
     }
 
@@ -270,7 +270,7 @@ impl Wire {
             || reply.error().map_or(closed("a reply came unasked"), |it| closed(it.words()));
         let Some(oldest) = self.sent.front_mut() else { return Err(unasked()) };
         if let Asked::Commands(Commands { commands, .. }, replies) = &mut oldest.asked
-            && replies.len() + 1 < commands.len()
+            && replies.len() + 1 < commands.count()
         {
             replies.push(reply);
             return Ok(());
