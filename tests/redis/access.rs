@@ -30,12 +30,12 @@ async fn the_documented_grants_are_enough_and_each_missing_one_is_named() {
     let url = login(&server, "app:hunter2");
     for missing in grants.split(' ') {
         let rest: Vec<_> = grants.split(' ').filter(|grant| *grant != missing).collect();
-        server.run(&format!("ACL SETUSER app reset on >hunter2 {}", rest.join(" ")));
+        server.run(&format!("ACL SETUSER app reset resetchannels on >hunter2 {}", rest.join(" ")));
         let message = refusal(patient(format!("{url}/1"))).await;
         assert!(message.contains(missing), "{missing}: {message}");
     }
 
-    server.run(&format!("ACL SETUSER app reset on >hunter2 {grants}"));
+    server.run(&format!("ACL SETUSER app reset resetchannels on >hunter2 {grants}"));
     let _process = start(patient(format!("{url}/1"))).await.isolate();
     let ids = || futures_util::stream::iter([Ok::<_, Infallible>(1)]);
     every().rebuild_bloom(ids).await.unwrap();

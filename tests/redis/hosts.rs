@@ -80,8 +80,15 @@ async fn an_idle_process_leaves_a_cluster_alone() {
     let process = start(patient(cluster.url())).await;
     expect_caching(&process).await;
     let count = |field| cluster.nodes.iter().map(|node| node.count(field)).sum::<u64>();
-    let others =
-        || count("total_commands_processed") - count("cmdstat_info") - count("cmdstat_ping");
+    let others = || {
+        let lines: String = cluster.nodes.iter().map(|node| node.info("commandstats")).collect();
+        // The test's own connections send the last two.
+        let is_other =
+            |line: &&str| !["_ping", "_info", "_client"].iter().any(|it| line.contains(it));
+        let mut others: Vec<_> = lines.lines().filter(is_other).map(str::to_owned).collect();
+        others.sort();
+        others
+    };
     let (before, pings) = (others(), count("cmdstat_ping"));
     // Three of the subscription's heartbeats, which are all that it may send.
     while count("cmdstat_ping") < pings + 3 {

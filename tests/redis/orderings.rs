@@ -28,17 +28,11 @@ async fn a_copy_from_redis_that_arrives_after_an_invalidation_is_not_kept() {
     for id in 0..5 {
         writer.run(get(db.clone(), id)).await.unwrap();
         get(db.clone(), 99).await.unwrap();
-        let reads = || {
-            server
-                .info("stats")
-                .lines()
-                .find(|it| it.starts_with("keyspace_hits"))
-                .map(str::to_owned)
-        };
-        // Polled by hand: Redis answers with the old row, and the reply is left lying.
+        let reads = || server.count("keyspace_hits");
+        // Polled by hand: Redis answers with the old row and its tag, and the replies are left lying.
         let (before, mut reader) = (reads(), Box::pin(get(db.clone(), id)));
         assert!(futures_util::FutureExt::now_or_never(&mut reader).is_none());
-        until(async || reads() != before).await;
+        until(async || reads() >= before + 2).await;
         db.set(id, "new");
         match id {
             0 => cache().invalidate(&id).await,
