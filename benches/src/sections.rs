@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use test_servers::{Proxy, Server};
 
-use crate::builds::{Build, Builds};
+use crate::builds::Builds;
 use crate::cases::replay::{CAPACITIES, TEXT_CAPACITY};
 use crate::lineup::Lineup;
 use crate::table::{Samples, grouped, heading, interleave, row};
