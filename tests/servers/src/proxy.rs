@@ -20,6 +20,8 @@ struct State {
     /// When the link is free again, for requests and for replies. All connections share it.
     free_at: [Mutex<Option<Instant>>; 2],
     round_trips: AtomicU64,
+    /// Whether something was sent, on any connection, since the last reply.
+    is_asking: AtomicBool,
     connections: AtomicU64,
 }
 
@@ -117,16 +119,22 @@ impl State {
     }
 }
 
+/// A heartbeat's, or a notice. A probe's can't be told from others.
+fn is_upkeeps_reply(chunk: &[u8]) -> bool {
+    ["+PONG", "*2\r\n$4\r\npong", "*3\r\n$7\r\nmessage"]
+        .iter()
+        .any(|it| chunk.starts_with(it.as_bytes()))
+}
+
 fn connect(client: TcpStream, server: TcpStream, state: &Arc<State>) {
     let era = state.era.load(SeqCst);
     state.connections.fetch_add(1, SeqCst);
-    let answered = Arc::new(AtomicBool::new(true));
     for (from, to, is_reply) in [(&client, &server, false), (&server, &client, true)] {
         let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
         to.set_nodelay(true).unwrap();
         let (sender, chunks) = mpsc::channel::<(Instant, Vec<u8>)>();
         let link = Arc::clone(state);
-        let (state, told, answered) = (Arc::clone(state), answered.clone(), answered.clone());
+        let state = Arc::clone(state);
         thread::spawn(move || {
             let mut buffer = vec![0; 1 << 16];
             while let Ok(length @ 1..) = from.read(&mut buffer) {
@@ -135,7 +143,7 @@ fn connect(client: TcpStream, server: TcpStream, state: &Arc<State>) {
                     continue;
                 }
                 let is_upkeep = chunk.ends_with(b"PING\r\n") || chunk.ends_with(b"#probe:{0}\r\n");
-                if !is_reply && !is_upkeep && answered.swap(false, SeqCst) {
+                if !is_reply && !is_upkeep && !state.is_asking.swap(true, SeqCst) {
                     state.round_trips.fetch_add(1, SeqCst);
                 }
                 let delay = state.delay_micros.load(SeqCst) * u64::from(is_reply);
@@ -146,8 +154,8 @@ fn connect(client: TcpStream, server: TcpStream, state: &Arc<State>) {
         thread::spawn(move || {
             for (due, chunk) in chunks {
                 thread::sleep(due.saturating_duration_since(Instant::now()));
-                if is_reply && !chunk.starts_with(b"+PONG") {
-                    told.store(true, SeqCst);
+                if is_reply && !is_upkeeps_reply(&chunk) {
+                    link.is_asking.store(false, SeqCst);
                 }
                 link.carry(&chunk, &mut to, is_reply);
             }
