@@ -30,7 +30,7 @@ pub enum UrlError {
     MasterName,
     #[error("the URL takes no `?` options but Sentinel's `sentinel_user` and `sentinel_password`")]
     Query,
-    #[error("the URL needs `user:password@` or `:password@` before its host, in UTF-8")]
+    #[error("the URL needs `user:password@`, `:password@` or `user:@` before its host, in UTF-8")]
     Credentials,
     #[error("a socket's URL has its whole path, and no TLS, as in unix:///run/redis.sock?db=0")]
     Socket,

@@ -25,6 +25,7 @@ async fn open_connections_get_each_new_token_and_no_notice_is_missed() {
     get(&db, 0).await.unwrap();
     // Its three connections renew each token, and these renewals outlast the first.
     for round in (0..).take_while(|_| host.renewed_and_expired_logins().0 < 3 * 12) {
+        assert_eq!(host.renewed_and_expired_logins().1, 0);
         db.set(1, &round.to_string());
         writer.run(cache().invalidate(&1)).await.unwrap();
         until(async || get(&db, 1).await == row(&round.to_string())).await;
@@ -33,7 +34,7 @@ async fn open_connections_get_each_new_token_and_no_notice_is_missed() {
     get(&db, 0).await.unwrap();
     assert_eq!(cache().stats().local_hits, before.local_hits + 1, "a gap would drop every copy");
     assert_eq!([before.backend_errors, before.subscription_failures], [0, 0]);
-    assert_eq!((host.renewed_and_expired_logins().1, logs.text()), (0, String::new()));
+    assert_eq!(logs.text(), "");
 }
 
 #[tokio::test]

@@ -61,7 +61,7 @@ async fn each_mistake_fails_init_with_its_fix() {
             (right().tls_ca(strangers.path("ca.pem")), "give its authority in SEAWALL_TLS_CA"),
             (right().tls_server_name("other"), "give that in SEAWALL_TLS_SERVER_NAME"),
             (right().tls_server_name("a:6379"), "with no port"),
-            (right().tls_ca("/nowhere/ca.pem"), "SEAWALL_TLS_CA: it is no PEM text, and no file"),
+            (right().tls_ca("/nowhere/ca.pem"), "SEAWALL_TLS_CA: the file that it names can't"),
             (right().tls_ca(ours.path("client.key")), "holds no certificate"),
             (right().tls_insecure(true), "remove one of the two"),
             (
@@ -92,4 +92,23 @@ async fn a_certificate_that_is_replaced_on_disk_is_used_for_the_next_connection(
     secure.server.run(&format!("CONFIG SET tls-ca-cert-file {}", next.path("ca.pem")));
     secure.server.run("CLIENT KILL TYPE normal");
     expect_caching(&process).await;
+}
+
+#[tokio::test]
+async fn a_self_signed_certificate_is_trusted_only_as_it_is_given() {
+    let secure = Secure::start("tls-auth-clients no");
+    let (certificates, other) = (&secure.certificates, Certificates::for_server(NAME));
+    let serving = |names: &[&str], has_expired| {
+        certificates.self_sign(names, has_expired);
+        // It has Redis read its files again.
+        secure.server.run(&format!("CONFIG SET tls-session-cache-size {}", fastrand::u16(1..)));
+        secure.trusting().tls_ca(certificates.path("server.pem"))
+    };
+    expect_caching(&start(serving(&[NAME], false)).await).await;
+    other.self_sign(&[NAME], false);
+    let strangers = serving(&[NAME], false).tls_ca(other.path("server.pem"));
+    assert!(refusal(strangers).await.contains("is not trusted"));
+    assert!(refusal(serving(&["other"], false)).await.contains("for another name"));
+    assert!(refusal(serving(&[], false)).await.contains("has no subjectAltName"));
+    assert!(refusal(serving(&[NAME], true)).await.contains("has expired"));
 }

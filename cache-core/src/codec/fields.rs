@@ -41,7 +41,8 @@ struct Expected<'a>(&'a [u8]);
 impl Write for Expected<'_> {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let (next, rest) = self.0.split_at_checked(bytes.len()).ok_or(io::ErrorKind::InvalidData)?;
+        let (next, rest) =
+            self.0.split_at_checked(bytes.len()).ok_or(io::ErrorKind::InvalidData)?;
         // Most writes are a few bytes, for which a call to `memcmp` costs more than the comparison.
         let is_same = if bytes.len() <= 8 { next.iter().eq(bytes) } else { next == bytes };
         self.0 = rest;

@@ -185,7 +185,9 @@ impl Dialer {
             }
             Refusal::Login(reply) if reply.code() == "NOAUTH" => return reply.to_error(),
             Refusal::Login(reply) => {
-                return reply.mistake("Redis refused the user name or the password");
+                return reply.mistake(
+                    "Redis refused the user name or the password; in a URL, `%` is written `%25`",
+                );
             }
         };
         #[cfg(feature = "tls")]
@@ -204,6 +206,7 @@ fn unreached(endpoint: &Endpoint, error: &io::Error) -> BackendError {
         (None, io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => {
             misconfigured(format!("the URL's path can't be that of a socket ({error})"))
         }
+        (None, _) => unavailable(format!("Redis can't be reached at the URL's socket: {error}")),
         _ => unavailable(format!("Redis can't be reached: {error}")),
     }
 }

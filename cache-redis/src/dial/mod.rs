@@ -9,6 +9,8 @@ mod scheme;
 mod socket;
 #[cfg(feature = "tls")]
 mod tls;
+#[cfg(feature = "tls")]
+mod verifier;
 
 pub(crate) use self::credentials::RenewedLogins;
 pub use self::credentials::{Credentials, CredentialsSource};

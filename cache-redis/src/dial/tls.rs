@@ -4,19 +4,25 @@ use std::io;
 use std::sync::Arc;
 
 use cache_core::backend::{BackendError, Result};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{AlertDescription as Alert, CertificateError, ClientConfig, RootCertStore};
-use rustls::{DigitallySignedStruct, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{
+    AlertDescription as Alert, CertificateError, ClientConfig, InconsistentKeys, RootCertStore,
+};
 use tokio_rustls::TlsConnector;
 
 use super::options::{Options, SetupError};
 use super::scheme::port_lacks_tls;
 use super::socket::Stream;
+use super::verifier::{Verifier, is_because};
 use crate::address::Endpoint;
 use crate::error::{misconfigured, unavailable};
+
+const NAMELESS: &str = "the server's certificate has no subjectAltName, and its CN doesn't count; issue \
+                        it again with one, or else set SEAWALL_TLS_INSECURE=true and no CA";
 
 type Setup<T> = std::result::Result<T, SetupError>;
 
@@ -52,23 +58,21 @@ impl Tls {
         let Options { tls_ca, tls_certificate, tls_key, .. } = &self.options;
         #[allow(deprecated, reason = "it takes the provider that `new` or the program installed")]
         let builder = ClientConfig::builder();
-        let builder = match (&self.system_roots, tls_ca) {
-            (Some(roots), _) => builder.with_root_certificates(Arc::clone(roots)),
-            (None, Some(ca)) => builder.with_root_certificates(private_roots(ca)?),
-            (None, None) => {
-                builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyServer))
+        let provider = Arc::clone(builder.crypto_provider());
+        let builder = match &self.system_roots {
+            Some(roots) => builder.with_root_certificates(Arc::clone(roots)),
+            None => {
+                let verifier =
+                    tls_ca.as_ref().map(|ca| private_verifier(ca, &provider)).transpose()?;
+                let verifier = Arc::new(verifier.unwrap_or(Verifier::Insecure));
+                builder.dangerous().with_custom_certificate_verifier(verifier)
             }
         };
         let Some((certificate, key)) = tls_certificate.as_ref().zip(tls_key.as_ref()) else {
             return Ok(builder.with_no_client_auth());
         };
-        let chain = certificates("SEAWALL_TLS_CERT", certificate)?;
-        let wrong_key = |problem| SetupError::setting("SEAWALL_TLS_KEY", problem);
-        let key = PrivateKeyDer::from_pem_slice(&pem("SEAWALL_TLS_KEY", key)?).map_err(|_| {
-            wrong_key("it holds no private key in PEM, or one with a passphrase".into())
-        })?;
-        let config = builder.with_client_auth_cert(chain, key);
-        config.map_err(|error| wrong_key(format!("it doesn't go with the certificate: {error}")))
+        let identity = SingleCertAndKey::from(identity(certificate, key, &provider)?);
+        Ok(builder.with_client_cert_resolver(Arc::new(identity)))
     }
 
     pub async fn secure(&self, endpoint: &Endpoint, socket: Stream) -> Result<Stream> {
@@ -94,6 +98,15 @@ impl Tls {
         let fix = match error {
             InvalidMessage(_) => return Some(port_lacks_tls()),
             AlertReceived(Alert::InternalError) => return None,
+            InvalidCertificate(NotValidForNameContext { presented, .. })
+                if presented.is_empty() =>
+            {
+                NAMELESS
+            }
+            InvalidCertificate(_) if is_because(error, "UnsupportedCertVersion") => NAMELESS,
+            InvalidCertificate(
+                CertificateError::Expired | CertificateError::ExpiredContext { .. },
+            ) => "the server's certificate has expired; renew it",
             InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
                 "the server's certificate is for another name; give that in SEAWALL_TLS_SERVER_NAME"
             }
@@ -132,11 +145,32 @@ fn system_roots() -> Setup<Arc<RootCertStore>> {
     Err(SetupError::setting("SSL_CERT_FILE", problem))
 }
 
-fn private_roots(source: &str) -> Setup<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    match roots.add_parsable_certificates(certificates("SEAWALL_TLS_CA", source)?) {
-        (0, _) => Err(SetupError::setting("SEAWALL_TLS_CA", "none of its certificates is valid")),
-        _ => Ok(roots),
+fn private_verifier(source: &str, provider: &Arc<CryptoProvider>) -> Setup<Verifier> {
+    let (listed, mut roots) = (certificates("SEAWALL_TLS_CA", source)?, RootCertStore::empty());
+    roots.add_parsable_certificates(listed.iter().cloned());
+    match WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(provider)).build() {
+        Ok(signed) => Ok(Verifier::Private { signed, listed }),
+        Err(_) => Err(SetupError::setting("SEAWALL_TLS_CA", "none of its certificates is valid")),
+    }
+}
+
+/// The server judges the certificate, so it may be one that rustls can't read, such as the X.509 v1
+/// that `openssl x509 -req` makes.
+fn identity(certificate: &str, key: &str, provider: &CryptoProvider) -> Setup<CertifiedKey> {
+    let wrong = |problem| SetupError::setting("SEAWALL_TLS_KEY", problem);
+    let chain = certificates("SEAWALL_TLS_CERT", certificate)?;
+    let key = PrivateKeyDer::from_pem_slice(&pem("SEAWALL_TLS_KEY", key)?).map_err(|_| {
+        wrong("it holds no private key in PEM; keep its line breaks, and remove any passphrase with `openssl pkey`")
+    })?;
+    let key = provider.key_provider.load_private_key(key);
+    let key =
+        key.map_err(|_| wrong("it must be RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519"))?;
+    let identity = CertifiedKey::new(chain, key);
+    match identity.keys_match() {
+        Err(rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => {
+            Err(wrong("it doesn't go with the certificate"))
+        }
+        _ => Ok(identity),
     }
 }
 
@@ -152,53 +186,10 @@ fn pem(setting: &'static str, source: &str) -> Setup<Vec<u8>> {
     let text = match source.contains("-----BEGIN") {
         true => source.replace("\\n", "\n").into_bytes(),
         false => std::fs::read(source.trim()).map_err(|error| {
-            SetupError::setting(setting, format!("it is no PEM text, and no file to read: {error}"))
+            SetupError::setting(setting, format!("the file that it names can't be read: {error}"))
         })?,
     };
     let text = String::from_utf8_lossy(&text);
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
     Ok(lines.flat_map(|line| [line, "\n"]).collect::<String>().into_bytes())
-}
-
-/// Encrypts, and checks nothing.
-#[derive(Debug)]
-struct AnyServer;
-
-type Verified<T> = std::result::Result<T, rustls::Error>;
-
-impl ServerCertVerifier for AnyServer {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Verified<ServerCertVerified> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Verified<HandshakeSignatureValid> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Verified<HandshakeSignatureValid> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        let algorithms =
-            CryptoProvider::get_default().map(|it| it.signature_verification_algorithms);
-        algorithms.map(|it| it.supported_schemes()).unwrap_or_default()
-    }
 }

@@ -34,6 +34,19 @@ impl Certificates {
         this
     }
 
+    /// Replaces the server's certificate with one that is its own authority, as `openssl req -x509` makes.
+    pub fn self_sign(&self, names: &[&str], has_expired: bool) {
+        let names: Vec<String> = names.iter().map(ToString::to_string).collect();
+        let (mut params, key) =
+            (CertificateParams::new(names).unwrap(), KeyPair::generate().unwrap());
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        if has_expired {
+            params.not_after = rcgen::date_time_ymd(2000, 1, 1);
+        }
+        std::fs::write(self.path("server.pem"), params.self_signed(&key).unwrap().pem()).unwrap();
+        std::fs::write(self.path("server.key"), key.serialize_pem()).unwrap();
+    }
+
     pub fn path(&self, file: &str) -> String {
         PathBuf::from(self.0.path()).join(file).display().to_string()
     }
