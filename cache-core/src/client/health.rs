@@ -45,15 +45,11 @@ impl Health {
             Some(error) if self.failures_in_a_row.fetch_add(1, Relaxed) >= FAILURES_TO_OPEN - 1 => {
                 self.open(error);
             }
-            // One that only some calls meet may never open the breaker.
-            Some(error @ BackendError::Misconfigured(_)) if self.is_up() => {
-                self.warn_of_refusal(error, clock);
-            }
             Some(_) => {}
         }
     }
 
-    fn warn_of_refusal(&self, error: &BackendError, clock: &Clock) {
+    pub(super) fn warn_of_refusal(&self, error: &BackendError, clock: &Clock) {
         if self.next_refusal_warning.claim_period(clock.now(), Duration::from_secs(60)) {
             tracing::warn!(%error, "the cache backend is refusing calls");
         }

@@ -47,7 +47,12 @@ impl Link {
     /// Makes a call that somebody waits for.
     pub async fn call<T>(&self, operation: impl Future<Output = Result<T>>) -> Result<T> {
         self.health.require_up()?;
-        self.call_within(self.timeout, operation).await
+        self.call_within(self.timeout, operation).await.inspect_err(|error| {
+            // A mistake that only some calls meet may never open the breaker, which would log it.
+            if matches!(error, BackendError::Misconfigured(_)) && self.health.is_up() {
+                self.health.warn_of_refusal(error, &self.env.clock);
+            }
+        })
     }
 
     /// Makes a call whether or not the breaker is open.

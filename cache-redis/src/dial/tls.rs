@@ -132,9 +132,7 @@ impl Tls {
 fn system_roots() -> Setup<Arc<RootCertStore>> {
     let (found, mut roots) = (rustls_native_certs::load_native_certs(), RootCertStore::empty());
     roots.add_parsable_certificates(found.certs);
-    let is_named_file_lost = std::env::var_os("SSL_CERT_FILE")
-        .is_some_and(|path| !path.is_empty() && std::fs::File::open(path).is_err());
-    if !roots.is_empty() && !is_named_file_lost {
+    if !roots.is_empty() {
         return Ok(Arc::new(roots));
     }
     let cause = found.errors.first().map_or("there are none".into(), ToString::to_string);
