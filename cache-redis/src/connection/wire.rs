@@ -24,8 +24,10 @@ use crate::share::{LARGE, Shares};
 const WINDOW: usize = 16 << 20;
 /// Smaller groups let the server and this process work at the same time.
 pub(super) const MOST_MERGED: usize = 128;
-/// A server that answers sooner than this is near.
+/// A server that can answer sooner than this is near.
 const NEAR: Duration = Duration::from_micros(500);
+/// A busy machine makes some replies slow, and that is when merging matters most.
+const FAR_AFTER: u8 = 32;
 pub(super) const LONGEST_GATHERING: Duration = Duration::from_millis(1);
 const BUFFER: usize = 64 << 10;
 
@@ -63,8 +65,8 @@ pub(super) struct Wire {
     pub progress_at: Instant,
     /// When a request was sent with nothing ahead of it, until the first byte of its reply.
     timed_from: Option<Instant>,
-    /// Whether the last such reply came at once.
-    is_near: bool,
+    /// How many of those in a row were slow.
+    slow_replies: u8,
     /// For a caller that writes, so that the driver goes on if the socket is full.
     pub driver: Waker,
 }
@@ -96,7 +98,7 @@ impl Wire {
             weight: 0,
             progress_at: Instant::now(),
             timed_from: None,
-            is_near: false,
+            slow_replies: FAR_AFTER,
             driver: Waker::noop().clone(),
         }
     }
@@ -107,7 +109,8 @@ impl Wire {
 
     /// Whether a reply should come at any moment, if anything is asked.
     pub fn is_prompt(&self, now: Instant) -> bool {
-        self.is_near && (self.is_idle() || now - self.progress_at < LONGEST_GATHERING)
+        self.slow_replies < FAR_AFTER
+            && (self.is_idle() || now - self.progress_at < LONGEST_GATHERING)
     }
 
     /// The size of the oldest request that has no reply.
@@ -234,7 +237,8 @@ impl Wire {
         }
         self.progress_at = Instant::now();
         if let Some(sent_at) = self.timed_from.take() {
-            self.is_near = self.progress_at - sent_at < NEAR;
+            let is_slow = self.progress_at - sent_at >= NEAR;
+            self.slow_replies = if is_slow { self.slow_replies.saturating_add(1) } else { 0 };
         }
         let now = self.clock.as_ref().map_or(0, |clock| clock.at(self.progress_at));
         while self.input.len() >= self.awaited_bytes.max(1) {
