@@ -68,8 +68,12 @@ fn known_key(number: u64) -> u64 {
 /// Every tenth call has a key that no call had before.
 fn known_or_new_key(number: u64) -> u64 {
     static NEW: AtomicU64 = AtomicU64::new(KEYS);
-    // Divided first, so that the misses fall on all callers alike.
-    if (number / 256 + number) % 10 == 0 { NEW.fetch_add(1, Relaxed) } else { known_key(number) }
+    // The quotient spreads the misses over all callers.
+    if (number / 256 + number).is_multiple_of(10) {
+        NEW.fetch_add(1, Relaxed)
+    } else {
+        known_key(number)
+    }
 }
 
 pub async fn thousands_a_second(contender: &str, callers: u64, has_misses: bool) -> f64 {
