@@ -194,7 +194,8 @@ async fn many_leases_are_renewed_at_a_bounded_pace_and_anothers_stay_short() {
     backend.take_calls();
     sleep(Duration::from_secs(10)).await;
     assert!(many.iter().all(|lease| !lease.is_lost()));
-    assert!((40_000..=10 * 16_000).contains(&backend.take_calls().len()));
+    // The lock is renewed once a second.
+    assert!((40_000..=10 * (16_000 + 1)).contains(&backend.take_calls().len()));
 
     backend.is_frozen.store(true, SeqCst);
     sleep(LEASE).await;

@@ -20,8 +20,7 @@ struct State {
     /// When the link is free again, for requests and for replies. All connections share it.
     free_at: [Mutex<Option<Instant>>; 2],
     round_trips: AtomicU64,
-    /// Whether something was sent, on any connection, since the last reply.
-    is_asking: AtomicBool,
+    round_trip_began: Mutex<Option<Instant>>,
     connections: AtomicU64,
 }
 
@@ -73,6 +72,7 @@ impl Proxy {
     }
 
     pub fn delay_replies(&self, delay: Duration) {
+        *self.state.round_trip_began.lock().unwrap() = None;
         self.state.delay_micros.store(delay.as_micros() as u64, SeqCst);
     }
 
@@ -85,8 +85,8 @@ impl Proxy {
         self.state.connections.load(SeqCst)
     }
 
-    /// How often a client sent something with no reply outstanding, heartbeats and probes aside.
-    /// Delay the replies, so that a pipeline is sent whole before its first reply arrives.
+    /// Requests count as one, on any connections, until the first of them can have had its reply. So
+    /// delay the replies. Heartbeats and probes are left out.
     pub fn round_trips(&self) -> u64 {
         self.state.round_trips.load(SeqCst)
     }
@@ -100,6 +100,16 @@ impl Drop for Proxy {
 }
 
 impl State {
+    fn count_round_trip(&self, request: &[u8]) {
+        let is_upkeep = request.ends_with(b"PING\r\n") || request.ends_with(b"#probe:{0}\r\n");
+        let delay = Duration::from_micros(self.delay_micros.load(SeqCst));
+        let mut began = self.round_trip_began.lock().unwrap();
+        if !is_upkeep && began.is_none_or(|began| began.elapsed() >= delay) {
+            *began = Some(Instant::now());
+            self.round_trips.fetch_add(1, SeqCst);
+        }
+    }
+
     /// Writes `chunk` a few milliseconds' worth at a time, so that connections take turns.
     fn carry(&self, chunk: &[u8], to: &mut TcpStream, is_reply: bool) {
         let rate = self.bytes_a_second.load(SeqCst);
@@ -119,13 +129,6 @@ impl State {
     }
 }
 
-/// A heartbeat's, or a notice. A probe's can't be told from others.
-fn is_upkeeps_reply(chunk: &[u8]) -> bool {
-    ["+PONG", "*2\r\n$4\r\npong", "*3\r\n$7\r\nmessage"]
-        .iter()
-        .any(|it| chunk.starts_with(it.as_bytes()))
-}
-
 fn connect(client: TcpStream, server: TcpStream, state: &Arc<State>) {
     let era = state.era.load(SeqCst);
     state.connections.fetch_add(1, SeqCst);
@@ -142,9 +145,8 @@ fn connect(client: TcpStream, server: TcpStream, state: &Arc<State>) {
                 if state.cut.load(SeqCst) || state.era.load(SeqCst) != era {
                     continue;
                 }
-                let is_upkeep = chunk.ends_with(b"PING\r\n") || chunk.ends_with(b"#probe:{0}\r\n");
-                if !is_reply && !is_upkeep && !state.is_asking.swap(true, SeqCst) {
-                    state.round_trips.fetch_add(1, SeqCst);
+                if !is_reply {
+                    state.count_round_trip(chunk);
                 }
                 let delay = state.delay_micros.load(SeqCst) * u64::from(is_reply);
                 let _ =
@@ -154,9 +156,6 @@ fn connect(client: TcpStream, server: TcpStream, state: &Arc<State>) {
         thread::spawn(move || {
             for (due, chunk) in chunks {
                 thread::sleep(due.saturating_duration_since(Instant::now()));
-                if is_reply && !is_upkeeps_reply(&chunk) {
-                    link.is_asking.store(false, SeqCst);
-                }
                 link.carry(&chunk, &mut to, is_reply);
             }
             let _ = to.shutdown(Shutdown::Both);
