@@ -36,7 +36,7 @@ pub mod glue;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-pub use api::builder::Builder;
+pub use api::builder::{Builder, Unnamed};
 pub use api::cache::Cache;
 pub use api::context::{depends_on, transaction, untracked};
 #[cfg(feature = "metrics")]

@@ -1,6 +1,7 @@
 //! Where a cache's keys stand among all keys, and how an invalidation names them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::backend::{Change, FilterHash};
 use crate::key::{Key, KeyRef, starts_with_version};
@@ -8,6 +9,9 @@ use crate::stats::Counters;
 
 /// The name of the scope of tags. No cache's name can start with `#`.
 pub(crate) const TAGS: &str = "#tag";
+
+/// What logs and metrics call each cache from `Cache::local`.
+pub(crate) const UNNAMED: &str = "#local";
 
 pub(crate) fn is_tag_prefix(prefix: &str) -> bool {
     prefix.ends_with(":#tag:")
@@ -49,7 +53,10 @@ pub(crate) struct Scope {
 
 impl Scope {
     pub fn new(namespace: &str, name: &str, version: Option<u32>, in_backend: bool) -> Self {
-        let prefix = prefix_of(namespace, name, version);
+        static UNNAMED_SCOPES: AtomicU64 = AtomicU64::new(0);
+        let number = (name == UNNAMED).then(|| UNNAMED_SCOPES.fetch_add(1, Relaxed));
+        let numbered = number.map(|number| format!("{name}{number}"));
+        let prefix = prefix_of(namespace, numbered.as_deref().unwrap_or(name), version);
         Self {
             versions: with_neighbours(&prefix),
             prefix: prefix.into(),

@@ -8,6 +8,15 @@ pub fn parse(text: &str) -> Result<u64, String> {
         return Err(format!("this size has no unit; write \"{number}B\" or \"{number}MiB\""));
     }
     parse_size::parse_size(text).map_err(|error| match error {
+        _ if number.starts_with('-') => "a size can't be negative".to_owned(),
+        _ if number.contains(',') => {
+            format!("{text:?} has a comma in its number; write a fraction as in \"1.5GB\"")
+        }
+        parse_size::Error::InvalidDigit if number.parse::<f64>().is_ok() => {
+            format!(
+                "`{unit}` is not a unit of size; write `B`, `KiB`, `MiB`, `GiB`, `kB`, `MB` or `GB`"
+            )
+        }
         parse_size::Error::PosOverflow => format!("{text:?} is too large a size"),
         _ => format!("{text:?} is not a size; write one as \"512KiB\", \"64MiB\" or \"1.5GB\""),
     })
@@ -35,9 +44,9 @@ mod tests {
             ("64", "no unit"),
             ("", "not a size"),
             ("MiB", "not a size"),
-            ("-5MB", "not a size"),
-            ("1,5GB", "not a size"),
-            ("64 megs", "not a size"),
+            ("-5MB", "can't be negative"),
+            ("1,5GB", "has a comma"),
+            ("64 megs", "`megs` is not a unit"),
             ("99999999999EB", "too large"),
         ];
         for (text, cause) in causes {

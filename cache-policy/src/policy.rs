@@ -7,14 +7,18 @@ use crate::breaker::Breaker;
 use crate::options::Options;
 use crate::strategy::Strategy;
 
+pub(crate) const DEFAULT_LOAD_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// A cache's options with every default filled in.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Policy {
     /// What happens on a miss and past `ttl`.
     pub strategy: Strategy,
-    /// How long a value is fresh.
+    /// How long a value is fresh. `Duration::MAX` is forever.
     pub ttl: Duration,
+    /// How long an entry lasts that nobody reads.
+    pub idle: Option<Duration>,
     /// The most that is added to `ttl` at random.
     pub jitter: Duration,
     /// How long an absence is remembered.
@@ -35,12 +39,16 @@ pub struct Policy {
     pub max_bytes: Option<u64>,
     /// The number in the key that tells value shapes apart.
     pub version: Option<u32>,
+    /// Whether a digest stands in for each key.
+    pub hash_key: bool,
     /// The Bloom filter's size.
     pub bloom: Option<Bloom>,
     /// The most loads at once in one process.
     pub max_loads: Option<usize>,
     /// The age at which a load stops holding others back.
     pub load_timeout: Duration,
+    /// How long a caller waits for a load before it takes a stale value or its fallback.
+    pub soft_timeout: Option<Duration>,
     /// The longest that a caller waits for another's load or for a permit.
     pub max_wait: Option<Duration>,
     /// The circuit breaker's thresholds.
@@ -57,23 +65,28 @@ impl Options {
             true => Duration::from_secs(24 * 60 * 60),
             false => Duration::ZERO,
         };
+        let default_jitter = if ttl == Duration::MAX { Duration::ZERO } else { ttl / 10 };
+        let keep_warm = self.keep_warm.unwrap_or(ttl.saturating_mul(10));
         Policy {
             strategy: self.strategy,
             ttl,
-            jitter: self.jitter.unwrap_or(ttl / 10),
+            idle: self.idle,
+            jitter: self.jitter.unwrap_or(default_jitter),
             null_ttl: self.null_ttl.unwrap_or(ttl.min(Duration::from_secs(120))),
             max_stale: self.max_stale.unwrap_or(default_max_stale),
-            keep_warm: self.keep_warm.unwrap_or(ttl.saturating_mul(10)),
+            keep_warm: keep_warm.min(self.idle.unwrap_or(Duration::MAX)),
             local_ttl: self.local_ttl.unwrap_or(Duration::from_secs(10)),
             local_only: self.local_only,
             capacity: self.capacity.unwrap_or(10_000),
             weighted: self.has_weigher && self.max_bytes.is_none(),
             max_bytes: self.max_bytes,
             version: self.version,
+            hash_key: self.hash_key,
             bloom: self.bloom,
             // With no permit at all, every call would hang.
             max_loads: self.max_loads.map(|most| most.max(1)),
-            load_timeout: self.load_timeout.unwrap_or(Duration::from_secs(30)),
+            load_timeout: self.load_timeout.unwrap_or(DEFAULT_LOAD_TIMEOUT),
+            soft_timeout: self.soft_timeout,
             max_wait: self.max_wait,
             breaker: self.breaker,
             compress: self.compress,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use self::Blame::{Option as Named, Part, Value};
 use crate::options::{CodecKind, Options};
+use crate::policy::DEFAULT_LOAD_TIMEOUT;
 use crate::strategy::Strategy;
 
 /// Less would hold almost nothing, and is most likely a size that lacks its unit.
@@ -43,6 +44,7 @@ impl Options {
     /// Finds the first rule that is broken.
     pub fn validate(&self) -> Result<(), Problem> {
         self.check_ranges()?;
+        self.check_order()?;
         self.check_bloom()?;
         self.check_breaker()?;
         self.check_combinations()
@@ -56,11 +58,27 @@ impl Options {
             (self.ttl == zero, Value("ttl"), "`ttl` must be longer than zero"),
             (self.load_timeout == zero, Value("load_timeout"),
                 "`load_timeout` must be longer than zero"),
+            (self.idle == zero, Value("idle"), "`idle` must be longer than zero"),
+            (self.soft_timeout == zero, Value("soft_timeout"),
+                "`soft_timeout` must be longer than zero"),
             (self.keep_warm == zero, Value("keep_warm"), "`keep_warm` must be longer than zero"),
             (self.capacity == Some(0), Value("capacity"), "`capacity` must be at least 1"),
             (self.max_bytes.is_some_and(|bytes| bytes < SMALLEST_MAX_BYTES), Value("max_bytes"),
                 "`max_bytes` must be at least 1 KiB; it is a number of bytes, or a size with a unit"),
             (self.max_loads == Some(0), Value("max_loads"), "`max_loads` must be at least 1"),
+        ])
+    }
+
+    #[rustfmt::skip]
+    fn check_order(&self) -> Result<(), Problem> {
+        let load_timeout = self.load_timeout.unwrap_or(DEFAULT_LOAD_TIMEOUT);
+        check([
+            (self.idle.is_some() && self.idle >= self.ttl, Named("idle"),
+                "`ttl` ends an entry before this `idle` can; shorten `idle`, or lengthen `ttl`, \
+                 which may be \"forever\""),
+            (self.soft_timeout >= Some(load_timeout), Named("soft_timeout"),
+                "`load_timeout`, 30s by default, cancels a load before this `soft_timeout` ends; \
+                 shorten `soft_timeout`, or lengthen `load_timeout`"),
         ])
     }
 

@@ -10,19 +10,24 @@ use super::cache::Cache;
 use crate::codec::{Codec, Storable, none_of};
 use crate::error::{BuildError, Refusal};
 use crate::hooks::{Cacheable, ErrorHooks, Hooks, ValueHooks};
-use crate::registry::{Function, define_built};
+use crate::registry::{Definition, Function, define_built, define_unnamed};
 
 /// Makes a [`Cache`]. Each method is the option of `#[cached]` with the same name and default.
 ///
 /// End with [`build`](Self::build) for JSON, or with another `build_…` method for another codec or
-/// for `local_only`.
+/// for `local_only`. The builder from [`Cache::local`] has only `build`.
 #[must_use]
-pub struct Builder<K, V> {
-    name: String,
+pub struct Builder<K, V, Name = String> {
+    name: Name,
     options: Options,
     values: ValueHooks<V>,
     hooks: Hooks<K, V>,
 }
+
+/// Marks the [`Builder`] that [`Cache::local`] starts.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Unnamed;
 
 macro_rules! setters {
     ($($(#[$doc:meta])* $option:ident: $type:ty,)*) => {$(
@@ -50,14 +55,33 @@ impl<K, V: Cacheable> Cache<K, V> {
         let (options, values, hooks) = Default::default();
         Builder { name: name.into(), options, values, hooks }
     }
+
+    /// Starts a cache with no name, for an instance to own. There may be any number of them.
+    ///
+    /// Its values need no serde. Neither they nor its invalidations leave the process, though
+    /// `invalidate_tag` reaches it from anywhere. It is freed with its last handle, and
+    /// [`caches`](crate::caches) doesn't list it.
+    ///
+    /// ```
+    /// # use {cache_core::Cache, std::time::Duration};
+    /// let patterns: Cache<String, std::sync::Arc<[u8]>> =
+    ///     Cache::local().ttl(Duration::from_secs(60)).capacity(100).build()?;
+    /// # Ok::<(), cache_core::BuildError>(())
+    /// ```
+    pub fn local() -> Builder<K, V, Unnamed> {
+        let (options, values, hooks) = Default::default();
+        Builder { name: Unnamed, options, values, hooks }
+    }
 }
 
-impl<K, V: Cacheable> Builder<K, V> {
+impl<K, V: Cacheable, Name> Builder<K, V, Name> {
     setters! {
         /// What happens on a miss and past `ttl`.
         strategy: Strategy,
-        /// How long a value is fresh. It is required.
+        /// How long a value is fresh. It is required, and `Duration::MAX` is forever.
         ttl: Duration,
+        /// Ends an entry that nobody in any process has read for this long.
+        idle: Duration,
         /// The most that is added to `ttl` at random.
         jitter: Duration,
         /// How long an absence is remembered.
@@ -79,6 +103,9 @@ impl<K, V: Cacheable> Builder<K, V> {
         max_loads: usize,
         /// The age at which a load stops holding others back.
         load_timeout: Duration,
+        /// How long a caller waits for a load before it takes a stale value or the fallback. The
+        /// load goes on without it. That needs [`Cache::get_or_load`], whose loader owns what it uses.
+        soft_timeout: Duration,
         /// The longest wait for another's load or for a permit. It needs a fallback.
         max_wait: Duration,
         /// Refuses loads while they keep failing. It needs a fallback.
@@ -97,6 +124,12 @@ impl<K, V: Cacheable> Builder<K, V> {
     /// Makes `capacity` a total weight. Under `max_bytes`, it gives a value's size in bytes.
     pub fn weigher(mut self, weigh: impl Fn(&V) -> u32 + Send + Sync + 'static) -> Self {
         self.values = self.values.weigher(weigh);
+        self
+    }
+
+    /// Puts a SHA-256 digest in place of each key, which may then be up to 1 MiB long.
+    pub fn hash_key(mut self) -> Self {
+        self.options.hash_key = true;
         self
     }
 
@@ -153,6 +186,45 @@ impl<K, V: Cacheable> Builder<K, V> {
         self
     }
 
+    fn finish_with(
+        self,
+        define: impl FnOnce(Name, &'static str, Options) -> Result<Arc<Definition>, BuildError>,
+    ) -> Result<Cache<K, V>, BuildError> {
+        let Self { name, mut options, values, mut hooks } = self;
+        options.has_weigher = values.weigher.is_some();
+        options.has_ttl_from = values.ttl_from.is_some();
+        options.has_fallback = hooks.fallback.is_some() || hooks.fallback_error.is_some();
+        options.is_never_absent = !values.can_be_absent();
+        options.lacks_serde = !values.is_sized_by_serde();
+        options.validate().map_err(|problem| BuildError::Option(problem.message))?;
+        hooks.none = values.none;
+        super::export::keep_publishing();
+        let function = Function {
+            definition: define(name, std::any::type_name::<K>(), options)?,
+            values: Arc::new(values),
+            digester: Default::default(),
+        };
+        Ok(Cache { function, hooks: Arc::new(hooks) })
+    }
+}
+
+impl<K, V: Cacheable> Builder<K, V, Unnamed> {
+    /// Builds the cache.
+    pub fn build(mut self) -> Result<Cache<K, V>, BuildError> {
+        let Options { local_ttl, version, compress, .. } = self.options;
+        if local_ttl.is_some() || version.is_some() || compress {
+            return Err(BuildError::Option(
+                "`local_ttl`, `version` and `compress` are about Redis, which `Cache::local` never \
+                 uses; remove them, or start with `Cache::builder(name)`",
+            ));
+        }
+        self.options.local_only = true;
+        self.values = self.values.detect_option();
+        self.finish_with(|Unnamed, key_type, options| Ok(define_unnamed(key_type, options)))
+    }
+}
+
+impl<K, V: Cacheable> Builder<K, V> {
     /// Builds a cache that stores JSON.
     pub fn build(mut self) -> Result<Cache<K, V>, BuildError>
     where
@@ -198,29 +270,14 @@ impl<K, V: Cacheable> Builder<K, V> {
     }
 
     fn finish(self) -> Result<Cache<K, V>, BuildError> {
-        let Self { name, mut options, values, mut hooks } = self;
-        if !is_valid_name(&name) {
-            return Err(BuildError::InvalidName(name));
+        if !is_valid_name(&self.name) {
+            return Err(BuildError::InvalidName(self.name));
         }
-        options.has_weigher = values.weigher.is_some();
-        options.has_ttl_from = values.ttl_from.is_some();
-        options.has_fallback = hooks.fallback.is_some() || hooks.fallback_error.is_some();
-        options.is_never_absent = !values.can_be_absent();
-        options.lacks_serde = !values.is_sized_by_serde();
-        options.validate().map_err(|problem| BuildError::Option(problem.message))?;
-        hooks.none = values.none;
-        super::export::keep_publishing();
-        let function = Function {
-            definition: define_built(&name, std::any::type_name::<K>(), options)?,
-            values: Arc::new(values),
-            digester: Default::default(),
-        };
-        let hooks = Arc::new(hooks);
-        Ok(Cache { function, hooks })
+        self.finish_with(|name, key_type, options| define_built(&name, key_type, options))
     }
 }
 
-impl<K, T: Cacheable> Builder<K, Option<T>> {
+impl<K, T: Cacheable, Name> Builder<K, Option<T>, Name> {
     /// Answers `None`, and touches nothing, for a key that fails this test.
     pub fn valid_if(mut self, is_valid: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
         self.hooks.valid_if = Some(Arc::new(is_valid));
@@ -237,7 +294,7 @@ impl<K, T: Cacheable> Builder<K, Option<T>> {
     }
 }
 
-impl<K, V> fmt::Debug for Builder<K, V> {
+impl<K, V, Name: fmt::Debug> fmt::Debug for Builder<K, V, Name> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_tuple("Builder").field(&self.name).field(&self.options).finish()
     }

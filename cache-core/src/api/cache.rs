@@ -30,7 +30,7 @@ pub struct Cache<K, V> {
 }
 
 impl<K, V: Cacheable> Cache<K, V> {
-    /// Its name in the backend, logs and metrics.
+    /// Its name in the backend, logs and metrics. Every cache from [`Cache::local`] has `#local`.
     pub fn name(&self) -> &str {
         &self.function.definition.name
     }
@@ -120,7 +120,7 @@ impl<K, V: Cacheable> Cache<K, V> {
     {
         let owned = Some(key.to_key()).filter(|key| self.hooks.is_valid(key))?;
         let mut subject = self.function.subject(engine, key);
-        subject.set_tags(&self.hooks.tags_of(&owned), engine.max_key_bytes());
+        subject.set_tags(&self.hooks.tags_of(&owned), engine.keys);
         subject.error().is_none().then_some(subject)
     }
 

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use serde::ser::{Serialize, SerializeTuple, Serializer};
 
+use crate::call::engine::Engine;
 use crate::call::write::{self, KeyAction};
 use crate::error::Error;
-use crate::key::{Given, Key, KeyError, encode};
+use crate::key::{Given, Key, KeyError};
 use crate::registry::{Definition, definitions};
 use crate::scope::{Action, Target};
 use crate::stats::Stats;
@@ -62,17 +63,27 @@ impl NamedCache {
         given: Given,
     ) -> Result<(), Error> {
         let engine = self.0.engine();
-        let (spellings, doubt) = match encode(key, engine.max_key_bytes()) {
-            Ok(key) => self.0.key_shape.spellings(&key, given),
-            Err(KeyError::TooLong) => (vec![Key::UNUSABLE], None),
-            Err(KeyError::Unserializable) => return Err(Error::UnserializableKey),
-        };
+        let (spellings, mismatch) = self.spellings(&engine, key, given)?;
         let targets =
             spellings.into_iter().map(|key| Target::new(&engine.scope, Action::Remove(key)));
         write::invalidate(&engine.process, targets.collect()).await?;
-        doubt.map_or(Ok(()), |problem| {
-            Err(Error::KeyMismatch { cache: self.name().into(), problem })
-        })
+        mismatch.map_or(Ok(()), Err)
+    }
+
+    /// The keys that `key` may stand for, and why it may stand for none.
+    fn spellings(
+        &self,
+        engine: &Engine,
+        key: &(impl Serialize + Hash + ?Sized),
+        given: Given,
+    ) -> Result<(Vec<Key>, Option<Error>), Error> {
+        let (spellings, doubt) = match engine.keys.encode_unhashed(key) {
+            Ok(key) => self.0.key_shape.spellings(&key, given),
+            Err(KeyError::TooLong) => return Ok((vec![Key::UNUSABLE], None)),
+            Err(KeyError::Unserializable) => return Err(Error::UnserializableKey),
+        };
+        let mismatch = |problem| Error::KeyMismatch { cache: self.name().into(), problem };
+        Ok((spellings.into_iter().map(|it| engine.keys.finish(it)).collect(), doubt.map(mismatch)))
     }
 
     /// Invalidates the key of a function with several arguments, given one text for each. Parts

@@ -39,7 +39,7 @@ where
     Box::new(move |request, caused_by| {
         Box::pin(async move {
             let engine = request.engine;
-            let recheck = Recheck::against(request.subject.clone(), engine.max_key_bytes());
+            let recheck = Recheck::against(request.subject.clone(), engine.keys);
             let given = recheck.clone();
             let mut body = pin!(async move { body(given).await });
             let passes = recheck.passes(body.as_mut()).await;

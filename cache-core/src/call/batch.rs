@@ -24,7 +24,7 @@ use super::shape::Shape;
 use super::subject::Subject;
 use crate::error::Refusal;
 use crate::hooks::{AnyValueHooks, Cacheable, ErrorHooks};
-use crate::key::{Digester, with_key};
+use crate::key::Digester;
 
 /// More calls at once than this would spend their deadline queueing behind each other.
 const AT_ONCE: usize = 1024;
@@ -48,16 +48,16 @@ impl<K: Serialize + Hash + Eq + Clone, T: Cacheable> Lookups<K, T> {
         K: 'k,
     {
         let (mut found, mut missed, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-        let limit = engine.max_key_bytes();
+        let format = engine.keys;
         for key in keys.filter(|key| seen.insert(*key)) {
-            let digest = || digester.digest(key).value();
+            let digest = || digester.digest(key, format).value();
             if let Ok(Some(value)) =
-                with_key(key, limit, |key| read::hit::<Option<T>>(engine, key, digest))
+                format.with_key(key, |key| read::hit::<Option<T>>(engine, key, digest))
             {
                 found.extend(value.map(|value| (key.clone(), value)));
             } else {
-                let mut subject = Subject::new(key, digester, limit);
-                subject.set_tags(&tags_of(key), limit);
+                let mut subject = Subject::new(key, digester, format);
+                subject.set_tags(&tags_of(key), format);
                 missed.push((key.clone(), subject));
             }
         }

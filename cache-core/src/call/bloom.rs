@@ -11,7 +11,7 @@ use super::engine::Engine;
 use crate::backend::{self, BackendError, Filter, FilterHash, FilterShape, FilterStore, Presence};
 use crate::client::{BULK_TIMEOUT, Client};
 use crate::error::{BoxError, Error};
-use crate::key::{Key, with_key};
+use crate::key::Key;
 
 #[inline]
 pub(super) fn rejects_locally(engine: &Engine, key: &Key) -> bool {
@@ -68,9 +68,7 @@ where
     let mut keys = pin!(keys());
     loop {
         let hash = match keys.next().await {
-            Some(Ok(key)) => {
-                with_key(&key, engine.max_key_bytes(), |key| key.with_text(FilterHash::of))
-            }
+            Some(Ok(key)) => engine.keys.with_key(&key, |key| key.with_text(FilterHash::of)),
             Some(Err(error)) => return Err(Error::BloomSource(error.into())),
             None => break,
         };

@@ -14,7 +14,7 @@ use crate::client::Client;
 use crate::clock::Clock;
 use crate::entry::Entry;
 use crate::flight::Flights;
-use crate::key::Key;
+use crate::key::{Key, KeyFormat};
 use crate::limits::Limits;
 use crate::local::{Local, Removed};
 use crate::process::{Holder, Process};
@@ -30,6 +30,7 @@ pub(crate) struct Engine {
     pub policy: Policy,
     pub process: Arc<Process>,
     pub scope: Arc<Scope>,
+    pub keys: KeyFormat,
     pub lifetimes: Lifetimes,
     pub report: Reporter,
     /// `None` with Redis alone.
@@ -58,13 +59,16 @@ impl Engine {
         let in_backend = process.client.is_some() && !policy.local_only;
         let is_shared = in_backend || (process.client.is_some() && shares_invalidations);
         let mut scope = Scope::new(&settings.namespace, name, policy.version, is_shared);
-        // The braces keep the filter's keys in one Cluster slot.
-        let filter_key = format!("{}:#bloom:{{{name}}}", settings.namespace);
+        // The braces keep the filter's keys in one Cluster slot. A filter of unhashed keys would
+        // reject every hashed one.
+        let kind = if policy.hash_key { ":sha256" } else { "" };
+        let filter_key = format!("{}:#bloom:{{{name}}}{kind}", settings.namespace);
         scope.filter_key = policy.bloom.map(|_| filter_key);
         let scope = Arc::new(scope);
         let keeps_copies = !in_backend || settings.mode == Mode::Tiered;
         let engine = Arc::new(Self {
             policy: policy.clone(),
+            keys: KeyFormat { limit: settings.max_key_bytes, is_hashed: policy.hash_key },
             lifetimes: Lifetimes::new(policy, in_backend, Arc::clone(env)),
             report: Reporter::new(name, &scope, env.clock.clone()),
             local: keeps_copies.then(|| Local::new(policy, env, process.flags.changes())).flatten(),
@@ -85,11 +89,6 @@ impl Engine {
     #[inline]
     pub(super) fn clock(&self) -> &Clock {
         &self.process.env.clock
-    }
-
-    #[inline]
-    pub fn max_key_bytes(&self) -> usize {
-        self.process.settings.max_key_bytes
     }
 
     /// `None` if this cache's values never leave the process.
@@ -171,6 +170,12 @@ impl Engine {
     /// Stops the background work of a cache that is gone.
     pub fn retire(&self) {
         self.schedule.clear();
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.process.invalidator.holders.forget_dropped(&self.scope);
     }
 }
 

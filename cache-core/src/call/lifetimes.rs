@@ -16,6 +16,7 @@ use crate::hooks::Verdict;
 const PROVISIONAL_FOR: Duration = Duration::from_secs(1);
 /// After this many provisional values in a row, a cache's loads are patient (`patience.rs`).
 const PATIENT_AFTER: u32 = 3;
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
 pub(crate) struct Lifetimes {
     env: Arc<Environment>,
@@ -96,6 +97,10 @@ impl Lifetimes {
             Some(own_ttl) => (now + own_ttl.min(self.ttl()), Duration::ZERO),
             None => (self.after_jittered(self.ttl(), now), self.max_stale),
         };
+        // An entry knows how long it may be stale from the gap between its two ends, which it
+        // needs when it is expired by hand.
+        let needs_gap = fresh_until == Time::NEVER && !stale_for.is_zero();
+        let fresh_until = if needs_gap { now + CENTURY } else { fresh_until };
         let meta = Meta::new(fresh_until, fresh_until + stale_for, verdict.absent);
         Meta { weight: verdict.weight.into(), ..meta }
     }

@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use serde::Serialize;
 
 use super::subject::Subject;
-use crate::key::{encode, hash_of};
+use crate::key::{KeyFormat, hash_of};
 
 /// What a body that may run in the background is given. It calls [`Recheck::report`] first.
 #[derive(Clone, Default)]
@@ -21,13 +21,13 @@ pub(super) struct Panicked;
 
 struct Expected {
     subject: Subject,
-    max_key_bytes: usize,
+    keys: KeyFormat,
     is_met: OnceLock<bool>,
 }
 
 impl Recheck {
-    pub(super) fn against(subject: Subject, max_key_bytes: usize) -> Self {
-        Self(Some(Arc::new(Expected { subject, max_key_bytes, is_met: OnceLock::new() })))
+    pub(super) fn against(subject: Subject, keys: KeyFormat) -> Self {
+        Self(Some(Arc::new(Expected { subject, keys, is_met: OnceLock::new() })))
     }
 
     /// False in the foreground.
@@ -36,16 +36,16 @@ impl Recheck {
     }
 
     pub fn has_key<Q: Serialize + Hash + ?Sized>(&self, key: &Q) -> bool {
-        self.0.as_deref().is_none_or(|Expected { subject, max_key_bytes, .. }| {
-            encode(key, *max_key_bytes).is_ok_and(|key| key == subject.key)
-                && subject.digest().hash.is_none_or(|hash| hash == hash_of(key))
+        self.0.as_deref().is_none_or(|Expected { subject, keys, .. }| {
+            keys.encode(key).is_ok_and(|key| key == subject.key)
+                && subject.digest().hash.is_none_or(|hash| hash == hash_of(key, *keys))
         })
     }
 
     pub fn has_tags(&self, tags: &[String]) -> bool {
-        self.0.as_deref().is_none_or(|Expected { subject, max_key_bytes, .. }| {
+        self.0.as_deref().is_none_or(|Expected { subject, keys, .. }| {
             let mut now = subject.clone();
-            now.set_tags(tags, *max_key_bytes);
+            now.set_tags(tags, *keys);
             now.tags() == subject.tags()
         })
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::clock::{AtomicTime, Clock};
 use crate::dependency::MOST_DEPENDENCIES;
-use crate::key::{KeyError, KeyRef};
+use crate::key::{Key, KeyError, KeyFormat, KeyRef};
 use crate::scope::Scope;
 use crate::stats::Counts;
 
@@ -56,8 +56,15 @@ impl Reporter {
         tracing::debug!(cache = &*self.name, %key, "{what}");
     }
 
-    pub fn unusable_key(&self, error: &KeyError) {
-        self.warn(Trouble::UnusableKey, &format!("{error}; the call bypasses the cache"));
+    /// If the error is not about the `key`, it is about a tag.
+    pub fn unusable_key(&self, error: &KeyError, key: &Key, format: KeyFormat) {
+        let (problem, fix) = match error {
+            KeyError::Unserializable => (error.to_string(), ""),
+            _ if *key != Key::UNUSABLE => ("a tag is too long".into(), "; raise `max_key_bytes`"),
+            _ if format.is_hashed => (error.to_string(), "; with `hash_key` the limit is 1 MiB"),
+            _ => (error.to_string(), "; add `hash_key`, which allows keys of up to 1 MiB"),
+        };
+        self.warn(Trouble::UnusableKey, &format!("{problem}, so the call bypasses the cache{fix}"));
     }
 
     pub fn key_clash(&self) {

@@ -106,7 +106,8 @@ impl<'a> Request<'a> {
         values: &'a Arc<dyn AnyValueHooks>,
         subject: &'a Subject,
     ) -> Self {
-        let is_unusable = subject.error().inspect(|it| engine.report.unusable_key(it)).is_some();
+        let report = |error: &&_| engine.report.unusable_key(error, &subject.key, engine.keys);
+        let is_unusable = subject.error().inspect(report).is_some();
         Self {
             engine,
             values,

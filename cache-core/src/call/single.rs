@@ -59,7 +59,7 @@ impl Miss<'_> {
     ) -> Call<'_, S> {
         let engine = &*self.engine;
         if !tags.is_empty() {
-            self.subject.set_tags(&tags, engine.max_key_bytes());
+            self.subject.set_tags(&tags, engine.keys);
         }
         let mut request = Request::new(engine, self.values, &self.subject);
         request.enter_context();

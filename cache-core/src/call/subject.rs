@@ -4,7 +4,7 @@ use std::hash::Hash;
 
 use serde::Serialize;
 
-use crate::key::{Digest, Digester, Key, KeyError, encode};
+use crate::key::{Digest, Digester, Key, KeyError, KeyFormat, encode};
 
 #[derive(Clone)]
 pub(crate) struct Subject {
@@ -23,17 +23,21 @@ struct Details {
 
 impl Subject {
     #[inline]
-    pub fn new<Q: Serialize + Hash + ?Sized>(key: &Q, digester: &Digester, limit: usize) -> Self {
+    pub fn new<Q: Serialize + Hash + ?Sized>(
+        key: &Q,
+        digester: &Digester,
+        format: KeyFormat,
+    ) -> Self {
         let details = |digest, error| Some(Box::new(Details { digest, tags: Vec::new(), error }));
-        let digest = digester.digest(key);
-        match encode(key, limit) {
+        let digest = digester.digest(key, format);
+        match format.encode(key) {
             Ok(key) if digest.value().is_none() => Self { key, details: None },
             Ok(key) => Self { key, details: details(digest, None) },
             Err(error) => Self { key: Key::UNUSABLE, details: details(digest, Some(error)) },
         }
     }
 
-    pub fn set_tags(&mut self, texts: &[String], limit: usize) {
+    pub fn set_tags(&mut self, texts: &[String], KeyFormat { limit, .. }: KeyFormat) {
         if texts.is_empty() {
             return;
         }

@@ -15,7 +15,7 @@ use crate::client::Client;
 use crate::entry::Entry;
 use crate::error::Error;
 use crate::hooks::{AnyValueHooks, Cacheable};
-use crate::key::{Key, KeyError, encode};
+use crate::key::{Key, KeyError};
 use crate::process::{Process, Unsent, Write};
 use crate::scope::{Action, Target};
 
@@ -27,7 +27,7 @@ pub(crate) fn target(
     key: &(impl Serialize + Hash + ?Sized),
     action: KeyAction,
 ) -> Result<Target, Error> {
-    match encode(key, engine.max_key_bytes()) {
+    match engine.keys.encode(key) {
         Ok(key) => Ok(Target::new(&engine.scope, action(key))),
         Err(KeyError::TooLong) => Ok(Target::new(&engine.scope, action(Key::UNUSABLE))),
         Err(KeyError::Unserializable) => Err(Error::UnserializableKey),

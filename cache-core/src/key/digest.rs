@@ -4,7 +4,10 @@ use std::any::type_name;
 use std::hash::{Hash, Hasher};
 use std::sync::OnceLock;
 
+use sha2::{Digest as _, Sha256};
 use xxhash_rust::xxh64::{Xxh64, xxh64};
+
+use super::format::KeyFormat;
 
 /// Makes the digests of one function's keys. Every process must make the same ones.
 #[derive(Clone, Default)]
@@ -40,16 +43,32 @@ impl Digester {
     }
 
     #[inline]
-    pub fn digest<Q: Hash + ?Sized>(&self, key: &Q) -> Digest {
+    pub fn digest<Q: Hash + ?Sized>(&self, key: &Q, format: KeyFormat) -> Digest {
         let is_standard = *self.is_standard.get_or_init(|| is_standard(type_name::<Q>()));
-        Digest { hash: (!is_standard).then(|| hash_of(key)), implementor: self.implementor }
+        Digest { hash: (!is_standard).then(|| hash_of(key, format)), implementor: self.implementor }
     }
 }
 
-pub(crate) fn hash_of<Q: Hash + ?Sized>(key: &Q) -> u64 {
-    let mut hasher = Xxh64::new(0);
-    key.hash(&mut hasher);
-    hasher.finish()
+pub(crate) fn hash_of<Q: Hash + ?Sized>(key: &Q, format: KeyFormat) -> u64 {
+    fn with<Q: Hash + ?Sized>(key: &Q, mut hasher: impl Hasher) -> u64 {
+        key.hash(&mut hasher);
+        hasher.finish()
+    }
+    if format.is_hashed { with(key, OneWay::default()) } else { with(key, Xxh64::new(0)) }
+}
+
+/// A digest goes to the backend, and XXH64 of a short key can be undone.
+#[derive(Default)]
+struct OneWay(Sha256);
+
+impl Hasher for OneWay {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0.clone().finalize().first_chunk().copied().map_or(0, u64::from_be_bytes)
+    }
 }
 
 /// Whether a type is made only of the standard library's, which hide nothing from serde.

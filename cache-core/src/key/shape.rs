@@ -7,9 +7,12 @@ use std::any::type_name;
 use std::hash::Hash;
 use std::sync::OnceLock;
 
+use serde::Serialize;
+
 use super::digest::is_standard;
 use super::encode::{holds_enum, reads_as_scalar};
 use super::encoded::{Key, KeyRef};
+use super::format::KeyFormat;
 use super::part::{Form, Kind, PartType, tidied};
 
 /// Each word that may be quoted doubles the spellings.
@@ -49,8 +52,9 @@ impl KeyShape {
     }
 
     #[inline]
-    pub fn learn<Q: ?Sized>(&self, key: &Key) {
-        self.sample.get_or_init(|| (key.clone(), type_name::<Q>()));
+    pub fn learn<Q: Serialize + Hash + ?Sized>(&self, key: &Q, format: KeyFormat) {
+        let sample = || (format.encode_unhashed(key).unwrap_or(Key::UNUSABLE), type_name::<Q>());
+        self.sample.get_or_init(sample);
     }
 
     /// The keys that `key` may stand for, and why it may stand for none.
@@ -144,10 +148,14 @@ fn respell(key: &str, may_hold_enum: bool) -> Option<Vec<String>> {
         if unsure > MOST_UNSURE_WORDS {
             return None;
         }
-        texts = texts
-            .iter()
-            .flat_map(|text| forms.iter().map(move |it| format!("{text}{it}")))
-            .collect();
+        match &forms[..] {
+            // In place, or a long key would take quadratic time.
+            [only] => texts.iter_mut().for_each(|text| text.push_str(only)),
+            _ => {
+                let branch = |text: String| forms.iter().map(move |it| format!("{text}{it}"));
+                texts = texts.into_iter().flat_map(branch).collect();
+            }
+        }
     }
     Some(texts)
 }

@@ -1,6 +1,6 @@
 //! Who in this process holds values under which scope, so that an invalidation can reach them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;
@@ -37,12 +37,17 @@ impl Holders {
 
     /// Has invalidations in `scope`, from this process or another, applied to `holder`.
     pub fn register(&self, scope: &Scope, holder: WeakHolder) {
+        self.by_prefix.write().entry(Arc::clone(&scope.prefix)).or_default().push(holder);
+    }
+
+    /// Call it when a holder in `scope` is dropped.
+    pub fn forget_dropped(&self, scope: &Scope) {
         let mut all = self.by_prefix.write();
-        all.retain(|_, holders| {
-            holders.retain(|holder| holder.strong_count() > 0);
-            !holders.is_empty()
-        });
-        all.entry(Arc::clone(&scope.prefix)).or_default().push(holder);
+        let Some(holders) = all.get_mut(&scope.prefix) else { return };
+        holders.retain(|holder| holder.strong_count() > 0);
+        if holders.is_empty() {
+            all.remove(&scope.prefix);
+        }
     }
 
     /// The flags come last. A load takes a key's flag and then its copy, so with the other order it
@@ -60,12 +65,13 @@ impl Holders {
 
     pub fn after_gap(&self) {
         let holders = alive(self.by_prefix.read().values().flatten());
-        let (shared, private): (Vec<_>, _) = holders.iter().partition(|it| it.scope().in_backend);
-        shared.iter().for_each(|holder| holder.apply_gap());
-        let has = |holders: &[&Arc<dyn Holder>], prefix: &str| {
-            holders.iter().any(|it| *it.scope().prefix == *prefix)
+        let prefixes = |in_backend| -> HashSet<&str> {
+            let scopes = holders.iter().map(|holder| holder.scope());
+            scopes.filter(|it| it.in_backend == in_backend).map(|it| &*it.prefix).collect()
         };
-        self.flags.after_gap(|prefix| has(&shared, prefix) || !has(&private, prefix));
+        let (shared, private) = (prefixes(true), prefixes(false));
+        holders.iter().filter(|it| it.scope().in_backend).for_each(|holder| holder.apply_gap());
+        self.flags.after_gap(|prefix| shared.contains(prefix) || !private.contains(prefix));
     }
 }
 

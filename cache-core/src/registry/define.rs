@@ -9,6 +9,7 @@ use super::definition::Definition;
 use super::names;
 use crate::error::{BuildError, InitError};
 use crate::process::Process;
+use crate::scope::UNNAMED;
 
 /// An annotated function, as the macro describes it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,6 +108,11 @@ pub(crate) fn define_built(
     let private_to = Process::isolated().map(|process| process.id);
     names::add_unique(Definition::new((name, name), key_type, options, private_to))
         .ok_or_else(taken)
+}
+
+/// A cache from `Cache::local`, which no list holds.
+pub(crate) fn define_unnamed(key_type: &'static str, options: Options) -> Arc<Definition> {
+    Arc::new(Definition::new((UNNAMED, "Cache::local"), key_type, options, None))
 }
 
 fn declarations() -> impl Iterator<Item = &'static Declared> {

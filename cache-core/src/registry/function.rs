@@ -12,7 +12,7 @@ use crate::call::read;
 use crate::call::single::Miss;
 use crate::call::subject::Subject;
 use crate::hooks::{AnyValueHooks, Cacheable};
-use crate::key::{Digester, with_key};
+use crate::key::Digester;
 
 #[derive(Clone)]
 pub struct Function {
@@ -61,9 +61,9 @@ impl Function {
         engine: &Engine,
         key: &Q,
     ) -> Subject {
-        let subject = Subject::new(key, &self.digester, engine.max_key_bytes());
+        let subject = Subject::new(key, &self.digester, engine.keys);
         if subject.error().is_none() {
-            self.definition.key_shape.learn::<Q>(&subject.key);
+            self.definition.key_shape.learn(key, engine.keys);
         }
         subject
     }
@@ -76,6 +76,6 @@ where
     V: Cacheable,
     Q: Serialize + Hash + ?Sized,
 {
-    let digest = || digester.digest(key).value();
-    with_key(key, engine.max_key_bytes(), |key| read::hit(engine, key, digest)).ok()?
+    let digest = || digester.digest(key, engine.keys).value();
+    engine.keys.with_key(key, |key| read::hit(engine, key, digest)).ok()?
 }

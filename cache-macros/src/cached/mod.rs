@@ -39,6 +39,7 @@ use crate::syntax::{has_impl_trait, local};
 
 const KNOWN: &[Known] = &[
     ("ttl", Form::Expr, " = \"20s\""),
+    ("idle", Form::Expr, " = \"20m\""),
     ("strategy", Form::Expr, " = \"logical_expire\""),
     ("jitter", Form::Expr, " = \"2s\""),
     ("null_ttl", Form::Expr, " = \"2m\""),
@@ -54,6 +55,7 @@ const KNOWN: &[Known] = &[
     ("skip", Form::List, "(a, b)"),
     ("key", Form::Expr, " = shop.id"),
     ("key_type", Form::Type, " = u64"),
+    ("hash_key", Form::Flag, ""),
     ("handle", Form::Expr, " = cache"),
     ("null_if", Form::Expr, " = |value| …"),
     ("cache_if", Form::Expr, " = |value| …"),
@@ -63,6 +65,7 @@ const KNOWN: &[Known] = &[
     ("bloom", Form::List, "(capacity = 1_000_000, error_rate = 0.01)"),
     ("max_loads", Form::Expr, " = 10"),
     ("load_timeout", Form::Expr, " = \"30s\""),
+    ("soft_timeout", Form::Expr, " = \"100ms\""),
     ("max_wait", Form::Expr, " = \"1s\""),
     ("breaker", Form::FlagOrList, "(failure_rate = 0.3)"),
     ("fallback", Form::Expr, " = |refusal| …"),

@@ -15,6 +15,8 @@ use syn::{Error, Lit, Result};
 use crate::options::{Form, Known, Options, literal, number, unknown};
 use crate::size;
 
+const SECOND: Duration = Duration::from_secs(1);
+
 const STRATEGIES: [Strategy; 4] =
     [Strategy::Mutex, Strategy::PassThrough, Strategy::LogicalExpire, Strategy::RefreshAhead];
 
@@ -40,13 +42,15 @@ impl Policy {
         let mut reader = Reader::new(options);
         let draft = cache_policy::Options {
             strategy: strategy(options)?,
-            ttl: reader.duration("ttl")?,
+            ttl: reader.duration_or("ttl", Duration::MAX - SECOND)?,
+            idle: reader.duration_or("idle", Duration::from_nanos(1))?,
             jitter: reader.duration("jitter")?,
             null_ttl: reader.duration("null_ttl")?,
             max_stale: reader.duration("max_stale")?,
             keep_warm: reader.duration("keep_warm")?,
             local_ttl: reader.duration("local_ttl")?,
-            load_timeout: reader.duration("load_timeout")?,
+            load_timeout: reader.duration_or("load_timeout", Duration::MAX)?,
+            soft_timeout: reader.duration_or("soft_timeout", Duration::from_nanos(1))?,
             max_wait: reader.duration("max_wait")?,
             capacity: reader.number("capacity", 1),
             max_bytes: reader.size("max_bytes")?,
@@ -57,6 +61,7 @@ impl Policy {
             codec: codec(options)?,
             local_only: options.has("local_only"),
             compress: options.has("compress"),
+            hash_key: options.has("hash_key"),
             has_weigher: options.has("weigher"),
             has_ttl_from: options.has("ttl_from"),
             has_fallback: options.has("fallback"),
@@ -65,13 +70,16 @@ impl Policy {
             lacks_serde: false,
         };
         draft.validate().map_err(|problem| compile_error(options, problem))?;
+        if draft.ttl == Some(Duration::MAX) {
+            check_forever(options, &draft)?;
+        }
         let lacks_bincode = draft.codec == Some(CodecKind::Bincode) && !cfg!(feature = "bincode");
         options.reject("codec", lacks_bincode, "this needs seawall's feature `bincode`")?;
         let message = "`compress` needs seawall's feature `zstd`";
         options.reject("compress", !cfg!(feature = "zstd"), message)?;
 
         let variant = format_ident!("{}", format!("{:?}", draft.strategy));
-        let cache_policy::Options { local_only, compress, .. } = draft;
+        let cache_policy::Options { local_only, compress, hash_key, .. } = draft;
         let cache_policy::Options { has_weigher, has_ttl_from, has_fallback, .. } = draft;
         let (fields, values) = (reader.names, reader.values);
         let tokens = quote! {
@@ -79,6 +87,7 @@ impl Policy {
                 strategy: #root::Strategy::#variant,
                 local_only: #local_only,
                 compress: #compress,
+                hash_key: #hash_key,
                 has_weigher: #has_weigher,
                 has_ttl_from: #has_ttl_from,
                 has_fallback: #has_fallback,
@@ -88,6 +97,19 @@ impl Policy {
         };
         Ok(Self { plan: draft.strategy.plan(), codec: draft.codec, tokens })
     }
+}
+
+/// These are no rules of the builder, where programs may pass `Duration::MAX` with any option.
+fn check_forever(options: &Options, draft: &cache_policy::Options) -> Result<()> {
+    let message = "a `ttl` of \"forever\" has no end to spread out; remove `jitter`";
+    options.reject("jitter", draft.jitter != Some(Duration::ZERO), message)?;
+    let keeps_warm = draft.strategy.plan().keeps_warm;
+    let message = "`refresh_ahead` reloads a value before it expires, and with a `ttl` of \
+                   \"forever\" none does; give `ttl` a length, or remove this";
+    options.reject("strategy", keeps_warm && !draft.has_ttl_from, message)?;
+    let message = "with a `ttl` of \"forever\", `refresh_ahead` would never let go of a key; add \
+                   `keep_warm = \"1h\"`";
+    options.reject("strategy", keeps_warm && draft.keep_warm.or(draft.idle).is_none(), message)
 }
 
 /// Gives each option's value for the draft, and collects its expression.
@@ -108,9 +130,13 @@ impl<'a> Reader<'a> {
     }
 
     fn duration(&mut self, option: &str) -> Result<Option<Duration>> {
+        self.duration_or(option, SECOND)
+    }
+
+    fn duration_or(&mut self, option: &str, stand_in: Duration) -> Result<Option<Duration>> {
         Ok(self.options.duration(option)?.map(|span| {
             self.add(option, span.tokens);
-            span.value.unwrap_or(Duration::from_secs(1))
+            span.value.unwrap_or(stand_in)
         }))
     }
 
