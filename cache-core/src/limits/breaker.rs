@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use crate::clock::{Clock, Time};
@@ -16,8 +17,14 @@ const BUCKETS: u32 = 60;
 /// The breaker's permission to run one load.
 pub(super) struct Pass<'a> {
     breaker: &'a CircuitBreaker,
-    /// The one load that a half-open breaker lets through. Its result decides.
-    is_probe: bool,
+    probe: Option<Probe>,
+}
+
+/// The one load that a half-open breaker lets through. Its result decides.
+#[derive(Clone, Copy, PartialEq)]
+struct Probe {
+    /// When it counts as failed, though its future may not be polled to say so.
+    lapses_at: Time,
 }
 
 struct Bucket {
@@ -28,24 +35,40 @@ struct Bucket {
 
 enum State {
     Closed(VecDeque<Bucket>),
-    Open { until: Time, probing: bool },
+    Open { until: Time, probe: Option<Probe> },
 }
 
 pub(super) struct CircuitBreaker {
     cache: Arc<str>,
     thresholds: Breaker,
+    load_timeout: Duration,
     state: Mutex<State>,
     probe_ended: Notify,
 }
 
 impl CircuitBreaker {
-    pub fn new(cache: &Arc<str>, thresholds: Breaker) -> Self {
-        let state = Mutex::new(State::Closed(VecDeque::new()));
-        Self { cache: Arc::clone(cache), thresholds, state, probe_ended: Notify::new() }
+    pub fn new(cache: &Arc<str>, thresholds: Breaker, load_timeout: Duration) -> Self {
+        let (cache, state) = (Arc::clone(cache), Mutex::new(State::Closed(VecDeque::new())));
+        Self { cache, thresholds, load_timeout, state, probe_ended: Notify::new() }
+    }
+
+    /// The state, once a probe that has lapsed is counted as failed.
+    fn lock(&self, now: Time) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        if let State::Open { probe: Some(Probe { lapses_at }), .. } = *state
+            && lapses_at <= now
+        {
+            *state = self.opened_at(lapses_at);
+        }
+        state
+    }
+
+    fn opened_at(&self, time: Time) -> State {
+        State::Open { until: time + self.thresholds.open_for, probe: None }
     }
 
     pub fn state(&self, now: Time) -> BreakerState {
-        match *self.state.lock() {
+        match *self.lock(now) {
             State::Closed(_) => BreakerState::Closed,
             State::Open { until, .. } if now < until => BreakerState::Open,
             State::Open { .. } => BreakerState::HalfOpen,
@@ -53,22 +76,21 @@ impl CircuitBreaker {
     }
 
     pub fn admit(&self, now: Time) -> Option<Pass<'_>> {
-        let is_probe = match &mut *self.state.lock() {
-            State::Closed(_) => false,
-            State::Open { until, probing } if now >= *until && !*probing => {
-                *probing = true;
-                true
+        let probe = match &mut *self.lock(now) {
+            State::Closed(_) => None,
+            State::Open { until, probe: probe @ None } if now >= *until => {
+                Some(*probe.insert(Probe { lapses_at: now + self.load_timeout }))
             }
             State::Open { .. } => return None,
         };
-        Some(Pass { breaker: self, is_probe })
+        Some(Pass { breaker: self, probe })
     }
 
     pub async fn wait_until_admitting(&self, clock: &Clock) {
         loop {
             let probe_ended = self.probe_ended.notified();
-            let until = match *self.state.lock() {
-                State::Open { probing: true, .. } => Time::NEVER,
+            let until = match *self.lock(clock.now()) {
+                State::Open { probe: Some(probe), .. } => probe.lapses_at,
                 State::Open { until, .. } if clock.now() < until => until,
                 _ => return,
             };
@@ -76,9 +98,10 @@ impl CircuitBreaker {
         }
     }
 
-    fn record(&self, is_probe: bool, failed: bool, now: Time) {
-        let open = State::Open { until: now + self.thresholds.open_for, probing: false };
-        let mut state = self.state.lock();
+    fn record(&self, own_probe: Option<Probe>, failed: bool, now: Time) {
+        let (open, mut state) = (self.opened_at(now), self.lock(now));
+        let is_probe =
+            matches!(*state, State::Open { probe, .. } if probe.is_some() && probe == own_probe);
         match &mut *state {
             _ if is_probe && failed => *state = open,
             _ if is_probe => {
@@ -114,9 +137,9 @@ impl CircuitBreaker {
 
 impl Pass<'_> {
     pub fn record(mut self, failed: bool, now: Time) {
-        let is_probe = std::mem::take(&mut self.is_probe);
-        self.breaker.record(is_probe, failed, now);
-        if is_probe {
+        let probe = self.probe.take();
+        self.breaker.record(probe, failed, now);
+        if probe.is_some() {
             self.breaker.probe_ended.notify_waiters();
         }
     }
@@ -125,9 +148,9 @@ impl Pass<'_> {
 /// A probe that did not finish leaves its turn to the next load.
 impl Drop for Pass<'_> {
     fn drop(&mut self) {
-        if self.is_probe {
-            if let State::Open { probing, .. } = &mut *self.breaker.state.lock() {
-                *probing = false;
+        if let Some(own) = self.probe {
+            if let State::Open { probe, .. } = &mut *self.breaker.state.lock() {
+                probe.take_if(|probe| *probe == own);
             }
             self.breaker.probe_ended.notify_waiters();
         }

@@ -1,23 +1,20 @@
 //! What may hold a load back: the permits of `max_loads`, and the function's breaker.
 
 mod breaker;
+mod permits;
 #[cfg(test)]
 mod tests;
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cache_policy::Policy;
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 use self::breaker::{CircuitBreaker, Pass};
+use self::permits::{Permit, Permits};
 use crate::clock::{Clock, Time};
 use crate::error::Refusal;
 use crate::stats::BreakerState;
-
-/// How often a wait for a permit reports that it is still alive.
-const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// Wait limits for one call.
 #[derive(Clone, Copy)]
@@ -33,24 +30,25 @@ pub(crate) struct WaitLimits {
 
 pub(crate) struct Limits {
     clock: Clock,
-    permits: Option<Semaphore>,
+    permits: Option<Permits>,
     breaker: Option<CircuitBreaker>,
 }
 
 /// The permission to run one load. Dropping it frees the permit, and tells the breaker nothing,
-/// since a cancelled load says nothing about the function.
+/// since a cancelled load says nothing about the function. At `load_timeout` it lapses.
 #[derive(Default)]
 pub(crate) struct Admission<'a> {
-    permit: Option<SemaphorePermit<'a>>,
+    permit: Option<Permit<'a>>,
     pass: Option<Pass<'a>>,
 }
 
 impl Limits {
     pub fn new(cache: &Arc<str>, policy: &Policy, clock: Clock) -> Self {
+        let timeout = policy.load_timeout;
         Self {
+            permits: policy.max_loads.map(|most| Permits::new(most, timeout, clock.clone())),
+            breaker: policy.breaker.map(|it| CircuitBreaker::new(cache, it, timeout)),
             clock,
-            permits: policy.max_loads.map(|most| Semaphore::new(most.min(Semaphore::MAX_PERMITS))),
-            breaker: policy.breaker.map(|thresholds| CircuitBreaker::new(cache, thresholds)),
         }
     }
 
@@ -76,9 +74,9 @@ impl Limits {
             if wait.can_be_refused && self.breaker_state() == BreakerState::Open {
                 return Err(Refusal::BreakerOpen);
             }
-            admission.permit = permits.try_acquire().ok();
+            admission.permit = permits.try_take();
             if admission.permit.is_none() && !wait.must_not_wait {
-                let queued = self.wait_for_permit(permits, wait.deadline, still_waiting);
+                let queued = permits.wait(wait.deadline, still_waiting);
                 admission.permit = Some(queued.await.ok_or(Refusal::Overloaded)?);
             }
         }
@@ -89,23 +87,6 @@ impl Limits {
             }
         }
         Ok(admission)
-    }
-
-    async fn wait_for_permit<'a>(
-        &self,
-        permits: &'a Semaphore,
-        deadline: Time,
-        still_waiting: impl Fn(Duration),
-    ) -> Option<SemaphorePermit<'a>> {
-        let mut queued = pin!(permits.acquire());
-        while self.clock.now() < deadline {
-            still_waiting(HEARTBEAT);
-            let until = deadline.min(self.clock.now() + HEARTBEAT);
-            if let Some(permit) = self.clock.before(until, &mut queued).await {
-                return permit.ok();
-            }
-        }
-        None
     }
 
     /// Waits until the breaker would admit a load.

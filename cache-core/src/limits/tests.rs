@@ -1,6 +1,7 @@
 //! Permits and the breaker alone, on a paused clock.
 
 use std::cell::Cell;
+use std::pin::pin;
 
 use cache_policy::{Breaker, Options};
 use futures_util::FutureExt;
@@ -108,4 +109,46 @@ async fn a_cancelled_probe_leaves_its_turn_to_a_waiting_load() {
     assert!((&mut next).now_or_never().is_none());
     drop(probe);
     assert!(next.now_or_never().is_some() && admit(&limits, REFUSABLE).is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_permit_lapses_at_load_timeout_and_is_not_given_back_twice() {
+    let limits = limits(Some(1), None);
+    let unpolled = admit(&limits, REFUSABLE);
+    let _next = limits.admit(REFUSABLE, |_| ()).await.unwrap();
+    assert_eq!(limits.clock.now(), Time::ZERO + 30 * SECOND);
+    drop(unpolled);
+    assert!(limits.admit(REFUSABLE, |_| ()).now_or_never().is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_that_are_not_polled_are_passed_over_and_keep_their_places() {
+    let limits = limits(Some(1), None);
+    let held = admit(&limits, REFUSABLE);
+    let mut unpolled: Vec<_> =
+        (0..100).map(|_| Box::pin(limits.admit(REFUSABLE, |_| ()))).collect();
+    assert!(unpolled.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
+    drop(held);
+    let held = limits.admit(REFUSABLE, |_| ()).await.unwrap();
+    assert_eq!(limits.clock.now(), Time::ZERO + 2 * SECOND);
+
+    let mut later = pin!(limits.admit(REFUSABLE, |_| ()));
+    assert!((&mut later).now_or_never().is_none() && (&mut unpolled[0]).now_or_never().is_none());
+    drop(held);
+    assert!((&mut later).now_or_never().is_none());
+    drop(unpolled);
+    assert!(later.now_or_never().is_some(), "an offer that is not taken goes to the next");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_fails_at_load_timeout_and_its_late_result_decides_nothing() {
+    let limits = limits(None, breaker());
+    run_loads(&limits, 4, true);
+    sleep(10 * SECOND).await;
+    let mut unpolled = admit(&limits, REFUSABLE).unwrap();
+    limits.wait_for_breaker().await;
+    assert_eq!(limits.clock.now(), Time::ZERO + 50 * SECOND);
+    let _probe = admit(&limits, REFUSABLE).unwrap();
+    unpolled.finish(false, limits.clock.now());
+    assert_eq!(admit(&limits, REFUSABLE).err(), Some(Refusal::BreakerOpen));
 }
