@@ -3,7 +3,7 @@
 use std::ops::{Add, Sub};
 use std::pin::pin;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
@@ -81,6 +81,12 @@ impl From<Time> for AtomicTime {
     }
 }
 
+impl Clone for AtomicTime {
+    fn clone(&self) -> Self {
+        self.get().into()
+    }
+}
+
 impl AtomicTime {
     #[inline]
     pub fn get(&self) -> Time {
@@ -92,6 +98,11 @@ impl AtomicTime {
         self.0.store(time.0, Ordering::Release);
     }
 
+    /// Moves it to `time`, unless it is later already.
+    pub fn raise(&self, time: Time) {
+        self.0.fetch_max(time.0, Ordering::AcqRel);
+    }
+
     /// True for one caller in each `period`.
     pub fn claim_period(&self, now: Time, period: Duration) -> bool {
         let due = self.get();
@@ -101,31 +112,21 @@ impl AtomicTime {
     }
 }
 
-/// A past time in four bytes: its milliseconds, which wrap around every 49 days.
-#[derive(Debug, Default)]
-pub(crate) struct ShortTime(AtomicU32);
+/// An optional time in five bytes, which is the room that an entry has: milliseconds, up to 34 years.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ShortTime([u8; 5]);
 
 impl ShortTime {
     #[inline]
-    fn millis(time: Time) -> u32 {
-        ((time.0 / 1_000_000) as u32).max(1)
+    pub fn new(time: Time) -> Self {
+        let [bytes @ .., _, _, _] = (time.0 / 1_000_000 + 1).to_le_bytes();
+        Self(bytes)
     }
 
-    /// Writes at most once a millisecond, so that callers don't fight over the cache line.
-    #[inline]
-    pub fn set(&self, time: Time) {
-        if self.0.load(Ordering::Relaxed) != Self::millis(time) {
-            self.0.store(Self::millis(time), Ordering::Relaxed);
-        }
-    }
-
-    /// [`Time::ZERO`] if it was never set.
-    pub fn get(&self, clock: &Clock) -> Time {
-        let (millis, now) = (self.0.load(Ordering::Relaxed), clock.now());
-        match millis {
-            0 => Time::ZERO,
-            _ => now.minus(Duration::from_millis(Self::millis(now).wrapping_sub(millis).into())),
-        }
+    pub fn get(self) -> Option<Time> {
+        let mut bytes = [0; 8];
+        bytes[..5].copy_from_slice(&self.0);
+        Some(Time(u64::from_le_bytes(bytes).checked_sub(1)? * 1_000_000))
     }
 }
 

@@ -25,23 +25,23 @@ pub(crate) struct Entry<V: ?Sized = Value> {
 #[repr(C)]
 pub(crate) struct Meta {
     pub keep_until: AtomicTime,
-    /// Kept up to date only under `refresh_ahead`.
-    pub last_read: ShortTime,
-    /// The short form of its record's token in the backend, or 0.
-    pub record: u32,
     /// Its name in the local tier, once it is there.
     pub id: AtomicU64,
+    /// The short form of its record's token in the backend, or 0.
+    pub record: u32,
+    /// The value's own weight at first. Under `max_bytes` the local tier adds its overhead.
+    pub weight: AtomicU32,
+    /// Not set in a copy of a record, which doesn't say.
+    pub loaded_at: ShortTime,
+    /// Which of the eviction order's queues it is in.
+    pub in_main_queue: AtomicBool,
+    /// What the eviction order remembers of its reads.
+    pub reads: AtomicU8,
+    pub absent: bool,
     pub fresh_until: AtomicTime,
     /// Until when it may be used without asking the backend.
     pub checked_until: AtomicTime,
     pub basis: Option<Arc<Basis>>,
-    /// The value's own weight at first. Under `max_bytes` the local tier adds its overhead.
-    pub weight: AtomicU32,
-    pub absent: bool,
-    /// What the eviction order remembers of its reads.
-    pub reads: AtomicU8,
-    /// Which of the eviction order's queues it is in.
-    pub in_main_queue: AtomicBool,
 }
 
 impl Meta {
@@ -49,7 +49,7 @@ impl Meta {
     pub fn new(fresh_until: Time, keep_until: Time, absent: bool) -> Self {
         Self {
             keep_until: keep_until.into(),
-            last_read: ShortTime::default(),
+            loaded_at: ShortTime::default(),
             record: 0,
             id: AtomicU64::new(0),
             fresh_until: fresh_until.into(),
@@ -69,7 +69,20 @@ impl Meta {
     }
 
     pub fn is_fresh(&self, now: Time) -> bool {
-        now < self.fresh_until.get() && self.input_expired_at().is_none()
+        now < self.fresh_until.get() && self.input_expired_at().is_none() && now < self.idle_until()
+    }
+
+    /// How much longer it is fresh if nobody reads it.
+    pub fn fresh_for(&self, now: Time) -> Duration {
+        match self.is_fresh(now) && !self.is_invalidated() {
+            true => self.fresh_until.get().min(self.idle_until()) - now,
+            false => Duration::ZERO,
+        }
+    }
+
+    #[inline]
+    pub fn idle_until(&self) -> Time {
+        self.basis.as_ref().map_or(Time::NEVER, |basis| basis.usage.idle_until.get())
     }
 
     pub fn is_checked(&self, now: Time) -> bool {
@@ -84,7 +97,7 @@ impl Meta {
 
     #[inline]
     pub fn kept_until(&self) -> Time {
-        let keep_until = self.keep_until.get();
+        let keep_until = self.keep_until.get().min(self.idle_until());
         self.input_expired_at().map_or(keep_until, |at| keep_until.min(at + self.stale_for()))
     }
 

@@ -1,5 +1,6 @@
 //! Where a cache's keys stand among all keys, and how an invalidation names them.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -113,12 +114,59 @@ impl Action {
         }
     }
 
+    /// Logs that it is applied under `prefix`, at debug level.
+    pub fn log(&self, prefix: &str, cause: Cause) {
+        let name = prefix.split(':').nth(1).unwrap_or_default();
+        let cache = if name.starts_with(UNNAMED) { UNNAMED } else { name };
+        let key = self.key().map(|key| tracing::field::display(key.as_ref()));
+        let what = match (cause, self) {
+            (Cause::Dependency, Self::Expire(_)) => {
+                "expired the entries that were computed from this"
+            }
+            (Cause::Dependency, _) => "invalidated the entries that were computed from this",
+            (Cause::Gap, _) => "invalidated every local copy",
+            (_, Self::Remove(_)) => "invalidated",
+            (_, Self::Expire(_)) => "expired",
+            (_, Self::Clear) => "invalidated every key",
+        };
+        match name == TAGS {
+            true => tracing::debug!(tag = key, %cause, "{what}"),
+            false => tracing::debug!(cache, key, %cause, "{what}"),
+        }
+    }
+
     pub fn change(&self) -> Change {
         match self {
             Self::Remove(_) => Change::Invalidated,
             Self::Expire(_) => Change::Expired,
             Self::Clear => Change::Cleared,
         }
+    }
+}
+
+/// How an invalidation reached this process, or one of its entries, as the log names it.
+#[derive(Clone, Copy)]
+pub(crate) enum Cause {
+    /// This process has invalidated a key, or cleared a cache.
+    Key,
+    Tag,
+    /// Something that an entry was computed from was invalidated.
+    Dependency,
+    /// Another process has invalidated something.
+    Notice,
+    /// Notices may have been missed.
+    Gap,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Key => "key",
+            Self::Tag => "tag",
+            Self::Dependency => "dependency",
+            Self::Notice => "notice",
+            Self::Gap => "gap",
+        })
     }
 }
 

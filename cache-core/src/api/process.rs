@@ -39,8 +39,9 @@ pub fn invalidate_tag<T: Display>(tag: T) -> impl Future<Output = Result<(), Err
     }
 }
 
-/// Sends the invalidations that are queued or delayed, and gives this process's leases and locks
-/// back. Call it when the program has stopped serving.
+/// Stops background reloads, sends the invalidations that are queued or delayed, and gives this
+/// process's leases and locks back. Call it when the program has stopped serving. A call that still
+/// comes reloads a stale value itself.
 ///
 /// It waits until the delayed ones are due: up to the longest `again_after`, or 5 s after a write
 /// that was cancelled. Those that are more than 30 s away are sent early, with a warning.

@@ -18,10 +18,9 @@ use super::report::Trouble;
 use super::request::{Request, Want};
 use super::shape::{Returns, Shape};
 use super::subject::Subject;
-use crate::clock::Time;
 use crate::entry::Entry;
 use crate::hooks::{AnyValueHooks, Cacheable};
-use crate::reload::{Ending, Next, Reservation, due_time, lead_time};
+use crate::reload::{Due, Ending, Next, Reservation};
 
 /// Reloads a request's key with a copy of the body. The span is that of the call that caused it.
 pub(super) type Job =
@@ -95,14 +94,14 @@ pub(super) fn needs_body(
         .then(|| (Arc::clone(entry), reservation))
 }
 
-/// Notes a read for `refresh_ahead`. True if the key is to be kept warm, and is not yet.
+/// Notes a read for `refresh_ahead`. True if the key is to be kept warm with this caller's arguments.
 pub(super) fn needs_warming(Request { engine, key, .. }: &Request<'_>, entry: &Entry) -> bool {
     engine.policy.strategy.plan().keeps_warm && {
         let now = engine.clock().now();
-        engine.schedule.note_read(key, now)
+        engine.schedule.wants_job(key, now)
             && engine.is_enabled()
-            && !engine.reloads.are_left_to_callers()
-            && due_time(&entry.meta, engine.lifetimes.ttl(), now).is_some()
+            && engine.reloads_in_background()
+            && Due::of(&entry.meta, engine.lifetimes.ttl(), now).is_some()
     }
 }
 
@@ -137,14 +136,18 @@ impl Reload {
                 Ok(Some(entry)) if entry.meta.is_provisional() => Ending::Failed,
                 Ok(entry) => {
                     let (ttl, now) = (owned.lifetimes.ttl(), owned.clock().now());
-                    let due = entry.and_then(|entry| due_time(&entry.meta, ttl, now));
+                    let due = entry.and_then(|entry| Due::of(&entry.meta, ttl, now));
                     owned.schedule.set_due(request.key, due);
                     Ending::Done
+                }
+                Err(Ending::Failed) => {
+                    owned.report.failed_in_background();
+                    Ending::Failed
                 }
                 Err(ending) => ending,
             }
         };
-        engine.process.spawn_here(reservation.run(reload));
+        engine.process.spawn_until_shutdown(reservation.run(reload));
     }
 }
 
@@ -163,25 +166,24 @@ async fn prepare(request: &mut Request<'_>, attempt: &mut Attempt<'_>) -> Contro
     }
 }
 
-/// Puts a key on the schedule, and starts the schedule's task if none is running.
+/// Puts a key on the schedule with this caller's job, and starts the schedule's task if none is running.
 pub(super) fn keep_warm(
     request: &Request<'_>,
     entry: &Entry,
     make_job: Box<dyn Fn() -> Job + Send>,
 ) {
     let (engine, now) = (request.engine, request.engine.clock().now());
-    let Some(due) = due_time(&entry.meta, engine.lifetimes.ttl(), now) else { return };
+    let Some(due) = Due::of(&entry.meta, engine.lifetimes.ttl(), now) else { return };
     let (key, reload, make_job) = (request.key.clone(), Reload::of(request), Mutex::new(make_job));
-    let start: WarmJob = Arc::new(move |engine| {
+    let start: WarmJob = Arc::new(move |engine, planned| {
         if let Some(reservation) = engine.reloads.reserve(&key) {
-            let (want, job) =
-                (Want::FreshFor(lead_time(engine.lifetimes.ttl())), make_job.lock()());
+            let (want, job) = (Want::Replacing(planned), make_job.lock()());
             reload.clone().spawn(engine, want, reservation, job, Span::none());
         }
     });
-    if engine.schedule.add(request.key, &start, due, now) {
+    if engine.schedule.add(request.key, start, due, now) {
         let task = ScheduleTask { engine: Arc::clone(engine), has_stopped: false };
-        engine.process.spawn_here(task.run());
+        engine.process.spawn_until_shutdown(task.run());
     }
 }
 
@@ -198,13 +200,10 @@ impl ScheduleTask {
             let now = engine.clock().now();
             match schedule.next(now) {
                 Next::Due(key) => {
-                    let copy = engine.local.as_ref().and_then(|local| local.get(&key));
-                    let last_hit =
-                        copy.map_or(Time::ZERO, |copy| copy.meta.last_read.get(engine.clock()));
-                    if let Some(start) =
-                        schedule.take_job(&key, last_hit, engine.lifetimes.ttl(), now)
+                    if let Some((start, planned)) =
+                        schedule.take_job(&key, engine.lifetimes.ttl(), now)
                     {
-                        start(engine);
+                        start(engine, planned);
                     }
                     tokio::task::coop::consume_budget().await;
                 }
@@ -222,6 +221,10 @@ impl Drop for ScheduleTask {
     fn drop(&mut self) {
         if !self.has_stopped {
             self.engine.schedule.lose_task();
+        }
+        // The jobs hold callers' arguments, such as a pool that the program now wants to close.
+        if self.engine.process.has_shut_down() {
+            self.engine.schedule.clear();
         }
     }
 }

@@ -26,7 +26,7 @@ use crate::error::Refusal;
 use crate::hooks::{AnyValueHooks, Cacheable, ErrorHooks};
 use crate::key::Digester;
 
-/// More calls at once than this would spend their deadline queueing behind each other.
+/// Bounds the calls in flight. Where each has a deadline, more would spend it queueing.
 const AT_ONCE: usize = 1024;
 
 /// What a batch's fallback gives for a key: a value for that key, or the result of the whole call.

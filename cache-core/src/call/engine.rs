@@ -18,13 +18,13 @@ use crate::key::{Key, KeyFormat};
 use crate::limits::Limits;
 use crate::local::{Local, Removed};
 use crate::process::{Holder, Process};
-use crate::reload::{Reloads, Schedule};
+use crate::reload::{Planned, Reloads, Schedule};
 use crate::scope::{Action, Scope};
 use crate::settings::Mode;
 use crate::stats::Stats;
 
 /// Starts the reload of a key that is kept warm.
-pub(super) type WarmJob = Arc<dyn Fn(&Arc<Engine>) + Send + Sync>;
+pub(super) type WarmJob = Arc<dyn Fn(&Arc<Engine>, Planned) + Send + Sync>;
 
 pub(crate) struct Engine {
     pub policy: Policy,
@@ -95,6 +95,13 @@ impl Engine {
     #[inline]
     pub(super) fn client(&self) -> Option<&Client> {
         self.process.client.as_deref().filter(|_| !self.policy.local_only)
+    }
+
+    #[inline]
+    pub(super) fn reloads_in_background(&self) -> bool {
+        self.policy.strategy.plan().reloads_in_background
+            && !self.reloads.are_left_to_callers()
+            && !self.process.has_shut_down()
     }
 
     /// Warns of an entry that [`Engine::set_copy`] will refuse. Call it outside the flight's lock.

@@ -9,13 +9,14 @@ use super::grant::Grant;
 use super::report::Trouble;
 use super::request::Request;
 use super::standing::{self, Checked, Standing};
-use super::{bloom, record, tags, vouch};
+use super::{bloom, record, tags, usage, vouch};
 use crate::backend::{self, Claim, Found, Presence, Result, Token};
 use crate::client::Client;
 use crate::clock::Time;
 use crate::codec::Extras;
 use crate::dependency::{Basis, Flag};
 use crate::entry::{Entry, Meta};
+use crate::scope::Cause;
 
 pub(super) struct Fetch<'a> {
     engine: &'a Engine,
@@ -127,17 +128,28 @@ impl<'a> Fetch<'a> {
     ) -> Result<Option<Arc<Entry>>> {
         let Some(Found { mut record, token }) = found else { return Ok(None) };
         let (asked_at, engine) = (self.asked_at, self.engine);
+        let mut extras = Extras::are_in(&record).then(|| Extras::take_from(&mut record));
+        let mut idle_until = Time::NEVER;
+        if let Some(Some(extras)) = &mut extras
+            && let Some(reserve) = extras.reserve.take()
+        {
+            idle_until = asked_at + record.keep_for;
+            reserve.give_back(&mut record);
+        }
         let mut meta =
             Meta::new(asked_at + record.fresh_for, asked_at + record.keep_for, record.absent);
         meta.checked_until.set(engine.lifetimes.checked_until(asked_at));
         meta.record = token.short();
         meta.basis = request.basis_with(tag_tokens);
-        let is_usable = !Extras::are_in(&record)
-            || Box::pin(self.apply_extras(request, Extras::take_from(&mut record), &mut meta))
-                .await?;
-        if !is_usable || record.stamp != record::stamp(tag_tokens) {
+        if let Some(extras) = extras
+            && !Box::pin(self.apply_extras(request, extras, &mut meta)).await?
+        {
+            return Ok(None);
+        } else if record.stamp != record::stamp(tag_tokens) {
+            engine.report.found_invalidated(request.key, Cause::Tag);
             return Ok(None);
         }
+        usage::follow(engine, &mut meta, (asked_at, idle_until));
         let entry = record::decode((engine, &**request.values), request.key, &record, meta);
         if entry.is_none() {
             self.report_unreadable();
@@ -171,7 +183,10 @@ impl<'a> Fetch<'a> {
         self.found_hint = extras.is_hint;
         let Checked { standing, lineage, .. } = &**self.last_checked.insert(checked);
         match standing {
-            Standing::Invalidated => return Ok(false),
+            Standing::Invalidated => {
+                self.engine.report.found_invalidated(request.key, Cause::Dependency);
+                return Ok(false);
+            }
             Standing::Expired(age) if meta.is_fresh(self.asked_at) => {
                 meta.expire(self.asked_at.minus(*age))
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use cache_policy::Policy;
 use parking_lot::RwLock;
 
-use crate::clock::{Time, nanos};
+use crate::clock::{ShortTime, Time, nanos};
 use crate::entry::Meta;
 use crate::environment::Environment;
 use crate::hooks::Verdict;
@@ -102,7 +102,7 @@ impl Lifetimes {
         let needs_gap = fresh_until == Time::NEVER && !stale_for.is_zero();
         let fresh_until = if needs_gap { now + CENTURY } else { fresh_until };
         let meta = Meta::new(fresh_until, fresh_until + stale_for, verdict.absent);
-        Meta { weight: verdict.weight.into(), ..meta }
+        Meta { weight: verdict.weight.into(), loaded_at: ShortTime::new(now), ..meta }
     }
 
     #[inline(always)]

@@ -30,5 +30,6 @@ pub(crate) mod subject;
 mod tags;
 pub(crate) mod tracker;
 pub(crate) mod transaction;
+mod usage;
 mod vouch;
 pub(crate) mod write;

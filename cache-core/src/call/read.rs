@@ -21,7 +21,7 @@ use super::outcome::{Decision, Outcome, Step};
 use super::report::Trouble;
 use super::request::{AnsweredBy, LocalCopy, Request, Want};
 use super::shape::Shape;
-use super::{bloom, context, failed, store};
+use super::{bloom, context, failed, store, usage};
 use crate::backend::{self, Claim, ClaimMode, Lease, Presence};
 use crate::client::{Client, LONGEST_PAUSE};
 use crate::clock::Time;
@@ -41,7 +41,7 @@ const MOST_REJECTIONS: u32 = 3;
 // 1. Hit
 
 /// The value of a fresh local copy. This is the fast path: it allocates and awaits nothing. A call
-/// inside a load or a transaction has more to do, and finds its copy in [`decide`].
+/// that has a context, or whose read must be noted, finds its copy in [`decide`].
 #[inline(always)]
 pub(crate) fn hit<V: Cacheable>(
     engine: &Engine,
@@ -54,17 +54,17 @@ pub(crate) fn hit<V: Cacheable>(
     let value = engine.local.as_ref()?.read(key, |entry| {
         let (meta, clock) = (&entry.meta, engine.clock());
         let recent = clock.recent();
-        let is_unfit = |basis: &Basis| basis.has_changed() || !basis.is_for(digest);
+        let is_unfit = |basis: &Basis| {
+            basis.has_changed()
+                || !clock.is_before(basis.usage.note_at.get(), recent)
+                || !basis.is_for(digest)
+        };
         if !clock.is_before(meta.usable_until(), recent)
             || meta.basis.as_deref().is_some_and(is_unfit)
         {
             return None;
         }
-        let value = entry.cloned()?;
-        if engine.policy.strategy.plan().keeps_warm {
-            meta.last_read.set(recent);
-        }
-        Some(value)
+        entry.cloned()
     })?;
     engine.report.trace(key, "local hit");
     Some(value)
@@ -414,7 +414,8 @@ pub(super) fn answer<V: Cacheable, E, R, L>(
     ));
     track(request, &outcome);
     let value = match outcome {
-        Outcome::Fresh(entry) | Outcome::Stale(entry) => entry.cloned(),
+        Outcome::Fresh(entry) => entry.cloned().inspect(|_| usage::note_read(request, &entry)),
+        Outcome::Stale(entry) => entry.cloned(),
         Outcome::Filtered => none.and_then(|none| none()),
         Outcome::Failed { error, is_failure, stale, .. } => {
             request.failures += 1;

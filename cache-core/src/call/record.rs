@@ -8,24 +8,23 @@ use super::engine::Engine;
 use super::report::Trouble;
 use crate::backend::{Record, Token};
 use crate::clock::Time;
-use crate::codec::{CodecError, Extras, compression};
+use crate::codec::{CodecError, Extras, Reserve, compression};
 use crate::entry::{Entry, Meta};
 use crate::hooks::AnyValueHooks;
 use crate::key::Key;
 
-/// A record of format 1, or `None`, counted, for a value that the backend must not get.
+/// A record of format 1 with no lifetime yet, or `None`, counted, for a value that the backend must not get.
 pub(super) fn encode(engine: &Engine, values: &dyn AnyValueHooks, entry: &Entry) -> Option<Record> {
     let why = match values.encode(entry.value(), entry.meta.absent) {
         Ok(plain) if plain.len() <= engine.process.settings.max_value_bytes => {
             let packed = engine.policy.compress.then(|| compression::compress(&plain)).flatten();
-            let mut record = Record {
+            let record = Record {
                 compressed: packed.is_some(),
                 payload: packed.unwrap_or(plain),
                 codec: values.codec().into(),
                 absent: entry.meta.absent,
                 ..Record::default()
             };
-            set_lifetime(&mut record, entry, engine.clock().now());
             return Some(record);
         }
         Ok(_) | Err(CodecError::TooLarge) => "is over the size limit; raise `max_value_bytes`",
@@ -40,12 +39,18 @@ pub(super) fn encode(engine: &Engine, values: &dyn AnyValueHooks, entry: &Entry)
     None
 }
 
-pub(super) fn set_lifetime(record: &mut Record, entry: &Entry, now: Time) {
-    record.fresh_for = entry.meta.fresh_until.get() - now;
-    record.keep_for = entry.meta.keep_until.get() - now;
+/// Returns the part of it that `idle` holds back.
+pub(super) fn set_lifetime(
+    record: &mut Record,
+    Entry { meta, .. }: &Entry,
+    now: Time,
+) -> Option<Reserve> {
+    record.fresh_for = meta.fresh_until.get() - now;
+    record.keep_for = meta.keep_until.get() - now;
+    Reserve::cut_from(record, meta.idle_until() - now)
 }
 
-/// What the entry needs format 2 for, apart from its dependencies.
+/// What the entry needs format 2 for, apart from its dependencies and its lifetime.
 pub(super) fn extras_of(Entry { meta, .. }: &Entry) -> Extras {
     let digest = meta.basis.as_ref().and_then(|basis| basis.digest);
     Extras { digest, is_provisional: meta.is_provisional(), ..Extras::default() }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::clock::{AtomicTime, Clock};
 use crate::dependency::MOST_DEPENDENCIES;
 use crate::key::{Key, KeyError, KeyFormat, KeyRef};
-use crate::scope::Scope;
+use crate::scope::{Cause, Scope};
 use crate::stats::Counts;
 
 /// Troubles that can come with every call, and so are logged once a minute.
@@ -22,13 +22,15 @@ pub(crate) enum Trouble {
     ReloadLeftToCaller,
     NewTagsAgain,
     LostFilter,
+    FailedInBackground,
+    IgnoredOption,
 }
 
 pub(crate) struct Reporter {
     pub name: Arc<str>,
     scope: Arc<Scope>,
     clock: Clock,
-    next_warning: [AtomicTime; 10],
+    next_warning: [AtomicTime; 12],
 }
 
 impl Reporter {
@@ -111,6 +113,19 @@ impl Reporter {
         self.warn(Trouble::ReloadLeftToCaller, message);
     }
 
+    pub fn failed_in_background(&self) {
+        let message = "a background reload failed, and callers get the old value while there is one; \
+                       `load_failures` counts these, and the function's body can log their errors";
+        self.warn(Trouble::FailedInBackground, message);
+    }
+
+    /// A read has met an entry that something other than its own key's invalidation has ended.
+    #[cold]
+    pub fn found_invalidated(&self, key: &Key, cause: Cause) {
+        let key = key.as_ref();
+        tracing::debug!(cache = &*self.name, %key, %cause, "an entry was found invalidated");
+    }
+
     pub fn lost_filter(&self) {
         let message = "the Bloom filter is gone from the backend, as after an eviction, a flush or a \
                        clear; every key passes until `rebuild_bloom` is called";
@@ -126,7 +141,11 @@ impl Reporter {
             Trouble::TooManyDependencies => self.counts().dependency_overflows.increment(),
             Trouble::ReloadLeftToCaller => self.counts().reloads_left_to_callers.increment(),
             Trouble::LostFilter => self.counts().lost_filters.increment(),
-            Trouble::OtherErrorType | Trouble::UnusableFallback | Trouble::NewTagsAgain => {}
+            Trouble::OtherErrorType
+            | Trouble::UnusableFallback
+            | Trouble::NewTagsAgain
+            | Trouble::FailedInBackground
+            | Trouble::IgnoredOption => {}
         }
         let next_warning = &self.next_warning[trouble as usize];
         if next_warning.claim_period(self.clock.now(), Duration::from_secs(60)) {

@@ -13,6 +13,7 @@ use super::standing::Checks;
 use super::subject::Subject;
 use super::tracker::Tracker;
 use super::transaction::Transaction;
+use super::usage;
 use crate::backend::Token;
 use crate::client::Client;
 use crate::clock::Time;
@@ -22,13 +23,14 @@ use crate::flight::Leader;
 use crate::hooks::{AnyValueHooks, Cacheable};
 use crate::key::Key;
 use crate::limits::WaitLimits;
+use crate::reload::Planned;
 
 /// Which entries answer a request.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Want {
     Fresh,
-    /// One that `refresh_ahead` need not reload yet: it stays fresh for longer than this.
-    FreshFor(Duration),
+    /// A fresh one that has taken the place of the one that `refresh_ahead` is to reload.
+    Replacing(Planned),
     /// A stale one too.
     Kept,
 }
@@ -37,7 +39,7 @@ impl Want {
     pub fn is_met_by(self, meta: &Meta, now: Time) -> bool {
         match self {
             Self::Fresh => meta.is_fresh(now),
-            Self::FreshFor(margin) => meta.is_fresh(now + margin),
+            Self::Replacing(planned) => meta.is_fresh(now) && !planned.is_for(meta),
             Self::Kept => meta.is_kept(now),
         }
     }
@@ -177,8 +179,13 @@ impl<'a> Request<'a> {
     #[inline]
     pub(super) fn local_copy(&self, now: Time) -> Option<Arc<Entry>> {
         let copy =
-            self.engine.local.as_ref()?.get(self.key).filter(|copy| copy.meta.is_alive(now))?;
-        if copy.meta.basis.as_ref().is_some_and(|basis| !basis.is_for(|| self.digest())) {
+            self.engine.local.as_ref()?.get(self.key).filter(|copy| copy.meta.is_kept(now))?;
+        let Some(basis) = &copy.meta.basis else { return Some(copy) };
+        if let Some(cause) = basis.invalidated_by() {
+            // Only a leader logs it, so that a crowd doesn't.
+            self.flight.iter().for_each(|_| self.engine.report.found_invalidated(self.key, cause));
+            return None;
+        } else if !basis.is_for(|| self.digest()) {
             self.report_clash();
             return None;
         }
@@ -313,7 +320,9 @@ impl Request<'_> {
         }
         let (basis, record) = (self.basis.clone(), self.short_token());
         let checked_until = lifetimes.checked_until(self.began_at).into();
-        Some(Entry::new(key, Meta { basis, record, checked_until, ..meta }, value))
+        let mut meta = Meta { basis, record, checked_until, ..meta };
+        usage::follow_new(self, &mut meta, now);
+        Some(Entry::new(key, meta, value))
     }
 
     /// Ends the flight, gives any waiters the outcome, and lets the lease go. Returns false only

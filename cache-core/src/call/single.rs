@@ -17,7 +17,7 @@ use super::recheck::Recheck;
 use super::request::{Request, Want};
 use super::shape::{Returns, Shape};
 use super::subject::Subject;
-use super::{patience, read};
+use super::{context, patience, read, usage};
 use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::hooks::{AnyValueHooks, Cacheable};
@@ -65,15 +65,14 @@ impl Miss<'_> {
         request.enter_context();
         // A reload would copy arguments that may hold the transaction.
         let can_reload = can_reload && request.transaction.is_none();
-        if can_reload
-            && engine.policy.strategy.plan().reloads_in_background
-            && !engine.reloads.are_left_to_callers()
-        {
+        if can_reload && engine.reloads_in_background() {
             request.want = Want::Kept;
         }
-        // The fast path passes over stale copies, and over those that the backend must confirm.
-        request.has_just_missed =
-            request.want == Want::Fresh && engine.client().is_none() && request.tracker.is_none();
+        // Otherwise the fast path may have passed over a copy that would do.
+        request.has_just_missed = request.want == Want::Fresh
+            && engine.client().is_none()
+            && context::is_plain()
+            && !usage::is_followed(engine);
         Call { request, returns, attempt: Attempt::new(engine), served: None }
     }
 }

@@ -29,7 +29,7 @@ pub(super) async fn in_backend(request: &mut Request<'_>, entry: &Entry, now: Ti
         grant.held.discard_record();
         return true;
     };
-    let vouched = vouched(engine, client, &grant, entry, record.keep_for).await;
+    let vouched = vouched(engine, client, &grant, entry, entry.meta.kept_until() - now).await;
     let mut extras = record::extras_of(entry);
     if extras.is_provisional {
         Lifetimes::make_provisional(&entry.meta, now);
@@ -50,13 +50,13 @@ pub(super) async fn in_backend(request: &mut Request<'_>, entry: &Entry, now: Ti
             return true;
         }
     }
-    record::set_lifetime(&mut record, entry, engine.clock().now());
+    extras.reserve = record::set_lifetime(&mut record, entry, engine.clock().now());
     if extras.is_hint {
         record.fresh_for = Duration::ZERO;
     }
     record.stamp = record::stamp(&grant.tag_tokens);
     extras.add_to(&mut record);
-    let life = record.keep_for.saturating_add(tags::life_for_load(engine));
+    let life = tags::life_for(engine, &record);
     let stored = write(engine, grant.held, &record, entry, now);
     join(stored, tags::take(request, client, life)).await.0
 }

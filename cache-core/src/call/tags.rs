@@ -7,7 +7,8 @@ use futures_util::future::try_join_all;
 
 use super::engine::Engine;
 use super::request::Request;
-use crate::backend::{BackendError, Result, TagState, Token};
+use super::vouch::one_for_each;
+use crate::backend::{Record, Result, TagState, Token};
 use crate::client::Client;
 
 /// Leaves room for the wait for a permit.
@@ -18,7 +19,12 @@ pub(super) fn life_for_load(engine: &Engine) -> Duration {
     engine.policy.load_timeout.max(SHORTEST_LIFE)
 }
 
-fn keys_of<'r>(request: &'r Request<'_>) -> impl Iterator<Item = String> + 'r {
+/// How long the tags of a record must last: for its life, and for its next load.
+pub(super) fn life_for(engine: &Engine, record: &Record) -> Duration {
+    record.keep_for.saturating_add(life_for_load(engine))
+}
+
+pub(super) fn keys_of<'r>(request: &'r Request<'_>) -> impl Iterator<Item = String> + 'r {
     request.tags().iter().map(|tag| request.engine.process.tag_scope.whole_key(tag))
 }
 
@@ -31,10 +37,7 @@ pub(super) async fn read(
     if keys.is_empty() {
         return Ok(Some(Vec::new()));
     }
-    let states = link.call(link.backend.read_tags(&keys)).await?;
-    if states.len() != keys.len() {
-        return Err(BackendError::Refused("it gave the wrong number of tags".into()));
-    }
+    let states = one_for_each(&keys, link.call(link.backend.read_tags(&keys)).await?)?;
     // A load may follow with no lease, and the load around it will ask since when these stand.
     let flags = request.basis.iter().filter(|_| request.tracker.is_some()).flat_map(|it| &it.tags);
     for (flag, state) in flags.zip(&states) {

@@ -20,7 +20,7 @@ use crate::client::Client;
 use crate::dependency::{Dependency, Evidence, Flag, Lineage, MOST_DEPENDENCIES, Proof};
 use crate::scope::Action;
 
-/// More calls at once than this would spend their deadline queueing behind each other.
+/// Bounds the calls in flight. Where each has a deadline, more would spend it queueing.
 const AT_ONCE: usize = 1024;
 /// Each record of a batch lists all of the batch's dependencies. This bounds them together.
 const MOST_IN_BATCH: usize = 1 << 18;
@@ -62,9 +62,9 @@ pub(super) fn token_keys(flags: &[Arc<Flag>]) -> Vec<String> {
     flags.iter().map(|flag| flag.source.token_key()).collect()
 }
 
-pub(super) fn one_for_each<T>(flags: &[Arc<Flag>], answers: Vec<T>) -> Result<Vec<T>> {
+pub(super) fn one_for_each<Q, T>(asked: &[Q], answers: Vec<T>) -> Result<Vec<T>> {
     let miscounted = || BackendError::Refused("it gave the wrong number of tags".into());
-    (answers.len() == flags.len()).then_some(answers).ok_or_else(miscounted)
+    (answers.len() == asked.len()).then_some(answers).ok_or_else(miscounted)
 }
 
 /// A lineage's sources in the backend, at every depth, with their present tokens.

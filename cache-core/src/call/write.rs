@@ -9,9 +9,10 @@ use serde::Serialize;
 use super::engine::Engine;
 use super::request::Request;
 use super::subject::Subject;
-use super::{context, record, tags};
+use super::{context, record, tags, usage};
 use crate::backend::{self, BackendError, Claim, ClaimMode, Record};
 use crate::client::Client;
+use crate::codec::Extras;
 use crate::entry::Entry;
 use crate::error::Error;
 use crate::hooks::{AnyValueHooks, Cacheable};
@@ -69,7 +70,8 @@ pub(crate) async fn put<V: Cacheable>(
             return put_locally(&request, &entry, unsent).await;
         };
         if let Some(mut record) = record::encode(engine, &**values, &entry) {
-            record::extras_of(&entry).add_to(&mut record);
+            let reserve = record::set_lifetime(&mut record, &entry, engine.clock().now());
+            Extras { reserve, ..record::extras_of(&entry) }.add_to(&mut record);
             if let Err(error) = Box::pin(overwrite(&request, client, &target, record)).await {
                 engine.report.counts().backend_errors.increment();
                 return Err(Error::Queued(error));
@@ -87,6 +89,7 @@ fn entry_to_put<V: Cacheable>(request: &Request<'_>, value: V) -> Option<Arc<Ent
     let (engine, now) = (request.engine, request.engine.clock().now());
     let mut meta = engine.lifetimes.of_value(&request.values.judge(&value), now);
     meta.basis = engine.process.basis(request.tags(), request.digest(), now);
+    usage::follow_new(request, &mut meta, now);
     meta.is_kept(now).then(|| Entry::new(request.key.clone(), meta, value))
 }
 
@@ -123,11 +126,7 @@ async fn overwrite(
     let seize = Claim::new(ClaimMode::Seize(link.notice(target)), client.leases.length);
     let seized = try_join3(
         client.leases.claim(&address, &seize),
-        tags::take(
-            request,
-            client,
-            record.keep_for.saturating_add(tags::life_for_load(request.engine)),
-        ),
+        tags::take(request, client, tags::life_for(request.engine, &record)),
         link.announce_to_filter(target),
     );
     let ((_, held), tag_tokens, ()) = seized.await?;

@@ -3,6 +3,7 @@
 
 mod backlog;
 mod deadline;
+mod extensions;
 mod health;
 mod jobs;
 mod leases;
@@ -18,6 +19,8 @@ use std::sync::atomic::AtomicU64;
 use futures_util::future::join3;
 
 use self::backlog::Backlog;
+pub(crate) use self::extensions::Extension;
+use self::extensions::Extensions;
 pub(crate) use self::leases::HeldLease;
 use self::leases::Leases;
 pub(crate) use self::link::BULK_TIMEOUT;
@@ -34,6 +37,7 @@ use crate::settings::Settings;
 pub(crate) struct Client {
     pub link: Arc<Link>,
     pub leases: Arc<Leases>,
+    pub extensions: Arc<Extensions>,
     pub backlog: Backlog,
     pub wakeups: Wakeups,
     pub subscription_failures: AtomicU64,
@@ -42,8 +46,10 @@ pub(crate) struct Client {
 impl Client {
     pub fn new(backend: Arc<dyn Backend>, settings: &Settings, env: &Arc<Environment>) -> Self {
         let link = Arc::new(Link::new(backend, settings.timeout, Arc::clone(env)));
+        let leases = Arc::new(Leases::new(Arc::clone(&link), settings.lease));
         Self {
-            leases: Arc::new(Leases::new(Arc::clone(&link), settings.lease)),
+            extensions: Extensions::new(Arc::clone(&link), Arc::clone(&leases)),
+            leases,
             backlog: Backlog::default(),
             wakeups: Wakeups::new(Arc::clone(env)),
             subscription_failures: AtomicU64::new(0),

@@ -10,6 +10,7 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use super::reserve::Reserve;
 use crate::backend::{Record, TagVersion, Token};
 
 const CODEC_PREFIX: &str = "ext";
@@ -17,6 +18,7 @@ const CODEC_PREFIX: &str = "ext";
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Extras {
     pub digest: Option<u64>,
+    pub reserve: Option<Reserve>,
     pub is_provisional: bool,
     /// No value follows. The record only tells the next load which tokens to take before it begins.
     pub is_hint: bool,
@@ -31,6 +33,7 @@ impl Extras {
             return;
         }
         let mut line = self.digest.map(|it| format!("digest={it:x} ")).unwrap_or_default();
+        line.extend(self.reserve.map(|reserve| format!("idle={reserve} ")));
         line.extend(self.is_provisional.then_some("provisional "));
         line.extend(self.is_hint.then_some("hint "));
         for (address, TagVersion { token, expiry }) in &self.dependencies {
@@ -58,6 +61,7 @@ impl Extras {
                 None if word == "provisional" => extras.is_provisional = true,
                 None if word == "hint" => extras.is_hint = true,
                 Some(("digest", digest)) => extras.digest = Some(hex(digest)?),
+                Some(("idle", reserve)) => extras.reserve = Some(Reserve::parse(reserve)?),
                 Some((address, version)) if address.contains(':') => {
                     let (token, expiry) = version.split_once('.').unwrap_or((version, "0"));
                     let version = TagVersion { token: Token(hex(token)?), expiry: hex(expiry)? };
@@ -88,6 +92,7 @@ mod tests {
         let version = |expiry| TagVersion { token: Token(0xa1), expiry };
         let extras = Extras {
             digest: Some(0x9f3c),
+            reserve: Reserve::parse("500,forever"),
             is_provisional: true,
             is_hint: true,
             dependencies: vec![
@@ -95,7 +100,8 @@ mod tests {
                 ("cache:a:".into(), version(2)),
             ],
         };
-        let pinned = b"digest=9f3c provisional hint cache:a:(b=1)=a1 cache:a:=a1.2\n\n7";
+        let pinned =
+            b"digest=9f3c idle=500,forever provisional hint cache:a:(b=1)=a1 cache:a:=a1.2\n\n7";
         let mut written = record("json", b"\n7");
         extras.add_to(&mut written);
         assert_eq!(written, record("extjson", pinned));
@@ -106,7 +112,7 @@ mod tests {
 
     #[test]
     fn any_line_is_extras_or_nothing() {
-        let lines = "((digest=|hint|provisional|a:b=|[0-9a-g.=]{0,18}) ?){0,6}\n?";
+        let lines = "((digest=|idle=|hint|provisional|a:b=|[0-9a-g.,=]{0,18}) ?){0,6}\n?";
         let check = |line: String| {
             let mut read = record("extjson", line.as_bytes());
             if let Some(extras) = Extras::take_from(&mut read) {

@@ -5,12 +5,14 @@ mod error;
 mod extras;
 mod fields;
 mod fingerprint;
+mod reserve;
 
 use serde::Serialize;
 use serde::de::{DeserializeOwned, Deserializer, Visitor};
 
 pub use self::error::CodecError;
 pub(crate) use self::extras::Extras;
+pub(crate) use self::reserve::Reserve;
 
 /// A format of your own for a cache's values, such as Protobuf.
 ///
@@ -26,8 +28,10 @@ pub trait Codec<V>: 'static {
 
 /// What the built-in formats need of a value.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` can't be stored in Redis",
-    label = "derive `serde::Serialize` and `serde::Deserialize` for it, or add `local_only`"
+    message = "a cached value needs serde, and `{Self}` lacks it",
+    label = "derive `serde::Serialize` and `serde::Deserialize` for it, or add `local_only`",
+    note = "every build asks for serde, one without Redis too, so that turning on the feature `redis` breaks no code",
+    note = "with the builder, `build_local()` and `Cache::local()` need no serde"
 )]
 pub trait Storable: Serialize + DeserializeOwned {}
 

@@ -7,7 +7,8 @@ use super::flags::{Flag, Moment};
 use super::lineage::{Evidence, Lineage, Proof};
 use super::signal::Serial;
 use crate::backend::{TagVersion, Token};
-use crate::clock::Time;
+use crate::clock::{AtomicTime, Time};
+use crate::scope::Cause;
 
 #[derive(Clone, Default)]
 pub(crate) struct Basis {
@@ -20,12 +21,33 @@ pub(crate) struct Basis {
     pub digest: Option<u64>,
     /// The value is no older than this.
     pub began_at: Time,
+    pub usage: Usage,
+}
+
+/// What `idle` and `refresh_ahead` know of one entry's reads.
+#[derive(Clone)]
+pub(crate) struct Usage {
+    /// The first read from then on must be noted, and so leaves the fast path.
+    pub note_at: AtomicTime,
+    /// When the entry ends, unless it is read.
+    pub idle_until: AtomicTime,
+}
+
+impl Default for Usage {
+    fn default() -> Self {
+        Self { note_at: Time::NEVER.into(), idle_until: Time::NEVER.into() }
+    }
 }
 
 impl Basis {
     pub fn with_lineage(basis: Option<&Self>, lineage: &Arc<Lineage>, began_at: Time) -> Arc<Self> {
         let basis = basis.cloned().unwrap_or_else(|| Self { began_at, ..Self::default() });
         Arc::new(Self { lineage: Some(Arc::clone(lineage)), ..basis })
+    }
+
+    pub fn with_usage(basis: Option<&Self>, usage: Usage, began_at: Time) -> Arc<Self> {
+        let basis = basis.cloned().unwrap_or_else(|| Self { began_at, ..Self::default() });
+        Arc::new(Self { usage, ..basis })
     }
 
     pub fn has_flags(&self) -> bool {
@@ -37,6 +59,12 @@ impl Basis {
     pub fn invalidated(&self) -> Option<Serial> {
         let of_lineage = self.lineage.as_ref().and_then(|it| it.signal.invalidated());
         self.tags.iter().filter_map(|tag| tag.signal.invalidated()).chain(of_lineage).min()
+    }
+
+    /// What has invalidated it, if anything has.
+    pub fn invalidated_by(&self) -> Option<Cause> {
+        let by_tag = self.tags.iter().any(|tag| tag.signal.invalidated().is_some());
+        self.invalidated().map(|_| if by_tag { Cause::Tag } else { Cause::Dependency })
     }
 
     /// The first `expire` that reached it.

@@ -13,7 +13,7 @@ use super::source::Source;
 use crate::backend::{TagState, TagVersion};
 use crate::clock::{Clock, Time};
 use crate::key::Key;
-use crate::scope::{Action, is_tag_prefix};
+use crate::scope::{Action, Cause, is_tag_prefix};
 
 /// A point in this process's life. The serial is 0 where only the time is known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,7 +80,7 @@ impl Flags {
 
     /// Passes an invalidation on to all that rests on what it names.
     pub fn apply(&self, prefix: &str, action: &Action) {
-        self.mark(matches!(action, Action::Expire(_)), |state| {
+        let has_marked = self.mark(matches!(action, Action::Expire(_)), |state| {
             if is_tag_prefix(prefix) {
                 match action.key() {
                     Some(tag) => state.recent_tags.add(tag, self.next_serial()),
@@ -96,6 +96,9 @@ impl Flags {
                 Action::Clear => std::mem::take(of_scope).into_values().collect(),
             }
         });
+        if has_marked && !is_tag_prefix(prefix) {
+            action.log(prefix, Cause::Dependency);
+        }
     }
 
     /// Invalidates every source under a prefix that `is_shared`, since any notice may have been missed.
@@ -107,11 +110,12 @@ impl Flags {
         });
     }
 
-    fn mark(&self, only_expires: bool, choose: impl FnOnce(&mut State) -> Vec<Weak<Flag>>) {
+    /// False if nothing rests on what was chosen.
+    fn mark(&self, only_expires: bool, choose: impl FnOnce(&mut State) -> Vec<Weak<Flag>>) -> bool {
         let mut state = self.state.lock();
         let flags: Vec<_> = choose(&mut state).iter().filter_map(Weak::upgrade).collect();
         if flags.is_empty() {
-            return;
+            return false;
         }
         // Marked under the lock, so that a second invalidation can't find a flag gone and return
         // while its dependents are still unmarked.
@@ -125,6 +129,7 @@ impl Flags {
         // Released before `flags` drops, since dropping a flag's last owner takes the lock.
         drop(state);
         self.changes.send_replace(());
+        true
     }
 
     /// Under the lock, as every invalidation is.

@@ -13,7 +13,7 @@ mod source;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub(crate) use self::basis::Basis;
+pub(crate) use self::basis::{Basis, Usage};
 pub(crate) use self::flags::{Flag, Flags, Moment};
 pub(crate) use self::lineage::{Dependency, Evidence, Lineage, MOST_DEPENDENCIES, Proof};
 pub(crate) use self::signal::Serial;

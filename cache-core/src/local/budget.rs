@@ -15,7 +15,7 @@ const FEWEST_ABSENCE_BYTES: u64 = 4096;
 const BYTES_PER_ENTRY: usize = 16 + 16 + 56;
 /// A tag's or a dependency's flag and its place in the table of flags, if no other entry has it.
 const BYTES_PER_FLAG: usize = 320;
-const BYTES_PER_BASIS: usize = 128;
+const BYTES_PER_BASIS: usize = 144;
 
 /// Values and absences have separate capacities, so that a scan of absent keys evicts no value.
 #[derive(Clone, Copy)]

@@ -226,10 +226,19 @@ impl<E: Eviction> Tier<E> {
             if due.is_empty() {
                 return;
             }
-            // A key that was reloaded has the same id, and is alive.
-            let remove = |id| self.index.remove_if(id, |entry| !entry.meta.is_alive(now));
-            let removed = due.into_iter().filter_map(remove);
+            // A key that was reloaded has the same id, and is alive. So is one that reads have kept
+            // from going idle, whose new deadline is not listed yet.
+            let mut read_since = Vec::new();
+            let mut has_ended = |entry: &Entry| {
+                let is_alive = entry.meta.is_alive(now);
+                if is_alive && entry.meta.idle_until() < Time::NEVER {
+                    read_since.push((deadline_of(entry), EntryId::of(entry)));
+                }
+                !is_alive
+            };
+            let removed = due.into_iter().filter_map(|id| self.index.remove_if(id, &mut has_ended));
             let removed: Removed = removed.inspect(|it| self.forget(&mut state, it)).collect();
+            read_since.into_iter().for_each(|deadline| state.expiry.add(deadline, self.len()));
             drop((state, removed));
         }
     }

@@ -1,6 +1,10 @@
 //! Which [`Process`] a call belongs to: the program's own, unless a test has put another in its place.
 
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
+
+use futures_util::future::select;
+use tokio::task::JoinHandle;
 
 use super::state::Process;
 use crate::environment::Environment;
@@ -65,10 +69,11 @@ impl Process {
     }
 
     /// Starts a task on the caller's runtime, where the cached calls inside it find this process.
-    pub fn spawn_here(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
-            return;
-        };
+    pub fn spawn_here<T: Send + 'static>(
+        self: &Arc<Self>,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> Option<JoinHandle<T>> {
+        let runtime = tokio::runtime::Handle::try_current().ok()?;
         #[cfg(feature = "testing")]
         if self.env.is_test() {
             let task = runtime.spawn(isolation::OF_TASK.scope(Arc::clone(self), task));
@@ -76,9 +81,21 @@ impl Process {
             if tasks.len() == tasks.capacity() {
                 tasks.retain(|task| !task.is_finished());
             }
-            return tasks.push(task.abort_handle());
+            tasks.push(task.abort_handle());
+            return Some(task);
         }
-        runtime.spawn(task);
+        Some(runtime.spawn(task))
+    }
+
+    /// As [`Process::spawn_here`], for work that no caller waits for. `shutdown` cancels it.
+    pub fn spawn_until_shutdown(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
+        let process = Arc::clone(self);
+        self.spawn_here(async move {
+            let shutdown = process.on_shutdown.notified();
+            if !process.has_shut_down() {
+                select(pin!(shutdown), pin!(task)).await;
+            }
+        });
     }
 }
 

@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 
 use crate::dependency::Flags;
 use crate::key::Key;
-use crate::scope::{Action, Scope};
+use crate::scope::{Action, Cause, Scope};
 
 /// A cache in this process.
 pub(crate) trait Holder: Send + Sync {
@@ -70,7 +70,10 @@ impl Holders {
             scopes.filter(|it| it.in_backend == in_backend).map(|it| &*it.prefix).collect()
         };
         let (shared, private) = (prefixes(true), prefixes(false));
-        holders.iter().filter(|it| it.scope().in_backend).for_each(|holder| holder.apply_gap());
+        for holder in holders.iter().filter(|holder| holder.scope().in_backend) {
+            Action::Clear.log(&holder.scope().prefix, Cause::Gap);
+            holder.apply_gap();
+        }
         self.flags.after_gap(|prefix| shared.contains(prefix) || !private.contains(prefix));
     }
 }

@@ -11,7 +11,7 @@ use super::holders::Holders;
 use crate::client::Client;
 use crate::dependency::Flags;
 use crate::error::Error;
-use crate::scope::Target;
+use crate::scope::{Cause, Target, is_tag_prefix};
 
 /// Takes each invalidation to the backend and to this process's holders.
 pub(crate) struct Invalidator {
@@ -103,6 +103,8 @@ impl Invalidator {
     }
 
     fn apply(&self, target: &Target) {
+        let prefix = &target.scope.prefix;
+        target.action.log(prefix, if is_tag_prefix(prefix) { Cause::Tag } else { Cause::Key });
         target.scope.versions.iter().for_each(|prefix| self.holders.apply(prefix, &target.action));
     }
 }

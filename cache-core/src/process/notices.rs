@@ -12,7 +12,7 @@ use crate::backend::{BackendError, Change, Event, Notice};
 use crate::client::Client;
 use crate::clock::AtomicTime;
 use crate::dependency::Source;
-use crate::scope::{Action, Scope, with_neighbours};
+use crate::scope::{Action, Cause, Scope, with_neighbours};
 
 const RESUBSCRIBE_AFTER: Duration = Duration::from_millis(100);
 /// The pause doubles up to this while the backend refuses.
@@ -84,5 +84,6 @@ fn apply(holders: &Holders, notice: &Notice) {
         Change::Cleared => Action::Clear,
         Change::Settled => return,
     };
+    action.log(prefix, Cause::Notice);
     with_neighbours(prefix).iter().for_each(|prefix| holders.apply(prefix, &action));
 }

@@ -3,7 +3,7 @@
 
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -27,6 +27,8 @@ use crate::stats::{BreakerState, Stats};
 
 /// How long `shutdown` waits for delayed invalidations. Few hosts give a process longer to stop.
 const LONGEST_SHUTDOWN: Duration = Duration::from_secs(30);
+/// How long it waits for the backend to learn of reads under `idle`.
+const LONGEST_WAIT_FOR_READS: Duration = Duration::from_secs(1);
 
 pub(crate) struct Process {
     /// Unique in the program.
@@ -45,6 +47,8 @@ pub(crate) struct Process {
     pub isolated_engines: Mutex<BTreeMap<u64, Arc<dyn Any + Send + Sync>>>,
     /// Made with the task that sends them, when the first is added.
     repeats: OnceLock<Arc<Repeats>>,
+    pub(super) is_shut_down: AtomicBool,
+    pub(super) on_shutdown: Notify,
     pub(super) tasks: Mutex<Vec<AbortHandle>>,
 }
 
@@ -65,6 +69,8 @@ impl Process {
             lock_queues: Mutex::default(),
             isolated_engines: Mutex::default(),
             repeats: OnceLock::new(),
+            is_shut_down: AtomicBool::new(false),
+            on_shutdown: Notify::new(),
             tasks: Mutex::default(),
             settings,
             env,
@@ -148,9 +154,15 @@ impl Process {
         stats
     }
 
-    /// Sends every queued and delayed invalidation, and gives the leases back. It waits for the
+    pub fn has_shut_down(&self) -> bool {
+        self.is_shut_down.load(Ordering::SeqCst)
+    }
+
+    /// Stops reloads, sends every queued and delayed invalidation, and gives the leases back. It waits for the
     /// delayed ones, since one that came early would leave a replica's old row cached.
     pub async fn shutdown(&self) -> Result<(), Error> {
+        self.is_shut_down.store(true, Ordering::SeqCst);
+        self.on_shutdown.notify_waiters();
         if let Some(repeats) = self.repeats.get() {
             let send = |target| self.invalidator.queue(target);
             if let Some(last) = repeats.last_due_by(self.env.now() + LONGEST_SHUTDOWN) {
@@ -176,6 +188,9 @@ impl Process {
             return Ok(());
         };
         let sent = client.send_backlog().await.map_err(Error::Queued);
+        if client.link.health.is_up() {
+            client.extensions.finish(self.env.now() + LONGEST_WAIT_FOR_READS).await;
+        }
         let released = client.leases.release_all().await;
         sent.and(released.map_err(Error::Backend))
     }

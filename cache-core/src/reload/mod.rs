@@ -7,4 +7,4 @@ mod schedule;
 mod tests;
 
 pub(crate) use self::backoff::{Ending, Handover, Reloads, Reservation};
-pub(crate) use self::schedule::{Next, Schedule, due_time, lead_time};
+pub(crate) use self::schedule::{Due, Next, Planned, Schedule};

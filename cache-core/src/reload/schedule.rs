@@ -15,16 +15,48 @@ const SHORTEST_DELAY: Duration = Duration::from_millis(5);
 /// The limit on keys where `capacity` is not a number of entries.
 const WEIGHTED_KEYS: u64 = 10_000;
 
-/// How long before it expires a key is reloaded.
-pub(crate) fn lead_time(ttl: Duration) -> Duration {
-    ttl / 5
+/// The longest time for which one noted read stands for the others.
+const LONGEST_NOTE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// When an entry is to be reloaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Due {
+    at: Time,
+    /// When the entry expires.
+    ends: Time,
 }
 
-/// When to reload an entry. Absences, and values that were not kept, are left to expire.
-pub(crate) fn due_time(meta: &Meta, ttl: Duration, now: Time) -> Option<Time> {
-    let left = meta.fresh_until.get() - now;
-    let delay = left - lead_time(left.min(ttl));
-    (!meta.absent && meta.is_kept(now)).then(|| now + delay.max(SHORTEST_DELAY))
+impl Due {
+    /// When a fifth of its life is left. Absences, and values that were not kept, are left to expire.
+    pub fn of(meta: &Meta, ttl: Duration, now: Time) -> Option<Self> {
+        let ends = meta.fresh_until.get();
+        let delay = (ends - now) - (ends - now).min(ttl) / 5;
+        (!meta.absent && meta.is_kept(now))
+            .then(|| Self { at: now + delay.max(SHORTEST_DELAY), ends })
+    }
+
+    /// The pause between tries, and the most by which two reads of one record differ on its end.
+    fn step(self, ttl: Duration) -> Duration {
+        let when_stale = LONGEST_NOTE_INTERVAL.min(ttl / 20);
+        let step = if self.ends > self.at { (self.ends - self.at) / 4 } else { when_stale };
+        step.max(SHORTEST_DELAY)
+    }
+}
+
+/// A reload that has come due.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Planned {
+    /// The earliest and the latest that the old entry may seem to expire.
+    ends: (Time, Time),
+    pub last_read: Time,
+}
+
+impl Planned {
+    /// Whether this is still the old entry. One that ends at another time was loaded since, perhaps
+    /// by another process, and needs no reload yet however short its life is.
+    pub fn is_for(self, meta: &Meta) -> bool {
+        (self.ends.0..=self.ends.1).contains(&meta.fresh_until.get())
+    }
 }
 
 /// `J` starts a key's reload. It owns the caller's arguments, whose `Drop` may use the cache, so
@@ -35,6 +67,7 @@ pub(crate) struct Schedule<J> {
     pub changed: Notify,
     most_keys: u64,
     keep_warm: Duration,
+    note_interval: Duration,
 }
 
 struct State<J> {
@@ -45,8 +78,12 @@ struct State<J> {
 
 struct WarmKey<J> {
     job: J,
+    /// From then on a caller replaces the job, so that reloads use a recent caller's arguments.
+    replace_job_at: Time,
     last_read: Time,
-    due: Time,
+    due: Due,
+    /// The due time, or after that the next try.
+    next_try: Time,
 }
 
 /// What the schedule's task does next.
@@ -60,15 +97,15 @@ pub(crate) enum Next {
 }
 
 impl<J> State<J> {
-    /// Moves a key to `due`, or without one takes it out.
-    fn set_due(&mut self, key: &Key, due: Option<Time>) -> Option<WarmKey<J>> {
+    /// Moves a key to `next_try`, or without one takes it out.
+    fn move_to(&mut self, key: &Key, next_try: Option<Time>) -> Option<WarmKey<J>> {
         let warm = self.keys.get_mut(key)?;
-        self.by_due.remove(&(warm.due, key.clone()));
-        let Some(due) = due else {
+        self.by_due.remove(&(warm.next_try, key.clone()));
+        let Some(next_try) = next_try else {
             return self.keys.remove(key);
         };
-        warm.due = due;
-        self.by_due.insert((due, key.clone()));
+        warm.next_try = next_try;
+        self.by_due.insert((next_try, key.clone()));
         None
     }
 
@@ -86,37 +123,57 @@ impl<J: Clone> Schedule<J> {
             changed: Notify::new(),
             most_keys: if counts_entries { policy.capacity } else { WEIGHTED_KEYS },
             keep_warm: policy.keep_warm,
+            note_interval: LONGEST_NOTE_INTERVAL.min(policy.ttl.min(policy.keep_warm) / 20),
         }
     }
 
-    /// Notes a read. True if the key is not here yet, and there is room for it.
-    pub fn note_read(&self, key: &Key, now: Time) -> bool {
+    /// Notes a read, and returns when the next one should be noted.
+    pub fn note_read(&self, key: &Key, now: Time) -> Time {
+        self.state.lock().keys.get_mut(key).into_iter().for_each(|warm| warm.last_read = now);
+        now + self.note_interval
+    }
+
+    /// Notes a read. True if the key's job is old, or it has none and there is room for it.
+    pub fn wants_job(&self, key: &Key, now: Time) -> bool {
         let mut state = self.state.lock();
         match state.keys.get_mut(key) {
             Some(warm) => {
                 warm.last_read = now;
-                false
+                now >= warm.replace_job_at
             }
             None => (state.keys.len() as u64) < self.most_keys,
         }
     }
 
-    /// Adds a key, unless it is here. True if the caller must start the schedule's task.
-    pub fn add(&self, key: &Key, job: &J, due: Time, now: Time) -> bool {
+    /// Adds a key, or replaces its job. True if the caller must start the schedule's task.
+    pub fn add(&self, key: &Key, job: J, due: Due, now: Time) -> bool {
         let mut state = self.state.lock();
-        let new = || WarmKey { job: job.clone(), last_read: now, due: Time::NEVER };
-        state.keys.entry(key.clone()).or_insert_with(new);
+        let (_old_job, is_sooner) = match state.keys.get_mut(key) {
+            Some(warm) => {
+                warm.replace_job_at = now + self.note_interval / 2;
+                (Some(std::mem::replace(&mut warm.job, job)), due.at < warm.next_try)
+            }
+            None => {
+                let (last_read, replace_job_at, next_try) = (now, now, Time::NEVER);
+                let warm = WarmKey { job, replace_job_at, last_read, due, next_try };
+                state.keys.insert(key.clone(), warm);
+                (None, true)
+            }
+        };
         let had_task = std::mem::replace(&mut state.has_task, true);
         drop(state);
-        self.set_due(key, Some(due));
+        if is_sooner {
+            self.set_due(key, Some(due));
+        }
         !had_task
     }
 
     /// Plans a key's next reload, or with `None` takes the key out. It never adds one.
-    pub fn set_due(&self, key: &Key, due: Option<Time>) {
+    pub fn set_due(&self, key: &Key, due: Option<Due>) {
         let mut state = self.state.lock();
         let first_due = state.first_due();
-        let _removed = state.set_due(key, due);
+        state.keys.get_mut(key).zip(due).into_iter().for_each(|(warm, due)| warm.due = due);
+        let _removed = state.move_to(key, due.map(|due| due.at));
         if state.first_due() < first_due {
             self.changed.notify_one();
         }
@@ -136,17 +193,15 @@ impl<J: Clone> Schedule<J> {
     }
 
     /// The job of a key that is due. One that nobody has read for `keep_warm` is taken out instead.
-    /// `last_hit` is the key's last read that was not noted here.
-    pub fn take_job(&self, key: &Key, last_hit: Time, ttl: Duration, now: Time) -> Option<J> {
+    pub fn take_job(&self, key: &Key, ttl: Duration, now: Time) -> Option<(J, Planned)> {
         let mut state = self.state.lock();
-        let warm = state.keys.get_mut(key)?;
-        warm.last_read = warm.last_read.max(last_hit);
-        let job = (now - warm.last_read <= self.keep_warm).then(|| warm.job.clone());
+        let WarmKey { ref job, last_read, due, .. } = *state.keys.get(key)?;
+        let job = (now - last_read <= self.keep_warm).then(|| job.clone());
         // A reload that succeeds plans the next. This is the retry for one that does not.
-        let retry = now + (lead_time(ttl) / 4).max(SHORTEST_DELAY);
-        let _removed = state.set_due(key, job.is_some().then_some(retry));
+        let step = due.step(ttl);
+        let _removed = state.move_to(key, job.is_some().then_some(now + step));
         drop(state);
-        job
+        Some((job?, Planned { ends: (due.ends.minus(step), due.ends + step), last_read }))
     }
 
     /// Tells it that its task was dropped before [`Next::Stop`], as when its runtime ends.

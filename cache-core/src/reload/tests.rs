@@ -42,7 +42,10 @@ async fn pause_after(reloads: &Arc<Reloads>, next: &mut Option<Reservation>, end
 /// It holds two keys, and keeps each warm for 300 s.
 fn schedule() -> Schedule<u32> {
     let keep_warm = Some(Duration::from_secs(300));
-    Schedule::new(&Options { capacity: Some(2), keep_warm, ..Options::default() }.into_policy())
+    Schedule::new(
+        &Options { ttl: Some(TTL), capacity: Some(2), keep_warm, ..Options::default() }
+            .into_policy(),
+    )
 }
 
 #[tokio::test(start_paused = true)]
@@ -106,44 +109,81 @@ async fn failed_keys_are_bounded_and_make_room_once_their_pause_is_over() {
     assert!(reloads.reserve(&Key::Number(20_000)).is_some());
 }
 
+/// For a value that was loaded at `second`.
+fn due(second: u64) -> Due {
+    Due::of(&lasting_until(second + 100), TTL, at(second)).unwrap()
+}
+
+fn lasting_until(second: u64) -> Meta {
+    Meta::new(at(second), at(second), false)
+}
+
+fn take_job(schedule: &Schedule<u32>, key: &Key, second: u64) -> Option<u32> {
+    schedule.take_job(key, TTL, at(second)).map(|(job, _)| job)
+}
+
 #[test]
 fn only_a_kept_value_is_due_and_a_fifth_of_its_life_early() {
-    let due = |absent, now| due_time(&Meta::new(at(100), at(100), absent), TTL, at(now));
-    assert_eq!([due(false, 0), due(false, 50)], [Some(at(80)), Some(at(90))]);
+    let due = |absent, now| {
+        let schedule = schedule();
+        schedule.add(
+            &KEY,
+            1,
+            Due::of(&Meta::new(at(100), at(100), absent), TTL, at(now))?,
+            at(now),
+        );
+        Some(schedule.next(at(now)))
+    };
+    assert_eq!([due(false, 0), due(false, 50)], [80, 90].map(|it| Some(Next::WaitUntil(at(it)))));
     assert_eq!([due(true, 0), due(false, 100)], [None, None]);
 }
 
 #[test]
 fn keys_come_due_in_order_and_share_one_task() {
     let schedule = schedule();
-    assert!(schedule.add(&KEY, &1, at(80), at(0)), "the first key needs a task");
-    assert!(!schedule.add(&OTHER, &2, at(70), at(0)));
-    assert!(!schedule.note_read(&Key::Number(3), at(0)), "it is full");
-    assert_eq!(schedule.next(at(0)), Next::WaitUntil(at(70)));
-    assert_eq!(schedule.next(at(70)), Next::Due(OTHER));
-    assert_eq!(schedule.take_job(&OTHER, at(0), TTL, at(70)), Some(2));
-    assert_eq!(schedule.next(at(70)), Next::WaitUntil(at(75)), "a retry, in case it fails");
-    schedule.set_due(&OTHER, Some(at(150)));
+    assert!(schedule.add(&KEY, 1, due(10), at(10)), "the first key needs a task");
+    assert!(!schedule.add(&OTHER, 2, due(0), at(10)));
+    assert!(!schedule.wants_job(&Key::Number(3), at(10)), "it is full");
+    assert_eq!(schedule.next(at(10)), Next::WaitUntil(at(80)));
+    assert_eq!(schedule.next(at(80)), Next::Due(OTHER));
+    assert_eq!(take_job(&schedule, &OTHER, 80), Some(2));
+    assert_eq!(schedule.next(at(80)), Next::WaitUntil(at(85)), "a retry, in case it fails");
+    schedule.set_due(&OTHER, Some(due(80)));
+    assert_eq!(schedule.next(at(90)), Next::Due(KEY));
+}
+
+#[test]
+fn a_later_caller_replaces_the_job_and_does_not_delay_it() {
+    let schedule = schedule();
+    schedule.add(&KEY, 1, due(0), at(0));
+    assert!(schedule.wants_job(&KEY, at(0)));
+    schedule.add(&KEY, 2, Due::of(&lasting_until(100), TTL, at(50)).unwrap(), at(50));
+    assert!(!schedule.wants_job(&KEY, at(50)) && schedule.wants_job(&KEY, at(51)));
     assert_eq!(schedule.next(at(80)), Next::Due(KEY));
+    let (job, planned) = schedule.take_job(&KEY, TTL, at(80)).unwrap();
+    assert_eq!((job, planned.last_read), (2, at(51)));
+    assert_eq!(
+        [90, 99, 101, 110].map(|it| planned.is_for(&lasting_until(it))),
+        [false, true, true, false]
+    );
 }
 
 #[test]
 fn a_key_that_nobody_reads_is_let_go_and_then_the_task_stops() {
     let schedule = schedule();
-    schedule.add(&KEY, &1, at(80), at(0));
-    assert!(!schedule.note_read(&KEY, at(100)));
-    assert_eq!(schedule.take_job(&KEY, at(0), TTL, at(400)), Some(1));
-    assert_eq!(schedule.take_job(&KEY, at(200), TTL, at(500)), Some(1));
-    assert_eq!(schedule.take_job(&KEY, at(0), TTL, at(501)), None);
-    schedule.set_due(&KEY, Some(at(600)));
+    schedule.add(&KEY, 1, due(0), at(0));
+    assert_eq!(schedule.note_read(&KEY, at(100)), at(101));
+    assert_eq!(take_job(&schedule, &KEY, 400), Some(1));
+    assert_eq!(take_job(&schedule, &KEY, 401), None);
+    schedule.set_due(&KEY, Some(due(401)));
     assert_eq!(schedule.next(at(600)), Next::Stop, "a late reload doesn't bring it back");
-    assert!(schedule.add(&KEY, &1, at(700), at(600)));
+    assert!(schedule.add(&KEY, 1, due(600), at(600)));
 }
 
 #[test]
 fn a_lost_task_is_replaced_by_the_next_key() {
     let schedule = schedule();
-    schedule.add(&KEY, &1, at(80), at(0));
+    schedule.add(&KEY, 1, due(0), at(0));
     schedule.lose_task();
-    assert!(schedule.add(&OTHER, &2, at(90), at(0)));
+    assert!(schedule.add(&OTHER, 2, due(10), at(10)));
 }
