@@ -116,13 +116,15 @@ pub enum Refusal {
     /// The function's `breaker` is open.
     #[error("the breaker is open")]
     BreakerOpen,
-    /// Another caller's load took longer than `max_wait`.
-    #[error("another caller's load took longer than max_wait")]
+    /// Another caller's load took longer than `max_wait`, or any load longer than `soft_timeout`.
+    #[error("a load took longer than max_wait or soft_timeout")]
     WaitedTooLong,
-    /// None of the `max_loads` permits came free within `max_wait`.
+    /// None of the `max_loads` permits came free within `max_wait`, or under `soft_timeout` within
+    /// `load_timeout`.
     #[error("no permit to load came free within max_wait")]
     Overloaded,
-    /// The load that this call waited for failed, with an error that can't be cloned.
+    /// The load that this call waited for failed with an error that can't be cloned, or was
+    /// cancelled at `load_timeout`.
     #[error("the load that this call waited for failed")]
     LoadFailed,
 }

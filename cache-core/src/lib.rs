@@ -38,7 +38,7 @@ pub mod testing;
 
 pub use api::builder::{Builder, Unnamed};
 pub use api::cache::Cache;
-pub use api::context::{depends_on, transaction, untracked};
+pub use api::context::{bypass, depends_on, observe, refresh, transaction, untracked};
 #[cfg(feature = "metrics")]
 pub use api::export::publish_metrics;
 pub use api::lock::{LockGuard, lock};
@@ -46,6 +46,7 @@ pub use api::named::{NamedCache, cache, caches};
 pub use api::process::{invalidate_tag, shutdown};
 pub use api::warm::{Warm, WarmReport, warm};
 pub use cache_policy::{Bloom, Breaker, Policy, Strategy};
+pub use call::observer::{Observation, Status};
 pub use codec::{Codec, CodecError};
 pub use error::{BuildError, Error, InitError, Refusal};
 pub use key::AsKey;

@@ -11,7 +11,7 @@ use super::named::NamedCache;
 use crate::call::engine::Engine;
 use crate::call::request::{Request, Want};
 use crate::call::subject::Subject;
-use crate::call::{bloom, read, write};
+use crate::call::{answer, bloom, read, write};
 use crate::error::Error;
 use crate::hooks::{Cacheable, Hooks};
 use crate::key::AsKey;
@@ -94,7 +94,7 @@ impl<K, V: Cacheable> Cache<K, V> {
     }
 
     /// The value that a call would get now without a load or a wait. That includes a stale one
-    /// under the background strategies. It stores nothing, and counts as no hit or miss.
+    /// under the background strategies. It stores nothing, and counts as no hit, miss or read.
     pub async fn peek<How>(&self, key: &(impl AsKey<K, How> + ?Sized)) -> Option<V>
     where
         K: Clone,
@@ -105,11 +105,10 @@ impl<K, V: Cacheable> Cache<K, V> {
         request.enter_context();
         request.ignore_own_load();
         request.begin(engine.process.env.now());
-        if engine.policy.strategy.plan().reloads_in_background {
-            request.want = Want::Kept;
-        }
+        let takes_stale = engine.policy.strategy.plan().reloads_in_background;
+        request.want = if takes_stale { Want::Kept } else { Want::Fresh };
         let (outcome, _) = read::peek(&request).await?;
-        read::track(&request, &outcome);
+        answer::track(&request, &outcome);
         outcome.entry()?.cloned()
     }
 

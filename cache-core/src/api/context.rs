@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
-use crate::call::context::{self, Frame};
+use crate::call::context::{self, Control, Frame};
+use crate::call::observer::{Observation, Observer};
 use crate::call::tracker;
 use crate::call::transaction::Transaction;
 use crate::process::Process;
@@ -44,6 +45,40 @@ pub async fn transaction<F: IntoFuture>(future: F) -> F::Output {
 /// invalidations. Use it for a key, such as settings, whose change shouldn't end every entry.
 pub async fn untracked<F: IntoFuture>(future: F) -> F::Output {
     inside(Frame::Untracked, pin!(future.into_future())).await
+}
+
+/// Has the cached calls in `future` load anew, and replace their entries if that succeeds.
+///
+/// - Each returns the result of a load that began after the call, and never an old value. After a
+///   failure the old entry stays, and other callers get it meanwhile too.
+/// - A new value acts as a [`put`](crate::Cache::put) does: other processes drop their copies, and
+///   entries that were computed from the old one end. It is fenced as any load is.
+/// - `max_loads` and the breaker apply, and calls that refresh one key at once share their loads.
+/// - The calls that a body makes are as usual.
+///
+/// Inside a [`transaction`] the new value can't be stored, so the key is invalidated when that ends.
+pub async fn refresh<F: IntoFuture>(future: F) -> F::Output {
+    inside(Frame::Control(Control::Refresh), pin!(future.into_future())).await
+}
+
+/// Has the cached calls in `future` run their bodies, and read and store nothing. So do the calls that
+/// those bodies make, and those inside a [`refresh`], whichever of the two is around the other.
+///
+/// `max_loads` and the breaker still apply. Invalidations are sent as usual, and a
+/// [`put`](crate::Cache::put) becomes one.
+pub async fn bypass<F: IntoFuture>(future: F) -> F::Output {
+    inside(Frame::Control(Control::Bypass), pin!(future.into_future())).await
+}
+
+/// Returns the output of `future`, and how each cached call in it was answered, in the order in which
+/// they ended. A batch gives one for each distinct key.
+///
+/// It sees through [`refresh`], [`bypass`], [`transaction`] and another `observe`. It doesn't see the
+/// calls that a body makes, or those of a spawned task.
+pub async fn observe<F: IntoFuture>(future: F) -> (F::Output, Vec<Observation>) {
+    let observer = Observer::new(context::observer());
+    let output = inside(Frame::Observe(Arc::clone(&observer)), pin!(future.into_future())).await;
+    (output, observer.take_all())
 }
 
 /// Gives the entry that is being loaded a tag, for [`invalidate_tag`](crate::invalidate_tag).

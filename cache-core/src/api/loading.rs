@@ -16,20 +16,22 @@ use crate::call::engine::EngineRef;
 use crate::call::outcome::Step;
 use crate::call::recheck::Recheck;
 use crate::call::report::Trouble;
-use crate::call::shape::{Fallible, Returns, Shape};
+use crate::call::shape::{Carrier, Fallible, Returns, Shape};
 use crate::call::single::{Call, Miss};
+use crate::error::Refusal;
 use crate::hooks::{Cacheable, ErrorHooks, Hooks};
 use crate::key::AsKey;
 
 impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
     /// The key's value, from the cache or else from `load`, under the cache's whole policy.
     ///
-    /// The background strategies keep `load` and run it later, so it must own what it uses. If it
-    /// panics or the future is dropped, one waiter takes over with its own `load`.
+    /// The background strategies and `soft_timeout` keep `load` past the call, so it must own what it
+    /// uses. If it panics, one waiter takes over with its own `load`. So it does if the future is
+    /// dropped, except under `soft_timeout`, where the load moves to a task then.
     ///
     /// `E` should be the error type that `failure_if` and the fallback name. With another, every
     /// error is a failure, and a refused call that the fallback has nothing for waits until it may
-    /// load. An `io::Error` or a boxed error gets the [`Refusal`](crate::Refusal) itself instead.
+    /// load. An `io::Error` or a boxed error gets the [`Refusal`] itself instead.
     pub async fn get_or_load<How, E: 'static, F>(
         &self,
         key: &(impl AsKey<K, How> + ?Sized),
@@ -47,17 +49,18 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
             if let Some(result) = self.decide(&mut call, key).await {
                 return result;
             }
-            call.run_or_keep_warm(move |recheck: Recheck| async move {
+            let body = move |recheck: Recheck| async move {
                 recheck.report(true).await;
                 load().await
-            })
-            .await
+            };
+            let result = call.run_anywhere(body, self.fallback(key), Carrier::unusable()).await;
+            result.unwrap_or_else(|fallback| fallback)
         })
         .await
     }
 
     /// As [`get_or_load`](Self::get_or_load), for a `load` that borrows. That can't run in the
-    /// background, so this call waits for a stale value's reload under every strategy.
+    /// background, so this call waits for its own load under every strategy and `soft_timeout`.
     pub async fn get_or_load_scoped<How, E: 'static, F>(
         &self,
         key: &(impl AsKey<K, How> + ?Sized),
@@ -81,11 +84,14 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
     }
 
     /// `valid_if`, and then the fast path.
-    fn lookup<How>(&self, key: &(impl AsKey<K, How> + ?Sized)) -> Result<V, Miss<'_>> {
+    pub(crate) fn lookup<How>(&self, key: &(impl AsKey<K, How> + ?Sized)) -> Result<V, Miss<'_>> {
         let is_invalid =
             self.hooks.valid_if.as_ref().is_some_and(|is_valid| !is_valid(&key.to_key()));
         match self.hooks.none.filter(|_| is_invalid).and_then(|none| none()) {
-            Some(none) => Ok(none),
+            Some(none) => {
+                self.function.note_invalid_key();
+                Ok(none)
+            }
             None => self.function.lookup(key),
         }
     }
@@ -107,13 +113,18 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
         call: &mut Call<'_, Fallible<V, E>>,
         key: &(impl AsKey<K, How> + ?Sized),
     ) -> Option<Result<V, E>> {
-        let fallback = self.hooks.fallback.as_ref().or(self.hooks.fallback_error.as_ref());
-        let fallback =
-            fallback.map(|it| move |refusal| Hooks::run_fallback(it, &key.to_key(), refusal));
-        match call.decide(fallback).await {
+        match call.decide(self.fallback(key)).await {
             Step::Done(result) | Step::Refused(result) => Some(result),
             Step::Run(()) => None,
         }
+    }
+
+    fn fallback<How, E: 'static>(
+        &self,
+        key: &(impl AsKey<K, How> + ?Sized),
+    ) -> Option<impl FnMut(Refusal) -> Option<Result<V, E>>> {
+        let fallback = self.hooks.single_fallback()?;
+        Some(move |refusal| Hooks::run_fallback(fallback, &key.to_key(), refusal))
     }
 }
 
@@ -134,7 +145,8 @@ impl<K, V> Cache<K, V> {
 impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T>> {
     /// The values of `keys`, as `#[cached_batch]` gives them. `load` gets the distinct keys that
     /// are missing or stale, and a key that it leaves out is an absence. It runs again only for
-    /// keys whose loader elsewhere gave up.
+    /// keys whose loader elsewhere gave up. It may borrow, so `soft_timeout` ends only the waits for
+    /// others' loads.
     ///
     /// A refused key gets its stale value, or else the cache's fallback, as in
     /// [`get_or_load`](Self::get_or_load). A fallback that is an error fails the whole call.
@@ -167,9 +179,15 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
     #[doc(hidden)]
     pub fn start_batch(&self, keys: &[K]) -> BatchStart<'_, K, T> {
         let engine = self.function.definition.engine_for_call();
-        let keys = keys.iter().filter(|key| self.hooks.is_valid(key));
-        let lookups =
-            Lookups::new((&engine, &self.function.digester), keys, |key| self.hooks.tags_of(key));
+        let is_valid = |key: &K| {
+            let is_valid = self.hooks.is_valid(key);
+            if !is_valid {
+                self.function.note_invalid_key();
+            }
+            is_valid
+        };
+        let cache = (&**engine, &self.function.digester);
+        let lookups = Lookups::new(cache, keys, is_valid, |key| self.hooks.tags_of(key));
         BatchStart { cache: self, engine, lookups }
     }
 }

@@ -5,19 +5,19 @@ use std::pin::pin;
 use std::slice;
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use parking_lot::Mutex;
 use tracing::Span;
 
 use super::attempt::Attempt;
 use super::engine::{Engine, WarmJob};
 use super::outcome::{Decision, Outcome};
-use super::read;
-use super::recheck::Recheck;
+use super::recheck::{Panicked, Recheck};
 use super::report::Trouble;
 use super::request::{Request, Want};
 use super::shape::{Returns, Shape};
 use super::subject::Subject;
+use super::{load, read};
 use crate::entry::Entry;
 use crate::hooks::{AnyValueHooks, Cacheable};
 use crate::reload::{Due, Ending, Next, Reservation};
@@ -41,41 +41,55 @@ where
             let recheck = Recheck::against(request.subject.clone(), engine.keys);
             let given = recheck.clone();
             let mut body = pin!(async move { body(given).await });
-            let passes = recheck.passes(body.as_mut()).await;
-            if !passes.inspect_err(|_| engine.reloads.leave_all_to_callers()).unwrap_or(false) {
-                return Err(leave_to_caller(request));
+            if !means_the_same(engine, recheck.passes(body.as_mut()).await) {
+                engine.schedule.set_due(request.key, None);
+                return Err(Ending::LeftToCaller);
             }
             let mut attempt = Attempt::new(engine);
             if let Break(reloaded) = prepare(request, &mut attempt).await {
                 return reloaded;
             }
-            let reload =
-                async {
-                    let (requests, caused_by) = (slice::from_mut(request), Some(&caused_by));
-                    let (value, now) =
-                        match read::load(&mut attempt, requests, (shape, errors), body, caused_by)
-                            .await
-                        {
-                            Ok(loaded) => loaded,
-                            Err(failure) if failure.is_failure => return Err(Ending::Failed),
-                            Err(_) => return Ok(None),
-                        };
-                    let Some(entry) = request.entry(&value, now) else { return Ok(None) };
-                    read::store(request, &entry, now).await;
-                    Ok(Some(entry))
-                };
+            let reload = async {
+                let (requests, hooks) = (slice::from_mut(request), (shape, errors));
+                let (value, now) =
+                    match load::run(&mut attempt, requests, hooks, body, Some(&caused_by)).await {
+                        Ok(loaded) => loaded,
+                        Err(failure) if failure.is_failure => return Err(Ending::Failed),
+                        Err(_) => return Ok(None),
+                    };
+                let entry = request.entry(&value, now);
+                load::store(request, entry.clone(), now).await;
+                Ok(entry)
+            };
             let deadline = engine.clock().now() + engine.policy.load_timeout;
             engine.clock().before(deadline, reload).await.unwrap_or(Err(Ending::Failed))
         })
     })
 }
 
-fn leave_to_caller(Request { engine, key, .. }: &Request<'_>) -> Ending {
-    let message = "a call's `key` or `tags` come out differently in a background task, as when they \
-                   read a task-local, so its next caller reloads it; pass that value as an argument";
-    engine.report.warn(Trouble::ReloadLeftToCaller, message);
-    engine.schedule.set_due(key, None);
-    Ending::LeftToCaller
+/// Runs `body` in a task as far as its recheck, and tells whether it passed.
+pub(super) fn can_move<F: Future + Send>(
+    request: &Request<'_>,
+    body: impl FnOnce(Recheck) -> F + Send + 'static,
+) -> BoxFuture<'static, bool> {
+    let engine = Arc::clone(request.engine);
+    let recheck = Recheck::against(request.subject.clone(), engine.keys);
+    let task = request.engine.process.spawn_here(async move {
+        let given = recheck.clone();
+        means_the_same(&engine, recheck.passes(pin!(async move { body(given).await })).await)
+    });
+    Box::pin(async { OptionFuture::from(task).await.is_some_and(|passed| passed.unwrap_or(false)) })
+}
+
+/// Reports a recheck that has not passed.
+fn means_the_same(engine: &Engine, passed: Result<bool, Panicked>) -> bool {
+    let passed = passed.inspect_err(|_| engine.reloads.leave_all_to_callers()).unwrap_or(false);
+    if !passed {
+        let message = "a call's `key` or `tags` come out differently in a background task, as when \
+                       they read a task-local, so its next caller reloads it; pass that value as an argument";
+        engine.report.warn(Trouble::ReloadLeftToCaller, message);
+    }
+    passed
 }
 
 /// The entry of an outcome that needs the body for the background: to be kept warm, or, with a
@@ -95,7 +109,7 @@ pub(super) fn needs_body(
 }
 
 /// Notes a read for `refresh_ahead`. True if the key is to be kept warm with this caller's arguments.
-pub(super) fn needs_warming(Request { engine, key, .. }: &Request<'_>, entry: &Entry) -> bool {
+fn needs_warming(Request { engine, key, .. }: &Request<'_>, entry: &Entry) -> bool {
     engine.policy.strategy.plan().keeps_warm && {
         let now = engine.clock().now();
         engine.schedule.wants_job(key, now)
@@ -159,19 +173,27 @@ async fn prepare(request: &mut Request<'_>, attempt: &mut Attempt<'_>) -> Contro
         Decision::Answer(Outcome::Stale(_) | Outcome::Failed { .. } | Outcome::Refused(..))
         | Decision::Busy => Break(Err(Ending::Busy)),
         Decision::Load if !request.engine.is_enabled() => Break(Ok(None)),
-        Decision::Load => match read::admit(attempt, slice::from_ref(request)).await {
+        Decision::Load => match load::admit(attempt, slice::from_ref(request)).await {
             Ok(()) => Continue(()),
             Err(_) => Break(Err(Ending::Failed)),
         },
     }
 }
 
+/// Under `refresh_ahead`, has the key reloaded with this body from now on, unless a recent one will do.
+pub(super) fn keep_warm<S, B, F>(request: &Request<'_>, entry: &Entry, returns: Returns<S>, body: B)
+where
+    S: Shape<Value: Cacheable> + 'static,
+    B: FnOnce(Recheck) -> F + Clone + Send + 'static,
+    F: Future<Output = S::Output> + Send,
+{
+    if needs_warming(request, entry) {
+        schedule(request, entry, Box::new(move || job(returns, body.clone())));
+    }
+}
+
 /// Puts a key on the schedule with this caller's job, and starts the schedule's task if none is running.
-pub(super) fn keep_warm(
-    request: &Request<'_>,
-    entry: &Entry,
-    make_job: Box<dyn Fn() -> Job + Send>,
-) {
+fn schedule(request: &Request<'_>, entry: &Entry, make_job: Box<dyn Fn() -> Job + Send>) {
     let (engine, now) = (request.engine, request.engine.clock().now());
     let Some(due) = Due::of(&entry.meta, engine.lifetimes.ttl(), now) else { return };
     let (key, reload, make_job) = (request.key.clone(), Reload::of(request), Mutex::new(make_job));

@@ -9,6 +9,7 @@ use std::hash::{BuildHasher, Hash};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
@@ -16,18 +17,17 @@ use futures_util::stream::FuturesUnordered;
 use serde::Serialize;
 
 use super::attempt::Attempt;
+use super::detached::{self, Ended, Work};
 use super::engine::Engine;
+use super::load::{self, AT_ONCE};
 use super::outcome::{Decision, Outcome, Step};
-use super::read;
 use super::request::Request;
-use super::shape::Shape;
+use super::shape::{Carrier, Shape};
 use super::subject::Subject;
+use super::{answer, read};
 use crate::error::Refusal;
 use crate::hooks::{AnyValueHooks, Cacheable, ErrorHooks};
 use crate::key::Digester;
-
-/// Bounds the calls in flight. Where each has a deadline, more would spend it queueing.
-const AT_ONCE: usize = 1024;
 
 /// What a batch's fallback gives for a key: a value for that key, or the result of the whole call.
 pub type Substitute<T, R> = ControlFlow<R, Option<T>>;
@@ -39,17 +39,15 @@ pub(crate) struct Lookups<K, T> {
 }
 
 impl<K: Serialize + Hash + Eq + Clone, T: Cacheable> Lookups<K, T> {
-    pub fn new<'k>(
+    pub fn new(
         (engine, digester): (&Engine, &Digester),
-        keys: impl Iterator<Item = &'k K>,
+        keys: &[K],
+        is_valid: impl Fn(&K) -> bool,
         tags_of: impl Fn(&K) -> Vec<String>,
-    ) -> Self
-    where
-        K: 'k,
-    {
+    ) -> Self {
         let (mut found, mut missed, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         let format = engine.keys;
-        for key in keys.filter(|key| seen.insert(*key)) {
+        for key in keys.iter().filter(|key| seen.insert(*key) && is_valid(key)) {
             let digest = || digester.digest(key, format).value();
             if let Ok(Some(value)) =
                 format.with_key(key, |key| read::hit::<Option<T>>(engine, key, digest))
@@ -76,6 +74,10 @@ pub struct Batch<'a, K, T, S: Shape> {
     /// The keys that this batch is to load, and their requests in the same order.
     owned_keys: Vec<K>,
     owned: Vec<Request<'a>>,
+    /// Whether its loads are to go on if it leaves, as under `soft_timeout`.
+    detaches: bool,
+    /// The outcomes of the owned keys, where a detached load has given no values.
+    unloaded: Vec<Outcome>,
 }
 
 impl<'a, K, T, S, H> Batch<'a, K, T, S>
@@ -94,6 +96,7 @@ where
         let open = missed.iter().map(|(key, subject)| {
             let mut request = Request::new(engine, values, subject);
             request.enter_context();
+            request.start_soft_timeout(engine.policy.soft_timeout);
             if can_be_refused {
                 request.allow_refusal();
             }
@@ -106,8 +109,21 @@ where
             open: open.collect(),
             owned_keys: Vec::new(),
             owned: Vec::new(),
+            detaches: false,
+            unloaded: Vec::new(),
             attempt: Attempt::new(engine),
         }
+    }
+
+    /// For a body that can run in a task. `own_timeout` takes the place of the cache's.
+    pub fn allow_detaching(&mut self, own_timeout: Option<Duration>) {
+        self.open.iter_mut().for_each(|(_, request)| request.start_soft_timeout(own_timeout));
+        self.detaches = own_timeout.or(self.attempt.engine.policy.soft_timeout).is_some();
+    }
+
+    /// Whether the next run is to be [`Batch::run_detached`].
+    pub fn detaches(&self) -> bool {
+        self.detaches
     }
 
     /// Goes on until the call is over or the body is needed.
@@ -126,10 +142,14 @@ where
         &mut self,
         fallback: &impl Fn(&K, Refusal) -> Option<Substitute<T, R>>,
     ) -> ControlFlow<Step<S::Output, R, Vec<K>>> {
+        if !self.unloaded.is_empty() {
+            let outcomes = std::mem::take(&mut self.unloaded);
+            self.answer_owned(outcomes, fallback)?;
+        }
         while !self.open.is_empty() || !self.owned.is_empty() {
             if self.owned.is_empty() {
                 for (_, request) in &mut self.open {
-                    read::pause(request).await;
+                    answer::pause(request).await;
                 }
             }
             let decisions = self.take_what_is_free().await;
@@ -140,16 +160,26 @@ where
                 continue;
             }
             self.load_hinted_keys_first();
-            let Err(refusal) = read::admit(&mut self.attempt, &self.owned).await else {
-                return Break(Step::Run(self.owned_keys.clone()));
+            self.detaches = self.detaches && detached::is_possible(&self.owned);
+            let admitted = match self.detaches {
+                true => Ok(()),
+                false => load::admit(&mut self.attempt, &self.owned).await,
             };
+            let Err(refusal) = admitted else { return Break(Step::Run(self.owned_keys.clone())) };
             let refused: Vec<_> =
-                self.owned.iter_mut().map(|it| read::refuse(it, refusal)).collect();
-            for ((key, request), outcome) in self.take_owned().zip(refused) {
-                self.answer(key, request, outcome, fallback)?;
-            }
+                self.owned.iter_mut().map(|it| load::refuse(it, refusal)).collect();
+            self.answer_owned(refused, fallback)?;
         }
         Continue(())
+    }
+
+    fn answer_owned<R>(
+        &mut self,
+        outcomes: Vec<Outcome>,
+        fallback: &impl Fn(&K, Refusal) -> Option<Substitute<T, R>>,
+    ) -> ControlFlow<Step<S::Output, R, Vec<K>>> {
+        let mut owned = self.take_owned().zip(outcomes);
+        owned.try_for_each(|((key, request), outcome)| self.answer(key, request, outcome, fallback))
     }
 
     /// One tag that is new keeps a whole run out of the backend. Keys that have been through that
@@ -238,7 +268,7 @@ where
         fallback: &impl Fn(&K, Refusal) -> Option<Substitute<T, R>>,
     ) -> ControlFlow<Step<S::Output, R, Vec<K>>> {
         let hooks = (self.errors, Some((|| Some(None)) as fn() -> _));
-        match read::answer(&mut request, outcome, hooks, |refusal| fallback(&key, refusal)) {
+        match answer::answer(&mut request, outcome, hooks, |refusal| fallback(&key, refusal)) {
             Some(Step::Done(Ok(value)) | Step::Refused(Continue(value))) => {
                 self.found.extend(value.map(|value| (key, value)));
             }
@@ -265,22 +295,44 @@ where
     pub async fn run(&mut self, body: impl Future<Output = S::Output>) -> Option<S::Output> {
         let (hooks, body) = ((self.shape, self.errors), pin!(body));
         let (values, now): (Vec<_>, _) =
-            match read::load(&mut self.attempt, &mut self.owned, hooks, body, None).await {
+            match load::run(&mut self.attempt, &mut self.owned, hooks, body, None).await {
                 Ok((mut loaded, now)) => {
                     (self.owned_keys.iter().map(|key| loaded.remove(key)).collect(), now)
                 }
                 Err(failure) => return Some(self.shape.join(Err(failure.error))),
             };
-        let mut stores = Vec::new();
-        for ((key, mut request), value) in self.take_owned().zip(values) {
-            if let Some(entry) = request.entry(&value, now) {
-                stores.push(async move { read::store(&mut request, &entry, now).await });
-            }
-            self.found.extend(value.map(|value| (key, value)));
-        }
-        while !stores.is_empty() {
-            join_all(stores.split_off(stores.len().saturating_sub(AT_ONCE))).await;
+        load::store_each(&mut self.owned, &values, now).await;
+        self.add_loaded(values);
+        None
+    }
+
+    /// As [`Batch::run`], under `soft_timeout`.
+    pub async fn run_detached<Held: Send + 'static>(
+        &mut self,
+        body: impl Future<Output = S::Output> + Send + 'static,
+        carrier: Carrier<S::Error, Held>,
+    ) -> Option<S::Output>
+    where
+        K: Send + 'static,
+        S: 'static,
+    {
+        let (engine, keys) = (self.owned.first()?.engine, self.owned_keys.clone());
+        let split = move |mut loaded: S::Value| keys.iter().map(|key| loaded.remove(key)).collect();
+        let can_move = Box::pin(std::future::ready(true));
+        let work = Work { hooks: (self.shape, self.errors), can_move, body, split };
+        let ended = detached::run(engine, &mut self.owned, work, carrier).await;
+        self.detaches = matches!(ended, Ended::Loaded(..) | Ended::Refused(_));
+        match ended {
+            Ended::Loaded(values, _) => self.add_loaded(values),
+            Ended::Failed(failure) => return Some(self.shape.join(Err(failure.error))),
+            Ended::Refused(outcomes) | Ended::Cancelled(outcomes) => self.unloaded = outcomes,
+            Ended::LeftToCaller => {}
         }
         None
+    }
+
+    fn add_loaded(&mut self, values: Vec<Option<T>>) {
+        let loaded = self.take_owned().zip(values);
+        self.found.extend(loaded.filter_map(|((key, _), value)| Some((key, value?))));
     }
 }

@@ -1,4 +1,4 @@
-//! The context of a call: the loads, transactions and `untracked` futures that it is inside.
+//! The context of a call: the loads that it is inside, and futures such as `transaction` and `refresh`.
 //!
 //! A future polls the calls that it makes, so those are exactly the ones that this thread is polling
 //! now. Each is on a stack for the length of a poll. A spawned task starts with an empty one.
@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::engine::Engine;
+use super::observer::Observer;
 use super::transaction::Transaction;
 use crate::dependency::{Lineage, Moment};
 use crate::key::Key;
@@ -28,6 +29,17 @@ pub(crate) enum Frame {
     Load(Load),
     Transaction(Arc<Transaction>),
     Untracked,
+    Control(Control),
+    Observe(Arc<Observer>),
+}
+
+/// What a call does with its entry. Where two meet, the later one wins.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Control {
+    #[default]
+    Usual,
+    Refresh,
+    Bypass,
 }
 
 /// One run of a body.
@@ -71,6 +83,9 @@ struct Inherited {
     tracker: Option<u32>,
     /// The depth of the transaction.
     transaction: Option<u32>,
+    /// The depth of the `observe` that the call is directly inside.
+    observer: Option<u32>,
+    control: Control,
     holds_permit: bool,
     /// Whether a value that depends on the call may go to the backend.
     reaches_backend: bool,
@@ -79,7 +94,8 @@ struct Inherited {
 impl Inherited {
     #[inline]
     fn is_plain(self) -> bool {
-        self.tracker.is_none() && self.transaction.is_none()
+        self.tracker.or(self.transaction).or(self.observer).is_none()
+            && self.control == Control::Usual
     }
 }
 
@@ -88,6 +104,8 @@ impl Inherited {
 pub(super) struct Context {
     pub tracker: Option<Tracking>,
     pub transaction: Option<Arc<Transaction>>,
+    pub observer: Option<Arc<Observer>>,
+    pub control: Control,
     pub holds_permit: bool,
 }
 
@@ -175,12 +193,17 @@ impl Stack {
         let (mut inherited, depth) = (self.inherited(), Some(self.levels.len() as u32));
         match frame {
             Frame::Load(load) => {
-                inherited.tracker = depth;
+                (inherited.tracker, inherited.observer) = (depth, None);
+                if inherited.control == Control::Refresh {
+                    inherited.control = Control::Usual;
+                }
                 inherited.holds_permit |= load.holds_permit;
                 inherited.reaches_backend |= load.has_lease;
             }
             Frame::Transaction(_) => inherited.transaction = depth,
             Frame::Untracked => (inherited.tracker, inherited.reaches_backend) = (None, false),
+            Frame::Control(control) => inherited.control = inherited.control.max(*control),
+            Frame::Observe(_) => inherited.observer = depth,
         }
         self.levels.push(Level { frame: frame.clone(), inherited });
         if self.levels.len() > SCANNED_DEPTH {
@@ -196,7 +219,7 @@ impl Stack {
         }
         let lineage = match &mut self.levels.last_mut()?.frame {
             Frame::Load(load) => load.lineage.take(),
-            Frame::Transaction(_) | Frame::Untracked => None,
+            _ => None,
         };
         self.levels.truncate(self.levels.len() - 1);
         IS_PLAIN.set(self.inherited().is_plain());
@@ -232,13 +255,17 @@ impl Stack {
         Some(Arc::clone(it))
     }
 
+    fn observer(&mut self) -> Option<Arc<Observer>> {
+        let Frame::Observe(it) = self.frame(self.inherited().observer)? else { return None };
+        Some(Arc::clone(it))
+    }
+
     fn loads(&self) -> impl Iterator<Item = &Load> {
         self.levels.iter().filter_map(|level| level.frame.as_load())
     }
 }
 
-/// Whether a hit may be returned with nothing noted: no load depends on it, and no transaction
-/// holds it.
+/// Whether a hit may be returned with nothing noted, since no frame has a say in it.
 #[inline]
 pub(crate) fn is_plain() -> bool {
     IS_PLAIN.get()
@@ -251,6 +278,8 @@ pub(super) fn current() -> Context {
         false => Context {
             tracker: stack.tracking(),
             transaction: stack.transaction(),
+            observer: stack.observer(),
+            control: stack.inherited().control,
             holds_permit: stack.inherited().holds_permit,
         },
     };
@@ -263,6 +292,45 @@ pub(crate) fn tracking() -> Option<Tracking> {
 
 pub(crate) fn transaction() -> Option<Arc<Transaction>> {
     with_stack(Stack::transaction)?
+}
+
+pub(crate) fn observer() -> Option<Arc<Observer>> {
+    with_stack(Stack::observer)?
+}
+
+/// Whether a `put` must invalidate instead: its value may not be committed, or is not to be stored.
+pub(super) fn forbids_stores() -> bool {
+    let forbids = |it: Inherited| it.transaction.is_some() || it.control == Control::Bypass;
+    with_stack(|stack| forbids(stack.inherited())) == Some(true)
+}
+
+/// The loads around a call, for a task that the call waits for. Without them, a call in that task
+/// could wait for a flight or a permit that one of them holds.
+pub(super) struct Enclosing(Vec<Frame>);
+
+impl Enclosing {
+    pub fn of_caller() -> Self {
+        let copy = |load: &Load| Frame::Load(Load { lineage: None, ..load.clone() });
+        Self(with_stack(|stack| stack.loads().map(copy).collect()).unwrap_or_default())
+    }
+
+    /// Runs `poll` inside them. They don't depend on its calls.
+    pub fn around<R>(&self, poll: impl FnOnce() -> R) -> R {
+        struct PopTo(usize);
+
+        impl Drop for PopTo {
+            fn drop(&mut self) {
+                with_stack(|stack| (self.0..stack.levels.len()).for_each(|_| drop(stack.pop())));
+            }
+        }
+
+        let _entered = with_stack(|stack| {
+            let depth = PopTo(stack.levels.len());
+            self.0.iter().for_each(|frame| stack.push(frame));
+            depth
+        });
+        poll()
+    }
 }
 
 pub(super) fn is_inside_load_of(engine: &Engine) -> bool {

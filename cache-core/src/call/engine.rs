@@ -123,6 +123,16 @@ impl Engine {
         }
     }
 
+    /// As [`Engine::set_copy`], for a value that was refreshed in a cache with no backend.
+    pub(super) fn replace_copy(&self, entry: &Arc<Entry>, removed: &mut Removed) {
+        let removal = Action::Remove(entry.key.clone());
+        if !entry.meta.absent {
+            self.announce_to_local_filter(&removal);
+        }
+        self.set_copy(&entry.key, Some(entry), removed);
+        self.process.flags.mark(&self.scope.prefix, &removal);
+    }
+
     /// As [`Engine::set_copy`], for a write: the key's flight is detached in the same step.
     pub(super) fn overwrite_copy(&self, key: &Key, entry: Option<&Arc<Entry>>) {
         let mut removed = Removed::default();

@@ -1,25 +1,33 @@
 //! One call, from the local tier to the body and back. Only this module puts the parts together.
 //!
-//! `read.rs` holds the decision of a read. `single.rs`, `batch.rs` and `background.rs` drive its
-//! steps for one key, for many, and in a task. `write.rs` has invalidations and `put`. `context.rs`
-//! knows what a call is inside, and `tracker.rs` and `vouch.rs` make an entry follow its dependencies.
+//! `read.rs` holds the decision of a read, and `answer.rs` and `load.rs` the two ways on from there.
+//! `single.rs`, `batch.rs` and `background.rs` drive those steps for one key, for many, and in a task.
+//! `detached.rs` runs a load that may outlast its caller. `write.rs` has invalidations and `put`.
+//! `context.rs` knows what a call is inside, and `tracker.rs` and `vouch.rs` make an entry follow its
+//! dependencies.
 #![allow(missing_docs)]
 
+pub(crate) mod answer;
 mod attempt;
 mod background;
 pub mod batch;
 pub(crate) mod bloom;
 pub(crate) mod context;
+mod detached;
 pub(crate) mod engine;
 pub(crate) mod failed;
 mod fetch;
 mod grant;
+mod lead;
 mod lifetimes;
+mod load;
+pub(crate) mod observer;
 pub mod outcome;
 mod patience;
 pub(crate) mod read;
 pub mod recheck;
 mod record;
+mod refresh;
 pub(crate) mod report;
 pub(crate) mod request;
 pub mod shape;

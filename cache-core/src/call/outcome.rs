@@ -80,6 +80,15 @@ pub enum Step<T, R, L> {
 }
 
 impl<T, R, L> Step<T, R, L> {
+    /// `None` if the body is needed.
+    pub(super) fn result(self) -> Option<Result<T, R>> {
+        match self {
+            Self::Done(output) => Some(Ok(output)),
+            Self::Refused(fallback) => Some(Err(fallback)),
+            Self::Run(_) => None,
+        }
+    }
+
     pub(super) fn map<U>(self, convert: impl FnOnce(T) -> U) -> Step<U, R, L> {
         match self {
             Self::Done(result) => Step::Done(convert(result)),

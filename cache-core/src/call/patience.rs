@@ -11,8 +11,8 @@ use tokio::sync::oneshot;
 
 use super::background::Job;
 use super::outcome::Outcome;
-use super::read;
 use super::request::Request;
+use super::{answer, read};
 use crate::entry::Entry;
 
 /// The longest wait for one reload. A load that has waited in vain waits for no other.
@@ -42,6 +42,6 @@ pub(super) async fn reloaded(
         Some((Outcome::Fresh(entry), _)) => (entry, Outcome::Fresh),
         _ => (stale, Outcome::Stale),
     };
-    read::track(request, &outcome(Arc::clone(&entry)));
+    answer::track(request, &outcome(Arc::clone(&entry)));
     entry
 }

@@ -4,24 +4,16 @@
 //! 1. [`hit`]: a fresh local copy is returned at once.
 //! 2. [`decide`]: otherwise the caller takes a stale copy, waits for the key's flight, or leads it.
 //! 3. [`ask_backend`]: a leader gets the backend's record, or the lease, or waits for its holder.
-//! 4. [`admit`]: a leader that must load passes `max_loads` and the breaker, or is refused.
-//! 5. [`answer`]: a caller that doesn't load turns its outcome into the function's types.
-//! 6. [`load`]: the body runs.
-//! 7. [`store`]: its value goes to the backend, the local tier and the waiters.
+//!
+//! A caller with an outcome goes on to `answer.rs`, and one that must load to `load.rs`.
 
-use std::pin::Pin;
 use std::sync::Arc;
 
-use tracing::Span;
-
-use super::attempt::Attempt;
 use super::engine::Engine;
-use super::fetch::{self, Fetch};
-use super::outcome::{Decision, Outcome, Step};
-use super::report::Trouble;
+use super::fetch::Fetch;
+use super::outcome::{Decision, Outcome};
 use super::request::{AnsweredBy, LocalCopy, Request, Want};
-use super::shape::Shape;
-use super::{bloom, context, failed, store, usage};
+use super::{bloom, context, refresh};
 use crate::backend::{self, Claim, ClaimMode, Lease, Presence};
 use crate::client::{Client, LONGEST_PAUSE};
 use crate::clock::Time;
@@ -29,7 +21,7 @@ use crate::dependency::Basis;
 use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::flight::{Role, Terms, Waiter};
-use crate::hooks::{Cacheable, ErrorHooks, MakeNone};
+use crate::hooks::Cacheable;
 use crate::key::KeyRef;
 
 /// A leader that sees the lease change hands this often loads without it, so that a key that is
@@ -77,6 +69,9 @@ pub(super) async fn decide(request: &mut Request<'_>) -> Decision {
     // Waits and round trips are boxed, so that a plain miss in memory has a small future.
     if request.transaction.is_some() {
         return Box::pin(decide_in_transaction(request)).await;
+    } else if request.flight.is_some() {
+        // It was given its flight back by a load that could not be detached.
+        return Decision::Load;
     }
     loop {
         let waiting = match join_flight(request) {
@@ -131,7 +126,7 @@ fn join_flight<'a>(request: &mut Request<'a>) -> Joined<'a> {
             AnsweredBy::Local,
         ));
     }
-    if bloom::rejects_locally(engine, key) {
+    if bloom::rejects_locally(engine, key) && !request.is_refresh() {
         return Joined::Decided(answered(request, Outcome::Filtered, AnsweredBy::Local));
     }
     if context::is_loading(engine, key) {
@@ -140,6 +135,7 @@ fn join_flight<'a>(request: &mut Request<'a>) -> Joined<'a> {
     let terms = Terms {
         basis: request.basis.clone(),
         wants_fresh: request.want != Want::Kept,
+        refresh: request.is_refresh().then(|| engine.process.flags.next_serial()),
         overdue_at: now + engine.policy.load_timeout,
     };
     match engine.flights.join(key.clone(), terms, now) {
@@ -191,28 +187,33 @@ fn must_load(request: &mut Request<'_>) -> Decision {
 
 /// Waits for another caller's flight. With `None`, this caller decides again.
 async fn wait(request: &mut Request<'_>, waiter: Waiter<'_, Outcome>) -> Option<Decision> {
-    let (clock, limits) = (request.engine.clock(), request.wait);
-    // A leader that wants a fresh value won't hand on the stale one that would do for this caller.
-    let stale_will_do = waiter.leader_wants_fresh && request.want == Want::Kept;
-    if (stale_will_do || limits.must_not_wait)
+    let (clock, limits, deadline) = (request.engine.clock(), request.wait, request.deadline());
+    // Such a leader won't hand on the old value that would do for this caller.
+    let old_will_do = waiter.leader_refresh.is_some()
+        || (waiter.leader_wants_fresh && request.want == Want::Kept);
+    if (old_will_do || limits.must_not_wait)
         && let Some((outcome, by)) = Box::pin(peek(request)).await
     {
         return Some(answered(request, outcome, by));
     }
-    if limits.must_not_wait || waiter.may_load_too(request.failures) {
+    // A wait that ends at `soft_timeout` can't deadlock.
+    let could_deadlock = limits.must_not_wait && request.soft_deadline == Time::NEVER;
+    if could_deadlock || waiter.may_load_too(request.failures) {
         return Some(must_load(request));
     }
     if !request.waits_for_others {
         return Some(Decision::Busy);
     }
+    request.has_waited = true;
     let arrived =
         *request.first_waited.get_or_insert_with(|| request.engine.process.flags.serial());
-    let outcome = match waiter.outcome(clock, limits.deadline).await {
+    let outcome = match waiter.outcome(clock, deadline).await {
+        Some(_) if request.want.excludes_load(waiter.leader_refresh) => return None,
         Some(outcome) if outcome.was_overtaken_by(arrived) => return None,
         Some(Outcome::Stale(_)) if request.want != Want::Kept => return None,
         Some(Outcome::Refused(..)) if !limits.can_be_refused => return None,
         Some(outcome) => outcome,
-        None if clock.now() < limits.deadline => return None,
+        None if clock.now() < deadline => return None,
         None => Outcome::Refused(Refusal::WaitedTooLong, waiter.stale()),
     };
     Some(answered(request, outcome, AnsweredBy::Flight))
@@ -270,7 +271,7 @@ async fn read_or_claim<'a>(
         (Some(entry), _) if want.is_met_by(&entry.meta, fetch.asked_at) => {
             served(want, entry, fetch.asked_at)
         }
-        (None, Some(Presence::Absent)) => Outcome::Filtered,
+        (None, Some(Presence::Absent)) if !request.is_refresh() => Outcome::Filtered,
         (stale, presence) => {
             let is_unfiltered = presence == Some(Presence::NoFilter);
             request.engine.report.counts().unfiltered_misses.add(is_unfiltered.into());
@@ -288,10 +289,12 @@ async fn claim<'a>(
     mut fetch: Fetch<'a>,
     stale: Option<Arc<Entry>>,
 ) -> backend::Result<Option<Decision>> {
-    let (engine, want, deadline) = (request.engine, request.want, request.wait.deadline);
+    let (engine, want, deadline) = (request.engine, request.want, request.deadline());
     let answer = |outcome| Ok(Some(Decision::Answer(outcome)));
     let shares_lease = engine.policy.strategy.plan().shares_lease || request.wait.must_not_wait;
-    let mode = if shares_lease { ClaimMode::Adopt } else { ClaimMode::Exclusive };
+    // Of two loads under one lease only the first stores, and that must not be the older.
+    let mode =
+        if shares_lease && !request.is_refresh() { ClaimMode::Adopt } else { ClaimMode::Exclusive };
     let mut claim = Claim::new(mode, client.leases.length);
     (claim.accept_stale, claim.reject) = (want == Want::Kept, fetch.unusable);
     let (own_stale, address) = (request.stale(), Arc::from(&*fetch.address));
@@ -302,6 +305,7 @@ async fn claim<'a>(
     while handovers < MOST_LEASE_HANDOVERS && rejections <= MOST_REJECTIONS {
         request.hold_through(client.link.timeout + LONGEST_PAUSE);
         let (entry, lease) = fetch.claim((&address, &claim), request).await?;
+        let has_fresh_record = entry.as_ref().is_some_and(|it| it.meta.is_fresh(fetch.asked_at));
         match entry {
             Some(entry) if want.is_met_by(&entry.meta, fetch.asked_at) => {
                 return answer(served(want, entry, fetch.asked_at));
@@ -315,6 +319,11 @@ async fn claim<'a>(
                 claim.reject = fetch.found_token;
                 rejections += 1;
             }
+            Lease::Busy(_) if request.is_refresh() && !has_fresh_record => {
+                refresh::end_older_load(request, client).await?;
+                handovers += 1;
+            }
+            Lease::Busy(_) if request.wait.must_not_wait => break,
             Lease::Busy(_) if !request.waits_for_others => return Ok(Some(Decision::Busy)),
             Lease::Busy(token) => {
                 handovers += u32::from(awaited.replace(token).is_some_and(|it| it != token));
@@ -323,6 +332,7 @@ async fn claim<'a>(
                     if engine.clock().now() >= deadline {
                         return answer(Outcome::Refused(Refusal::WaitedTooLong, request.stale()));
                     }
+                    request.has_waited = true;
                     watch.pause(deadline).await;
                 }
             }
@@ -336,7 +346,7 @@ async fn claim<'a>(
 pub(crate) async fn peek(request: &Request<'_>) -> Option<(Outcome, AnsweredBy)> {
     let (engine, want) = (request.engine, request.want);
     let has_written = request.transaction.as_ref().is_some_and(|it| it.has_written());
-    if has_written || request.bypasses_cache || !engine.is_enabled() {
+    if has_written || request.bypasses_cache || request.is_refresh() || !engine.is_enabled() {
         return None;
     }
     let found = |entry: Option<Arc<Entry>>, by, at| {
@@ -353,193 +363,5 @@ pub(crate) async fn peek(request: &Request<'_>) -> Option<(Outcome, AnsweredBy)>
             engine.report.counts().backend_errors.increment();
             found(request.local_copy(engine.clock().now()), AnsweredBy::Local, now)
         }
-    }
-}
-
-// 4. Refuse
-
-/// Takes the requests that are to load past `max_loads` and the breaker. After a refusal, call
-/// [`refuse`] for each.
-pub(super) async fn admit(
-    attempt: &mut Attempt<'_>,
-    requests: &[Request<'_>],
-) -> Result<(), Refusal> {
-    let engine = attempt.engine;
-    if requests.first().is_some_and(|first| first.tracker.is_some()) {
-        Box::pin(fetch::take_tokens_of_lone_loads(engine, requests)).await;
-    }
-    if let Some(first) = requests.first()
-        && !engine.limits.is_unlimited()
-        && engine.is_enabled()
-        && first.transaction.is_none()
-    {
-        let still_waiting = |wait| requests.iter().for_each(|request| request.hold_through(wait));
-        attempt.admission = Box::pin(engine.limits.admit(first.wait, still_waiting)).await?;
-    }
-    Ok(())
-}
-
-/// Ends the flight of a request that was not admitted.
-pub(super) fn refuse(request: &mut Request<'_>, refusal: Refusal) -> Outcome {
-    let outcome = Outcome::Refused(refusal, request.stale());
-    // Otherwise each waiter in turn would lead, ask the backend, and meet the same open breaker.
-    if refusal == Refusal::BreakerOpen {
-        request.land(|| outcome.clone(), LocalCopy::Leave);
-    }
-    request.let_go();
-    outcome
-}
-
-// 5. Answer
-
-/// Turns an outcome into the function's own types. With no result, the caller calls [`pause`] and
-/// then [`decide`] again.
-pub(super) fn answer<V: Cacheable, E, R, L>(
-    request: &mut Request<'_>,
-    outcome: Outcome,
-    (errors, none): (ErrorHooks<E>, Option<MakeNone<V>>),
-    fallback: impl FnOnce(Refusal) -> Option<R>,
-) -> Option<Step<Result<V, E>, R, L>> {
-    let done = |value| Step::Done(Ok(value));
-    let stale_or_fallback = |request: &Request<'_>, refusal, stale| {
-        let step = serve_stale(request, stale).map(done);
-        let step = step.or_else(|| fallback(refusal).map(Step::Refused))?;
-        request.engine.report.counts().refused(refusal);
-        request.tracker.iter().for_each(|tracker| tracker.refused());
-        Some(step)
-    };
-    failed::note(matches!(
-        outcome,
-        Outcome::Failed { is_failure: true, .. } | Outcome::Refused(..)
-    ));
-    track(request, &outcome);
-    let value = match outcome {
-        Outcome::Fresh(entry) => entry.cloned().inspect(|_| usage::note_read(request, &entry)),
-        Outcome::Stale(entry) => entry.cloned(),
-        Outcome::Filtered => none.and_then(|none| none()),
-        Outcome::Failed { error, is_failure, stale, .. } => {
-            request.failures += 1;
-            let own_error = || error.and_then(|error| errors.receive(&error));
-            let can_be_refused = is_failure && request.wait.can_be_refused;
-            return (serve_stale(request, stale).map(done))
-                .or_else(|| own_error().map(|error| Step::Done(Err(error))))
-                .or_else(|| {
-                    can_be_refused.then(|| stale_or_fallback(request, Refusal::LoadFailed, None))?
-                });
-        }
-        Outcome::Refused(refusal, stale) => {
-            let step = stale_or_fallback(request, refusal, stale);
-            if step.is_none() {
-                wait_instead(request, refusal);
-            }
-            return step;
-        }
-    };
-    // The entry has another type, as when `f::<A>` and `f::<B>` share one cache name.
-    request.bypasses_cache = value.is_none();
-    value.map(done)
-}
-
-/// Tells the load around the call what its answer rests on.
-pub(crate) fn track(Request { engine, tracker, .. }: &Request<'_>, outcome: &Outcome) {
-    let Some(tracker) = tracker else { return };
-    match outcome {
-        Outcome::Fresh(entry) => tracker.read(engine, entry, true),
-        Outcome::Stale(entry) => tracker.read(engine, entry, false),
-        Outcome::Filtered => tracker.filtered(engine),
-        Outcome::Failed { load, .. } => tracker.loaded(load),
-        Outcome::Refused(..) => {}
-    }
-}
-
-pub(super) fn serve_stale<V: Cacheable>(
-    request: &Request<'_>,
-    stale: Option<Arc<Entry>>,
-) -> Option<V> {
-    let stale = stale.filter(|stale| stale.meta.is_alive(request.engine.clock().now()))?;
-    let value = stale.cloned()?;
-    request.engine.report.counts().stale_hits.increment();
-    track(request, &Outcome::Stale(stale));
-    Some(value)
-}
-
-/// A refused caller whose fallback has nothing for it can't return, and must not load either.
-fn wait_instead(request: &mut Request<'_>, refusal: Refusal) {
-    let message = "a refused call waits instead, since the fallback needs more than the key, or \
-                   gives another error type than the loader's";
-    request.engine.report.warn(Trouble::UnusableFallback, message);
-    request.wait.deadline = Time::NEVER;
-    if refusal == Refusal::BreakerOpen {
-        // A call inside the breaker's probe would wait for itself, and outside tokio no timer runs.
-        let can_wait = !request.wait.must_not_wait
-            && !context::is_inside_load_of(request.engine)
-            && tokio::runtime::Handle::try_current().is_ok();
-        (request.waits_for_breaker, request.wait.can_be_refused) = (can_wait, can_wait);
-    }
-}
-
-/// The pause before a caller decides again. It must lead no flight meanwhile.
-pub(super) async fn pause(request: &mut Request<'_>) {
-    if std::mem::take(&mut request.waits_for_breaker) {
-        Box::pin(request.engine.limits.wait_for_breaker()).await;
-    }
-}
-
-// 6. Load
-
-/// A body's error, with what the cache made of it.
-pub(super) struct Failure<E> {
-    pub error: E,
-    pub is_failure: bool,
-    /// What a single call returns in its place.
-    pub stale: Option<Arc<Entry>>,
-}
-
-/// Runs the body. A value comes back with the time, for [`store`]. An error ends the flights, with
-/// no await, so that the caller's future stays `Send` when the error is not.
-pub(super) async fn load<S: Shape>(
-    attempt: &mut Attempt<'_>,
-    requests: &mut [Request<'_>],
-    (shape, errors): (S, ErrorHooks<S::Error>),
-    body: Pin<&mut impl Future<Output = S::Output>>,
-    caused_by: Option<&Span>,
-) -> Result<(S::Value, Time), Failure<S::Error>> {
-    let result = shape.split(attempt.run(requests, body, caused_by).await);
-    let is_failure = result.as_ref().is_err_and(|error| errors.is_failure(error));
-    failed::note(is_failure);
-    let now = attempt.finish(is_failure);
-    requests.iter_mut().for_each(|request| request.end_load(attempt.began));
-    let error = match result {
-        Ok(value) => return Ok((value, now)),
-        Err(error) => error,
-    };
-    let (shared, mut stale) = (errors.share(&error), None);
-    for request in requests {
-        // A failure leaves the old value to be served. Any other error shows that it is out of date.
-        stale = request.stale().filter(|_| is_failure);
-        let load = Arc::new(request.loaded(attempt.began));
-        if let Some(lease) = request.lease.take_if(|_| !is_failure) {
-            lease.held.discard_record();
-        }
-        let outcome =
-            || Outcome::Failed { error: shared.clone(), is_failure, stale: stale.clone(), load };
-        request.land(outcome, if is_failure { LocalCopy::Leave } else { LocalCopy::Remove });
-    }
-    Err(Failure { error, is_failure, stale })
-}
-
-// 7. Store
-
-/// Stores a loaded entry under the lease, then locally, and answers the waiters.
-pub(super) async fn store(request: &mut Request<'_>, entry: &Arc<Entry>, now: Time) {
-    let is_fenced =
-        request.lease.is_some() && !Box::pin(store::in_backend(request, entry, now)).await;
-    let copy = if entry.meta.is_kept(now) && !is_fenced {
-        LocalCopy::Store(entry)
-    } else {
-        LocalCopy::Remove
-    };
-    if !request.land(|| Outcome::Fresh(Arc::clone(entry)), copy) || is_fenced {
-        request.engine.report.counts().fenced_stores.increment();
     }
 }

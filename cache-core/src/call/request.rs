@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::context::{self, Context};
+use super::context::{self, Context, Control};
 use super::engine::Engine;
 use super::grant::Grant;
 use super::lifetimes::Lifetimes;
+use super::observer::{Observation, Observed, Status};
 use super::outcome::{Loaded, Outcome};
 use super::standing::Checks;
 use super::subject::Subject;
@@ -33,6 +34,8 @@ pub(crate) enum Want {
     Replacing(Planned),
     /// A stale one too.
     Kept,
+    /// None: only a load that begins after this event will do.
+    Refresh(Serial),
 }
 
 impl Want {
@@ -41,7 +44,13 @@ impl Want {
             Self::Fresh => meta.is_fresh(now),
             Self::Replacing(planned) => meta.is_fresh(now) && !planned.is_for(meta),
             Self::Kept => meta.is_kept(now),
+            Self::Refresh(_) => false,
         }
+    }
+
+    /// Whether another caller's load won't do. If that is a refresh, it began at `refresh`.
+    pub fn excludes_load(self, refresh: Option<Serial>) -> bool {
+        matches!(self, Self::Refresh(asked) if refresh < Some(asked))
     }
 }
 
@@ -59,6 +68,8 @@ pub(super) enum LocalCopy<'e> {
     Leave,
     Remove,
     Store(&'e Arc<Entry>),
+    /// As a `put` does: what was computed from the old copy ends too.
+    Replace(&'e Arc<Entry>),
 }
 
 /// Dropping it, on cancellation or a panic, hands the key to a waiter, here or elsewhere.
@@ -69,17 +80,22 @@ pub(crate) struct Request<'a> {
     pub(super) subject: &'a Subject,
     pub want: Want,
     pub(super) wait: WaitLimits,
+    /// When it stops waiting for a load, if it has something else to return.
+    pub(super) soft_deadline: Time,
     /// If not, it gets `Decision::Busy` where it would wait for another's load.
     pub(super) waits_for_others: bool,
     /// Set inside a load, which depends on what this call reads.
     pub(super) tracker: Option<Box<Tracker>>,
     pub(super) transaction: Option<Arc<Transaction>>,
+    pub(super) observed: Option<Box<Observed>>,
     pub(super) batch_checks: Option<Arc<Checks>>,
 
     /// It runs the body, and neither reads nor stores an entry.
     pub(super) bypasses_cache: bool,
     /// The fast path has just found no local copy that would answer it.
     pub(super) has_just_missed: bool,
+    /// It has waited for another caller or process.
+    pub(super) has_waited: bool,
     /// An open breaker refused it, and it had nothing to return.
     pub(super) waits_for_breaker: bool,
     /// How many loads it has waited for in vain.
@@ -117,12 +133,15 @@ impl<'a> Request<'a> {
             subject,
             want: Want::Fresh,
             wait: WaitLimits { can_be_refused: false, deadline: Time::NEVER, must_not_wait: false },
+            soft_deadline: Time::NEVER,
             waits_for_others: true,
             tracker: None,
             transaction: None,
+            observed: None,
             batch_checks: None,
             bypasses_cache: is_unusable,
             has_just_missed: false,
+            has_waited: false,
             waits_for_breaker: false,
             failures: 0,
             is_counted: is_unusable,
@@ -135,12 +154,66 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// Makes it part of the loads and the transaction that its caller is inside.
+    /// Makes it part of the loads and the other frames that its caller is inside.
     #[inline]
     pub fn enter_context(&mut self) {
-        let Context { tracker, transaction, holds_permit } = context::current();
+        let Context { tracker, transaction, observer, control, holds_permit } = context::current();
         self.tracker = tracker.map(|load| Tracker::new(load, self.engine, self.key));
         (self.transaction, self.wait.must_not_wait) = (transaction, holds_permit);
+        self.observed = observer.map(|observer| Box::new(Observed { observer, last: None }));
+        match control {
+            Control::Refresh if !self.bypasses_cache => {
+                self.want = Want::Refresh(self.engine.process.flags.next_serial());
+            }
+            Control::Bypass => self.bypasses_cache = true,
+            Control::Usual | Control::Refresh => {}
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_refresh(&self) -> bool {
+        matches!(self.want, Want::Refresh(_))
+    }
+
+    /// `soft_timeout` counts from now. A refresh has asked for the new value, and waits for it.
+    #[inline]
+    pub(super) fn start_soft_timeout(&mut self, timeout: Option<Duration>) {
+        if let Some(timeout) = timeout.filter(|_| !self.is_refresh()) {
+            self.soft_deadline = self.engine.clock().now() + timeout;
+        }
+    }
+
+    /// When its wait for another's load ends.
+    pub(super) fn deadline(&self) -> Time {
+        self.wait.deadline.min(self.soft_deadline)
+    }
+
+    /// Whether it may return this old value in place of a new one.
+    pub(super) fn may_serve(&self, stale: &Entry) -> bool {
+        !self.is_refresh() && stale.meta.is_alive(self.engine.clock().now())
+    }
+
+    /// Notes how it is answered, for `observe`.
+    #[inline]
+    pub(super) fn observe(&mut self, status: Status, entry: Option<&Entry>) {
+        if let Some(observed) = &mut self.observed {
+            let observation = Observation::new(&self.engine.report.name, status);
+            observed.last = Some(match entry {
+                Some(entry) => observation.of_entry(entry, self.engine.clock().now()),
+                None => observation,
+            });
+        }
+    }
+
+    #[inline]
+    pub(super) fn observe_outcome(&mut self, outcome: &Outcome) {
+        let status = match outcome {
+            Outcome::Refused(..) => return,
+            Outcome::Stale(_) => Status::Stale,
+            _ if self.has_waited => Status::Coalesced,
+            _ => Status::Hit,
+        };
+        self.observe(status, outcome.entry().map(Arc::as_ref));
     }
 
     /// For a body that looks at the value that it is to replace. Were that a dependency, each value
@@ -298,6 +371,11 @@ impl Request<'_> {
         if let Some(tracker) = &self.tracker {
             tracker.loaded(&self.loaded(began));
         }
+        if self.observed.is_some() {
+            let is_unused =
+                self.bypasses_cache || self.transaction.is_some() || !self.engine.is_enabled();
+            self.observe(if is_unused { Status::Bypassed } else { Status::Loaded }, None);
+        }
     }
 
     pub(super) fn loaded(&self, began: Moment) -> Loaded {
@@ -332,7 +410,7 @@ impl Request<'_> {
         let Self { engine, key, flight: Some(flight), .. } = self else {
             return true;
         };
-        if let LocalCopy::Store(entry) = copy {
+        if let LocalCopy::Store(entry) | LocalCopy::Replace(entry) = copy {
             engine.check_weight(entry);
         }
         // Dropped when this returns, outside the flight's lock.
@@ -341,6 +419,7 @@ impl Request<'_> {
             LocalCopy::Leave => {}
             LocalCopy::Remove => engine.set_copy(key, None, &mut removed),
             LocalCopy::Store(entry) => engine.set_copy(key, Some(entry), &mut removed),
+            LocalCopy::Replace(entry) => engine.replace_copy(entry, &mut removed),
         };
         let was_attached = flight.land(|| Some(outcome()), write);
         self.let_go();

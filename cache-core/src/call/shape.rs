@@ -68,6 +68,20 @@ impl<S: Shape> Clone for Returns<S> {
 
 impl<S: Shape> Copy for Returns<S> {}
 
+/// Takes an error of type `E` across an await or to another task as a `Held`, if it is `Send`.
+pub struct Carrier<E, Held> {
+    pub(crate) is_usable: bool,
+    pub(crate) pack: fn(E) -> Result<Held, E>,
+    pub(crate) unpack: fn(Held) -> E,
+}
+
+impl<E> Carrier<E, Infallible> {
+    /// For an error that is not known to be `Send`.
+    pub(crate) fn unusable() -> Self {
+        Self { is_usable: false, pack: Err, unpack: |never| match never {} }
+    }
+}
+
 /// `derive` would ask the same of the parameters.
 macro_rules! copy_for_any_parameters {
     ($($type:ident<$($parameter:ident),*>)*) => {$(
@@ -83,4 +97,4 @@ macro_rules! copy_for_any_parameters {
 
 pub(crate) use copy_for_any_parameters;
 
-copy_for_any_parameters!(Fallible<V, E> Plain<V>);
+copy_for_any_parameters!(Fallible<V, E> Plain<V> Carrier<E, Held>);

@@ -3,6 +3,7 @@
 //! It has two steps, `decide` and `run`, so that the caller still owns its arguments when it is
 //! refused, and gives them up only to a load.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::{Pin, pin};
 use std::slice;
 use std::sync::Arc;
@@ -11,13 +12,15 @@ use tracing::Span;
 
 use super::attempt::Attempt;
 use super::background::{self, Reload};
+use super::detached::{self, Ended, Work};
 use super::engine::EngineRef;
+use super::load::Failure;
 use super::outcome::{Decision, Outcome, Step};
 use super::recheck::Recheck;
 use super::request::{Request, Want};
-use super::shape::{Returns, Shape};
+use super::shape::{Carrier, Returns, Shape};
 use super::subject::Subject;
-use super::{context, patience, read, usage};
+use super::{answer, context, load, patience, read, usage};
 use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::hooks::{AnyValueHooks, Cacheable};
@@ -37,6 +40,8 @@ pub struct Call<'a, S: Shape> {
     returns: Returns<S>,
     /// Set if the answer is known, and the body is wanted only for the background.
     served: Option<Box<Served<S::Value>>>,
+    /// Whether its load is to go on if it leaves, as under `soft_timeout`.
+    detaches: bool,
 }
 
 struct Served<V> {
@@ -49,7 +54,8 @@ struct Served<V> {
 }
 
 impl Miss<'_> {
-    /// Without `can_reload`, the call loads in place of returning a stale value.
+    /// Without `can_reload` the body runs only in the call's own future, so the call loads in place
+    /// of returning a stale value.
     #[inline(always)]
     pub fn call<S: Shape>(
         &mut self,
@@ -57,15 +63,22 @@ impl Miss<'_> {
         tags: Vec<String>,
         can_reload: bool,
     ) -> Call<'_, S> {
-        let engine = &*self.engine;
         if !tags.is_empty() {
-            self.subject.set_tags(&tags, engine.keys);
+            self.subject.set_tags(&tags, self.engine.keys);
         }
-        let mut request = Request::new(engine, self.values, &self.subject);
+        Call::new(Request::new(&self.engine, self.values, &self.subject), returns, can_reload)
+    }
+}
+
+impl<'a, S: Shape> Call<'a, S> {
+    #[inline(always)]
+    pub(crate) fn new(mut request: Request<'a>, returns: Returns<S>, can_reload: bool) -> Self {
+        let engine = request.engine;
         request.enter_context();
+        request.start_soft_timeout(engine.policy.soft_timeout);
         // A reload would copy arguments that may hold the transaction.
         let can_reload = can_reload && request.transaction.is_none();
-        if can_reload && engine.reloads_in_background() {
+        if can_reload && request.want == Want::Fresh && engine.reloads_in_background() {
             request.want = Want::Kept;
         }
         // Otherwise the fast path may have passed over a copy that would do.
@@ -73,7 +86,14 @@ impl Miss<'_> {
             && engine.client().is_none()
             && context::is_plain()
             && !usage::is_followed(engine);
-        Call { request, returns, attempt: Attempt::new(engine), served: None }
+        let detaches = can_reload && engine.policy.soft_timeout.is_some();
+        Call { request, returns, attempt: Attempt::new(engine), served: None, detaches }
+    }
+
+    /// After the first step: whether the second may keep the body past the call.
+    pub fn may_keep_body(&self) -> bool {
+        let policy = &self.request.engine.policy;
+        self.served.is_some() || self.detaches || policy.strategy.plan().keeps_warm
     }
 }
 
@@ -86,22 +106,34 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
         if fallback.is_some() {
             self.request.allow_refusal();
         }
+        self.decide_again(&mut fallback).await
+    }
+
+    async fn decide_again<R>(
+        &mut self,
+        fallback: &mut Option<impl FnMut(Refusal) -> Option<R>>,
+    ) -> Step<S::Output, R, ()> {
         loop {
             let outcome = match read::decide(&mut self.request).await {
                 Decision::Answer(Outcome::Stale(_)) if self.must_reload_itself() => continue,
                 Decision::Answer(outcome) => outcome,
                 Decision::Busy => continue,
                 Decision::Load => {
-                    match read::admit(&mut self.attempt, slice::from_ref(&self.request)).await {
+                    let requests = slice::from_ref(&self.request);
+                    self.detaches = self.detaches && detached::is_possible(requests);
+                    if self.detaches {
+                        return Step::Run(());
+                    }
+                    match load::admit(&mut self.attempt, requests).await {
                         Ok(()) => return Step::Run(()),
-                        Err(refusal) => read::refuse(&mut self.request, refusal),
+                        Err(refusal) => load::refuse(&mut self.request, refusal),
                     }
                 }
             };
             if let Some(step) = self.answer(outcome, |refusal| fallback.as_mut()?(refusal)) {
                 return step;
             }
-            read::pause(&mut self.request).await;
+            answer::pause(&mut self.request).await;
         }
     }
 
@@ -127,7 +159,7 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
         let starts_reload = matches!(for_background, Some((_, Some(_))));
         // A patient load is told what it has read only after the reload.
         let patient = self.request.tracker.take_if(|it| starts_reload && it.is_patient());
-        let step = read::answer(&mut self.request, outcome, (errors, none), fallback);
+        let step = answer::answer(&mut self.request, outcome, (errors, none), fallback);
         let is_patient = patient.map(|tracker| self.request.tracker = Some(tracker)).is_some();
         Some(match (step?, for_background) {
             // Only the second step gets the body. It starts the reload, and returns this value.
@@ -166,10 +198,7 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
     {
         let (returns, for_later) = (self.returns, body.clone());
         let keep_warm = move |request: &Request<'_>, entry: &Entry| {
-            if background::needs_warming(request, entry) {
-                let make_job = move || background::job(returns, for_later.clone());
-                background::keep_warm(request, entry, Box::new(make_job));
-            }
+            background::keep_warm(request, entry, returns, for_later);
         };
         match self.served.take() {
             Some(served) => {
@@ -179,6 +208,75 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
             None => {
                 self.run_then(pin!(async move { body(Recheck::default()).await }), keep_warm).await
             }
+        }
+    }
+
+    /// The second step for any policy, `soft_timeout` too. The error is the result of `fallback`,
+    /// which is the same as in the first step.
+    pub async fn run_anywhere<B, F, R, Held>(
+        &mut self,
+        body: B,
+        mut fallback: Option<impl FnMut(Refusal) -> Option<R>>,
+        carrier: Carrier<S::Error, Held>,
+    ) -> Result<S::Output, R>
+    where
+        S: 'static,
+        B: FnOnce(Recheck) -> F + Clone + Send + 'static,
+        F: Future<Output = S::Output> + Send,
+        Held: Send + 'static,
+    {
+        while self.detaches && self.served.is_none() {
+            let outcome = match Box::pin(self.run_detached(body.clone(), carrier)).await {
+                Break(output) => return Ok(output),
+                Continue(outcome) => outcome,
+            };
+            if let Some(result) = outcome
+                .and_then(|it| self.answer(it, |refusal| fallback.as_mut()?(refusal))?.result())
+            {
+                return result;
+            }
+            answer::pause(&mut self.request).await;
+            if let Some(result) = self.decide_again(&mut fallback).await.result() {
+                return result;
+            }
+        }
+        Ok(self.run_or_keep_warm(body).await)
+    }
+
+    /// `Continue` has the outcome, if any, of a caller that has got no result from its load.
+    async fn run_detached<B, F, Held>(
+        &mut self,
+        body: B,
+        carrier: Carrier<S::Error, Held>,
+    ) -> ControlFlow<S::Output, Option<Outcome>>
+    where
+        S: 'static,
+        B: FnOnce(Recheck) -> F + Clone + Send + 'static,
+        F: Future<Output = S::Output> + Send,
+        Held: Send + 'static,
+    {
+        let (Returns { shape, errors, .. }, own) = (self.returns, body.clone());
+        let work = Work {
+            hooks: (shape, errors),
+            can_move: background::can_move(&self.request, body.clone()),
+            body: async move { own(Recheck::default()).await },
+            split: |value| vec![value],
+        };
+        let (engine, requests) = (self.request.engine, slice::from_mut(&mut self.request));
+        let ended = detached::run(engine, requests, work, carrier).await;
+        self.detaches = matches!(ended, Ended::Refused(_));
+        match ended {
+            Ended::Loaded(mut values, mut entries) => {
+                if let Some(entry) = entries.pop().flatten() {
+                    background::keep_warm(&self.request, &entry, self.returns, body);
+                }
+                values.pop().map_or(Continue(None), |value| Break(shape.join(Ok(value))))
+            }
+            Ended::Failed(failure) => Break(self.after_failure(failure)),
+            Ended::Refused(mut outcomes) | Ended::Cancelled(mut outcomes) => {
+                Continue(outcomes.pop())
+            }
+            Ended::LeftToCaller => Continue(None),
         }
     }
 
@@ -215,17 +313,19 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
         let Returns { shape, errors, .. } = self.returns;
         let requests = slice::from_mut(&mut self.request);
         let (value, now) =
-            match read::load(&mut self.attempt, requests, (shape, errors), body, None).await {
+            match load::run(&mut self.attempt, requests, (shape, errors), body, None).await {
                 Ok(loaded) => loaded,
-                Err(failure) => {
-                    let stale = read::serve_stale(&self.request, failure.stale);
-                    return shape.join(stale.ok_or(failure.error));
-                }
+                Err(failure) => return self.after_failure(failure),
             };
-        if let Some(entry) = self.request.entry(&value, now) {
-            read::store(&mut self.request, &entry, now).await;
+        let entry = self.request.entry(&value, now);
+        if let Some(entry) = load::store(&mut self.request, entry, now).await {
             then(&self.request, &entry);
         }
         shape.join(Ok(value))
+    }
+
+    fn after_failure(&mut self, failure: Failure<S::Error>) -> S::Output {
+        let stale = answer::serve_stale(&mut self.request, failure.stale);
+        self.returns.shape.join(stale.ok_or(failure.error))
     }
 }

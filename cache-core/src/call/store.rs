@@ -15,19 +15,34 @@ use crate::client::{Client, HeldLease};
 use crate::clock::Time;
 use crate::entry::Entry;
 
-/// Stores the entry under the request's lease. False if an invalidation has overtaken its load.
-pub(super) async fn in_backend(request: &mut Request<'_>, entry: &Entry, now: Time) -> bool {
+/// What became of an entry on its way to the backend.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stored {
+    /// The cell has its record, or its hint.
+    Yes,
+    /// The backend can't take it, but it is as good as any local copy.
+    No,
+    /// Its lease was taken away, as an invalidation or a `put` does.
+    Fenced,
+    /// Something that it was computed from has changed.
+    Overtaken,
+}
+
+/// Stores the entry under the request's lease.
+pub(super) async fn in_backend(request: &mut Request<'_>, entry: &Entry, now: Time) -> Stored {
     let engine = request.engine;
     request.hold_through(engine.process.settings.timeout);
-    let (Some(client), Some(grant)) = (engine.client(), request.lease.take()) else { return true };
+    let (Some(client), Some(grant)) = (engine.client(), request.lease.take()) else {
+        return Stored::No;
+    };
     let lineage = entry.meta.basis.as_ref().and_then(|basis| basis.lineage.as_ref());
     if lineage.is_some_and(|lineage| lineage.has_changed()) {
-        return false;
+        return Stored::Overtaken;
     }
     let record = entry.meta.is_kept(now).then(|| record::encode(engine, &**request.values, entry));
     let Some(mut record) = record.flatten() else {
         grant.held.discard_record();
-        return true;
+        return Stored::No;
     };
     let vouched = vouched(engine, client, &grant, entry, entry.meta.kept_until() - now).await;
     let mut extras = record::extras_of(entry);
@@ -44,10 +59,10 @@ pub(super) async fn in_backend(request: &mut Request<'_>, entry: &Entry, now: Ti
             (extras.dependencies, extras.is_hint) = (listed.clone(), true);
             (record.payload, record.compressed) = Default::default();
         }
-        Some(Vouched::Overtaken) => return false,
+        Some(Vouched::Overtaken) => return Stored::Overtaken,
         Some(Vouched::LocalOnly) => {
             grant.held.discard_record();
-            return true;
+            return Stored::No;
         }
     }
     extras.reserve = record::set_lifetime(&mut record, entry, engine.clock().now());
@@ -89,7 +104,7 @@ async fn write(
     record: &Record,
     entry: &Entry,
     now: Time,
-) -> bool {
+) -> Stored {
     let stored = lease.store(record).await;
     let has_flags = entry.meta.basis.as_ref().is_some_and(|basis| basis.has_flags());
     match stored {
@@ -99,5 +114,5 @@ async fn write(
         Ok(_) => {}
         Err(_) => engine.report.counts().backend_errors.increment(),
     }
-    stored != Ok(false)
+    stored.map_or(Stored::No, |is_stored| if is_stored { Stored::Yes } else { Stored::Fenced })
 }

@@ -58,7 +58,7 @@ pub(crate) async fn put<V: Cacheable>(
     value: V,
 ) -> Result<(), Error> {
     let process = &engine.process;
-    if context::transaction().is_some() || !engine.is_enabled() {
+    if context::forbids_stores() || !engine.is_enabled() {
         return invalidate(process, vec![target]).await;
     }
     let unsent = Unsent::new(&process.invalidator, vec![target.clone()]);

@@ -80,7 +80,15 @@ impl Flags {
 
     /// Passes an invalidation on to all that rests on what it names.
     pub fn apply(&self, prefix: &str, action: &Action) {
-        let has_marked = self.mark(matches!(action, Action::Expire(_)), |state| {
+        if self.mark(prefix, action) && !is_tag_prefix(prefix) {
+            action.log(prefix, Cause::Dependency);
+        }
+    }
+
+    /// As [`Flags::apply`], under another lock, where nothing may be logged. False if nothing rests
+    /// on what it names.
+    pub fn mark(&self, prefix: &str, action: &Action) -> bool {
+        self.mark_chosen(matches!(action, Action::Expire(_)), |state| {
             if is_tag_prefix(prefix) {
                 match action.key() {
                     Some(tag) => state.recent_tags.add(tag, self.next_serial()),
@@ -95,23 +103,23 @@ impl Flags {
                 }
                 Action::Clear => std::mem::take(of_scope).into_values().collect(),
             }
-        });
-        if has_marked && !is_tag_prefix(prefix) {
-            action.log(prefix, Cause::Dependency);
-        }
+        })
     }
 
     /// Invalidates every source under a prefix that `is_shared`, since any notice may have been missed.
     pub fn after_gap(&self, is_shared: impl Fn(&str) -> bool) {
-        self.mark(false, |state| {
+        self.mark_chosen(false, |state| {
             state.recent_tags.add_all(self.next_serial());
             let shared = state.by_prefix.extract_if(|prefix, _| is_shared(prefix));
             shared.flat_map(|(_, of_scope)| of_scope.into_values()).collect()
         });
     }
 
-    /// False if nothing rests on what was chosen.
-    fn mark(&self, only_expires: bool, choose: impl FnOnce(&mut State) -> Vec<Weak<Flag>>) -> bool {
+    fn mark_chosen(
+        &self,
+        only_expires: bool,
+        choose: impl FnOnce(&mut State) -> Vec<Weak<Flag>>,
+    ) -> bool {
         let mut state = self.state.lock();
         let flags: Vec<_> = choose(&mut state).iter().filter_map(Weak::upgrade).collect();
         if flags.is_empty() {

@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::clock::{Clock, Time};
-use crate::dependency::Basis;
+use crate::dependency::{Basis, Serial};
 use crate::entry::Entry;
 use crate::key::Key;
 
@@ -67,6 +67,8 @@ pub(crate) struct Terms {
     pub basis: Option<Arc<Basis>>,
     /// False for a caller under a background strategy, which takes a stale value if there is one.
     pub wants_fresh: bool,
+    /// For a refresh, the process's event at its start. It joins only another refresh.
+    pub refresh: Option<Serial>,
     /// When it stops holding others back.
     pub overdue_at: Time,
 }
@@ -99,7 +101,17 @@ impl<O> Flights<O> {
     #[inline]
     fn locate(&self, key: &Key) -> (&Mutex<Table<O>>, u64) {
         let hash = self.hash(key);
-        (&self.shards[(hash >> 32) as usize % SHARDS].0, hash)
+        (self.shard(hash), hash)
+    }
+
+    #[inline]
+    fn shard(&self, hash: u64) -> &Mutex<Table<O>> {
+        &self.shards[(hash >> 32) as usize % SHARDS].0
+    }
+
+    pub fn unpark(&self, Parked { hash, id, stale }: Parked) -> Leader<'_, O> {
+        let place = Place { shard: self.shard(hash), hash, id };
+        Leader { place, has_rival: false, stale, is_over: false }
     }
 
     /// Joins the key's flight, or starts one on these terms.
@@ -178,7 +190,9 @@ impl<O> Table<O> {
         let is_same = |it: &Flight<O>| it.key == *key && it.terms.is_for(terms.digest());
         let flight = self.flights.find_mut(hash, |it| it.is_attached && is_same(it))?;
         let is_overdue = now >= flight.terms.overdue_at;
-        if is_overdue || flight.terms.has_changed() || (terms.wants_fresh && flight.accepts_stale) {
+        let wants_less = (terms.wants_fresh && flight.accepts_stale)
+            || (terms.refresh.is_some() && flight.terms.refresh.is_none());
+        if is_overdue || flight.terms.has_changed() || wants_less {
             self.detach(hash, is_same);
             return None;
         }
@@ -186,6 +200,7 @@ impl<O> Table<O> {
             place: Place { shard, hash, id: flight.id },
             waiters: Arc::clone(flight.waiters.get_or_insert_with(Waiters::new)),
             leader_wants_fresh: flight.terms.wants_fresh,
+            leader_refresh: flight.terms.refresh,
         })
     }
 
@@ -231,7 +246,20 @@ pub(crate) struct Leader<'a, O> {
     is_over: bool,
 }
 
+/// A [`Leader`] that borrows nothing, on its way to another task. Its flight goes on until it is
+/// given to [`Flights::unpark`].
+pub(crate) struct Parked {
+    hash: u64,
+    id: u64,
+    stale: Option<Arc<Entry>>,
+}
+
 impl<O> Leader<'_, O> {
+    pub fn park(mut self) -> Parked {
+        self.is_over = true;
+        Parked { hash: self.place.hash, id: self.place.id, stale: self.stale.take() }
+    }
+
     /// Its key's [`Flights::hash`].
     #[inline]
     pub fn key_hash(&self) -> u64 {
@@ -305,6 +333,7 @@ pub(crate) struct Waiter<'a, O> {
     place: Place<'a, O>,
     waiters: Arc<Waiters<O>>,
     pub leader_wants_fresh: bool,
+    pub leader_refresh: Option<Serial>,
 }
 
 impl<O: Clone> Waiter<'_, O> {

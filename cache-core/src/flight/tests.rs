@@ -20,7 +20,7 @@ fn at(second: u64) -> Time {
 }
 
 fn terms() -> Terms {
-    Terms { basis: None, wants_fresh: false, overdue_at: Time::NEVER }
+    Terms { basis: None, wants_fresh: false, refresh: None, overdue_at: Time::NEVER }
 }
 
 #[track_caller]

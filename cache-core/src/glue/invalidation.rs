@@ -4,10 +4,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::probe::Carrier;
 use crate::api::cache::Cache;
 use crate::call::context;
-use crate::call::shape::Shape;
+use crate::call::shape::{Carrier, Shape};
 use crate::call::transaction::Transaction;
 use crate::call::write::{self, KeyAction};
 use crate::key::AsKey;

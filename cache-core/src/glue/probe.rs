@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 use std::marker::PhantomData;
 
-use crate::call::shape::{Fallible, Plain, Shape, copy_for_any_parameters};
+use crate::call::shape::{Carrier, Fallible, Plain, Shape, copy_for_any_parameters};
 use crate::hooks::{ErrorHooks, MakeNone, ValueHooks};
 
 pub struct Probe<T>(PhantomData<fn() -> T>);
@@ -186,21 +186,15 @@ pub trait NotPartialEq<V>: Sized {
 
 impl<V> NotPartialEq<V> for Probe<V> {}
 
-/// Holds an error of type `E` across an await as a `Held`, if that keeps the future `Send`.
-pub struct Carrier<E, Held> {
-    pub(super) pack: fn(E) -> Result<Held, E>,
-    pub(super) unpack: fn(Held) -> E,
-}
-
 impl<E: Send> Probe<E> {
     pub fn carrier(self) -> Carrier<E, E> {
-        Carrier { pack: Ok, unpack: |error| error }
+        Carrier { is_usable: true, pack: Ok, unpack: |error| error }
     }
 }
 
 pub trait NotSend<E>: Sized {
     fn carrier(self) -> Carrier<E, Infallible> {
-        Carrier { pack: Err, unpack: |never| match never {} }
+        Carrier::unusable()
     }
 }
 

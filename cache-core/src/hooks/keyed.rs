@@ -48,6 +48,10 @@ impl<K, V> Hooks<K, V> {
         self.valid_if.as_ref().is_none_or(|is_valid| is_valid(key))
     }
 
+    pub fn single_fallback(&self) -> Option<&Fallback<K, V>> {
+        self.fallback.as_ref().or(self.fallback_error.as_ref())
+    }
+
     /// What `fallback` gives a caller whose error type is `E`, if it can give that caller anything.
     pub fn run_fallback<E: 'static>(
         fallback: &Fallback<K, V>,

@@ -37,7 +37,7 @@ impl<'a> Unsent<'a> {
 
     /// For a caller that has done their work in another way.
     pub fn dismiss(mut self) {
-        self.targets.clear();
+        self.targets.drain(..).for_each(|target| log(&target));
     }
 
     pub fn mark_sent(mut self) {
@@ -103,8 +103,11 @@ impl Invalidator {
     }
 
     fn apply(&self, target: &Target) {
-        let prefix = &target.scope.prefix;
-        target.action.log(prefix, if is_tag_prefix(prefix) { Cause::Tag } else { Cause::Key });
+        log(target);
         target.scope.versions.iter().for_each(|prefix| self.holders.apply(prefix, &target.action));
     }
+}
+
+fn log(Target { scope, action }: &Target) {
+    action.log(&scope.prefix, if is_tag_prefix(&scope.prefix) { Cause::Tag } else { Cause::Key });
 }

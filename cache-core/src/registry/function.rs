@@ -8,9 +8,10 @@ use serde::Serialize;
 
 use super::definition::Definition;
 use crate::call::engine::{Engine, EngineRef};
-use crate::call::read;
+use crate::call::observer::{Observation, Status};
 use crate::call::single::Miss;
 use crate::call::subject::Subject;
+use crate::call::{context, read};
 use crate::hooks::{AnyValueHooks, Cacheable};
 use crate::key::Digester;
 
@@ -33,6 +34,14 @@ impl Function {
             Some(engine) => hit(engine, &self.digester, key)
                 .ok_or_else(|| self.miss(EngineRef::Borrowed(engine), key)),
             None => self.start_and_look_up(key),
+        }
+    }
+
+    /// For a call that `valid_if` answers.
+    #[inline]
+    pub fn note_invalid_key(&self) {
+        if let Some(observer) = (!context::is_plain()).then(context::observer).flatten() {
+            observer.add(&Observation::new(&self.definition.name, Status::Hit));
         }
     }
 

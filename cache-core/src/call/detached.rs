@@ -1,0 +1,263 @@
+//! A load under `soft_timeout`, which is stored though its caller has left.
+//!
+//! The caller decides as usual. Once it is to load, it hands its flights and leases to a future that
+//! borrows nothing, and waits for that as a waiter would. That future runs in a task. Only an error
+//! that isn't `Send` can't come back from one, so then the caller polls it, and spawns it on leaving.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Either};
+use tokio::runtime::Handle;
+use tracing::Instrument;
+
+use super::attempt::Attempt;
+use super::context::Enclosing;
+use super::engine::Engine;
+use super::failed;
+use super::lead::Lead;
+use super::load::{self, Failure};
+use super::observer::Status;
+use super::outcome::{Loaded, Outcome};
+use super::request::{LocalCopy, Request};
+use super::shape::{Carrier, Shape};
+use crate::entry::Entry;
+use crate::error::Refusal;
+use crate::hooks::{Cacheable, ErrorHooks};
+use crate::process::Process;
+
+/// How a detached load ended for its caller. Each list has one item for each request.
+pub(super) enum Ended<V, E> {
+    /// The values, and the entries of those that were stored.
+    Loaded(Vec<V>, Vec<Option<Arc<Entry>>>),
+    Failed(Failure<E>),
+    /// It was not admitted, or it goes on past the caller's `soft_timeout`.
+    Refused(Vec<Outcome>),
+    /// At `load_timeout`. A caller with nothing else to return must load for itself, or it could
+    /// start such loads for ever.
+    Cancelled(Vec<Outcome>),
+    /// It can't run in a task. The requests lead again, and the caller loads.
+    LeftToCaller,
+}
+
+/// What the load sends its caller.
+struct Report<V, E> {
+    ended: Ended<V, E>,
+    /// What each result rests on, if the body ended.
+    loads: Vec<Loaded>,
+    unused: Vec<Lead>,
+}
+
+/// A load that borrows nothing.
+pub(super) struct Work<S: Shape, Body, Split> {
+    pub hooks: (S, ErrorHooks<S::Error>),
+    /// Tells whether the body would mean the same in a task.
+    pub can_move: BoxFuture<'static, bool>,
+    pub body: Body,
+    /// Gives the value for each request.
+    pub split: Split,
+}
+
+/// Whether a load for these requests can go on without its caller.
+pub(super) fn is_possible(requests: &[Request<'_>]) -> bool {
+    requests.iter().any(|it| it.flight.is_some() && !it.engine.reloads.are_left_to_callers())
+        && Handle::try_current().is_ok()
+}
+
+/// Loads for requests that have decided to, and have not been admitted yet.
+pub(super) async fn run<S, V, Held>(
+    engine: &Arc<Engine>,
+    requests: &mut [Request<'_>],
+    work: Work<
+        S,
+        impl Future<Output = S::Output> + Send + 'static,
+        impl FnOnce(S::Value) -> Vec<V> + Send + 'static,
+    >,
+    carrier: Carrier<S::Error, Held>,
+) -> Ended<V, S::Error>
+where
+    S: Shape + 'static,
+    V: Cacheable,
+    Held: Send + 'static,
+{
+    let stale: Vec<_> = requests.iter().map(Request::stale).collect();
+    let soft_deadline = requests.iter().map(|it| it.soft_deadline).min().unwrap_or_default();
+    let (caller, leads) = (Arc::new(()), requests.iter_mut().map(Lead::take_from).collect());
+    let load = work.run(Arc::clone(engine), leads, Arc::downgrade(&caller)).in_current_span();
+    let mut running = pin!(match carrier.is_usable {
+        true => Either::Left(in_task(&engine.process, load, carrier)),
+        false => Either::Right(SpawnOnDrop::new(&engine.process, Box::pin(load))),
+    });
+    if let Some(report) = engine.clock().before(soft_deadline, &mut running).await {
+        return report.hand_to(requests);
+    }
+    let can_leave = |(request, stale): (&Request<'_>, &Option<Arc<Entry>>)| {
+        request.wait.can_be_refused || stale.as_ref().is_some_and(|it| request.may_serve(it))
+    };
+    if requests.iter().zip(&stale).all(can_leave) {
+        let refused = |stale| Outcome::Refused(Refusal::WaitedTooLong, stale);
+        return Ended::Refused(stale.into_iter().map(refused).collect());
+    }
+    running.await.hand_to(requests)
+}
+
+impl<S, Body, Split, V> Work<S, Body, Split>
+where
+    S: Shape,
+    Body: Future<Output = S::Output>,
+    Split: FnOnce(S::Value) -> Vec<V>,
+    V: Cacheable,
+{
+    async fn run(
+        self,
+        engine: Arc<Engine>,
+        mut leads: Vec<Lead>,
+        caller: Weak<()>,
+    ) -> Report<V, S::Error> {
+        let Self { hooks, can_move, body, split } = self;
+        if !can_move.await {
+            return Report { unused: leads, ..Report::new(Ended::LeftToCaller) };
+        }
+        let (clock, timeout) = (engine.clock(), engine.policy.load_timeout);
+        let requests = &mut leads.iter_mut().map(Lead::request).collect::<Vec<_>>()[..];
+        let mut attempt = Attempt::new(&engine);
+        // Callers leave, so without a limit the queue for permits could grow for ever.
+        let give_up_at = clock.now() + timeout;
+        requests.iter_mut().for_each(|it| it.wait.deadline = it.wait.deadline.min(give_up_at));
+        if let Err(refusal) = load::admit(&mut attempt, requests).await {
+            let refused = requests.iter_mut().map(|request| load::refuse(request, refusal));
+            return Report::new(Ended::Refused(refused.collect()));
+        }
+
+        let warn_if_alone =
+            || (caller.strong_count() == 0).then(|| engine.report.failed_in_background());
+        let loads_of = |requests: &[Request<'_>], attempt: &Attempt<'_>| {
+            requests.iter().map(|request| request.loaded(attempt.began)).collect()
+        };
+        let (values, now) = {
+            let body = pin!(body);
+            let run = load::run(&mut attempt, requests, hooks, body, None);
+            match clock.before(clock.now() + timeout, run).await {
+                Some(Ok((value, now))) => (split(value), now),
+                Some(Err(failure)) => {
+                    failure.is_failure.then(warn_if_alone);
+                    return Report {
+                        loads: loads_of(requests, &attempt),
+                        ..Report::new(Ended::Failed(failure))
+                    };
+                }
+                None => {
+                    warn_if_alone();
+                    return Report::new(Ended::Cancelled(cancel(&mut attempt, requests)));
+                }
+            }
+        };
+        let loads = loads_of(requests, &attempt);
+        let entries = load::store_each(requests, &values, now).await;
+        Report { loads, ..Report::new(Ended::Loaded(values, entries)) }
+    }
+}
+
+/// Ends the flights as a failure would, though there is no error to share.
+fn cancel(attempt: &mut Attempt<'_>, requests: &mut [Request<'_>]) -> Vec<Outcome> {
+    attempt.finish(true);
+    let fail = |request: &mut Request<'_>| {
+        let (stale, load) = (request.stale(), Arc::new(request.loaded(attempt.began)));
+        let outcome = Outcome::Failed { error: None, is_failure: true, stale, load };
+        request.land(|| outcome.clone(), LocalCopy::Leave);
+        outcome
+    };
+    requests.iter_mut().map(fail).collect()
+}
+
+impl<V, E> Report<V, E> {
+    fn new(ended: Ended<V, E>) -> Self {
+        Self { ended, loads: Vec::new(), unused: Vec::new() }
+    }
+
+    fn map_error<Other>(self, convert: impl FnOnce(E) -> Option<Other>) -> Report<V, Other> {
+        let ended = match self.ended {
+            Ended::Loaded(values, entries) => Ended::Loaded(values, entries),
+            Ended::Failed(Failure { error, is_failure, stale }) => convert(error)
+                .map_or(Ended::LeftToCaller, |error| {
+                    Ended::Failed(Failure { error, is_failure, stale })
+                }),
+            Ended::Refused(outcomes) => Ended::Refused(outcomes),
+            Ended::Cancelled(outcomes) => Ended::Cancelled(outcomes),
+            Ended::LeftToCaller => Ended::LeftToCaller,
+        };
+        Report { ended, loads: self.loads, unused: self.unused }
+    }
+
+    /// Tells the caller's context what a load in its own future would have.
+    fn hand_to(self, requests: &mut [Request<'_>]) -> Ended<V, E> {
+        self.unused.into_iter().zip(&mut *requests).for_each(|(lead, it)| lead.give_back(it));
+        failed::note(matches!(self.ended, Ended::Failed(Failure { is_failure: true, .. })));
+        let entries = if let Ended::Loaded(_, entries) = &self.ended { &entries[..] } else { &[] };
+        for (place, (request, load)) in requests.iter_mut().zip(&self.loads).enumerate() {
+            request.tracker.iter().for_each(|tracker| tracker.loaded(load));
+            request.observe(Status::Loaded, entries.get(place).and_then(Option::as_deref));
+        }
+        self.ended
+    }
+}
+
+/// Spawns the load now. A panic in it goes on in its caller.
+fn in_task<V: Cacheable, E: 'static, Held: Send + 'static>(
+    process: &Arc<Process>,
+    load: impl Future<Output = Report<V, E>> + Send + 'static,
+    Carrier { pack, unpack, .. }: Carrier<E, Held>,
+) -> impl Future<Output = Report<V, E>> {
+    let (enclosing, mut load) = (Enclosing::of_caller(), Box::pin(load));
+    let task = poll_fn(move |context| enclosing.around(|| load.as_mut().poll(context)));
+    let task = process.spawn_here(task.map(move |report| report.map_error(|it| pack(it).ok())));
+    async move {
+        let Some(task) = task else { return Report::new(Ended::LeftToCaller) };
+        match task.await.map_err(|error| error.try_into_panic()) {
+            Ok(report) => report.map_error(|held| Some(unpack(held))),
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            Err(Err(_runtime_has_ended)) => Report::new(Ended::LeftToCaller),
+        }
+    }
+}
+
+/// Polls a future, which goes on in a task if this is dropped first.
+struct SpawnOnDrop<T: 'static> {
+    /// `None` once it has ended or panicked.
+    future: Option<BoxFuture<'static, T>>,
+    process: Arc<Process>,
+    runtime: Option<Handle>,
+}
+
+impl<T> SpawnOnDrop<T> {
+    fn new(process: &Arc<Process>, future: BoxFuture<'static, T>) -> Self {
+        Self {
+            future: Some(future),
+            process: Arc::clone(process),
+            runtime: Handle::try_current().ok(),
+        }
+    }
+}
+
+impl<T> Future for SpawnOnDrop<T> {
+    type Output = T;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
+        let Some(mut future) = self.future.take() else { return Poll::Pending };
+        let polled = future.as_mut().poll(context);
+        self.future = polled.is_pending().then_some(future);
+        polled
+    }
+}
+
+impl<T> Drop for SpawnOnDrop<T> {
+    fn drop(&mut self) {
+        if let Some(future) = self.future.take() {
+            let _inside = self.runtime.as_ref().map(Handle::enter);
+            self.process.spawn_here(future.map(drop));
+        }
+    }
+}
