@@ -208,6 +208,11 @@ impl Backend for MapBackend {
         Ok(())
     }
 
+    async fn lease_left(&self, key: &str) -> Result<Option<Duration>> {
+        let until = self.lock().cells.get(key).and_then(|cell| cell.leased_until);
+        Ok(Some(until.map_or(Duration::ZERO, |until| until - Instant::now())))
+    }
+
     fn filters(&self) -> Option<&dyn FilterStore> {
         Some(&*self.filters)
     }

@@ -44,9 +44,9 @@ pub use cache_core::publish_metrics;
 pub use cache_core::testing;
 pub use cache_core::{
     AsKey, Bloom, Breaker, BreakerState, BuildError, Builder, Cache, Codec, CodecError, Error,
-    InitError, LockGuard, Mode, NamedCache, Observation, Policy, Refusal, Stats, Status, Strategy,
-    Unnamed, Warm, WarmReport, backend, bypass, cache, caches, depends_on, invalidate_tag, lock,
-    observe, refresh, shutdown, transaction, untracked, warm,
+    Explanation, InitError, LockGuard, Mode, NamedCache, Observation, Policy, Refusal, Stats,
+    Status, Strategy, Unnamed, Warm, WarmReport, backend, bypass, cache, caches, depends_on,
+    invalidate_tag, lock, observe, refresh, shutdown, transaction, untracked, warm,
 };
 #[doc = include_str!("../docs/cached.md")]
 pub use cache_macros::cached;

@@ -46,6 +46,7 @@ pub use api::named::{NamedCache, cache, caches};
 pub use api::process::{invalidate_tag, shutdown};
 pub use api::warm::{Warm, WarmReport, warm};
 pub use cache_policy::{Bloom, Breaker, Policy, Strategy};
+pub use call::explanation::Explanation;
 pub use call::observer::{Observation, Status};
 pub use codec::{Codec, CodecError};
 pub use error::{BuildError, Error, InitError, Refusal};

@@ -91,7 +91,7 @@ impl RedisBackend {
             self.verified.store(true, Relaxed);
             self.router.layout().await?.masters().iter().for_each(|master| master.prepare());
         }
-        // On a Cluster, each check asks another master.
+        // On a Cluster, a new hash tag leads to a master at random.
         let hash_tag = format!("{:x}", self.tokens.next().0);
         let key = format!("{}:#probe:{{{hash_tag}}}", self.namespace);
         let (server, read) =
@@ -235,6 +235,11 @@ impl Backend for RedisBackend {
 
     async fn invalidate_all(&self, notice: &Notice, fences: &[Fence]) -> Result<()> {
         fences::invalidate_all((&self.router, &self.tokens), &self.channel, notice, fences).await
+    }
+
+    async fn lease_left(&self, key: &str) -> Result<Option<Duration>> {
+        let left: Millis = self.router.write(&CELL.on(key, &[], "lease_left")).await?.parse()?;
+        Ok(Some(Duration::from_millis(left)))
     }
 
     async fn listen(&self, report: &(dyn Fn(Event) + Send + Sync)) -> BackendError {

@@ -9,6 +9,8 @@ use serde::Serialize;
 
 use super::named::NamedCache;
 use crate::call::engine::Engine;
+use crate::call::explain::Asked;
+use crate::call::explanation::Explanation;
 use crate::call::request::{Request, Want};
 use crate::call::subject::Subject;
 use crate::call::{answer, bloom, read, write};
@@ -110,6 +112,27 @@ impl<K, V: Cacheable> Cache<K, V> {
         let (outcome, _) = read::peek(&request).await?;
         answer::track(&request, &outcome);
         outcome.entry()?.cloned()
+    }
+
+    /// What each tier holds for the key, and what a call would get and why. It changes nothing, and
+    /// counts as no hit, miss or read.
+    pub async fn explain<How>(&self, key: &(impl AsKey<K, How> + ?Sized)) -> Explanation
+    where
+        K: Clone,
+    {
+        let engine = &self.function.definition.engine();
+        let Some(subject) = self.subject(engine, key) else {
+            let reason = match self.hooks.is_valid(&key.to_key()) {
+                true => {
+                    "a call runs the body, since the key or a tag is too long or can't be serialized"
+                }
+                false => "a call gets `None`, since `valid_if` rejects the key",
+            };
+            return Explanation::of_no_entry(self.name(), reason.into());
+        };
+        let (digest, tags) = (subject.digest().value(), Some(subject.tags().to_vec()));
+        let values = Some(&*self.function.values);
+        Asked { engine, key: &subject.key, digest, tags, values }.explain().await
     }
 
     /// `None` for a key that is never cached.

@@ -8,6 +8,8 @@ use std::time::Duration;
 use serde::ser::{Serialize, SerializeTuple, Serializer};
 
 use crate::call::engine::Engine;
+use crate::call::explain::Asked;
+use crate::call::explanation::Explanation;
 use crate::call::write::{self, KeyAction};
 use crate::error::Error;
 use crate::key::{Given, Key, KeyError};
@@ -89,8 +91,44 @@ impl NamedCache {
     /// Invalidates the key of a function with several arguments, given one text for each. Parts
     /// that are too few, too many or already joined give [`Error::KeyMismatch`].
     pub async fn invalidate_parts(&self, parts: &[impl AsRef<str>]) -> Result<(), Error> {
-        let parts = Parts(parts.iter().map(AsRef::as_ref).collect());
-        self.invalidate_spellings(&parts, Given::StandardTypes).await
+        self.invalidate_spellings(&Parts::new(parts), Given::StandardTypes).await
+    }
+
+    /// As [`Cache::explain`](crate::Cache::explain), for a key as [`invalidate`](Self::invalidate)
+    /// takes it. One that can't be this cache's is explained as that.
+    ///
+    /// Only the handle knows a key's tags and the value's type. So this doesn't try to decode the
+    /// backend's entry, checks its tags only if there is a local copy, and says so.
+    pub async fn explain(&self, key: &(impl Serialize + Hash + ?Sized)) -> Explanation {
+        self.explain_spellings(key, Given::of(key)).await
+    }
+
+    /// As [`explain`](Self::explain), given one text for each of the function's arguments.
+    pub async fn explain_parts(&self, parts: &[impl AsRef<str>]) -> Explanation {
+        self.explain_spellings(&Parts::new(parts), Given::StandardTypes).await
+    }
+
+    async fn explain_spellings(
+        &self,
+        key: &(impl Serialize + Hash + ?Sized),
+        given: Given,
+    ) -> Explanation {
+        let engine = &self.0.engine();
+        let no_entry = |reason| Explanation::of_no_entry(self.name(), reason);
+        let spellings = match self.spellings(engine, key, given) {
+            Ok((spellings, None)) => spellings,
+            Ok((_, Some(error))) | Err(error) => return no_entry(error.to_string()),
+        };
+        let mut first = None;
+        for key in spellings.iter().filter(|key| **key != Key::UNUSABLE) {
+            let explanation =
+                Asked { engine, key, digest: None, tags: None, values: None }.explain().await;
+            if explanation.has_found_anything() {
+                return explanation;
+            }
+            first.get_or_insert(explanation);
+        }
+        first.unwrap_or_else(|| no_entry("a call runs the body, since the key is too long".into()))
     }
 
     /// As [`Cache::clear`](crate::Cache::clear).
@@ -142,6 +180,12 @@ impl fmt::Debug for NamedCache {
 /// Encodes as a function's arguments do: one alone, and any other number as a tuple.
 #[derive(Hash)]
 struct Parts<'a>(Vec<&'a str>);
+
+impl<'a> Parts<'a> {
+    fn new(parts: &'a [impl AsRef<str>]) -> Self {
+        Self(parts.iter().map(AsRef::as_ref).collect())
+    }
+}
 
 impl Serialize for Parts<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -109,6 +109,12 @@ pub trait Backend: Send + Sync + 'static {
         join_all(fences.iter().map(apply)).await.into_iter().collect()
     }
 
+    /// How much longer the cell is leased, which is zero if it is not. Only `explain` asks, and it
+    /// must change nothing. The default gives `None`, for "unknown".
+    async fn lease_left(&self, _key: &str) -> Result<Option<Duration>> {
+        Ok(None)
+    }
+
     /// Whether each call fails by itself once the store has been silent for `Config::timeout`, needs
     /// no timer of its caller's, and waits its turn when there are many. The engine then sets no
     /// deadline, and makes thousands of calls at once.

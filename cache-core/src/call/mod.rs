@@ -15,6 +15,8 @@ pub(crate) mod bloom;
 pub(crate) mod context;
 mod detached;
 pub(crate) mod engine;
+pub(crate) mod explain;
+pub(crate) mod explanation;
 pub(crate) mod failed;
 mod fetch;
 mod grant;

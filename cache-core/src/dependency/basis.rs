@@ -63,7 +63,7 @@ impl Basis {
 
     /// What has invalidated it, if anything has.
     pub fn invalidated_by(&self) -> Option<Cause> {
-        let by_tag = self.tags.iter().any(|tag| tag.signal.invalidated().is_some());
+        let by_tag = self.tags.iter().any(|tag| tag.is_invalidated());
         self.invalidated().map(|_| if by_tag { Cause::Tag } else { Cause::Dependency })
     }
 

@@ -166,6 +166,10 @@ impl Flags {
 }
 
 impl Flag {
+    pub fn is_invalidated(&self) -> bool {
+        self.signal.invalidated().is_some()
+    }
+
     pub fn has_token(&self) -> bool {
         self.token.lock().is_some()
     }

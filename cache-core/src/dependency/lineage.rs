@@ -157,16 +157,19 @@ impl Lineage {
         self.inputs.lock().entries += count;
     }
 
-    /// Lets `visit` see and change the proofs of the dependencies in the backend, at every depth
-    /// and nearest first, until it returns false. It is also given the lineage that lists each.
+    /// As [`Lineage::visit_all`], for the dependencies in the backend.
     pub fn visit(self: &Arc<Self>, mut visit: impl FnMut(&mut Dependency, &Arc<Self>) -> bool) {
+        self.visit_all(|it, owner| matches!(it.proof, Proof::LocalOnly) || visit(it, owner));
+    }
+
+    /// Lets `visit` see and change the proofs of the dependencies, at every depth and nearest first,
+    /// until it returns false. It is also given the lineage that lists each.
+    pub fn visit_all(self: &Arc<Self>, mut visit: impl FnMut(&mut Dependency, &Arc<Self>) -> bool) {
         let (mut lineages, mut seen) = (vec![Arc::clone(self)], HashSet::new());
         let mut next = 0;
         while let Some(lineage) = lineages.get(next).cloned() {
             let inputs = &mut *lineage.inputs.lock();
-            let shared = inputs.dependencies.iter_mut();
-            let mut shared = shared.filter(|it| !matches!(it.proof, Proof::LocalOnly));
-            if !shared.all(|dependency| visit(dependency, &lineage)) {
+            if !inputs.dependencies.iter_mut().all(|dependency| visit(dependency, &lineage)) {
                 return;
             }
             lineages.extend(inputs.nested.iter().filter(|it| seen.insert(address(it))).cloned());

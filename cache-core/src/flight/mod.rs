@@ -146,6 +146,11 @@ impl<O> Flights<O> {
         })
     }
 
+    pub fn has(&self, key: &Key) -> bool {
+        let (shard, hash) = self.locate(key);
+        shard.lock().flights.find(hash, |it| it.is_attached && it.key == *key).is_some()
+    }
+
     /// Detaches the key's flights and runs `write`, as one step.
     pub fn detach(&self, key: &Key, write: impl FnOnce()) {
         let (shard, hash) = self.locate(key);

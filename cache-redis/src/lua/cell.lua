@@ -67,7 +67,17 @@ local function publish(found, channel, notice, only_if_found)
   return channel and (found or only_if_found ~= '1') and redis.call('PUBLISH', channel, notice) or 0
 end
 
+-- A lease with no record lasts as long as its key, whose expiry Redis itself worked out.
+local function lease_left(cell)
+  if not cell or cell.lease == '-' then return 0 end
+  return math.max(cell.kind == 'none' and redis.call('PTTL', key) or 0, cell.lease_until - now, 0)
+end
+
 local operations = {}
+
+function operations.lease_left()
+  return lease_left((read()))
+end
 
 -- Replies with the outcome, the lease's token, the time, the cell's text and whether it was foreign.
 function operations.claim(token, lease, mode, accept_stale, reject, channel, notice)
@@ -81,9 +91,7 @@ function operations.claim(token, lease, mode, accept_stale, reject, channel, not
     if has_record(cell) and cell.token ~= reject and (now < cell.fresh or accept_stale == '1') then
       return reply('answered', '0', text)
     end
-    -- A lease with no record lasts as long as its key, whose expiry Redis itself worked out.
-    if cell.lease ~= '-' and (cell.kind == 'none' and redis.call('PTTL', key) > 0
-      or now < cell.lease_until) then
+    if lease_left(cell) > 0 then
       if mode == 'adopt' then return reply('adopted', cell.token, text) end
       if cell.lease == 'L' then redis.pcall('SETRANGE', key, 4, 'W') end
       return reply('busy', cell.token, text)

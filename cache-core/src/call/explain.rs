@@ -1,0 +1,283 @@
+//! Looks at one key in each tier as a call would, but stores, counts and notes nothing.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::engine::Engine;
+use super::explanation::{Explanation, Held, Input, Span, State, Tier};
+use super::vouch::one_for_each;
+use super::{bloom, record};
+use crate::backend::{Presence, Record, Result, TagState};
+use crate::client::Client;
+use crate::clock::Time;
+use crate::codec::Extras;
+use crate::dependency::{Basis, Dependency, MOST_DEPENDENCIES, Source};
+use crate::entry::Meta;
+use crate::hooks::AnyValueHooks;
+use crate::key::Key;
+use crate::scope::Cause;
+use crate::stats::BreakerState;
+
+const OTHER_ARGUMENTS: &str = "it is for other arguments that have the same key";
+
+/// A key, with what is known of it. A caller by name knows less than a handle.
+pub(crate) struct Asked<'a> {
+    pub engine: &'a Engine,
+    pub key: &'a Key,
+    pub digest: Option<u64>,
+    pub tags: Option<Vec<Key>>,
+    pub values: Option<&'a dyn AnyValueHooks>,
+}
+
+impl Explanation {
+    /// For a key that no tier can hold.
+    pub(crate) fn of_no_entry(cache: &str, reason: String) -> Self {
+        Self { cache: cache.to_owned(), reason, ..Self::default() }
+    }
+
+    pub(crate) fn has_found_anything(&self) -> bool {
+        self.local.entry.is_some() || self.backend.entry.is_some() || self.loading_here
+    }
+}
+
+impl Tier {
+    fn new(state: State, note: impl Into<String>) -> Self {
+        Self { state, note: Some(note.into()), entry: None }
+    }
+
+    /// `flaw` is why the entry is not served, whatever its age.
+    fn holding(entry: Held, flaw: Option<String>) -> Self {
+        let state = match entry.fresh_for_ms.0.is_zero() {
+            _ if flaw.is_some() => State::Invalid,
+            true => State::Stale,
+            false => State::Fresh,
+        };
+        Self { state, note: flaw, entry: Some(entry) }
+    }
+}
+
+impl Asked<'_> {
+    pub async fn explain(mut self) -> Explanation {
+        let Self { engine, key, .. } = self;
+        let mut it = Explanation::of_no_entry(&engine.report.name, String::new());
+        (it.key, it.loading_here) = (Some(engine.scope.whole_key(key)), engine.flights.has(key));
+        it.local = self.look_locally();
+        it.tags = self.tags.iter().flatten().map(|tag| tag.as_ref().to_string()).collect();
+        let mut is_filtered = bloom::rejects_locally(engine, key);
+        if let Some(client) = engine.client() {
+            match self.look_in_backend(client).await {
+                Ok(found) => (it.backend, it.lease_ms, is_filtered) = found,
+                Err(error) => it.backend = Tier::new(State::Unavailable, error.to_string()),
+            }
+        }
+        let (served_from, reason) = self.verdict(&it, is_filtered);
+        Explanation { served_from, reason: reason.into(), ..it }
+    }
+
+    fn look_locally(&mut self) -> Tier {
+        let Some(local) = &self.engine.local else { return Tier::default() };
+        let now = self.engine.clock().now();
+        let Some(copy) = local.get(self.key).filter(|copy| copy.meta.is_kept(now)) else {
+            return Tier { state: State::Empty, ..Tier::default() };
+        };
+        let (meta, basis) = (&copy.meta, copy.meta.basis.as_deref());
+        let own_tags =
+            basis.into_iter().flat_map(|it| &it.tags).filter_map(|it| it.source.key.clone());
+        self.tags.get_or_insert_with(|| own_tags.collect());
+        let unless_never = |time: Time| (time < Time::NEVER).then(|| Span(time - now));
+        let held = Held {
+            absence: meta.absent,
+            fresh_for_ms: Span(if meta.is_fresh(now) {
+                meta.fresh_until.get() - now
+            } else {
+                Duration::ZERO
+            }),
+            kept_for_ms: Span(meta.kept_until() - now),
+            idle_in_ms: unless_never(meta.idle_until()),
+            checked_for_ms: unless_never(meta.checked_until.get()),
+            age_ms: meta.loaded_at.get().map(|loaded_at| Span(now - loaded_at)),
+            provisional: meta.is_provisional(),
+            dependencies: basis.map(inputs_of).unwrap_or_default(),
+        };
+        let is_for_others = basis.is_some_and(|basis| !basis.is_for(|| self.digest));
+        let flaw = basis.and_then(Basis::invalidated_by).map(invalidated_by);
+        Tier::holding(held, flaw.or(is_for_others.then(|| OTHER_ARGUMENTS.into())))
+    }
+
+    /// The tier, its lease, and whether the Bloom filter would answer.
+    async fn look_in_backend(&self, client: &Client) -> Result<(Tier, Option<Span>, bool)> {
+        let (Engine { scope, process, .. }, link) = (self.engine, &client.link);
+        let address = scope.whole_key(self.key);
+        let found = link.call(link.backend.read(&address)).await?;
+        let lease = link.call(link.backend.lease_left(&address)).await?.map(Span);
+        let mut tier = match found {
+            Some(found) => self.judge(client, found.record).await?,
+            None => Tier { state: State::Empty, ..Tier::default() },
+        };
+        let mut tags = self.tags.iter().flatten();
+        if !client.is_trusted_for(scope, self.key)
+            || tags.any(|it| !client.is_trusted_for(&process.tag_scope, it))
+        {
+            let note = "it lacks an invalidation that this process has queued";
+            return Ok((
+                Tier { entry: tier.entry.take(), ..Tier::new(State::Unavailable, note) },
+                lease,
+                false,
+            ));
+        }
+        let presence = match link.backend.filters().zip(scope.filter_entry(self.key)) {
+            Some((filters, (filter, hash))) => {
+                Some(link.call(filters.look_up(filter, hash)).await?)
+            }
+            None => None,
+        };
+        Ok((tier, lease, presence == Some(Presence::Absent)))
+    }
+
+    async fn judge(&self, client: &Client, mut record: Record) -> Result<Tier> {
+        let extras = if Extras::are_in(&record) {
+            Extras::take_from(&mut record)
+        } else {
+            Some(Extras::default())
+        };
+        let Some(extras) = extras else { return Ok(Tier::new(State::Invalid, "it is damaged")) };
+        let kept_for = Span(record.keep_for);
+        extras.reserve.iter().for_each(|reserve| reserve.give_back(&mut record));
+        let mut held = Held {
+            absence: record.absent,
+            fresh_for_ms: Span(record.fresh_for),
+            kept_for_ms: kept_for,
+            idle_in_ms: extras.reserve.map(|_| kept_for),
+            provisional: extras.is_provisional,
+            ..Held::default()
+        };
+
+        let listed = extras.dependencies.iter();
+        let listed: Vec<_> =
+            listed.filter_map(|(at, version)| Some((Source::from_address(at)?, version))).collect();
+        let states =
+            read_tags(client, listed.iter().map(|(source, _)| source.token_key()).collect())
+                .await?;
+        let mut is_input_invalidated = false;
+        for ((source, version), state) in listed.iter().zip(states) {
+            let is_invalidated = client.backlog.covers_source(source)
+                || state.is_none_or(|it| it.token != version.token);
+            let changed = is_invalidated || state.is_some_and(|it| it.version() != **version);
+            is_input_invalidated |= is_invalidated;
+            if changed {
+                held.fresh_for_ms = Span::default();
+            }
+            // A whole cache is listed for its `clear`, which is worth showing only once it has come.
+            if source.key.is_some() || changed {
+                held.dependencies.push(Input { key: source.address(), changed });
+            }
+        }
+        let tag_keys = self
+            .tags
+            .iter()
+            .flatten()
+            .map(|tag| self.engine.process.tag_scope.whole_key(tag))
+            .collect();
+        let tokens: Option<Vec<_>> =
+            read_tags(client, tag_keys).await?.into_iter().map(|it| Some(it?.token)).collect();
+        let has_other_stamp = tokens.is_none_or(|tokens| record::stamp(&tokens) != record.stamp);
+        let can_decode = |values| {
+            record::decode(
+                (self.engine, values),
+                self.key,
+                &record,
+                Meta::new(Time::ZERO, Time::ZERO, record.absent),
+            )
+            .is_some()
+        };
+        let flaw = match () {
+            () if extras.is_hint => Some("it only tells the next load which tokens to take".into()),
+            () if has_other_stamp && self.tags.is_some() => Some(invalidated_by(Cause::Tag)),
+            () if is_input_invalidated => Some(invalidated_by(Cause::Dependency)),
+            () if extras.digest.zip(self.digest).is_some_and(|(stored, own)| stored != own) => {
+                Some(OTHER_ARGUMENTS.into())
+            }
+            () if !self.values.is_none_or(can_decode) => {
+                Some("it can't be decoded as this program's type".into())
+            }
+            () => None,
+        };
+        let mut tier = Tier::holding(held, flaw);
+        if has_other_stamp && tier.note.is_none() {
+            tier.note = Some(
+                "unless one of its tags was invalidated, which only the handle can check".into(),
+            );
+        }
+        Ok(tier)
+    }
+
+    /// Follows the order of `read.rs`.
+    fn verdict(&self, it: &Explanation, is_filtered: bool) -> (Option<&'static str>, &'static str) {
+        let engine = self.engine;
+        let is_checked = |held: &Held| held.checked_for_ms.is_none_or(|left| !left.0.is_zero());
+        let may_use_copy = it.local.entry.as_ref().is_some_and(is_checked)
+            || it.backend.state == State::Unavailable;
+        let local = if may_use_copy { it.local.state } else { State::Empty };
+        let (in_local, in_backend, takes_stale) =
+            (Some("local"), Some("backend"), engine.reloads_in_background());
+        let is_leased = it.lease_ms.is_some_and(|left| !left.0.is_zero());
+        match (local, it.backend.state) {
+            _ if !engine.is_enabled() => {
+                (None, "a call runs the body, since the cache is switched off")
+            }
+            (State::Fresh, _) => (in_local, "a call gets the fresh local copy"),
+            (State::Stale, _) if takes_stale => {
+                (in_local, "a call gets the stale local copy, and has it reloaded")
+            }
+            (_, State::Fresh) => (in_backend, "a call gets the backend's fresh entry"),
+            (_, State::Stale) if takes_stale => {
+                (in_backend, "a call gets the backend's stale entry, and has it reloaded")
+            }
+            (_, state) if is_filtered && state != State::Stale => (
+                Some("filter"),
+                "a call gets `None`, since the Bloom filter has never seen the key",
+            ),
+            _ if it.loading_here => {
+                (None, "a call waits for the load that is running in this process")
+            }
+            _ if is_leased && !engine.policy.strategy.plan().shares_lease => {
+                (None, "a call waits for the process that holds the lease")
+            }
+            _ if engine.limits.breaker_state() == BreakerState::Open => {
+                (None, "a call is refused, since the breaker is open")
+            }
+            (State::Stale, _) | (_, State::Stale) => {
+                (None, "a call loads, and gets the stale entry only if that fails or is refused")
+            }
+            _ => (None, "a call loads, since no tier has an entry that may be served"),
+        }
+    }
+}
+
+fn invalidated_by(cause: Cause) -> String {
+    format!("a {cause} was invalidated")
+}
+
+fn inputs_of(basis: &Basis) -> Vec<Input> {
+    let (mut inputs, mut seen) = (Vec::new(), HashSet::new());
+    let mut add = |Dependency { flag, .. }: &mut Dependency, _: &_| {
+        let changed = flag.is_invalidated();
+        if (flag.source.key.is_some() || changed) && seen.insert(Arc::as_ptr(flag).addr()) {
+            inputs.push(Input { key: flag.source.address(), changed });
+        }
+        inputs.len() < MOST_DEPENDENCIES
+    };
+    basis.lineage.iter().for_each(|lineage| lineage.visit_all(&mut add));
+    inputs
+}
+
+async fn read_tags(
+    Client { link, .. }: &Client,
+    keys: Vec<String>,
+) -> Result<Vec<Option<TagState>>> {
+    if keys.is_empty() {
+        return Ok(Vec::new());
+    }
+    one_for_each(&keys, link.call(link.backend.read_tags(&keys)).await?)
+}
