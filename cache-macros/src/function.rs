@@ -1,97 +1,26 @@
 //! The annotated function: its arguments, its return type and its body, with or without
 //! `#[async_trait]`.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote};
-use syn::visit_mut::{self, VisitMut};
 use syn::{
-    Attribute, Error, Expr, FnArg, GenericArgument, GenericParam, Ident, ImplItemFn, Pat, PatIdent,
-    PathArguments, ReceiverKind, Result, ReturnType, Stmt, Type, TypeParamBound, parse_quote,
+    Attribute, Block, Error, Expr, FnArg, GenericArgument, GenericParam, Ident, ImplItemFn,
+    Lifetime, PathArguments, Result, ReturnType, Stmt, Type, TypeParamBound, parse_quote,
 };
 
-use crate::syntax::{arguments_of, borrows, has_impl_trait, local, mentions, nameable};
-
-pub struct Argument {
-    /// Its name in the new signature: its own, `self`, or one that stands for a pattern.
-    pub ident: Ident,
-    pub ty: Type,
-    /// What the body binds it to. `None` for `self`.
-    pub pattern: Option<Pat>,
-    /// The names that the user can call it by.
-    pub names: Vec<Ident>,
-    pub attrs: Vec<Attribute>,
-}
-
-impl Argument {
-    pub fn is_self(&self) -> bool {
-        self.pattern.is_none()
-    }
-
-    fn is_destructured(&self) -> bool {
-        self.names != [self.ident.clone()]
-    }
-
-    pub fn is_mentioned_in(&self, tokens: &impl ToTokens) -> bool {
-        self.names.iter().any(|name| mentions(tokens, name))
-    }
-
-    pub fn cfgs(&self) -> TokenStream {
-        let cfgs = self.attrs.iter().filter(|attr| attr.path().is_ident("cfg"));
-        quote!(#(#cfgs)*)
-    }
-
-    /// Binds it as the signature did. That also moves it into the enclosing async block, where it
-    /// is dropped in the order that it would have been.
-    pub fn rebind(&self) -> TokenStream {
-        let Self { ident, attrs, .. } = self;
-        let cfgs = self.cfgs();
-        match &self.pattern {
-            None => quote!(let _ = &#ident;),
-            Some(pattern) if self.is_destructured() => quote! {
-                #cfgs #[allow(unused_mut)] let mut #ident = #ident;
-                #(#attrs)* let #pattern = #ident;
-            },
-            Some(pattern) => quote! {
-                #(#attrs)*
-                #[allow(clippy::used_underscore_binding, clippy::no_effect_underscore_binding)]
-                let #pattern = #ident;
-            },
-        }
-    }
-
-    /// Lets an option see a pattern's names, as references.
-    pub fn view(&self) -> Option<TokenStream> {
-        let mut pattern = self.pattern.clone().filter(|_| self.is_destructured())?;
-        bindings(&mut pattern, |binding| (binding.by_ref, binding.mutability) = (None, None));
-        let (ident, cfgs) = (&self.ident, self.cfgs());
-        Some(match pattern {
-            Pat::Reference(outer) => {
-                let inner = outer.pat;
-                quote!(#cfgs #[allow(unused_variables)] let #inner = &*#ident;)
-            }
-            _ => quote!(#cfgs #[allow(unused_variables)] let #pattern = &#ident;),
-        })
-    }
-}
-
-fn bindings(pattern: &mut Pat, each: impl FnMut(&mut PatIdent)) {
-    struct Bindings<F>(F);
-
-    impl<F: FnMut(&mut PatIdent)> VisitMut for Bindings<F> {
-        fn visit_pat_ident_mut(&mut self, binding: &mut PatIdent) {
-            self.0(binding);
-            visit_mut::visit_pat_ident_mut(self, binding);
-        }
-    }
-
-    Bindings(each).visit_pat_mut(pattern);
-}
+use crate::argument::{Argument, is_marked_unused};
+use crate::rename_self::rename_in_body;
+use crate::syntax::{
+    arguments_of, as_generated, borrows, has_impl_trait, local, mentions, nameable,
+};
 
 pub struct Function {
     pub item: ImplItemFn,
     pub arguments: Vec<Argument>,
     pub output: Type,
-    pub body: Vec<Stmt>,
+    body: Block,
+    /// Set under `#[async_trait(?Send)]`.
+    pub is_boxed_without_send: bool,
     /// The function and the attribute as they were written.
     original: (ImplItemFn, Ident, TokenStream),
 }
@@ -104,20 +33,50 @@ impl Function {
         })?;
         let original = (item.clone(), format_ident!("{attribute}"), options);
         let (output, body) = match (&item.sig.asyncness, &item.sig.output) {
-            (Some(_), ReturnType::Default) => (parse_quote!(()), item.block.stmts.clone()),
-            (Some(_), ReturnType::Type(_, ty)) => ((**ty).clone(), item.block.stmts.clone()),
+            (Some(_), ReturnType::Default) => (parse_quote!(()), item.block.clone()),
+            (Some(_), ReturnType::Type(_, ty)) => ((**ty).clone(), item.block.clone()),
             (None, _) => under_async_trait(&item).ok_or_else(|| {
                 let message = format!("`#[{attribute}]` needs an async function; write `async fn`");
                 Error::new_spanned(item.sig.fn_token, message)
             })?,
         };
         let mut arguments: Vec<_> =
-            item.sig.inputs.iter_mut().enumerate().map(take_argument).collect();
-        // An argument that an option uses is not unused, even if the body ignores it.
-        for argument in arguments.iter_mut().filter(|it| it.is_mentioned_in(&original.2)) {
-            argument.attrs.push(parse_quote!(#[allow(unused_variables)]));
+            item.sig.inputs.iter_mut().enumerate().map(Argument::take).collect();
+        let options = without_skip(&original.2);
+        for Argument { names, used_by_options, .. } in &mut arguments {
+            used_by_options.extend(names.iter().filter(|name| mentions(&options, name)).cloned());
         }
-        Ok(Self { item, arguments, output, body, original })
+        let is_boxed_without_send =
+            item.sig.asyncness.is_none() && !is_boxed_with_send(&item.sig.output);
+        Ok(Self { item, arguments, output, body, is_boxed_without_send, original })
+    }
+
+    /// `options`, in which a use of an argument such as `_id` counts as generated.
+    pub fn adopt(&self, options: TokenStream) -> TokenStream {
+        let is_unused_argument = |name: &Ident| {
+            is_marked_unused(name) && self.arguments.iter().any(|it| it.names.contains(name))
+        };
+        let adopt = |token| match token {
+            TokenTree::Ident(name) if is_unused_argument(&name) => as_generated(&name).into(),
+            TokenTree::Group(group) => {
+                let mut adopted = Group::new(group.delimiter(), self.adopt(group.stream()));
+                adopted.set_span(group.span());
+                adopted.into()
+            }
+            other => other,
+        };
+        match self.arguments.iter().flat_map(|it| &it.names).any(is_marked_unused) {
+            true => options.into_iter().map(adopt).collect(),
+            false => options,
+        }
+    }
+
+    /// Prepares the body to run on a copy of `self`.
+    pub fn rename_self(&mut self) {
+        if let Some(FnArg::Receiver(receiver)) = self.item.sig.inputs.first_mut() {
+            receiver.mutability = None;
+            rename_in_body(&mut self.body.stmts);
+        }
     }
 
     pub fn name(&self) -> &Ident {
@@ -159,7 +118,6 @@ impl Function {
             false => quote!(#glue::Probe::<#output>::new().shape()),
         };
         quote! {
-            #[allow(unused_imports)]
             use #glue::fallbacks::*;
             let #shape = #probe;
         }
@@ -174,18 +132,47 @@ impl Function {
         }
     }
 
+    /// As [`Function::errors`] with what `cache` adds, and the function that makes a fallback's error.
+    pub fn errors_with(
+        &self,
+        cache: &TokenStream,
+        glue: &TokenStream,
+    ) -> (TokenStream, TokenStream) {
+        let (shape, own) = (local("shape"), self.errors(glue));
+        let probe = quote!(#glue::error_of(#shape));
+        match self.error_may_borrow() {
+            true => (
+                quote!(#glue::NotStatic::with_hooks_of(#probe, #cache, #own)),
+                quote!(#glue::NotStatic::make_error(#probe)),
+            ),
+            false => (quote!(#probe.with_hooks_of(#cache, #own)), quote!(#probe.make_error())),
+        }
+    }
+
+    /// The engine's `Carrier` for its error type.
+    pub fn carrier(&self, glue: &TokenStream) -> TokenStream {
+        let shape = local("shape");
+        match has_impl_trait(&self.output) {
+            true => quote!(#glue::NotSend::carrier(#glue::error_of(#shape))),
+            false => quote!(#glue::error_of(#shape).carrier()),
+        }
+    }
+
     /// A probe can't see lifetimes, so it must not be asked about such an error.
     pub fn error_may_borrow(&self) -> bool {
         let error = self.spelled_result().map_or(&self.output, |(_, error)| error);
+        borrows(error) || has_impl_trait(error) || self.may_borrow_through_generics(error)
+    }
+
+    /// Whether `ty` has one of the function's own type parameters that isn't `'static`.
+    pub fn may_borrow_through_generics(&self, ty: &Type) -> bool {
         let generics = &self.item.sig.generics;
         let is_static = |name: &Ident, parameter: &GenericParam| {
             let predicates = generics.where_clause.iter().flat_map(|clause| &clause.predicates);
             let about_it = predicates.filter(|predicate| mentions(predicate, name));
             mentions(&quote!(#parameter #(#about_it)*), &format_ident!("static"))
         };
-        borrows(error)
-            || has_impl_trait(error)
-            || self.generics().any(|(name, it)| mentions(error, name) && !is_static(name, it))
+        self.generics().any(|(name, it)| mentions(ty, name) && !is_static(name, it))
     }
 
     /// Lets `expression` see the names inside the patterns that it mentions.
@@ -194,24 +181,39 @@ impl Function {
         mentioned.filter_map(Argument::view).collect()
     }
 
-    /// The inside of an async block that behaves as the bare function did.
+    /// An async block that behaves as the bare function did, and has its warnings and errors.
+    pub fn async_body(&self, glue: &TokenStream, bindings: &TokenStream) -> TokenStream {
+        let (opening, anchor) = (self.at_body(quote!(async move)), anchor(glue));
+        let block = self.block_after(&quote!(#anchor #bindings));
+        quote!(#opening #block)
+    }
+
+    /// As [`Function::async_body`], but it borrows what `bindings` don't move.
+    pub fn borrowing_body(&self, glue: &TokenStream, bindings: &TokenStream) -> TokenStream {
+        let (opening, anchor) = (self.at_body(quote!(async)), anchor(glue));
+        let block = self.block_after(&quote!(#anchor #bindings));
+        quote!(#opening #block)
+    }
+
+    /// `{ { statements 'body: { … } } }`
     ///
-    /// ```text
-    /// if let Some(output) = anchor(shape) { return output; }   // so that `?` knows its type
-    /// let id = id;
-    /// let output: R = { … };
-    /// output
-    /// ```
-    pub fn wrapped_body(&self, glue: &TokenStream, bindings: TokenStream) -> TokenStream {
-        let (anchor, output) = (anchor(glue), local("output"));
-        let (ty, body) = (nameable(&self.output), &self.body);
-        quote! {
-            #anchor
-            #bindings
-            let #output: #ty = { #(#body)* };
-            #[allow(unreachable_code)]
-            #output
-        }
+    /// The outer braces are the user's, since Clippy passes over an async block that a macro has made.
+    /// The next are the macro's, whose edition drops the temporaries of the body's last expression before
+    /// the arguments. The label keeps the body's own braces from being called unused.
+    pub fn block_after(&self, statements: &TokenStream) -> TokenStream {
+        let (label, body) = (Lifetime::new("'body", Span::mixed_site()), &self.body);
+        self.at_body(
+            Group::new(Delimiter::Brace, quote!({ #statements #label: #body })).into_token_stream(),
+        )
+    }
+
+    /// Puts `tokens` where the body is, but not what their brackets hold.
+    pub fn at_body(&self, tokens: TokenStream) -> TokenStream {
+        let at_body = |mut token: TokenTree| {
+            token.set_span(self.body.brace_token.span.join());
+            token
+        };
+        tokens.into_iter().map(at_body).collect()
     }
 
     pub fn rebindings(&self) -> TokenStream {
@@ -258,50 +260,19 @@ pub fn anchor(glue: &TokenStream) -> TokenStream {
     }
 }
 
-/// Describes an argument, and leaves a plain name in its place in the signature.
-fn take_argument((position, input): (usize, &mut FnArg)) -> Argument {
-    let typed = match input {
-        FnArg::Typed(typed) => typed,
-        FnArg::Receiver(receiver) => {
-            let ident = Ident::new("self", receiver.self_token.span);
-            let ty = match &receiver.kind {
-                ReceiverKind::Reference(and, life, mutable) => {
-                    parse_quote!(#and #life #mutable Self)
-                }
-                ReceiverKind::Typed(_, ty) => (**ty).clone(),
-                _ => parse_quote!(Self),
-            };
-            return Argument {
-                names: vec![ident.clone()],
-                ident,
-                ty,
-                pattern: None,
-                attrs: Vec::new(),
-            };
-        }
+/// The options without `skip(…)`, which names arguments but doesn't use them.
+fn without_skip(options: &TokenStream) -> TokenStream {
+    let mut follows_skip = false;
+    let is_kept = |token: &TokenTree| {
+        let is_skip = matches!(token, TokenTree::Ident(ident) if ident == "skip");
+        !std::mem::replace(&mut follows_skip, is_skip) || !matches!(token, TokenTree::Group(_))
     };
-    let mut pattern = (*typed.pat).clone();
-    let mut names = Vec::new();
-    bindings(&mut pattern, |binding| names.push(binding.ident.clone()));
-    let ident = match &pattern {
-        Pat::Ident(plain) if plain.by_ref.is_none() && plain.subpat.is_none() => {
-            plain.ident.clone()
-        }
-        _ => Ident::new(&format!("argument_{position}"), Span::mixed_site()),
-    };
-    *typed.pat = parse_quote!(#ident);
-    Argument {
-        ident,
-        ty: (*typed.ty).clone(),
-        pattern: Some(pattern),
-        names,
-        attrs: typed.attrs.clone(),
-    }
+    options.clone().into_iter().filter(is_kept).collect()
 }
 
 /// `#[async_trait]` expands first, and leaves
 /// `fn … -> Pin<Box<dyn Future<Output = R>>> { Box::pin(async move { body }) }`.
-fn under_async_trait(item: &ImplItemFn) -> Option<(Type, Vec<Stmt>)> {
+fn under_async_trait(item: &ImplItemFn) -> Option<(Type, Block)> {
     let ([Stmt::Expr(Expr::Call(call), None)], ReturnType::Type(_, pinned)) =
         (&item.block.stmts[..], &item.sig.output)
     else {
@@ -320,7 +291,18 @@ fn under_async_trait(item: &ImplItemFn) -> Option<(Type, Vec<Stmt>)> {
         return None;
     };
     match list.args.first()? {
-        GenericArgument::AssocType(output) => Some((output.ty.clone(), block.block.stmts.clone())),
+        GenericArgument::AssocType(output) => Some((output.ty.clone(), block.block.clone())),
         _ => None,
     }
+}
+
+/// Whether the type is `Pin<Box<dyn Future<…> + Send>>`.
+fn is_boxed_with_send(output: &ReturnType) -> bool {
+    let ReturnType::Type(_, pinned) = output else { return false };
+    let inside = |ty, name| arguments_of(ty, name)?.first().copied();
+    let Some(Type::TraitObject(future)) = inside(pinned, "Pin").and_then(|it| inside(it, "Box"))
+    else {
+        return false;
+    };
+    future.bounds.iter().skip(1).any(|bound| mentions(bound, &format_ident!("Send")))
 }

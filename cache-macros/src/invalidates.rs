@@ -12,8 +12,9 @@ use quote::quote;
 use syn::{Error, Expr, ExprPath, Result};
 
 use crate::function::Function;
+use crate::named_cache;
 use crate::options::{Form, Known, Options};
-use crate::syntax::{borrowed_key, has_impl_trait, local};
+use crate::syntax::{borrowed_key, local};
 
 const KNOWN: &[Known] = &[
     ("key", Form::Expr, " = shop.id"),
@@ -23,21 +24,24 @@ const KNOWN: &[Known] = &[
     ("tags", Form::Expr, " = [a, b]"),
     ("soft", Form::Flag, ""),
     ("again_after", Form::Expr, " = \"500ms\""),
+    ("cache", Form::Expr, " = self.users"),
     ("crate", Form::Expr, " = path"),
 ];
 
 const BY_KEY: [&str; 3] = ["key", "keys", "key_from"];
 
 pub fn expand(options: TokenStream, function: Function) -> Result<TokenStream> {
-    let (handle, options) = Options::with_handle(options, KNOWN)?;
+    let (handle, options) = Options::with_handle(function.adopt(options), KNOWN)?;
     validate(handle.as_ref(), &options)?;
     crate::quoted::reject(&options, &function)?;
     let root = options.root()?;
     let glue = quote!(#root::__private);
     let [shape, guard, output, value] = ["shape", "guard", "output", "value"].map(local);
+    let (bind_cache, cache) =
+        named_cache::bind(handle.as_ref(), &options, &function, &glue).unzip();
     let add_key = |key: &Expr| {
         let key = borrowed_key(key);
-        quote!(#guard.key(#handle(), #key);)
+        quote!(#guard.key(#cache, #key);)
     };
 
     let mut before = TokenStream::new();
@@ -46,23 +50,23 @@ pub fn expand(options: TokenStream, function: Function) -> Result<TokenStream> {
         Expr::Array(array) => array.elems.iter().map(add_key).collect(),
         // A place is only borrowed, since the body still needs it.
         Expr::Path(_) | Expr::Field(_) => {
-            quote!(for #value in #keys.iter() { #guard.key(#handle(), #value); })
+            quote!(for #value in #keys.iter() { #guard.key(#cache, #value); })
         }
-        _ => quote!(for #value in (#keys) { #guard.key(#handle(), &#value); }),
+        _ => quote!(for #value in (#keys) { #guard.key(#cache, &#value); }),
     }));
-    before.extend(options.has("all").then(|| quote!(#guard.all(#handle());)));
+    before.extend(options.has("all").then(|| quote!(#guard.all(#cache);)));
     before.extend(options.array("tags")?.iter().map(|tag| quote!(#guard.tag(&(#tag));)));
     let views = function.views(&before);
 
-    let body = function.wrapped_body(&glue, function.rebindings());
-    let mut result = quote!(async move { #body }.await);
+    let body = function.async_body(&glue, &function.rebindings());
+    let mut result = quote!(#body.await);
     if let Some(key_from) = options.expr("key_from") {
         let add = match key_from {
             Expr::Closure(closure) if closure.inputs.len() == 1 => {
                 let (parameter, add) = (&closure.inputs[0], add_key(&closure.body));
                 quote!(let #parameter = #value; #add)
             }
-            other => quote!(#guard.key(#handle(), &(#other)(#value));),
+            other => quote!(#guard.key(#cache, &(#other)(#value));),
         };
         result = quote!({
             let #output = #result;
@@ -75,14 +79,12 @@ pub fn expand(options: TokenStream, function: Function) -> Result<TokenStream> {
         quote!(::core::option::Option::None),
         |delay| quote!(::core::option::Option::Some(#delay)),
     );
-    let carrier = match has_impl_trait(&function.output) {
-        true => quote!(#glue::NotSend::carrier(#glue::error_of(#shape))),
-        false => quote!(#glue::error_of(#shape).carrier()),
-    };
+    let carrier = function.carrier(&glue);
     let (prelude, name, soft) =
         (function.prelude(&glue), function.name().to_string(), options.has("soft"));
     let body = quote! {
         #prelude
+        #bind_cache
         let mut #guard = #glue::Invalidation::new(#name, #soft, #again_after);
         { #views #before }
         let #output = {
@@ -105,8 +107,9 @@ fn validate(handle: Option<&ExprPath>, options: &Options) -> Result<()> {
         return Err(Error::new(Span::call_site(), message));
     }
     for option in BY_KEY.into_iter().chain(["all"]) {
-        let message = "name the cache's handle first, as in `#[invalidates(Self::cache, …)]`";
-        options.reject(option, handle.is_none(), message)?;
+        let message = "name the cache: its handle first, as in `#[invalidates(Self::cache, …)]`, or \
+                       `cache = self.users`";
+        options.reject(option, handle.is_none() && !options.has("cache"), message)?;
     }
     options.reject("all", by_key, "`all` covers every key; remove it, or the keys")?;
     options.reject("soft", !by_key, "`soft` applies only to `key`, `keys` and `key_from`")

@@ -6,10 +6,13 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
+use syn::punctuated::Punctuated;
 use syn::{
-    Error, Expr, ExprLit, ExprPath, Ident, Lit, LitStr, Path, Result, Token, Type, parenthesized,
-    token,
+    Error, Expr, ExprAssign, ExprLit, ExprPath, Ident, Lit, LitStr, Path, Result, Token, Type,
+    parenthesized, token,
 };
+
+use crate::peers;
 
 /// How an option is written.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,7 +39,7 @@ pub struct Options(Vec<(Ident, Value)>);
 
 impl Options {
     pub fn from_tokens(tokens: TokenStream, known: &[Known]) -> Result<Self> {
-        (|input: ParseStream<'_>| Self::parse(input, known)).parse2(tokens)
+        (|input: ParseStream<'_>| Self::parse(input, known, false)).parse2(tokens)
     }
 
     /// Reads the handle's path, if there is one before the options.
@@ -49,24 +52,30 @@ impl Options {
             let has_handle =
                 ahead.parse().is_ok_and(|path| !is_flag(&path)) && !ahead.peek(Token![=]);
             let handle = has_handle.then(|| input.parse()).transpose()?;
-            if has_handle && !input.is_empty() && input.parse::<Token![,]>().is_err() {
+            if has_handle && input.peek(Token![.]) {
+                let message =
+                    "a cache that is a value is named with `cache = …`, as in `cache = self.users`";
+                return Err(Error::new_spanned(handle, message));
+            } else if has_handle && !input.is_empty() && input.parse::<Token![,]>().is_err() {
                 return Err(
                     input.error("expected `,` after the handle, which takes no parentheses")
                 );
             }
-            Ok((handle, Self::parse(input, known)?))
+            let options = Self::parse(input, known, handle.is_none())?;
+            let message = "`cache = …` takes the place of the handle; remove one";
+            options.reject("cache", handle.is_some(), message)?;
+            Ok((handle, options))
         };
         parse.parse2(tokens)
     }
 
-    fn parse(input: ParseStream<'_>, known: &[Known]) -> Result<Self> {
+    fn parse(input: ParseStream<'_>, known: &[Known], takes_handle: bool) -> Result<Self> {
         let mut options = Self(Vec::new());
         while !input.is_empty() {
             let name = Ident::parse_any(input)
                 .map_err(|error| Error::new(error.span(), "expected an option's name"))?;
             let Some(&(text, form, example)) = known.iter().find(|(text, ..)| name == text) else {
-                let names = known.iter().map(|(text, ..)| *text);
-                return Err(unknown("option", &name.to_string(), name.span(), names));
+                return Err(unknown_option(&name, input, known, takes_handle));
             };
             if options.name(text).is_some() {
                 return Err(Error::new(
@@ -91,7 +100,11 @@ impl Options {
 
     /// The option's own token, if it was given.
     pub fn name(&self, option: &str) -> Option<&Ident> {
-        self.0.iter().map(|(name, _)| name).find(|name| *name == option)
+        self.names().find(|name| *name == option)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &Ident> {
+        self.0.iter().map(|(name, _)| name)
     }
 
     pub fn has(&self, option: &str) -> bool {
@@ -117,6 +130,13 @@ impl Options {
             Value::List(tokens) => tokens.clone(),
             _ => TokenStream::new(),
         })
+    }
+
+    /// The values in `option(a = 1, b = 2)`.
+    pub fn parts(&self, option: &str) -> Vec<Expr> {
+        let list = Punctuated::<ExprAssign, Token![,]>::parse_terminated;
+        let parts = list.parse2(self.list(option).unwrap_or_default()).unwrap_or_default();
+        parts.into_iter().map(|part| *part.right).collect()
     }
 
     pub fn string(&self, option: &str) -> Result<Option<&LitStr>> {
@@ -204,15 +224,28 @@ fn string_of<'a>(expr: &'a Expr, option: &str) -> Result<&'a LitStr> {
     }
 }
 
-/// What other libraries call our options.
-const PEERS_NAMES: &[(&str, &str)] = &[
-    ("max_size", "capacity"),
-    ("max_capacity", "capacity"),
-    ("size", "capacity"),
-    ("time", "ttl"),
-    ("convert", "key"),
-    ("unless", "cache_if"),
-];
+/// The error for an option that is none of `known`. `input` is what follows its name.
+fn unknown_option(
+    name: &Ident,
+    input: ParseStream<'_>,
+    known: &[Known],
+    takes_handle: bool,
+) -> Error {
+    let (text, names) = (name.to_string(), known.iter().map(|(text, ..)| *text));
+    let is_like = |option: &str| strsim::damerau_levenshtein(&text, option) <= 1;
+    let is_bare = input.is_empty() || input.peek(Token![,]) || input.peek(Token![::]);
+    let message = match peers::advice(&text) {
+        _ if takes_handle && text == "handle" => {
+            "the handle comes first, by itself: `(Self::cache, …)`".to_owned()
+        }
+        Some(advice) => format!("`{text}` is another library's option; {advice}"),
+        None if takes_handle && is_bare && !names.clone().any(is_like) => {
+            "the handle comes first, before the options: `(Self::cache, …)`".to_owned()
+        }
+        None => return unknown("option", &text, name.span(), names),
+    };
+    Error::new(name.span(), message)
+}
 
 /// The error for a name that is none of `known`, with the nearest of them.
 pub fn unknown<'a>(
@@ -222,7 +255,6 @@ pub fn unknown<'a>(
     known: impl Iterator<Item = &'a str> + Clone,
 ) -> Error {
     let likeness = |name: &str| match strsim::damerau_levenshtein(given, name) {
-        _ if PEERS_NAMES.contains(&(given, name)) => 1.0,
         0 | 1 => 1.0,
         _ => strsim::jaro_winkler(&given.to_lowercase(), name),
     };

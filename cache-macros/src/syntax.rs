@@ -5,12 +5,28 @@ use quote::{ToTokens, quote};
 use syn::visit::{self, Visit};
 use syn::visit_mut::{self, VisitMut};
 use syn::{
-    Expr, GenericArgument, Ident, Lifetime, PathArguments, Type, TypeReference, parse_quote,
+    Attribute, Expr, GenericArgument, Ident, Lifetime, Meta, PathArguments, Type, TypeReference,
+    parse_quote,
 };
 
 /// A generated local, which no name of the user's can meet.
 pub fn local(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
+}
+
+/// The user's name as a macro's token, which most lints pass over.
+pub fn as_generated(name: &Ident) -> Ident {
+    let mut name = name.clone();
+    name.set_span(Span::call_site().located_at(name.span()));
+    name
+}
+
+pub fn expect_as_allow(attribute: &mut Attribute) {
+    if let Meta::List(list) = &mut attribute.meta
+        && list.path.is_ident("expect")
+    {
+        list.path = parse_quote!(allow);
+    }
 }
 
 /// Whether `name` stands in `tokens` by itself, and not as a field, a method or a path's tail.
@@ -144,6 +160,13 @@ pub fn replaced(ty: &Type, replace: impl Fn(&Type) -> Option<Type>) -> Type {
 /// `ty` as it can be written inside a body.
 pub fn nameable(ty: &Type) -> Type {
     replaced(ty, |part| matches!(part, Type::ImplTrait(_)).then(|| parse_quote!(_)))
+}
+
+/// `&T` for `&'a T`, and `Option<&T>` for `Option<&'a T>`.
+pub fn without_outer_lifetime(ty: &Type) -> Type {
+    replaced(ty, |part| {
+        as_borrow(part).map(|it| Type::Reference(TypeReference { lifetime: None, ..it.clone() }))
+    })
 }
 
 /// `ty` as it can be written where the function's lifetimes are not in scope.

@@ -9,7 +9,7 @@ use cache_policy::{Bloom, Breaker, Options, Strategy, is_valid_name};
 use super::cache::Cache;
 use crate::codec::{Codec, Storable, none_of};
 use crate::error::{BuildError, Refusal};
-use crate::hooks::{Cacheable, ErrorHooks, Hooks, ValueHooks};
+use crate::hooks::{Cacheable, ErrorHooks, Fallback, Hooks, ValueHooks};
 use crate::registry::{Definition, Function, define_built, define_unnamed};
 
 /// Makes a [`Cache`]. Each method is the option of `#[cached]` with the same name and default.
@@ -152,7 +152,8 @@ impl<K, V: Cacheable, Name> Builder<K, V, Name> {
 
     /// The value that a refused call returns when there is no stale one. It is never stored.
     pub fn fallback(mut self, value: impl Fn(&K, Refusal) -> V + Send + Sync + 'static) -> Self {
-        self.hooks.fallback = Some(Arc::new(move |key, refusal| Some(Ok(value(key, refusal)))));
+        self.hooks.fallback =
+            Some(Fallback(Box::new(move |key, refusal| Some(Ok(value(key, refusal))))));
         self
     }
 
@@ -167,7 +168,7 @@ impl<K, V: Cacheable, Name> Builder<K, V, Name> {
         K: 'static,
     {
         self.hooks.fallback_error =
-            Some(Arc::new(move |key, refusal| Some(Err(Box::new(error(key, refusal))))));
+            Some(Fallback(Box::new(move |key, refusal| Some(Err(Box::new(error(key, refusal)))))));
         self
     }
 

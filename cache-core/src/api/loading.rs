@@ -11,7 +11,7 @@ use std::pin::pin;
 use serde::Serialize;
 
 use super::cache::Cache;
-use crate::call::batch::{Batch, Lookups};
+use crate::call::batch::{Batch, Lookups, Substitute};
 use crate::call::engine::EngineRef;
 use crate::call::outcome::Step;
 use crate::call::recheck::Recheck;
@@ -19,7 +19,7 @@ use crate::call::report::Trouble;
 use crate::call::shape::{Carrier, Fallible, Returns, Shape};
 use crate::call::single::{Call, Miss};
 use crate::error::Refusal;
-use crate::hooks::{Cacheable, ErrorHooks, Hooks};
+use crate::hooks::{Cacheable, ErrorHooks, MakeError, make_error};
 use crate::key::AsKey;
 
 impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
@@ -124,7 +124,7 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
         key: &(impl AsKey<K, How> + ?Sized),
     ) -> Option<impl FnMut(Refusal) -> Option<Result<V, E>>> {
         let fallback = self.hooks.single_fallback()?;
-        Some(move |refusal| Hooks::run_fallback(fallback, &key.to_key(), refusal))
+        Some(move |refusal| fallback.run(&key.to_key(), refusal, make_error))
     }
 }
 
@@ -132,13 +132,18 @@ impl<K, V> Cache<K, V> {
     /// The cache's hooks for a caller whose error type is `E`.
     pub(crate) fn error_hooks<E: 'static>(&self) -> ErrorHooks<E> {
         let hooks = self.hooks.errors.get();
-        let can_fail = TypeId::of::<E>() != TypeId::of::<Infallible>();
-        if hooks.is_none() && self.hooks.errors.are_explicit && can_fail {
-            let message = "the loader's error type is not the one that `failure_if` or \
-                           `clone_errors` names, so they are ignored";
-            self.function.definition.engine().report.warn(Trouble::OtherErrorType, message);
+        if hooks.is_none() && TypeId::of::<E>() != TypeId::of::<Infallible>() {
+            self.warn_of_ignored_error_hooks();
         }
         hooks.unwrap_or_default()
+    }
+
+    pub(crate) fn warn_of_ignored_error_hooks(&self) {
+        if self.hooks.errors.are_explicit {
+            let message = "the loader's error type is not the one that `failure_if` or \
+                           `clone_errors` names, or is generic without `Unpin + 'static`, so they are ignored";
+            self.function.definition.engine().report.warn(Trouble::OtherErrorType, message);
+        }
     }
 }
 
@@ -158,16 +163,12 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
     where
         F: Future<Output = Result<HashMap<K, T>, E>>,
     {
-        let hook = self.hooks.fallback_error.as_ref().or(self.hooks.fallback.as_ref());
-        let fallback = |key: &K, refusal| {
-            Some(Hooks::run_fallback(hook?, key, refusal)?.map_or_else(Break, Continue))
-        };
-        let mut start = self.start_batch(keys);
-        let mut batch = start.batch(Fallible(PhantomData), self.error_hooks(), hook.is_some());
+        let (shape, mut start) = (Fallible(PhantomData), self.start_batch(keys));
+        let (fallback, can_be_refused) = start.fallback(shape, make_error);
+        let mut batch = start.batch(shape, self.error_hooks(), can_be_refused);
         loop {
-            let keys = match batch.next(fallback).await {
-                Step::Done(result) => return result,
-                Step::Refused(error) => return Err(error),
+            let keys = match batch.next(&fallback).await {
+                Step::Done(result) | Step::Refused(result) => return result,
                 Step::Run(keys) => keys,
             };
             if let Some(failed) = batch.run(load(keys)).await {
@@ -194,12 +195,29 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
 
 /// Holds what a batch borrows.
 pub struct BatchStart<'c, K, T> {
-    pub(crate) cache: &'c Cache<K, Option<T>>,
+    pub cache: &'c Cache<K, Option<T>>,
     engine: EngineRef<'c>,
     lookups: Lookups<K, T>,
 }
 
-impl<K: Hash + Eq + Clone, T: Cacheable> BatchStart<'_, K, T> {
+/// What a batch's fallback gives, for a function of the shape `S`.
+type Substituted<T, S> = Option<Substitute<T, <S as Shape>::Output>>;
+
+impl<'c, K: Hash + Eq + Clone, T: Cacheable> BatchStart<'c, K, T> {
+    /// The cache's fallback as a batch applies it, and whether there is one.
+    pub fn fallback<S: Shape>(
+        &self,
+        shape: S,
+        make_error: MakeError<S::Error>,
+    ) -> (impl Fn(&K, Refusal) -> Substituted<T, S> + use<'c, K, T, S>, bool) {
+        let hook = self.cache.hooks.batch_fallback();
+        let fallback = move |key: &K, refusal| {
+            let result = hook?.run(key, refusal, make_error)?;
+            Some(result.map_or_else(|error| Break(shape.join(Err(error))), Continue))
+        };
+        (fallback, hook.is_some())
+    }
+
     pub fn batch<S, H>(
         &mut self,
         shape: S,

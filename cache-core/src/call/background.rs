@@ -14,9 +14,10 @@ use super::engine::{Engine, WarmJob};
 use super::outcome::{Decision, Outcome};
 use super::recheck::{Panicked, Recheck};
 use super::report::Trouble;
-use super::request::{Request, Want};
+use super::request::Request;
 use super::shape::{Returns, Shape};
 use super::subject::Subject;
+use super::want::Want;
 use super::{load, read};
 use crate::entry::Entry;
 use crate::hooks::{AnyValueHooks, Cacheable};
@@ -57,7 +58,7 @@ where
                         Err(failure) if failure.is_failure => return Err(Ending::Failed),
                         Err(_) => return Ok(None),
                     };
-                let entry = request.entry(&value, now);
+                let entry = load::entry(request, &value, now);
                 load::store(request, entry.clone(), now).await;
                 Ok(entry)
             };

@@ -74,10 +74,26 @@ pub struct Batch<'a, K, T, S: Shape> {
     /// The keys that this batch is to load, and their requests in the same order.
     owned_keys: Vec<K>,
     owned: Vec<Request<'a>>,
+    /// Whether its body can run in a task.
+    can_detach: bool,
     /// Whether its loads are to go on if it leaves, as under `soft_timeout`.
     detaches: bool,
     /// The outcomes of the owned keys, where a detached load has given no values.
     unloaded: Vec<Outcome>,
+}
+
+impl<K, T, S: Shape> Batch<'_, K, T, S> {
+    /// For a body that can run in a task. `own_timeout` takes the place of the cache's.
+    pub fn allow_detaching(&mut self, own_timeout: Option<Duration>) {
+        self.open.iter_mut().for_each(|(_, request)| request.start_soft_timeout(own_timeout));
+        self.can_detach = true;
+        self.detaches = own_timeout.or(self.attempt.engine.policy.soft_timeout).is_some();
+    }
+
+    /// Whether the next run is to be [`Batch::run_detached`].
+    pub fn detaches(&self) -> bool {
+        self.detaches
+    }
 }
 
 impl<'a, K, T, S, H> Batch<'a, K, T, S>
@@ -109,21 +125,11 @@ where
             open: open.collect(),
             owned_keys: Vec::new(),
             owned: Vec::new(),
+            can_detach: false,
             detaches: false,
             unloaded: Vec::new(),
             attempt: Attempt::new(engine),
         }
-    }
-
-    /// For a body that can run in a task. `own_timeout` takes the place of the cache's.
-    pub fn allow_detaching(&mut self, own_timeout: Option<Duration>) {
-        self.open.iter_mut().for_each(|(_, request)| request.start_soft_timeout(own_timeout));
-        self.detaches = own_timeout.or(self.attempt.engine.policy.soft_timeout).is_some();
-    }
-
-    /// Whether the next run is to be [`Batch::run_detached`].
-    pub fn detaches(&self) -> bool {
-        self.detaches
     }
 
     /// Goes on until the call is over or the body is needed.
@@ -301,6 +307,11 @@ where
                 }
                 Err(failure) => return Some(self.shape.join(Err(failure.error))),
             };
+        if self.owned.iter().any(|it| it.flight.is_some() && it.soft_deadline < now)
+            && !self.can_detach
+        {
+            self.attempt.engine.report.batch_outlasted_soft_timeout();
+        }
         load::store_each(&mut self.owned, &values, now).await;
         self.add_loaded(values);
         None

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::engine::Engine;
 use super::grant::Grant;
-use super::request::{Request, Want};
+use super::request::Request;
 use super::subject::Subject;
+use super::want::Want;
 use crate::clock::Time;
 use crate::dependency::Basis;
 use crate::flight::Parked;

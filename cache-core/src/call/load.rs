@@ -7,14 +7,15 @@ use futures_util::future::join_all;
 use tracing::Span;
 
 use super::attempt::Attempt;
+use super::lifetimes::Lifetimes;
 use super::observer::Status;
 use super::outcome::Outcome;
 use super::request::{LocalCopy, Request};
 use super::shape::Shape;
 use super::store::{self, Stored};
-use super::{failed, fetch, refresh};
+use super::{failed, fetch, refresh, usage};
 use crate::clock::Time;
-use crate::entry::Entry;
+use crate::entry::{Entry, Meta};
 use crate::error::Refusal;
 use crate::hooks::{Cacheable, ErrorHooks};
 
@@ -97,6 +98,26 @@ pub(super) async fn run<S: Shape>(
     Err(Failure { error, is_failure, stale })
 }
 
+/// The entry for the value that a request's load gave, unless that load stores nothing.
+#[inline]
+pub(super) fn entry<V: Cacheable>(
+    request: &Request<'_>,
+    value: &V,
+    now: Time,
+) -> Option<Arc<Entry>> {
+    let lifetimes = request.flight.as_ref().map(|_| &request.engine.lifetimes)?;
+    let (key, value) = (request.key.clone(), value.clone());
+    let meta = lifetimes.of_value(&request.values.judge(&value), now);
+    if request.basis.as_ref().is_some_and(|basis| basis.is_provisional()) {
+        Lifetimes::make_provisional(&meta, now);
+    }
+    let (basis, record) = (request.basis.clone(), request.short_token());
+    let checked_until = lifetimes.checked_until(request.began_at).into();
+    let mut meta = Meta { basis, record, checked_until, ..meta };
+    usage::follow_new(request, &mut meta, now);
+    Some(Entry::new(key, meta, value))
+}
+
 /// Stores a loaded value under the lease, then locally, and answers the waiters. Returns its entry
 /// if later calls may get that.
 pub(super) async fn store(
@@ -135,7 +156,7 @@ pub(super) async fn store_each<V: Cacheable>(
     for (requests, values) in requests.chunks_mut(AT_ONCE).zip(values.chunks(AT_ONCE)) {
         let mut stores = Vec::with_capacity(values.len());
         for (request, value) in requests.iter_mut().zip(values) {
-            let entry = request.entry(value, now);
+            let entry = entry(request, value, now);
             stores.push(store(request, entry, now));
         }
         entries.extend(join_all(stores).await);

@@ -42,4 +42,5 @@ pub(crate) mod tracker;
 pub(crate) mod transaction;
 mod usage;
 mod vouch;
+pub(crate) mod want;
 pub(crate) mod write;

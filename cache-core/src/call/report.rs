@@ -126,6 +126,21 @@ impl Reporter {
         tracing::debug!(cache = &*self.name, %key, %cause, "an entry was found invalidated");
     }
 
+    pub fn body_cannot_move(&self) {
+        let message = "a function with `cache = …` has an argument that can't be copied for the \
+                       background, so it waits for its own loads whatever the strategy and \
+                       `soft_timeout`; make `self` and each argument `Clone + Send + Sync`, or take \
+                       `self: &Arc<Self>`";
+        self.warn(Trouble::IgnoredOption, message);
+    }
+
+    pub fn batch_outlasted_soft_timeout(&self) {
+        let message = "a batch has waited for its own load past `soft_timeout`, since its body borrows; \
+                       give `#[cached_batch]` a `soft_timeout` too, or with `cache = …` make its \
+                       arguments `Clone + Send + Sync`";
+        self.warn(Trouble::IgnoredOption, message);
+    }
+
     pub fn lost_filter(&self) {
         let message = "the Bloom filter is gone from the backend, as after an eviction, a flush or a \
                        clear; every key passes until `rebuild_bloom` is called";

@@ -7,52 +7,22 @@ use std::time::Duration;
 use super::context::{self, Context, Control};
 use super::engine::Engine;
 use super::grant::Grant;
-use super::lifetimes::Lifetimes;
 use super::observer::{Observation, Observed, Status};
 use super::outcome::{Loaded, Outcome};
 use super::standing::Checks;
 use super::subject::Subject;
 use super::tracker::Tracker;
 use super::transaction::Transaction;
-use super::usage;
+use super::want::Want;
 use crate::backend::Token;
 use crate::client::Client;
 use crate::clock::Time;
 use crate::dependency::{Basis, Lineage, Moment, Serial};
-use crate::entry::{Entry, Meta};
+use crate::entry::Entry;
 use crate::flight::Leader;
-use crate::hooks::{AnyValueHooks, Cacheable};
+use crate::hooks::AnyValueHooks;
 use crate::key::Key;
 use crate::limits::WaitLimits;
-use crate::reload::Planned;
-
-/// Which entries answer a request.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Want {
-    Fresh,
-    /// A fresh one that has taken the place of the one that `refresh_ahead` is to reload.
-    Replacing(Planned),
-    /// A stale one too.
-    Kept,
-    /// None: only a load that begins after this event will do.
-    Refresh(Serial),
-}
-
-impl Want {
-    pub fn is_met_by(self, meta: &Meta, now: Time) -> bool {
-        match self {
-            Self::Fresh => meta.is_fresh(now),
-            Self::Replacing(planned) => meta.is_fresh(now) && !planned.is_for(meta),
-            Self::Kept => meta.is_kept(now),
-            Self::Refresh(_) => false,
-        }
-    }
-
-    /// Whether another caller's load won't do. If that is a refresh, it began at `refresh`.
-    pub fn excludes_load(self, refresh: Option<Serial>) -> bool {
-        matches!(self, Self::Refresh(asked) if refresh < Some(asked))
-    }
-}
 
 /// Where an answer came from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -383,24 +353,8 @@ impl Request<'_> {
     }
 
     #[inline]
-    fn short_token(&self) -> u32 {
+    pub(super) fn short_token(&self) -> u32 {
         self.lease.as_ref().map_or(0, |grant| grant.held.token().short())
-    }
-
-    /// The entry for the value that its load gave, unless that load stores nothing.
-    #[inline]
-    pub(super) fn entry<V: Cacheable>(&self, value: &V, now: Time) -> Option<Arc<Entry>> {
-        let lifetimes = self.flight.as_ref().map(|_| &self.engine.lifetimes)?;
-        let (key, value) = (self.key.clone(), value.clone());
-        let meta = lifetimes.of_value(&self.values.judge(&value), now);
-        if self.basis.as_ref().is_some_and(|basis| basis.is_provisional()) {
-            Lifetimes::make_provisional(&meta, now);
-        }
-        let (basis, record) = (self.basis.clone(), self.short_token());
-        let checked_until = lifetimes.checked_until(self.began_at).into();
-        let mut meta = Meta { basis, record, checked_until, ..meta };
-        usage::follow_new(self, &mut meta, now);
-        Some(Entry::new(key, meta, value))
     }
 
     /// Ends the flight, gives any waiters the outcome, and lets the lease go. Returns false only

@@ -17,9 +17,10 @@ use super::engine::EngineRef;
 use super::load::Failure;
 use super::outcome::{Decision, Outcome, Step};
 use super::recheck::Recheck;
-use super::request::{Request, Want};
+use super::request::Request;
 use super::shape::{Carrier, Returns, Shape};
 use super::subject::Subject;
+use super::want::Want;
 use super::{answer, context, load, patience, read, usage};
 use crate::entry::Entry;
 use crate::error::Refusal;
@@ -317,7 +318,7 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
                 Ok(loaded) => loaded,
                 Err(failure) => return self.after_failure(failure),
             };
-        let entry = self.request.entry(&value, now);
+        let entry = load::entry(&self.request, &value, now);
         if let Some(entry) = load::store(&mut self.request, entry, now).await {
             then(&self.request, &entry);
         }

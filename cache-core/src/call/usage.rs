@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::engine::Engine;
-use super::request::{Request, Want};
+use super::request::Request;
 use super::tags;
+use super::want::Want;
 use crate::client::Extension;
 use crate::clock::Time;
 use crate::dependency::{Basis, Usage};

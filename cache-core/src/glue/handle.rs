@@ -8,9 +8,8 @@ use futures_util::FutureExt;
 
 use super::probe::Probe;
 use crate::api::cache::Cache;
-use crate::api::loading::BatchStart;
 use crate::error::Refusal;
-use crate::hooks::{ErrorHooks, FallbackResult, Hooks, MakeNone};
+use crate::hooks::{ErrorHooks, Fallback, FallbackResult, Hooks, MakeError, MakeNone, make_error};
 use crate::registry::Function;
 
 /// The hooks are function pointers, so that they can't capture one call's arguments.
@@ -26,7 +25,7 @@ impl<K: 'static, V: 'static> HandleHooks<K, V> {
         Self(Hooks {
             tags: tags.map(|tags| Arc::new(tags) as _),
             valid_if: valid_if.map(|valid_if| Arc::new(valid_if) as _),
-            fallback: fallback.map(|fallback| Arc::new(fallback) as _),
+            fallback: fallback.map(|fallback| Fallback(Box::new(fallback))),
             none,
             ..Hooks::default()
         })
@@ -51,12 +50,12 @@ impl<E: Unpin + 'static> Probe<E> {
         handle.0.errors.add(errors);
     }
 
-    pub fn with_hooks_of<K, T>(
-        self,
-        batch: &BatchStart<'_, K, T>,
-        own: ErrorHooks<E>,
-    ) -> ErrorHooks<E> {
-        own.or(batch.cache.error_hooks())
+    pub fn with_hooks_of<K, V>(self, cache: &Cache<K, V>, own: ErrorHooks<E>) -> ErrorHooks<E> {
+        own.or(cache.error_hooks())
+    }
+
+    pub fn make_error(self) -> MakeError<E> {
+        make_error
     }
 
     pub fn erase(self, error: E) -> Option<Box<dyn Any>> {
@@ -67,8 +66,13 @@ impl<E: Unpin + 'static> Probe<E> {
 pub trait NotStatic<E>: Sized {
     fn add_to_handle<K, V>(self, _: &mut HandleHooks<K, V>, _: ErrorHooks<E>) {}
 
-    fn with_hooks_of<K, T>(self, _: &BatchStart<'_, K, T>, own: ErrorHooks<E>) -> ErrorHooks<E> {
+    fn with_hooks_of<K, V>(self, cache: &Cache<K, V>, own: ErrorHooks<E>) -> ErrorHooks<E> {
+        cache.warn_of_ignored_error_hooks();
         own
+    }
+
+    fn make_error(self) -> MakeError<E> {
+        |_, _| None
     }
 
     fn erase(self, _: E) -> Option<Box<dyn Any>> {

@@ -3,7 +3,10 @@
 
 mod arguments;
 mod handle;
+mod instance;
 mod invalidation;
+mod keepers;
+mod named_cache;
 mod probe;
 mod site;
 
@@ -13,8 +16,11 @@ use crate::call::batch::Substitute;
 use crate::error::Refusal;
 pub use arguments::*;
 pub use handle::*;
+pub use instance::*;
 pub use invalidation::Invalidation;
 pub use inventory;
+pub use keepers::*;
+pub use named_cache::*;
 pub use probe::*;
 pub use site::{Handle, Site, own_type_name};
 
@@ -29,8 +35,9 @@ pub use crate::registry::{Declared, Function, Origin};
 /// Imported by every expansion, for the methods that apply where the inherent ones don't.
 pub mod fallbacks {
     pub use crate::call::shape::Shape as _;
-    pub use crate::glue::arguments::{ByReference as _, NotKey as _};
+    pub use crate::glue::arguments::ByReference as _;
     pub use crate::glue::handle::{NotClonePart as _, NotStatic as _};
+    pub use crate::glue::keepers::NotKept as _;
     pub use crate::glue::probe::{
         NotClone as _, NotOption as _, NotPartialEq as _, NotResult as _, NotSend as _,
     };

@@ -14,7 +14,12 @@ type KeyHook<K, R> = Option<Arc<dyn Fn(&K) -> R + Send + Sync>>;
 
 /// A value, or an error of some type. `None` if the fallback needs more than the key.
 pub type FallbackResult<V> = Option<Result<V, Box<dyn Any>>>;
-pub(crate) type Fallback<K, V> = Arc<dyn Fn(&K, Refusal) -> FallbackResult<V> + Send + Sync>;
+/// Gives a refused caller an error of its own type, from the fallback's error if there is one.
+pub type MakeError<E> = fn(Option<Box<dyn Any>>, Refusal) -> Option<E>;
+
+type FallbackHook<K, V> = dyn Fn(&K, Refusal) -> FallbackResult<V> + Send + Sync;
+
+pub(crate) struct Fallback<K, V>(pub Box<FallbackHook<K, V>>);
 
 pub(crate) struct Hooks<K, V> {
     pub tags: KeyHook<K, Vec<String>>,
@@ -52,24 +57,34 @@ impl<K, V> Hooks<K, V> {
         self.fallback.as_ref().or(self.fallback_error.as_ref())
     }
 
-    /// What `fallback` gives a caller whose error type is `E`, if it can give that caller anything.
-    pub fn run_fallback<E: 'static>(
-        fallback: &Fallback<K, V>,
+    /// A batch's fallback, where it has none of its own.
+    pub fn batch_fallback(&self) -> Option<&Fallback<K, V>> {
+        self.fallback_error.as_ref().or(self.fallback.as_ref())
+    }
+}
+
+impl<K, V> Fallback<K, V> {
+    /// What it gives a caller whose error type is `E`, if it can give that caller anything.
+    pub fn run<E>(
+        &self,
         key: &K,
         refusal: Refusal,
+        make_error: MakeError<E>,
     ) -> Option<Result<V, E>> {
-        let own_error = match fallback(key, refusal) {
-            Some(Ok(value)) => return Some(Ok(value)),
-            Some(Err(error)) => downcast(error),
-            None => None,
-        };
-        // These standard types can hold any error, so they can hold the refusal itself.
-        let error = own_error
-            .or_else(|| downcast(Box::new(BoxError::from(refusal))))
-            .or_else(|| downcast(Box::new(Box::<dyn Error>::from(refusal))))
-            .or_else(|| downcast(Box::new(io::Error::other(refusal))));
-        error.map(Err)
+        match self.0(key, refusal).transpose() {
+            Ok(Some(value)) => Some(Ok(value)),
+            other => make_error(other.err(), refusal).map(Err),
+        }
     }
+}
+
+/// The [`MakeError`] of a type that borrows nothing.
+pub(crate) fn make_error<E: 'static>(given: Option<Box<dyn Any>>, refusal: Refusal) -> Option<E> {
+    // These standard types can hold any error, so they can hold the refusal itself.
+    (given.and_then(downcast))
+        .or_else(|| downcast(Box::new(BoxError::from(refusal))))
+        .or_else(|| downcast(Box::new(Box::<dyn Error>::from(refusal))))
+        .or_else(|| downcast(Box::new(io::Error::other(refusal))))
 }
 
 fn downcast<E: 'static>(error: Box<dyn Any>) -> Option<E> {

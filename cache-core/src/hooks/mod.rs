@@ -10,7 +10,7 @@ mod values;
 
 pub use self::errors::ErrorHooks;
 pub(crate) use self::errors::SharedError;
-pub use self::keyed::FallbackResult;
-pub(crate) use self::keyed::Hooks;
+pub(crate) use self::keyed::{Fallback, Hooks, make_error};
+pub use self::keyed::{FallbackResult, MakeError};
 pub(crate) use self::values::{AnyValueHooks, Verdict};
 pub use self::values::{Cacheable, MakeNone, ValueHooks};

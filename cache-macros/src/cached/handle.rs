@@ -2,15 +2,16 @@
 
 use proc_macro2::TokenStream;
 use quote::quote;
-use syn::{Error, Expr, Result, Type, parse_quote};
+use syn::{AttrStyle, Error, Expr, Result, Type, parse_quote};
 
 use super::context::Context;
 use super::definition::Definition;
 use super::handle_hooks;
 use super::key::{KeyPlan, Source};
-use crate::function::Argument;
+use crate::argument::Argument;
 use crate::syntax::{
-    arguments_of, as_borrow, local, option_of, replaced, unwrapped, with_static_lifetimes,
+    arguments_of, as_borrow, expect_as_allow, local, option_of, replaced, unwrapped,
+    with_static_lifetimes,
 };
 
 pub fn expand(
@@ -21,7 +22,7 @@ pub fn expand(
     let Context { options, function, root, glue } = context;
     let name = match options.expr("handle") {
         None => return Ok(None),
-        Some(Expr::Path(path)) if path.path.get_ident().is_some() => path,
+        Some(Expr::Path(path)) if let Some(name) = path.path.get_ident() => name,
         Some(other) => {
             return Err(Error::new_spanned(other, "`handle` takes a bare name: `handle = cache`"));
         }
@@ -44,15 +45,18 @@ pub fn expand(
     let value_type = value_type(context);
     let hooks = handle_hooks::expand(context, &arguments, key_type)?;
 
+    // Its types are the function's, so the lints that the user allows there apply here too.
+    let mut allowed = function.item.attrs.clone();
+    allowed.iter_mut().for_each(expect_as_allow);
+    allowed.retain(|it| it.path().is_ident("allow") && matches!(it.style, AttrStyle::Outer));
     let (visibility, define) = (&function.item.vis, &definition.define);
     let (absence, closure) = (local("absence"), local("closure"));
     let doc = format!("The cache behind `{}`.", function.name());
     Ok(Some(quote! {
         #[doc = #doc]
         #[must_use]
-        #[allow(dead_code, clippy::type_complexity, clippy::option_option)]
+        #(#allowed)*
         #visibility fn #name() -> &'static #root::Cache<#key_type, #value_type> {
-            #[allow(unused_imports)]
             use #glue::fallbacks::*;
             static __SEAWALL_HANDLE: #glue::Handle = #glue::Handle::new();
             let #absence = #glue::Probe::<#value_type>::new().absence();
@@ -108,7 +112,6 @@ fn value_type(Context { function, glue, .. }: &Context<'_>) -> Type {
     let probed = replaced(&output, |part| arguments_of(part, "Self").map(|_| parse_quote!(())));
     parse_quote! {
         <#output as #glue::ValueOf<{
-            #[allow(unused_imports)]
             use #glue::NotResult as _;
             #glue::Probe::<#probed>::IS_RESULT
         }>>::Value

@@ -6,7 +6,8 @@ use syn::{Error, Expr, Result, Type, TypeParamBound, WherePredicate};
 
 use super::context::Context;
 use super::hooks;
-use crate::function::{Argument, Function, anchor};
+use crate::argument::Argument;
+use crate::function::{Function, anchor};
 use crate::syntax::{
     as_borrow, awaits, borrows, local, mentions, option_of, with_static_lifetimes,
 };
@@ -80,7 +81,7 @@ fn over_key(
             let message = format!(
                 "with `handle`, `{option}` sees only the arguments that the key is made of, since \
                  `put` and batches have no others, and `{}` is not one of them",
-                argument.names.first().unwrap_or(&argument.ident),
+                argument.name(),
             );
             return Err(Error::new_spanned(expr, message));
         };
@@ -117,12 +118,11 @@ fn fallback(
     let result = hooks::fallback(expr, function);
     let [key, refusal, shape, output] = ["key", "refusal", "shape", "output"].map(local);
     let (ok, err) = (quote!(::core::result::Result::Ok), quote!(::core::result::Result::Err));
-    Some(quote!(|#[allow(unused_variables)] #key, #refusal| {
+    Some(quote!(|#key, #refusal| {
         #prelude
         #bindings
         match #shape.split(#glue::without_waiting(async move { #anchor #result })?) {
             #ok(#output) => ::core::option::Option::Some(#ok(#output)),
-            #[allow(unreachable_patterns, unreachable_code)]
             #err(#output) => #glue::error_of(#shape).erase(#output).map(#err),
         }
     }))
@@ -137,7 +137,7 @@ fn part_of(key: &[&Argument], argument: &Argument) -> Option<TokenStream> {
 
 fn bind(argument: &Argument, value: TokenStream) -> TokenStream {
     let ident = &argument.ident;
-    quote!(#[allow(unused_variables)] let #ident = #value;)
+    quote!(let #ident = #value; let _ = &#ident;)
 }
 
 /// Turns a reference to a part of the owned key into a `&T` or an `Option<&T>`, if `ty` is one.

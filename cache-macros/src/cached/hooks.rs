@@ -1,9 +1,9 @@
 //! The options that are code over the arguments or the error. The function and its handle both get
 //! them from here.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
-use syn::{Expr, Result};
+use syn::{Expr, Lifetime, Result};
 
 use super::context::Context;
 use crate::function::Function;
@@ -15,10 +15,11 @@ pub fn valid_if(Context { options, function, glue, .. }: &Context<'_>) -> Option
     let (test, shape, valid) = (options.expr("valid_if")?, local("shape"), local("valid"));
     let views = function.views(test);
     let at = shape.span().located_at(options.name("valid_if")?.span());
-    let value = quote_spanned!(at=> value);
+    let (value, cache) = (quote_spanned!(at=> value), local("cache"));
     Some(quote! {
         let #valid: bool = { #views #test };
         if !#valid {
+            #cache.note_invalid_key();
             let #value = #glue::value_of(#shape);
             return #shape.join(::core::result::Result::Ok(#glue::none(#value)));
         }
@@ -39,29 +40,50 @@ pub fn errors(Context { options, function, glue, .. }: &Context<'_>) -> TokenStr
     quote!(#errors #(.failure_if(#failure_if))*)
 }
 
-/// The statements that return the fallback for `refusal`. A closure is inlined, so that it can use
+/// Statements, and then the fallback for `refusal`. A closure is inlined, so that it can use
 /// the arguments, `?` and `.await`.
 pub fn fallback(fallback: &Expr, function: &Function) -> TokenStream {
     let (refusal, views) = (local("refusal"), function.views(fallback));
     match fallback {
         Expr::Closure(closure) if closure.inputs.len() == 1 => {
             let (parameter, body) = (&closure.inputs[0], &closure.body);
-            quote!(#views let #parameter = #refusal; return #body;)
+            quote!(#views let #parameter = #refusal; #body)
         }
-        other => quote!(#views return (#other)(#refusal);),
+        other => quote!(#views (#other)(#refusal)),
     }
 }
 
-/// The engine's argument that tells whether the call can be refused, and the rest of the match arm
-/// for a refusal.
-pub fn refusal(
-    options: &Options,
-    function: &Function,
-    glue: &TokenStream,
-) -> (TokenStream, TokenStream) {
-    let refusal = local("refusal");
-    match options.expr("fallback").map(|expr| fallback(expr, function)) {
-        Some(fallback) => (quote!(#glue::OWN_FALLBACK), quote!((#refusal) => { #fallback })),
-        None => (quote!(#glue::NO_FALLBACK), quote!((#refusal) => match #refusal {},)),
+/// What a call does when it is refused.
+pub struct Refusable {
+    /// The engine's argument that tells whether the call can be refused.
+    pub argument: TokenStream,
+    /// What follows the pattern of a match arm that has bound `refusal`.
+    pub on_refusal: TokenStream,
+    fallback: Option<TokenStream>,
+}
+
+impl Refusable {
+    pub fn new(options: &Options, function: &Function, glue: &TokenStream) -> Self {
+        let (refusal, label) = (local("refusal"), Self::label());
+        let fallback = options.expr("fallback").map(|expr| fallback(expr, function));
+        let (argument, on_refusal) = match fallback {
+            Some(_) => (quote!(#glue::OWN_FALLBACK), quote!(break #label #refusal)),
+            None => (quote!(#glue::NO_FALLBACK), quote!(match #refusal {})),
+        };
+        Self { argument, on_refusal, fallback }
+    }
+
+    fn label() -> Lifetime {
+        Lifetime::new("'refused", Span::mixed_site())
+    }
+
+    /// `statements`, which must return or loop, and then the fallback. That comes last, since code
+    /// after a fallback that panics would be warned of as unreachable.
+    pub fn around(&self, statements: TokenStream) -> TokenStream {
+        let (refusal, label) = (local("refusal"), Self::label());
+        match &self.fallback {
+            Some(fallback) => quote!(let #refusal = #label: { #statements }; #fallback),
+            None => statements,
+        }
     }
 }

@@ -6,7 +6,7 @@ use syn::{Expr, Type};
 
 use super::context::Context;
 use super::key::{KeyPlan, Source};
-use crate::function::Argument;
+use crate::argument::Argument;
 use crate::syntax::{arguments_of, has_impl_trait, mentions, unwrapped};
 
 /// A call on the engine's `Function`, or nothing if there are no such types.

@@ -20,22 +20,27 @@ mod definition;
 mod handle;
 mod handle_hooks;
 mod hooks;
+mod instance;
 mod instantiation;
 mod key;
+mod misuse;
 mod policy;
 
+use cache_policy::Plan;
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
-use syn::{Error, Expr, Result};
+use syn::Result;
 
 use self::context::Context;
 use self::definition::Definition;
-pub use self::hooks::refusal;
+pub use self::hooks::Refusable;
 use self::key::KeyPlan;
+pub use self::misuse::is_in_trait_impl;
 use self::policy::Policy;
 use crate::function::{Function, anchor};
 use crate::options::{Form, Known, Options};
-use crate::syntax::{has_impl_trait, local};
+use crate::portable::Portable;
+use crate::syntax::local;
 
 const KNOWN: &[Known] = &[
     ("ttl", Form::Expr, " = \"20s\""),
@@ -72,69 +77,101 @@ const KNOWN: &[Known] = &[
     ("tags", Form::Expr, " = [a, b]"),
     ("codec", Form::Type, " = \"json\""),
     ("compress", Form::Flag, ""),
+    ("cache", Form::Expr, " = self.users"),
     ("crate", Form::Expr, " = path"),
 ];
 
 pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStream> {
-    let options = Options::from_tokens(options, KNOWN)?;
-    if has_impl_trait(function.value_part()) {
-        let message = "a cached value's type must be named; replace the `impl Trait`";
-        return Err(Error::new_spanned(function.value_part(), message));
-    }
-    crate::quoted::reject(&options, &function)?;
-    let message = "`valid_if` takes an expression over the arguments, as in `valid_if = id > 0`";
-    options.reject(
-        "valid_if",
-        matches!(options.expr("valid_if"), Some(Expr::Closure(_))),
-        message,
-    )?;
+    let options = Options::from_tokens(function.adopt(options), KNOWN)?;
     let root = options.root()?;
     let glue = quote!(#root::__private);
+    if let Some(cache) = options.expr("cache") {
+        instance::reject_policy(&options)?;
+        misuse::reject(&options, &function)?;
+        let is_portable = Portable::is_possible(&function);
+        if is_portable {
+            function.rename_self();
+        }
+        let context = Context { options: &options, function: &function, root: root.clone(), glue };
+        let body = instance::expand(&context, cache, is_portable)?;
+        return Ok(function.finish(&root, body));
+    }
+    misuse::reject(&options, &function)?;
     let policy = Policy::parse(&options, &root)?;
-    let copies = match policy.plan.reloads_in_background {
-        true => Some(background::copy_arguments(&mut function, policy.plan.keeps_warm, &glue)?),
-        false => None,
-    };
-    let context =
-        Context { options: &options, function: &function, root: root.clone(), glue: glue.clone() };
+    let copies_arguments = policy.plan.reloads_in_background || options.has("soft_timeout");
+    if copies_arguments {
+        function.rename_self();
+    }
+    let context = Context { options: &options, function: &function, root: root.clone(), glue };
     let key = KeyPlan::parse(&context)?;
     let definition = Definition::parse(&context, &policy, &key.type_text(&context))?;
+    let body = body(&context, &key, &definition, copies_arguments.then_some(policy.plan))?;
     let handle = handle::expand(&context, &key, &definition)?;
-    let instantiation = instantiation::mark(&context, &key);
-    let recheck = background::recheck(&context, &key)?;
+    let function = function.finish(&root, body);
+    Ok(quote!(#function #handle))
+}
 
-    let [shape, absence, miss, call] = ["shape", "absence", "miss", "call"].map(local);
-    let (value, output, closure) = (local("value"), local("output"), local("closure"));
-    let (prelude, anchor) = (function.prelude(&glue), anchor(&glue));
-    let (declaration, define) = (&definition.declaration, &definition.define);
-    let (checks, key_views, key) =
-        (type_checks(&context), key.views(&context), key.value(&context));
-    let (valid_if, tags, errors) =
-        (hooks::valid_if(&context), hooks::tags(&context)?, hooks::errors(&context));
-    let (fallback, refused) = refusal(&options, &function, &glue);
-    let can_reload = copies.is_some();
-    let run = match copies {
-        Some(background::Copies { outside, inside, rebindings, method }) => {
-            let body = function.wrapped_body(&glue, quote!(#inside #recheck #rebindings));
-            let given = local("recheck");
-            quote!(#outside #call.#method(move |#given: #glue::Recheck| async move { #body }).await)
-        }
+/// The new body of a function that has a cache of its own. With a `plan`, it copies the arguments.
+fn body(
+    context: &Context<'_>,
+    key: &KeyPlan<'_>,
+    definition: &Definition,
+    plan: Option<Plan>,
+) -> Result<TokenStream> {
+    let Context { options, function, glue, .. } = context;
+    let [shape, absence, cache, miss, call] =
+        ["shape", "absence", "cache", "miss", "call"].map(local);
+    let [value, output, closure, refusal] = ["value", "output", "closure", "refusal"].map(local);
+    let refusable = Refusable::new(options, function, glue);
+    let Refusable { argument: fallback, on_refusal, .. } = &refusable;
+    let run = match plan {
         None => {
-            let body = function.wrapped_body(&glue, function.rebindings());
-            quote!(#call.run(::core::pin::pin!(async move { #body })).await)
+            let body = function.async_body(glue, &function.rebindings());
+            quote!(return #call.run(::core::pin::pin!(#body)).await;)
+        }
+        Some(_) if options.has("soft_timeout") => {
+            let ((copies, body), carrier) =
+                (background::closure(context, key, true)?, function.carrier(glue));
+            quote! {
+                #copies
+                match #call.run_anywhere(#body, #fallback, #carrier).await {
+                    ::core::result::Result::Ok(#output) => return #output,
+                    ::core::result::Result::Err(#refusal) => #on_refusal,
+                }
+            }
+        }
+        Some(Plan { keeps_warm, .. }) => {
+            let (copies, body) = background::closure(context, key, keeps_warm)?;
+            let method = if keeps_warm { quote!(run_or_keep_warm) } else { quote!(run_or_reload) };
+            quote!(#copies return #call.#method(#body).await;)
         }
     };
-    let body = quote! {
+    let steps = refusable.around(quote! {
+        match #call.decide(#fallback).await {
+            #glue::Step::Done(#output) => return #output,
+            #glue::Step::Refused(#refusal) => #on_refusal,
+            #glue::Step::Run(()) => {}
+        }
+        #run
+    });
+
+    let (prelude, anchor, can_reload) = (function.prelude(glue), anchor(glue), plan.is_some());
+    let (Definition { declaration, define }, instantiation) =
+        (definition, instantiation::mark(context, key));
+    let (checks, key_views, key) = (type_checks(context), key.views(context), key.value(context));
+    let (valid_if, tags, errors) =
+        (hooks::valid_if(context), hooks::tags(context)?, hooks::errors(context));
+    Ok(quote! {
         #declaration
         static __SEAWALL_SITE: #glue::Site<#glue::Function> = #glue::Site::new();
         #prelude
         let #absence = #glue::value_of(#shape).absence();
         #checks
+        let #cache = __SEAWALL_SITE.get(|#closure| #define #instantiation);
         #valid_if
-        #[allow(clippy::used_underscore_binding)]
         let mut #miss = {
             #key_views
-            match __SEAWALL_SITE.get(|#closure| #define #instantiation).lookup(#key) {
+            match #cache.lookup(#key) {
                 ::core::result::Result::Ok(#value) => {
                     return #shape.join(::core::result::Result::Ok(#value));
                 }
@@ -149,17 +186,10 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
                 #tags,
                 #can_reload,
             );
-            match #call.decide(#fallback).await {
-                #glue::Step::Done(#output) => return #output,
-                #glue::Step::Refused #refused
-                #glue::Step::Run(()) => {}
-            }
-            #run
+            #steps
         })
         .await
-    };
-    let function = function.finish(&root, body);
-    Ok(quote!(#function #handle))
+    })
 }
 
 /// Checks, each on its option's token, that the return type suits the options.
@@ -173,5 +203,5 @@ fn type_checks(Context { options, glue, .. }: &Context<'_>) -> TokenStream {
     let none = check("bloom", |glue, at| quote_spanned!(at=> #glue::none(value_of(shape))));
     let errors = check("failure_if", |glue, at| quote_spanned!(at=> #glue::require_errors(shape)));
     let absence = absence.filter(|_| !options.has("null_if"));
-    quote!({ #[allow(unused_imports)] use #glue::value_of; #absence #none #errors })
+    quote!({ use #glue::value_of; #absence #none #errors })
 }
