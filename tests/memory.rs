@@ -3,6 +3,7 @@
 use std::alloc::System;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use seawall::cached;
@@ -145,6 +146,40 @@ async fn memory_stays_flat_past_the_bound_on_dependencies() {
     assert!(bytes_in_use() < before + 1_000_000, "{before}, then {}", bytes_in_use());
 }
 
+/// Each cache is used, so that it has a sweeper, a tag, a dependent and a reload on its schedule.
+async fn local_caches_leave_nothing_behind() {
+    #[cached(cache = cache)]
+    async fn get(cache: &seawall::Cache<u64, u64>, id: u64) -> u64 {
+        id
+    }
+    let use_and_drop = async |count| {
+        for id in 0..count {
+            let cache = seawall::Cache::local().ttl(Duration::from_secs(3600)).tags(|id| [*id]);
+            let cache =
+                cache.strategy(seawall::Strategy::RefreshAhead).capacity(10).build().unwrap();
+            let load = cache.get_or_load(&id, async move || Ok::<_, ()>(id));
+            assert_eq!(load.await, Ok(id));
+            let outer = seawall::Cache::local().ttl(Duration::MAX).build().unwrap();
+            let load =
+                outer.get_or_load_scoped(&id, async || Ok::<_, ()>(cache.peek(&id).await.unwrap()));
+            assert_eq!((load.await, get(&outer, id).await), (Ok(id), id));
+            tokio::task::yield_now().await;
+        }
+    };
+    use_and_drop(100).await;
+    let (before, listed) = (bytes_in_use(), seawall::caches().len());
+    use_and_drop(50_000).await;
+    // The sweepers' own thread frees them.
+    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    for _ in 0..3000 {
+        if bytes_in_use() < before + 100_000 && tasks() == 0 {
+            return assert_eq!(seawall::caches().len(), listed);
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    panic!("{before} bytes, and then {} with {} tasks", bytes_in_use(), tasks());
+}
+
 /// One test, since another would allocate meanwhile.
 #[tokio::test]
 async fn allocations_are_bounded() {
@@ -153,4 +188,5 @@ async fn allocations_are_bounded() {
     max_bytes_is_what_a_cache_holds().await;
     memory_stays_flat_past_the_bound_on_dependencies().await;
     a_deep_recursion_is_linear();
+    local_caches_leave_nothing_behind().await;
 }

@@ -1,14 +1,15 @@
 //! The annotated function: its arguments, its return type and its body, with or without
 //! `#[async_trait]`.
 
-use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote};
 use syn::{
-    Attribute, Block, Error, Expr, FnArg, GenericArgument, GenericParam, Ident, ImplItemFn,
-    Lifetime, PathArguments, Result, ReturnType, Stmt, Type, TypeParamBound, parse_quote,
+    Attribute, Block, Error, Expr, FnArg, GenericParam, Ident, ImplItemFn, Lifetime, Result,
+    ReturnType, Stmt, Type, parse_quote,
 };
 
 use crate::argument::{Argument, is_marked_unused};
+use crate::async_trait;
 use crate::rename_self::rename_in_body;
 use crate::syntax::{
     arguments_of, as_generated, borrows, has_impl_trait, local, mentions, nameable,
@@ -32,10 +33,10 @@ impl Function {
             Error::new(error.span(), message)
         })?;
         let original = (item.clone(), format_ident!("{attribute}"), options);
-        let (output, body) = match (&item.sig.asyncness, &item.sig.output) {
+        let (output, mut body) = match (&item.sig.asyncness, &item.sig.output) {
             (Some(_), ReturnType::Default) => (parse_quote!(()), item.block.clone()),
             (Some(_), ReturnType::Type(_, ty)) => ((**ty).clone(), item.block.clone()),
-            (None, _) => under_async_trait(&item).ok_or_else(|| {
+            (None, _) => async_trait::inner_parts(&item).ok_or_else(|| {
                 let message = format!("`#[{attribute}]` needs an async function; write `async fn`");
                 Error::new_spanned(item.sig.fn_token, message)
             })?,
@@ -46,8 +47,11 @@ impl Function {
         for Argument { names, used_by_options, .. } in &mut arguments {
             used_by_options.extend(names.iter().filter(|name| mentions(&options, name)).cloned());
         }
+        if item.sig.asyncness.is_none() {
+            async_trait::use_rebound(&mut body, &arguments);
+        }
         let is_boxed_without_send =
-            item.sig.asyncness.is_none() && !is_boxed_with_send(&item.sig.output);
+            item.sig.asyncness.is_none() && !async_trait::is_send(&item.sig.output);
         Ok(Self { item, arguments, output, body, is_boxed_without_send, original })
     }
 
@@ -195,13 +199,14 @@ impl Function {
         quote!(#opening #block)
     }
 
-    /// `{ { statements 'body: { … } } }`
+    /// `{ { statements '_body: { … } } }`
     ///
     /// The outer braces are the user's, since Clippy passes over an async block that a macro has made.
     /// The next are the macro's, whose edition drops the temporaries of the body's last expression before
     /// the arguments. The label keeps the body's own braces from being called unused.
     pub fn block_after(&self, statements: &TokenStream) -> TokenStream {
-        let (label, body) = (Lifetime::new("'body", Span::mixed_site()), &self.body);
+        let (label, body) =
+            (Lifetime::new("'_body", self.body.brace_token.span.open()), &self.body);
         self.at_body(
             Group::new(Delimiter::Brace, quote!({ #statements #label: #body })).into_token_stream(),
         )
@@ -268,41 +273,4 @@ fn without_skip(options: &TokenStream) -> TokenStream {
         !std::mem::replace(&mut follows_skip, is_skip) || !matches!(token, TokenTree::Group(_))
     };
     options.clone().into_iter().filter(is_kept).collect()
-}
-
-/// `#[async_trait]` expands first, and leaves
-/// `fn … -> Pin<Box<dyn Future<Output = R>>> { Box::pin(async move { body }) }`.
-fn under_async_trait(item: &ImplItemFn) -> Option<(Type, Block)> {
-    let ([Stmt::Expr(Expr::Call(call), None)], ReturnType::Type(_, pinned)) =
-        (&item.block.stmts[..], &item.sig.output)
-    else {
-        return None;
-    };
-    let boxed = *arguments_of(pinned, "Pin")?.first()?;
-    let (Expr::Async(block), Type::TraitObject(future)) =
-        (call.args.first()?, *arguments_of(boxed, "Box")?.first()?)
-    else {
-        return None;
-    };
-    let TypeParamBound::Trait(future) = future.bounds.first()? else {
-        return None;
-    };
-    let PathArguments::AngleBracketed(list) = &future.path.segments.last()?.arguments else {
-        return None;
-    };
-    match list.args.first()? {
-        GenericArgument::AssocType(output) => Some((output.ty.clone(), block.block.clone())),
-        _ => None,
-    }
-}
-
-/// Whether the type is `Pin<Box<dyn Future<…> + Send>>`.
-fn is_boxed_with_send(output: &ReturnType) -> bool {
-    let ReturnType::Type(_, pinned) = output else { return false };
-    let inside = |ty, name| arguments_of(ty, name)?.first().copied();
-    let Some(Type::TraitObject(future)) = inside(pinned, "Pin").and_then(|it| inside(it, "Box"))
-    else {
-        return false;
-    };
-    future.bounds.iter().skip(1).any(|bound| mentions(bound, &format_ident!("Send")))
 }

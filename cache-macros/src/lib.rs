@@ -3,6 +3,7 @@
 //! Each attribute parses, validates and expands. The code that it writes only calls the engine.
 
 mod argument;
+mod async_trait;
 mod batch;
 mod cached;
 mod copies;

@@ -20,7 +20,7 @@ pub fn bind(
     let (name, views) = (Ident::new("cache", at), function.views(&expr));
     let borrowed = quote_spanned!(at=> &(#expr));
     let cache = match handle {
-        Some(handle) => quote!(#glue::as_cache(#glue::cache_of(#handle))),
+        Some(handle) => quote!(#glue::as_cache(#glue::Given(#handle).#name())),
         // A clone, since the body may consume or change what holds the cache.
         None => {
             quote!(&{ #views let #name = ::core::clone::Clone::clone(#glue::as_cache(#borrowed)); #name })

@@ -77,7 +77,14 @@ impl<'a> Portable<'a> {
             quote!(#cfgs #name: #ty)
         });
         let (body, output) = (local("body"), &self.function.output);
-        let block = self.function.block_after(&copies::rebindings(self.function));
+        let (rebindings, never) = (copies::rebindings(self.function), local("never"));
+        // The closure's return type alone doesn't reach its body in time for a coercion.
+        let block = self.function.block_after(&quote! {
+            if let ::core::option::Option::Some(#never) = ::core::option::Option::None::<#output> {
+                return #never;
+            }
+            #rebindings
+        });
         let [opening, bar] = [quote!(async), quote!(|)].map(|it| self.function.at_body(it));
         quote!(let #body = #opening #bar #(#parameters),* #bar -> #output #block;)
     }

@@ -210,3 +210,22 @@ pub fn borrowed_key(key: &Expr) -> TokenStream {
         other => borrow(other),
     }
 }
+
+/// `ty` with each borrow replaced by the type that owns it.
+pub fn owned_type(ty: &Type) -> Type {
+    let owned = replaced(ty, |part| {
+        let target = unwrapped(&as_borrow(part)?.elem);
+        Some(match target {
+            Type::Slice(slice) => {
+                let element = owned_type(&slice.elem);
+                parse_quote!(::std::vec::Vec<#element>)
+            }
+            _ if arguments_of(target, "str").is_some() => parse_quote!(::std::string::String),
+            _ if arguments_of(target, "Path").is_some() => {
+                parse_quote!(<#target as ::std::borrow::ToOwned>::Owned)
+            }
+            _ => owned_type(target),
+        })
+    });
+    with_static_lifetimes(&owned)
+}

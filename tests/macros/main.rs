@@ -4,6 +4,8 @@
 
 mod arguments;
 mod handles;
+mod instances;
+mod lints;
 mod placement;
 mod returns;
 

@@ -17,6 +17,7 @@ mod orderings;
 mod outages;
 mod plain_reads;
 mod round_trips;
+mod sessions;
 mod start_up;
 mod tls;
 mod topologies;

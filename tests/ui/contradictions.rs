@@ -28,4 +28,16 @@ async fn tag_outside_the_key(a: u8, b: u8) {}
 #[cached(ttl = "20s", handle = generic)]
 async fn generic_handle<T>() {}
 
+#[cached(ttl = "20m", idle = "1h")]
+async fn idle_past_ttl() {}
+
+#[cached(ttl = "20s", soft_timeout = "1m")]
+async fn soft_timeout_past_load_timeout() {}
+
+#[cached(ttl = "forever", jitter = "1s")]
+async fn jitter_without_an_end() {}
+
+#[cached(ttl = "forever", strategy = "refresh_ahead")]
+async fn nothing_to_refresh() {}
+
 fn main() {}

@@ -2,37 +2,46 @@
 //! message.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, Hash};
+use std::hash::Hash;
 
 use serde::Serialize;
 
 use crate::api::cache::Cache;
 use crate::api::loading::BatchStart;
-use crate::call::shape::{Fallible, Plain, Shape};
+use crate::call::shape::{Fallible, Plain};
 use crate::hooks::Cacheable;
 
-#[diagnostic::on_unimplemented(
-    message = "this is not a cache's handle",
-    label = "write the name that `handle = …` gives in the function's `#[cached]`, and not the function's own",
-    note = "a `Cache` from the builder is named with `cache = …`"
-)]
-pub trait IsHandle {
-    type Cache;
+/// What was written where a handle belongs. Anything else falls to [`NotHandle`], which reports it.
+pub struct Given<F>(pub F);
 
-    fn call(self) -> Self::Cache;
-}
-
-#[diagnostic::do_not_recommend]
-impl<'a, F: FnOnce() -> &'a C, C: 'a + ?Sized> IsHandle for F {
-    type Cache = &'a C;
-
-    fn call(self) -> &'a C {
-        self()
+impl<'a, F: FnOnce() -> &'a C, C: 'a + ?Sized> Given<F> {
+    pub fn cache(self) -> &'a C {
+        self.0()
     }
 }
 
-pub fn cache_of<H: IsHandle>(handle: H) -> H::Cache {
-    handle.call()
+#[diagnostic::on_unimplemented(
+    message = "this is not a cache's handle",
+    label = "add `handle = cache` to the function's `#[cached]`, and write that name here",
+    note = "a `Cache` from the builder is named with `cache = …`"
+)]
+pub trait IsHandle<Cache> {
+    fn cache(self) -> Cache;
+}
+
+pub trait NotHandle<F> {
+    fn cache<'a, K, V>(self) -> &'a Cache<K, V>
+    where
+        F: IsHandle<&'a Cache<K, V>>;
+}
+
+impl<F> NotHandle<F> for Given<F> {
+    fn cache<'a, K, V>(self) -> &'a Cache<K, V>
+    where
+        F: IsHandle<&'a Cache<K, V>>,
+    {
+        self.0.cache()
+    }
 }
 
 /// Coerces what holds a cache.
@@ -44,25 +53,22 @@ pub fn as_cache<K, V>(cache: &Cache<K, V>) -> &Cache<K, V> {
     message = "a batch needs a cache of `Option`s, and this one holds `{Self}`",
     label = "have the single-key function return `Option<{Self}>`, so that a key that the batch leaves out can be `None`"
 )]
-pub trait BatchValue: Sized {
-    type Present: Cacheable;
-
-    fn optional<K>(cache: &Cache<K, Self>) -> &Cache<K, Option<Self::Present>>;
+pub trait BatchValue<T>: Sized {
+    fn optional<K>(cache: &Cache<K, Self>) -> &Cache<K, Option<T>>;
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: Cacheable> BatchValue for Option<T> {
-    type Present = T;
-
+impl<T> BatchValue<T> for Option<T> {
     fn optional<K>(cache: &Cache<K, Self>) -> &Cache<K, Self> {
         cache
     }
 }
 
-pub fn start_batch<'c, K, V>(cache: &'c Cache<K, V>, keys: &[K]) -> BatchStart<'c, K, V::Present>
+pub fn start_batch<'c, K, V, T>(cache: &'c Cache<K, V>, keys: &[K]) -> BatchStart<'c, K, T>
 where
     K: Serialize + Hash + Eq + Clone + 'static,
-    V: BatchValue,
+    V: BatchValue<T>,
+    T: Cacheable,
 {
     V::optional(cache).start_batch(keys)
 }
@@ -71,27 +77,27 @@ where
     message = "a batch returns the value of each key that it has found",
     label = "return `HashMap<{K}, {T}>`, in a `Result` or not"
 )]
-pub trait BatchShape<K, T>: Shape {
-    type Checked: Shape<Output = Self::Output, Error = Self::Error>;
-
-    fn checked(self) -> Self::Checked;
+pub trait BatchShape<K, T, Checked> {
+    fn checked(self) -> Checked;
 }
 
-macro_rules! batch_shapes {
-    ($($shape:ident $($error:ident)?,)*) => {$(
-        #[diagnostic::do_not_recommend]
-        impl<K, T, H: BuildHasher, $($error)?> BatchShape<K, T> for $shape<HashMap<K, T, H>, $($error)?> {
-            type Checked = Self;
-
-            fn checked(self) -> Self {
-                self
-            }
-        }
-    )*};
+#[diagnostic::do_not_recommend]
+impl<K, T, H, E> BatchShape<K, T, Self> for Fallible<HashMap<K, T, H>, E> {
+    fn checked(self) -> Self {
+        self
+    }
 }
 
-batch_shapes!(Fallible E, Plain,);
+#[diagnostic::do_not_recommend]
+impl<K, T, H> BatchShape<K, T, Self> for Plain<HashMap<K, T, H>> {
+    fn checked(self) -> Self {
+        self
+    }
+}
 
-pub fn batch_shape<K, T, S: BatchShape<K, T>>(_: &BatchStart<'_, K, T>, shape: S) -> S::Checked {
+pub fn batch_shape<K, T, S: BatchShape<K, T, Checked>, Checked>(
+    _: &BatchStart<'_, K, T>,
+    shape: S,
+) -> Checked {
     shape.checked()
 }

@@ -10,8 +10,7 @@ use super::handle_hooks;
 use super::key::{KeyPlan, Source};
 use crate::argument::Argument;
 use crate::syntax::{
-    arguments_of, as_borrow, expect_as_allow, local, option_of, replaced, unwrapped,
-    with_static_lifetimes,
+    arguments_of, expect_as_allow, local, option_of, owned_type, replaced, with_static_lifetimes,
 };
 
 pub fn expand(
@@ -79,24 +78,6 @@ fn key_arguments<'a>(context: &Context<'a>, key: &KeyPlan<'a>) -> Vec<&'a Argume
         Source::Expression(only) => named(only).map(|argument| vec![argument]),
     };
     arguments.unwrap_or_default()
-}
-
-fn owned_type(ty: &Type) -> Type {
-    let owned = replaced(ty, |part| {
-        let target = unwrapped(&as_borrow(part)?.elem);
-        Some(match target {
-            Type::Slice(slice) => {
-                let element = owned_type(&slice.elem);
-                parse_quote!(::std::vec::Vec<#element>)
-            }
-            _ if arguments_of(target, "str").is_some() => parse_quote!(::std::string::String),
-            _ if arguments_of(target, "Path").is_some() => {
-                parse_quote!(<#target as ::std::borrow::ToOwned>::Owned)
-            }
-            _ => owned_type(target),
-        })
-    });
-    with_static_lifetimes(&owned)
 }
 
 /// The return type without its `Result`. Behind an alias, a constant of the type selects it.

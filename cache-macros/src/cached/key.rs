@@ -1,7 +1,7 @@
 //! Which arguments make the key.
 
-use proc_macro2::{Span, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::punctuated::Punctuated;
@@ -9,9 +9,10 @@ use syn::spanned::Spanned;
 use syn::{Error, Expr, GenericParam, Ident, Lit, Result, Token, Type};
 
 use super::context::Context;
+use super::key_part;
 use crate::argument::Argument;
 use crate::options::{literal, unknown};
-use crate::syntax::{arguments_of, as_borrow, borrowed_key, local, mentions};
+use crate::syntax::{borrowed_key, mentions};
 
 pub enum Source<'a> {
     Arguments(Vec<&'a Argument>),
@@ -100,7 +101,7 @@ impl<'a> KeyPlan<'a> {
     /// As [`KeyPlan::value`], where `adapt` rewrites the option `key`.
     pub fn value_with(
         &self,
-        Context { options, glue, .. }: &Context<'_>,
+        context @ Context { options, glue, .. }: &Context<'_>,
         adapt: fn(TokenStream) -> TokenStream,
     ) -> TokenStream {
         let parameters = self.parameters.iter().map(|(name, parameter)| match parameter {
@@ -112,14 +113,18 @@ impl<'a> KeyPlan<'a> {
         match &self.source {
             Source::Arguments(arguments) => {
                 conditional = arguments.iter().any(|argument| !argument.cfgs().is_empty());
-                parts.extend(arguments.iter().map(|argument| key_part(argument, arguments, glue)));
+                parts.extend(
+                    arguments
+                        .iter()
+                        .map(|argument| key_part::of_argument(context, argument, arguments)),
+                );
             }
             Source::Expression(key) => {
                 let (at, key) = (key.span(), adapt(borrowed_key(key)));
                 let hints = ("`{Self}` can't be a key", "a key must be `Serialize` and `Hash`");
                 parts.push(match options.ty("key_type") {
                     Some(ty) => quote!(#glue::key_of_type::<#ty, _, _>(#key)),
-                    None => checked_part(&key, at, hints, glue),
+                    None => key_part::checked(&key, at, hints, glue),
                 });
             }
         }
@@ -128,92 +133,6 @@ impl<'a> KeyPlan<'a> {
             _ => quote!(&(#(#parts,)*)),
         }
     }
-}
-
-fn key_part(argument: &Argument, all: &[&Argument], glue: &TokenStream) -> TokenStream {
-    let (ident, name, cfgs) = (&argument.ident, argument.name(), argument.cfgs());
-    let (message, label) = match argument.is_self() {
-        true => (
-            "`self` can't be part of the key".to_owned(),
-            "write `skip(self)` if all instances share their entries, `cache = self.users` if each has \
-             its own, or `key = …`"
-                .to_owned(),
-        ),
-        false => {
-            let fix = match is_float(&argument.ty) {
-                true => format!("a float is not `Hash`; write `key = {}`", key_with_bits(all)),
-                false => "derive `Serialize` and `Hash` for its type, or write `key = …`".to_owned(),
-            };
-            let skipped = argument.names.iter().map(Ident::to_string).collect::<Vec<_>>().join(", ");
-            (
-                format!("the argument `{name}` can't be part of the key"),
-                format!("{fix}, or `skip({skipped})` if the result does not depend on it"),
-            )
-        }
-    };
-    let at = Span::call_site().located_at(name.span());
-    let borrowed = match unsized_view(&argument.ty) {
-        Some(view) => quote!(&::core::convert::identity::<&#view>(#ident)),
-        None => quote_spanned!(at=> &#ident),
-    };
-    let part = checked_part(&borrowed, at, (&message, &label), glue);
-    quote!(#cfgs #part)
-}
-
-fn is_float(ty: &Type) -> bool {
-    let ty = as_borrow(ty).map_or(ty, |reference| &reference.elem);
-    ["f32", "f64"].iter().any(|name| arguments_of(ty, name).is_some())
-}
-
-/// The arguments as a key, with the bits of each float.
-fn key_with_bits(arguments: &[&Argument]) -> String {
-    let parts = arguments.iter().flat_map(|argument| {
-        let bits = if is_float(&argument.ty) { ".to_bits()" } else { "" };
-        argument.names.iter().map(move |name| format!("{name}{bits}"))
-    });
-    match &parts.collect::<Vec<_>>()[..] {
-        [only] => only.clone(),
-        several => format!("({})", several.join(", ")),
-    }
-}
-
-/// What a `&Vec`, a `&String` or a `&PathBuf` derefs to, which encodes alike. If the key used the
-/// argument as it is, Clippy would no longer tell the user that a slice would do.
-fn unsized_view(ty: &Type) -> Option<TokenStream> {
-    let target = &as_borrow(ty).filter(|it| it.mutability.is_none())?.elem;
-    let Type::Path(path) = &**target else { return None };
-    let is_standard = path.path.segments.len() == 1 || path.path.segments[0].ident == "std";
-    let count = |name| arguments_of(target, name).filter(|_| is_standard).map(|it| it.len());
-    match (count("Vec"), count("String"), count("PathBuf")) {
-        (Some(1), ..) => Some(quote!([_])),
-        (_, Some(0), _) => Some(quote!(str)),
-        (.., Some(0)) => Some(quote!(::std::path::Path)),
-        _ => None,
-    }
-}
-
-/// `part` if it can be in a key, and otherwise one error `at` the user's token. The trait is declared
-/// here, since only its own attribute can put the argument's name into that error.
-fn checked_part(
-    part: &TokenStream,
-    at: Span,
-    (message, label): (&str, &str),
-    glue: &TokenStream,
-) -> TokenStream {
-    let method = Ident::new("in_key", Span::call_site().located_at(at));
-    let (checked, value) = (local("part"), quote!(#glue::Part(#part)));
-    // A `match`, so that the key's temporaries outlive the block.
-    quote!((match #value { #checked => {
-        #[diagnostic::on_unimplemented(message = #message, label = #label)]
-        trait SeawallKey<T: ?::core::marker::Sized>: ::core::marker::Sized {
-            fn in_key<Never>(self) -> Never where T: SeawallKey<T> {
-                loop {}
-            }
-        }
-        #[diagnostic::do_not_recommend]
-        impl<T: ?::core::marker::Sized> SeawallKey<T> for #glue::Part<'_, T> {}
-        #checked.#method()
-    }}))
 }
 
 fn skipped_names(Context { options, function, .. }: &Context<'_>) -> Result<Vec<Ident>> {

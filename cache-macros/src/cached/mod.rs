@@ -23,6 +23,7 @@ mod hooks;
 mod instance;
 mod instantiation;
 mod key;
+mod key_part;
 mod misuse;
 mod policy;
 

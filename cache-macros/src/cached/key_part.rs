@@ -1,0 +1,120 @@
+//! One part of a key in generated code, and the message for a part that can't be one.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::{Ident, Type};
+
+use super::context::Context;
+use crate::argument::Argument;
+use crate::syntax::{arguments_of, as_borrow, local, owned_type};
+
+/// A reference to the argument, which is one of `all` that make the key.
+pub fn of_argument(context: &Context<'_>, argument: &Argument, all: &[&Argument]) -> TokenStream {
+    let (ident, name, cfgs) = (&argument.ident, argument.name(), argument.cfgs());
+    let what =
+        if argument.is_self() { "`self`".to_owned() } else { format!("the argument `{name}`") };
+    let (message, label) =
+        (format!("{what} can't be part of the key"), advice(context, argument, all));
+    let at = Span::call_site().located_at(name.span());
+    let borrowed = match unsized_view(&argument.ty) {
+        Some(view) => quote!(&::core::convert::identity::<&#view>(#ident)),
+        None => quote_spanned!(at=> &#ident),
+    };
+    let part = checked(&borrowed, at, (&message, &label), &context.glue);
+    quote!(#cfgs #part)
+}
+
+/// Each fix is written out whole, so that it compiles beside the other options.
+fn advice(Context { options, .. }: &Context<'_>, argument: &Argument, all: &[&Argument]) -> String {
+    let already =
+        options.list("skip").into_iter().flatten().map(|it| it.to_string()).filter(|it| it != ",");
+    let skip =
+        already.chain(argument.names.iter().map(Ident::to_string)).collect::<Vec<_>>().join(", ");
+    if argument.is_self() {
+        return format!(
+            "write `skip({skip})` if all instances share their entries, `cache = self.users` if each has \
+             its own, or `key = …`"
+        );
+    }
+    let fix = match bits_of(&argument.ty) {
+        None => "derive `Serialize` and `Hash` for its type, or write `key = …`".to_owned(),
+        Some(_) => {
+            let key = listed(all.iter().map(|it| match bits_of(&it.ty) {
+                Some(_) => format!("{}.to_bits()", it.name()),
+                None => listed(it.names.iter().map(Ident::to_string)),
+            }));
+            let owned = |ty| {
+                owned_type(ty)
+                    .to_token_stream()
+                    .to_string()
+                    .replace(":: ", "::")
+                    .replace(" ::", "::")
+            };
+            let types = listed(
+                all.iter().map(|it| bits_of(&it.ty).map_or_else(|| owned(&it.ty), str::to_owned)),
+            );
+            let key_type =
+                options.has("handle").then(|| format!(", key_type = {types}")).unwrap_or_default();
+            let instead = if options.has("skip") { " in place of `skip`" } else { "" };
+            format!("a float is not `Hash`; write `key = {key}{key_type}`{instead}")
+        }
+    };
+    format!("{fix}, or `skip({skip})` if the result does not depend on it")
+}
+
+/// The integer type that holds a float's bits.
+fn bits_of(ty: &Type) -> Option<&'static str> {
+    let ty = as_borrow(ty).map_or(ty, |reference| &reference.elem);
+    [("f32", "u32"), ("f64", "u64")]
+        .into_iter()
+        .find_map(|(float, bits)| arguments_of(ty, float).map(|_| bits))
+}
+
+/// One alone, or several as a tuple.
+fn listed(parts: impl Iterator<Item = String>) -> String {
+    match &parts.collect::<Vec<_>>()[..] {
+        [only] => only.clone(),
+        several => format!("({})", several.join(", ")),
+    }
+}
+
+/// What a `&Vec`, a `&String` or a `&PathBuf` derefs to, which encodes alike. If the key used the
+/// argument as it is, Clippy would no longer tell the user that a slice would do.
+fn unsized_view(ty: &Type) -> Option<TokenStream> {
+    let target = &as_borrow(ty).filter(|it| it.mutability.is_none())?.elem;
+    let Type::Path(path) = &**target else { return None };
+    let is_standard = path.path.segments.len() == 1 || path.path.segments[0].ident == "std";
+    let count = |name| arguments_of(target, name).filter(|_| is_standard).map(|it| it.len());
+    match (count("Vec"), count("String"), count("PathBuf")) {
+        (Some(1), ..) => Some(quote!([_])),
+        (_, Some(0), _) => Some(quote!(str)),
+        (.., Some(0)) => Some(quote!(::std::path::Path)),
+        _ => None,
+    }
+}
+
+/// `part` if it can be in a key, and otherwise one error `at` the user's token. The trait is declared
+/// here, since only its own attribute can put the argument's name into that error.
+pub fn checked(
+    part: &TokenStream,
+    at: Span,
+    (message, label): (&str, &str),
+    glue: &TokenStream,
+) -> TokenStream {
+    // The compiler shows the whole path of a name that the crate has twice.
+    let requirement = format_ident!("KeyAt{}x{}", at.unwrap().line(), at.unwrap().column());
+    let method = Ident::new("in_key", Span::call_site().located_at(at));
+    let (checked, value) = (local("part"), quote!(#glue::Part(#part)));
+    // A `match`, so that the key's temporaries outlive the block.
+    quote!((match #value { #checked => {
+        #[diagnostic::on_unimplemented(message = #message, label = #label)]
+        trait #requirement<T: ?::core::marker::Sized>: ::core::marker::Sized {
+            fn in_key<Never>(self) -> Never where T: #requirement<T> {
+                loop {}
+            }
+        }
+        #[diagnostic::do_not_recommend]
+        impl<T: ?::core::marker::Sized> #requirement<T> for #glue::Part<'_, T> {}
+        #checked.#method()
+    }}))
+}

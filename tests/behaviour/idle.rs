@@ -1,0 +1,189 @@
+//! `idle`, and a `ttl` of forever.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures_util::future::{join, join_all};
+use seawall::{Cache, cached, cached_batch};
+use tokio::time::sleep;
+
+use crate::support::{Db, DbError, Row, ms, row, secs, until};
+use crate::world::World;
+
+suite! { everywhere:
+    reads_keep_an_entry_and_then_it_ends,
+    ttl_ends_an_entry_that_is_read,
+    looking_is_no_read,
+    a_reload_is_no_read,
+    an_idle_entry_is_not_served_stale,
+    batches_tags_and_dependencies_slide_too,
+    a_logout_always_wins,
+    a_value_that_lasts_forever_can_still_be_expired,
+}
+
+suite! { shared:
+    local_hits_in_one_process_keep_the_entry_for_all,
+}
+
+const IDLE: Duration = ms(1000);
+/// Past `idle` and its quarter.
+const GONE: Duration = ms(1300);
+
+#[cached(ttl = "forever", idle = IDLE, skip(db), handle = cache)]
+async fn get(db: &Db, id: u64) -> Row {
+    db.read(id).await
+}
+
+/// Reads for three times `idle`. Where the clock is paused, the gaps are as long as they may be.
+async fn keep_reading(world: &World, read: impl AsyncFn()) {
+    let gaps = if world.is_paused { vec![190, 990, 10, 990, 210, 990] } else { vec![250; 12] };
+    for gap in gaps {
+        sleep(ms(gap)).await;
+        read().await;
+    }
+}
+
+async fn reads_keep_an_entry_and_then_it_ends(world: &World, db: &Db) {
+    join_all([1, 2, 404].map(|id| get(db, id))).await;
+    keep_reading(world, async || {
+        assert_eq!(join(get(db, 1), get(db, 404)).await, (row("old"), Ok(None)))
+    })
+    .await;
+    assert_eq!((db.queries(), cache().peek(&2).await), (3, None));
+    sleep(GONE).await;
+    assert_eq!([cache().peek(&1).await, cache().peek(&404).await], [None, None]);
+    until(async || cache().stats().entries == 0).await;
+}
+
+async fn ttl_ends_an_entry_that_is_read(_: &World, db: &Db) {
+    #[cached(ttl = "2500ms", jitter = "0s", idle = IDLE, skip(db))]
+    async fn get(db: &Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    let began = tokio::time::Instant::now();
+    get(db, 1).await.unwrap();
+    let loaded = began.elapsed();
+    db.set(1, "new");
+    loop {
+        sleep(ms(50)).await;
+        let asked = began.elapsed();
+        if get(db, 1).await == row("new") {
+            break assert!(began.elapsed() > ms(2400));
+        }
+        assert!(asked < loaded + ms(2600));
+    }
+}
+
+async fn looking_is_no_read(_: &World, _: &Db) {
+    cache().put(&1, Some("session".into())).await.unwrap();
+    assert_eq!(cache().peek(&1).await, Some(Some("session".into())));
+    for _ in 0..5 {
+        sleep(GONE / 5).await;
+        join(cache().peek(&1), cache().explain(&1)).await;
+    }
+    assert_eq!(cache().peek(&1).await, None);
+}
+
+async fn a_reload_is_no_read(world: &World, db: &Db) {
+    #[cached(strategy = "refresh_ahead", ttl = "1h", ttl_from = |_| ms(400), idle = IDLE, skip(db), handle = cache)]
+    async fn short(db: &Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    #[cached(strategy = "refresh_ahead", ttl = "1100ms", jitter = "0s", idle = IDLE, skip(db), handle = longer)]
+    async fn long(db: &Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    join(short(db, 1), long(db, 2)).await.0.unwrap();
+    sleep(GONE).await;
+    assert_eq!([cache().peek(&1).await, longer().peek(&2).await], [None, None]);
+    let queries = db.queries();
+    assert!(queries > 3 && (!world.is_paused || longer().stats().loads == 2));
+    sleep(GONE).await;
+    assert_eq!(db.queries(), queries);
+}
+
+async fn an_idle_entry_is_not_served_stale(_: &World, db: &Db) {
+    #[cached(strategy = "logical_expire", ttl = "1h", idle = IDLE, skip(db))]
+    async fn get(db: &Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    get(db, 1).await.unwrap();
+    sleep(GONE).await;
+    db.fail(Some(DbError::Down));
+    assert_eq!(get(db, 1).await, Err(DbError::Down));
+}
+
+async fn batches_tags_and_dependencies_slide_too(world: &World, db: &Db) {
+    #[cached(ttl = "1h", skip(db), handle = rows)]
+    async fn inner(db: &Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    #[cached(ttl = "1h", idle = IDLE, load_timeout = "500ms", tags = [id], skip(db), handle = pages)]
+    async fn page(db: &Db, id: u64) -> Row {
+        inner(db, id).await
+    }
+    #[cached_batch(pages, keys = ids)]
+    async fn many(ids: &[u64]) -> HashMap<u64, String> {
+        panic!("{ids:?} have gone idle")
+    }
+    join_all([1, 2, 3].map(|id| page(db, id))).await;
+    keep_reading(world, async || assert_eq!(many(&[1, 2, 3]).await.len(), 3)).await;
+    if world.is_shared {
+        assert!(world.peer().await.run(pages().peek(&3)).await.is_some());
+    }
+    seawall::invalidate_tag(1).await.unwrap();
+    rows().invalidate(&2).await.unwrap();
+    assert_eq!([pages().peek(&1).await, pages().peek(&2).await], [None, None]);
+}
+
+async fn a_logout_always_wins(world: &World, _: &Db) {
+    let sessions: Cache<u64, Option<u64>> =
+        Cache::builder("sessions").ttl(Duration::MAX).idle(IDLE).build().unwrap();
+    let read =
+        async |id| sessions.get_or_load_scoped(&id, async || Ok::<_, ()>(None)).await.unwrap();
+    let peer = if world.is_shared { Some(world.peer().await) } else { None };
+    let session = async |id| {
+        sessions.put(&id, Some(id)).await.unwrap();
+        // So that the read extends the entry, and the logout meets each step of that.
+        sleep(ms(300)).await;
+        assert_eq!(read(id).await, Some(id));
+        for _ in 0..id % 25 {
+            tokio::task::yield_now().await;
+        }
+        match &peer {
+            Some(peer) if id % 2 == 0 => peer.run(sessions.invalidate(&id)).await.unwrap(),
+            _ => sessions.invalidate(&id).await.unwrap(),
+        }
+    };
+    join_all((0..100).map(session)).await;
+    sleep(ms(300)).await;
+    assert_eq!(join_all((0..100).map(read)).await, [None; 100]);
+}
+
+async fn a_value_that_lasts_forever_can_still_be_expired(world: &World, db: &Db) {
+    #[cached(strategy = "logical_expire", ttl = "forever", max_stale = "1s", skip(db), handle = cache)]
+    async fn get(db: &Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    get(db, 1).await.unwrap();
+    if world.is_paused {
+        sleep(secs(500_000)).await;
+    }
+    db.fail(Some(DbError::Down));
+    assert_eq!((get(db, 1).await, db.queries()), (row("old"), 1));
+    cache().expire(&1).await.unwrap();
+    assert_eq!(get(db, 1).await, row("old"));
+    sleep(ms(1100)).await;
+    assert_eq!(get(db, 1).await, Err(DbError::Down));
+    assert_eq!((cache().policy().ttl, cache().policy().jitter), (Duration::MAX, Duration::ZERO));
+}
+
+async fn local_hits_in_one_process_keep_the_entry_for_all(world: &World, db: &Db) {
+    let (peer, other) = (world.peer().await, world.peer().await);
+    get(db, 1).await.unwrap();
+    keep_reading(world, async || assert_eq!(peer.run(get(db, 1)).await, row("old"))).await;
+    sleep(if world.is_paused { IDLE - ms(10) } else { ms(250) }).await;
+    assert_eq!((get(db, 1).await, db.queries()), (row("old"), 1));
+    sleep(GONE).await;
+    assert_eq!(other.run(cache().peek(&1)).await, None);
+}
