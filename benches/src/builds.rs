@@ -28,7 +28,7 @@ impl Builds {
     pub fn make(moka: bool, baseline: Option<&str>) -> Result<Self> {
         let root = Path::new(PACKAGE).parent().unwrap();
         let with_moka = || -> Result<Build> {
-            let program = compile("benches-moka", root, &["seawall/moka", "max-bytes"])?;
+            let program = compile("benches-moka", root, &["seawall/moka", "later-options"])?;
             Ok(Build { title: "Seawall with `moka`".into(), program })
         };
         let released = |commit: &str| -> Result<Build> {
@@ -82,7 +82,7 @@ fn manifest(name: &str, seawall: &Path) -> Result<String> {
 
     let mut manifest = format!(
         "[workspace]\n[package]\nname = '{name}'\nedition = {}\n\
-         [[bin]]\nname = '{name}'\npath = {:?}\n[features]\nmax-bytes = []\n[dependencies]\n",
+         [[bin]]\nname = '{name}'\npath = {:?}\n[features]\nlater-options = []\n[dependencies]\n",
         package["edition"],
         Path::new(PACKAGE).join("src/main.rs"),
     );

@@ -149,6 +149,27 @@ pub fn redis(builds: &Builds, rounds: u16) {
     println!("\nA Redis miss takes {} round trips.", proxy.round_trips() - before);
 }
 
+pub fn idle(builds: &Builds, rounds: u16) {
+    let (build, server) = (&builds.current, Server::start());
+    heading(
+        "Memory hit on one key, ns",
+        &["Plain", "`idle`", "`idle` and `hash_key`", "moka `time_to_idle`"],
+    );
+    let mut worker = Worker::in_memory(build);
+    let read = |contender: &str| worker.run(&format!("hot-key {contender} 20"));
+    row("1 thread", &interleave(rounds, &["plain", "idle", "hashed", "moka"], read)[0]);
+
+    heading("Two processes read one key for 5 s, `idle = \"1s\"`", &["Reads", "Writes in Redis"]);
+    for (title, mode) in [("Two tiers", "tiered"), ("Redis alone", "redis")] {
+        let mut workers = [(); 2].map(|()| Worker::start(build, mode, &server.url()));
+        let writes = || server.count("rdb_changes_since_last_save");
+        let before = writes();
+        workers.iter_mut().for_each(|worker| worker.begin("hot-key idle 5000"));
+        let reads: f64 = workers.iter_mut().map(|worker| worker.finish()[1]).sum();
+        println!("| {title} | {} | {} |", grouped(reads as u64), writes() - before);
+    }
+}
+
 /// Each measurement has a new process, whose growth is the memory used.
 pub fn scale(builds: &Builds, rounds: u16) {
     let mut contenders: Vec<_> = builds.tiers().map(|build| (build, "Seawall")).collect();

@@ -119,6 +119,15 @@ async fn writes_fence_a_refresh(_: &World, db: &Db) {
     drop(gate);
     assert_eq!(refreshing.await.unwrap(), [row("old"), row("old")]);
     assert_eq!([stored(0).await, stored(1).await], [None, Some("put".into())]);
+
+    let gate = db.gate();
+    let refreshing = begin(refresh(get(db.clone(), 1))).await;
+    db.reaches(3).await;
+    cache().expire(&1).await.unwrap();
+    drop(gate);
+    refreshing.await.unwrap().unwrap();
+    db.fail(Some(DbError::Down));
+    assert_eq!(get(db.clone(), 1).await, Err(DbError::Down), "the older value is not even stale");
 }
 
 async fn a_crowd_of_refreshes_shares_loads_that_began_after_them(_: &World, db: &Db) {

@@ -58,16 +58,27 @@ pub(super) async fn replace(
     let outcome = || Outcome::Fresh(Arc::clone(entry));
     if !engine.scope.in_backend && entry.meta.is_kept(now) {
         let is_stored = request.land(outcome, LocalCopy::Replace(entry));
-        // A flight that was detached leaves the key to the write that did so.
-        if is_stored || !entry.meta.basis.as_ref().is_some_and(|basis| basis.has_changed()) {
+        // A flight that was detached leaves the key to the write that did so, unless that only expired it.
+        let has_changed = entry.meta.basis.as_ref().is_some_and(|basis| basis.has_changed());
+        if is_stored
+            || (!has_changed && request.local_copy(now).is_none_or(|it| it.meta.is_fresh(now)))
+        {
             unsent.dismiss();
         }
         return is_stored;
     }
+    let was_held = request.lease.as_ref().is_some_and(|grant| !grant.held.is_lost());
     let stored = store::in_backend(request, entry, now).await;
-    match (stored, engine.client()) {
-        // The cell is left alone. If the store was fenced, it may hold the value of a later `put`.
-        (Stored::Yes | Stored::Fenced, Some(Client { link, .. })) => {
+    let is_old_record_gone = match (stored, engine.client()) {
+        // The cell may hold the value of a later `put`, which must stay.
+        (Stored::Fenced, Some(Client { link, .. })) if was_held => {
+            let found = link.call(link.backend.read(&target.address())).await;
+            found.is_ok_and(|found| found.is_none_or(|it| !it.record.fresh_for.is_zero()))
+        }
+        _ => stored == Stored::Yes,
+    };
+    match engine.client().filter(|_| is_old_record_gone) {
+        Some(Client { link, .. }) => {
             let is_announced = entry.meta.absent || link.announce_to_filter(&target).await.is_ok();
             if is_announced && link.deliver_after_seizing(&target).await.is_ok() {
                 unsent.mark_sent();
@@ -75,7 +86,7 @@ pub(super) async fn replace(
                 drop(unsent);
             }
         }
-        _ => drop(unsent.send().await),
+        None => drop(unsent.send().await),
     }
     request.land(outcome, LocalCopy::Leave);
     stored == Stored::Yes

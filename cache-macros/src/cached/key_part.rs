@@ -54,7 +54,7 @@ fn advice(Context { options, .. }: &Context<'_>, argument: &Argument, all: &[&Ar
                 all.iter().map(|it| bits_of(&it.ty).map_or_else(|| owned(&it.ty), str::to_owned)),
             );
             let key_type =
-                options.has("handle").then(|| format!(", key_type = {types}")).unwrap_or_default();
+                if options.has("handle") { format!(", key_type = {types}") } else { String::new() };
             let instead = if options.has("skip") { " in place of `skip`" } else { "" };
             format!("a float is not `Hash`; write `key = {key}{key_type}`{instead}")
         }

@@ -13,6 +13,8 @@ pub enum Error {
     BadRequest(String),
     #[error("send the admin token as `Authorization: Bearer <token>`")]
     Unauthorized,
+    #[error("log in with `POST /session`, and send its token as `Authorization: Bearer <token>`")]
+    NoSession,
     #[error("there is no such {0}")]
     NotFound(&'static str),
     #[error("{0}")]
@@ -61,6 +63,8 @@ pub enum Fatal {
     LabUrl,
     #[error(transparent)]
     Init(#[from] seawall::InitError),
+    #[error("--session-idle must be over zero and under 30 days: {0}")]
+    SessionIdle(#[from] seawall::BuildError),
     #[error(transparent)]
     Metrics(#[from] metrics_exporter_prometheus::BuildError),
     #[error(transparent)]

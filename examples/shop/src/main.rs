@@ -7,8 +7,10 @@ mod http;
 mod lab;
 mod model;
 mod outbox;
+mod ratings;
 mod reads;
 mod serve;
+mod sessions;
 mod writes;
 
 use std::path::PathBuf;
@@ -28,6 +30,9 @@ struct Arguments {
     /// The token for admin actions. Without one, a random one is printed.
     #[arg(long, env = "SHOP_ADMIN_TOKEN", hide_env_values = true)]
     admin_token: Option<String>,
+    /// How long a session lasts that nobody uses.
+    #[arg(long, default_value = "20m")]
+    session_idle: humantime::Duration,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -44,10 +49,10 @@ enum Command {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Arguments { port, database, admin_token, command } = Arguments::parse();
+    let Arguments { port, database, admin_token, session_idle, command } = Arguments::parse();
     let outcome = match command {
         Some(Command::Lab { quick }) => lab::run(&database, quick).await,
-        None => serve::run(&database, port, admin_token).await,
+        None => serve::run(&database, port, admin_token, session_idle.into()).await,
     };
     outcome.map_or_else(
         |error| {

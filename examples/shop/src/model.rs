@@ -7,6 +7,13 @@ use crate::error::{Error, Result};
 
 pub const LONGEST_NAME: usize = 100;
 
+pub fn checked_name(name: &str) -> Result<String> {
+    match (1..=LONGEST_NAME).contains(&name.trim().chars().count()) {
+        true => Ok(name.trim().to_owned()),
+        false => Err(Error::BadRequest(format!("`name` needs 1 to {LONGEST_NAME} characters"))),
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize, FromRow)]
 pub struct Shop {
     pub id: i64,
@@ -33,16 +40,13 @@ pub struct Draft {
 impl Draft {
     /// `base`, with this draft's details.
     pub fn applied_to(&self, base: &Shop) -> Result<Shop> {
-        let name = self.name.as_ref().unwrap_or(&base.name).trim();
-        if !(1..=LONGEST_NAME).contains(&name.chars().count()) {
-            return Err(Error::BadRequest(format!("`name` needs 1 to {LONGEST_NAME} characters")));
-        }
+        let name = checked_name(self.name.as_ref().unwrap_or(&base.name))?;
         if self.id.is_some_and(|id| id != base.id) {
             return Err(Error::BadRequest("`id` can't be chosen or changed".into()));
         }
         Ok(Shop {
             id: base.id,
-            name: name.to_owned(),
+            name,
             type_id: self.type_id.unwrap_or(base.type_id),
             brand_id: self.brand_id.unwrap_or(base.brand_id),
             region_id: self.region_id.unwrap_or(base.region_id),
@@ -71,6 +75,12 @@ pub struct Overview {
     pub kind: Option<String>,
     pub open: bool,
     pub coupons: u32,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Rating {
+    /// `None` while the vendor has not answered.
+    pub stars: Option<i64>,
 }
 
 /// The body of a transfer of coupons.

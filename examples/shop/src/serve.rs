@@ -10,6 +10,7 @@ use tokio::net::TcpListener;
 use crate::db::Db;
 use crate::error::{Fatal, Result};
 use crate::reads::Shops;
+use crate::sessions::Sessions;
 use crate::{http, outbox};
 
 const WARM_SHOPS: i64 = 200;
@@ -19,10 +20,12 @@ pub async fn run(
     database: &Path,
     port: u16,
     token: Option<String>,
+    session_idle: Duration,
 ) -> std::result::Result<(), Fatal> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let metrics = PrometheusBuilder::new().set_buckets(&LOAD_SECONDS)?.install_recorder()?;
     seawall::init(seawall::Config::from_env()?).await?;
+    let sessions = Sessions::new(session_idle)?;
     let listener = TcpListener::bind(("127.0.0.1", port)).await;
     let listener = listener.map_err(|error| Fatal::Port(port, error))?;
 
@@ -37,7 +40,7 @@ pub async fn run(
 
     let token = token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
     let shown = token.is_none().then(|| uuid::Uuid::new_v4().simple().to_string());
-    let app = http::router(shops, metrics, token.or(shown.clone()).unwrap_or_default());
+    let app = http::router(shops, sessions, metrics, token.or(shown.clone()).unwrap_or_default());
     let stopped = stop_signal()?;
     greet(listener.local_addr()?, shown);
     axum::serve(listener, app).with_graceful_shutdown(stopped).await?;

@@ -1,5 +1,5 @@
-//! One cache for each strategy, one with a Bloom filter, one with late tags and one whose `version`
-//! differs among the processes. Each has its own rows.
+//! One cache for each strategy, and one each with a Bloom filter, late tags, `idle`, `soft_timeout`
+//! and a `version` that differs among the processes. Each has its own rows.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -9,9 +9,10 @@ use seawall::{Cache, Policy, Strategy, cached, cached_batch, invalidates};
 use crate::client::{Client, Failed};
 use crate::history::{ROWS_PER_CACHE, Value, late_tag};
 
-pub const CACHES: usize = 7;
+pub const CACHES: usize = 9;
 pub const ROWS: usize = CACHES * ROWS_PER_CACHE;
 
+const LONGER_THAN_ANY_RUN: Duration = Duration::from_secs(3600);
 const VERSIONED_TTL: Duration = Duration::from_secs(120);
 const VERSIONED_LOCAL_TTL: Duration = Duration::from_secs(1);
 
@@ -84,6 +85,36 @@ async fn get_late(client: &Client, row: usize) -> Answer {
     client.load_one(row).await
 }
 
+#[cached(
+    name = "idle",
+    ttl = "forever",
+    idle = "600ms",
+    local_ttl = "400ms",
+    hash_key,
+    tags = [row % 2],
+    skip(client),
+    handle = idle,
+)]
+async fn get_idle(client: &Client, row: usize) -> Answer {
+    client.load_one(row).await
+}
+
+/// Its slowest loads are cancelled.
+#[cached(
+    name = "soft",
+    ttl = "1500ms",
+    max_stale = "3s",
+    local_ttl = "500ms",
+    soft_timeout = "30ms",
+    load_timeout = "280ms",
+    max_loads = 3,
+    skip(client),
+    handle = soft,
+)]
+async fn get_soft(client: &Client, row: usize) -> Answer {
+    client.load_one(row).await
+}
+
 /// Call it in the process that is to use it.
 pub fn versioned(version: Option<u32>) -> Cache<usize, Option<Value>> {
     let builder = Cache::builder("versioned").ttl(VERSIONED_TTL).local_ttl(VERSIONED_LOCAL_TTL);
@@ -96,6 +127,11 @@ async fn get_many_mutex(client: &Client, rows: &[usize]) -> Answers {
     client.load(rows).await
 }
 
+#[cached_batch(soft, keys = rows, soft_timeout = "30ms")]
+async fn get_many_soft(client: &Client, rows: &[usize]) -> Answers {
+    client.load(rows).await
+}
+
 #[invalidates(mutex, key = row)]
 pub async fn commit(client: &Client, row: usize) -> Result<(), Failed> {
     client.work().await
@@ -103,7 +139,9 @@ pub async fn commit(client: &Client, row: usize) -> Result<(), Failed> {
 
 /// `None` for the versioned one.
 fn annotated(row: usize) -> Option<&'static Cache<usize, Option<Value>>> {
-    [mutex, pass, logical, ahead, filtered, late].get(row / ROWS_PER_CACHE).map(|handle| handle())
+    [mutex, pass, logical, ahead, filtered, late, idle, soft]
+        .get(row / ROWS_PER_CACHE)
+        .map(|handle| handle())
 }
 
 pub fn cache_of(client: &Client, row: usize) -> &Cache<usize, Option<Value>> {
@@ -118,29 +156,37 @@ pub fn siblings(row: usize) -> std::ops::Range<usize> {
 
 /// A tag that the row's entry has, from its attribute or from its body.
 pub fn tag_of(row: usize) -> Option<String> {
-    let is_tagged = annotated(row).is_some_and(|it| matches!(it.name(), "mutex" | "logical"));
+    let is_tagged =
+        annotated(row).is_some_and(|it| matches!(it.name(), "mutex" | "logical" | "idle"));
     is_tagged.then(|| (row % 2).to_string()).or_else(|| late_tag(row))
 }
 
 pub async fn get(client: &Client, row: usize) -> Answer {
-    match row / ROWS_PER_CACHE {
+    let call = client.note_call(vec![row]);
+    let answer = match row / ROWS_PER_CACHE {
         0 => get_mutex(client, row).await,
         1 => get_pass(client, row).await,
         2 => get_logical(client, row).await,
         3 => get_ahead(client, row).await,
         4 => get_filtered(client, row).await,
         5 => get_late(client, row).await,
+        6 => get_idle(client, row).await,
+        7 => get_soft(client, row).await,
         _ => client.versioned.get_or_load_scoped(&row, || client.load_one(row)).await,
-    }
+    };
+    call.end(answer.is_ok());
+    answer
 }
 
 pub async fn get_many(client: &Client, rows: &[usize]) -> Answers {
-    if rows[0] < ROWS_PER_CACHE {
-        return get_many_mutex(client, rows).await;
-    }
-    cache_of(client, rows[0])
-        .get_many_or_load(rows, |rows| async move { client.load(&rows).await })
-        .await
+    let (call, cache) = (client.note_call(rows.to_vec()), cache_of(client, rows[0]));
+    let answers = match cache.name() {
+        "mutex" => get_many_mutex(client, rows).await,
+        "soft" => get_many_soft(client, rows).await,
+        _ => cache.get_many_or_load(rows, |rows| async move { client.load(&rows).await }).await,
+    };
+    call.end(answers.is_ok());
+    answers
 }
 
 pub fn pending_invalidations() -> u64 {
@@ -159,15 +205,20 @@ pub struct Lifetimes {
     pub loads_per_release: bool,
     /// Whether its loads name tags, whose first use may cost one more.
     pub has_late_tags: bool,
+    pub idle: Option<Duration>,
+    /// Whether a load is stored though its caller has left.
+    pub outlasts_callers: bool,
 }
 
 impl Lifetimes {
     pub fn of(policy: &Policy) -> Self {
         Self {
-            quiet: policy.ttl.min(policy.null_ttl) / 2,
-            longest_fresh: policy.ttl + policy.jitter,
+            quiet: policy.ttl.min(policy.null_ttl).min(policy.idle.unwrap_or(Duration::MAX)) / 2,
+            longest_fresh: (policy.ttl + policy.jitter).min(LONGER_THAN_ANY_RUN),
+            idle: policy.idle,
+            outlasts_callers: policy.soft_timeout.is_some(),
             max_stale: policy.max_stale,
-            local: if policy.local_only { Duration::from_secs(3600) } else { policy.local_ttl },
+            local: if policy.local_only { LONGER_THAN_ANY_RUN } else { policy.local_ttl },
             loads_per_process: policy.strategy == Strategy::PassThrough,
             ..Self::default()
         }

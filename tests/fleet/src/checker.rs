@@ -34,6 +34,11 @@ pub struct Coverage {
     pub derived_reads: u64,
     pub provisional_reads: u64,
     pub reads_of_own_writes_in_transactions: u64,
+    /// Reads of a row that had gone idle.
+    pub idle_reads: u64,
+    /// Those of `single_loads` whose entry only reads kept from going idle.
+    pub extended_loads: u64,
+    pub refreshes: u64,
 }
 
 #[derive(Default)]
@@ -45,6 +50,16 @@ struct Row {
     failed_pair_loads: Vec<Span>,
     /// Whatever may rightly cause another load.
     disturbances: Vec<Span>,
+    /// The calls that were cancelled, which may have cut a store short.
+    given_up: Vec<Span>,
+    /// Under `idle`: each call, and whether it is sure to have been a read.
+    calls: Vec<(Span, bool)>,
+}
+
+impl Row {
+    fn troubles(&self) -> impl Iterator<Item = Span> {
+        self.disturbances.iter().chain(&self.given_up).copied()
+    }
 }
 
 #[derive(Default)]
@@ -61,7 +76,7 @@ fn suffered(faults: &[(Option<u32>, Span)], process: u32, from: Duration, to: Du
 
 /// The first breach, as text.
 pub fn check(history: &[Event], bounds: Bounds, coverage: &mut Coverage) -> Result<(), String> {
-    let (mut rows, mut fleet) = (<[Row; ROWS]>::default(), Fleet::default());
+    let (mut rows, mut fleet) = ([(); ROWS].map(|()| Row::default()), Fleet::default());
     for event in history {
         match *event {
             Event::Read(read) => rows[read.row].reads.push(read),
@@ -75,7 +90,14 @@ pub fn check(history: &[Event], bounds: Bounds, coverage: &mut Coverage) -> Resu
             Event::PairLoad(load) if load.succeeded => rows[load.row].pair_loads.push(load),
             Event::PairLoad(load) => rows[load.row].failed_pair_loads.push(load.span),
             Event::GaveUp { stuck: true, .. } => return Err(format!("2, no stuck key: {event:?}")),
-            Event::Load(Load { row, span, .. }) | Event::GaveUp { row, span, .. } => {
+            Event::GaveUp { row, span, .. } => rows[row].given_up.push(span),
+            Event::Load(Load { row, span, .. }) => rows[row].disturbances.push(span),
+            Event::Call { row, span, counts } => rows[row].calls.push((span, counts)),
+            Event::Refresh { answer: Some(answer), floor, .. } if is_below(answer, floor) => {
+                return Err(format!("a refresh loads anew: {event:?}"));
+            }
+            Event::Refresh { row, span, answer, .. } => {
+                coverage.refreshes += u64::from(answer.is_some());
                 rows[row].disturbances.push(span);
             }
             Event::Delivered { process, at } => fleet.delivered.push((process, at)),
@@ -89,6 +111,7 @@ pub fn check(history: &[Event], bounds: Bounds, coverage: &mut Coverage) -> Resu
         .map(|kind| Lifetimes::of(&derived::cache_of(kind).policy()));
     for row in &mut rows {
         row.disturbances.extend(fleet.cut.iter().map(|(_, span)| span).chain(&fleet.losses));
+        row.calls.sort_by_key(|(span, _)| span.began);
         row.loads.sort_by_key(|load| load.span.began);
         row.pair_loads.sort_by_key(|load| load.span.began);
     }
@@ -99,19 +122,22 @@ pub fn check(history: &[Event], bounds: Bounds, coverage: &mut Coverage) -> Resu
         let gaps_count = lifetimes.loads_per_process || lifetimes.has_late_tags;
         let mut disturbances =
             [&row.disturbances[..], if gaps_count { &gaps } else { &[] }].concat();
+        disturbances.extend(row.given_up.iter().filter(|_| !lifetimes.outlasts_callers));
         if lifetimes.has_late_tags {
             // A batch gives each of its keys the tags of all.
-            disturbances
-                .extend(crate::caches::siblings(index).flat_map(|it| &rows[it].disturbances));
+            disturbances.extend(crate::caches::siblings(index).flat_map(|it| rows[it].troubles()));
         }
-        check_loads(&row.loads, &disturbances, &lifetimes, bounds, coverage)?;
+        check_loads((&row.loads, &row.calls), &disturbances, &lifetimes, bounds, coverage)?;
         if lifetimes.max_stale.is_zero() && !lifetimes.has_late_tags {
-            let of_inputs = [&row.disturbances[..], &rows[partner(index)].disturbances];
-            let disturbances = [&of_inputs.concat()[..], &row.failed_pair_loads, &gaps].concat();
-            check_loads(&row.pair_loads, &disturbances, &of_kinds[0], bounds, coverage)?;
+            let of_inputs: Vec<_> = row.troubles().chain(rows[partner(index)].troubles()).collect();
+            let disturbances = [&of_inputs[..], &row.failed_pair_loads, &gaps].concat();
+            check_loads((&row.pair_loads, &[]), &disturbances, &of_kinds[0], bounds, coverage)?;
         }
         for read in &row.reads {
             check_value(read, &lifetimes, bounds, coverage)?;
+            if let Some(idle) = lifetimes.idle.filter(|_| read.seen == Seen::Itself) {
+                check_idle(read, row, idle, bounds, coverage)?;
+            }
             let along = along_path(read.seen, lifetimes, &of_kinds);
             let may_stay_stale = |it: &&Invalidation| it.only_expires && !along.max_stale.is_zero();
             let binding = row.invalidations.iter().filter(|it| !may_stay_stale(it));
@@ -186,6 +212,26 @@ fn check_value(
     }
 }
 
+/// After a long enough gap between calls, a read gets no value from before the gap.
+fn check_idle(
+    read: &Read,
+    row: &Row,
+    idle: Duration,
+    bounds: Bounds,
+    coverage: &mut Coverage,
+) -> Result<(), String> {
+    let earlier = row.calls.iter().take_while(|(span, _)| span.began < read.span.began);
+    let Some(last_call) = earlier.map(|(span, _)| span.ended).max() else { return Ok(()) };
+    let ends_by = |time: Duration| time + idle * 5 / 4 + bounds.settling;
+    coverage.idle_reads += u64::from(read.span.began > ends_by(last_call));
+    match read.answer {
+        Answer::Value(value) if read.span.began > ends_by(last_call.max(value.made_at)) => {
+            Err(format!("an entry that nobody reads ends: {read:?}"))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// The guarantee by which `read` must reflect `invalidation`, if there is one.
 fn binding_rule(
     read: &Read,
@@ -227,7 +273,7 @@ fn binding_rule(
 }
 
 fn check_loads(
-    loads: &[Load],
+    (loads, calls): (&[Load], &[(Span, bool)]),
     disturbances: &[Span],
     lifetimes: &Lifetimes,
     bounds: Bounds,
@@ -239,13 +285,19 @@ fn check_loads(
                 && (!lifetimes.loads_per_release || it.release == first.release)
         });
         let needless = rivals.nth(if lifetimes.has_late_tags { LATE_TAGS } else { 0 });
-        let quiet_until = first.span.ended + lifetimes.quiet;
+        let reads = calls.iter().filter(|(span, counts)| *counts && span.began > first.span.ended);
+        let unread_until = first.span.ended + lifetimes.quiet;
+        let quiet_until = reads.fold(unread_until, |until, (span, _)| match span.ended < until {
+            true => until.max(span.began + lifetimes.quiet),
+            false => until,
+        });
         let until = needless.map_or(quiet_until, |it| it.span.began.min(quiet_until));
         let since = first.span.began.saturating_sub(bounds.settling * 3);
         if disturbances.iter().any(|span| span.overlaps(since, until)) {
             continue;
         }
         coverage.single_loads += 1;
+        coverage.extended_loads += u64::from(quiet_until > unread_until + 2 * lifetimes.quiet);
         if let Some(needless) = needless.filter(|it| it.span.began < quiet_until) {
             return Err(format!("1, one load: {first:?} and {needless:?}"));
         }

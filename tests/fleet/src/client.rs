@@ -31,10 +31,12 @@ pub struct Mix {
     pub writes: u8,
     /// Of each: a cancelled call, a failed body and a panic.
     pub accidents: u8,
+    /// That an operation outside a transaction is a `refresh`.
+    pub refreshes: u8,
     /// That a read is of a derived value.
     pub derived: u8,
     /// The caches in use, one bit for each. With few, calls meet more often.
-    pub caches: u8,
+    pub caches: u16,
 }
 
 #[derive(Debug)]
@@ -120,6 +122,18 @@ impl Client {
     fn as_load(&self, row: usize, span: Span, succeeded: bool) -> Option<Load> {
         let (process, release) = (self.process, self.versioned.policy().version);
         self.transaction.is_none().then_some(Load { process, release, row, span, succeeded })
+    }
+
+    /// Only `idle` needs to know of every call, those inside a load too.
+    pub(crate) fn note_call(
+        &self,
+        mut rows: Vec<usize>,
+    ) -> OnExit<'_, impl FnMut(Span, bool) -> Vec<Event>> {
+        rows.retain(|row| crate::caches::Lifetimes::of_row(*row).idle.is_some());
+        self.on_exit(move |span, ok| {
+            let counts = ok && self.transaction.is_none();
+            rows.iter().map(|&row| Event::Call { row, span, counts }).collect()
+        })
     }
 
     pub(crate) fn note_pair_load(

@@ -102,6 +102,19 @@ pub enum Event {
     Invalidation(Invalidation),
     Load(Load),
     PairLoad(Load),
+    /// A call of a cache with `idle`. Unless it `counts`, it may or may not have been a read.
+    Call {
+        row: usize,
+        span: Span,
+        counts: bool,
+    },
+    /// A `refresh`, with its answer unless it failed. The row had the version `floor` at its start.
+    Refresh {
+        row: usize,
+        span: Span,
+        floor: u64,
+        answer: Option<Answer>,
+    },
     /// A call was cancelled, or was still waiting at the limit.
     GaveUp {
         row: usize,

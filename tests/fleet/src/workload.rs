@@ -5,12 +5,15 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, stream};
+use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use crate::caches::{self, CACHES, ROWS, cache_of, siblings};
 use crate::client::{Client, Mix, Planned};
 use crate::derived::{self, Derived};
-use crate::history::{Answer, Event, Kind, ROWS_PER_CACHE, Read, Seen, Span, Value, exists_at};
+use crate::history::{
+    Answer, Event, Invalidation, Kind, ROWS_PER_CACHE, Read, Seen, Span, Value, exists_at,
+};
 
 /// Far longer than any chain of leases and loads.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
@@ -23,7 +26,9 @@ impl Client {
         let in_use: Vec<_> =
             (0..CACHES).filter(|cache| self.mix.caches >> cache & 1 == 1).collect();
         let row = in_use[self.below(in_use.len())] * ROWS_PER_CACHE + self.below(ROWS_PER_CACHE);
-        if !self.happens(self.mix.writes) {
+        if self.happens(self.mix.refreshes) {
+            self.bearing_accidents(row, self.refresh(row)).await;
+        } else if !self.happens(self.mix.writes) {
             self.bearing_accidents(row, self.read(row)).await;
         } else if self.world.begin_write(row).await {
             self.bearing_accidents(row, self.write(row)).await;
@@ -99,6 +104,45 @@ impl Client {
             let rows: Vec<_> = rows.iter().map(|row| (*row, values.get(row).copied())).collect();
             self.note_reads(began, &rows, Seen::Itself, false).await;
         }
+    }
+
+    /// One that succeeds must act as an invalidation of what the row was before.
+    pub(crate) async fn refresh(&self, row: usize) {
+        let rows: Vec<_> = siblings(row).filter(|it| *it == row || self.happens(15)).collect();
+        let (began, floors, answers) =
+            (self.world.now(), self.world.versions().await, Mutex::new(Vec::new()));
+        let _noted = self.on_exit(|span, _| {
+            let (process, span, answers) = (self.process, Span { began, ..span }, answers.lock());
+            let events = rows.iter().enumerate().flat_map(|(place, &row)| {
+                let (floor, answer) = (floors[row], answers.get(place).copied());
+                let invalidation = answer.map(|(_, confirmed)| {
+                    Event::Invalidation(Invalidation {
+                        process,
+                        row,
+                        span,
+                        floor,
+                        only_expires: false,
+                        confirmed,
+                    })
+                });
+                [Event::Refresh { row, span, floor, answer: answer.map(|it| it.0) }]
+                    .into_iter()
+                    .chain(invalidation)
+            });
+            events.collect()
+        });
+        let values = match rows[..] {
+            [_] => seawall::refresh(caches::get(self, row)).await.map(|value| vec![value]),
+            _ => seawall::refresh(caches::get_many(self, &rows))
+                .await
+                .map(|values| rows.iter().map(|row| values.get(row).copied()).collect()),
+        };
+        let confirmed = cache_of(self, row).stats().pending_invalidations == 0;
+        let versions = self.world.versions().await;
+        let answer = |(value, row): (Option<Value>, &usize)| {
+            (value.map_or(Answer::Absent(versions[*row]), Answer::Value), confirmed)
+        };
+        answers.lock().extend(values.into_iter().flatten().zip(&rows).map(answer));
     }
 
     async fn get_derived(&self, kind: Kind, row: usize) {

@@ -34,6 +34,9 @@ impl Client {
             return self.in_transaction(row, how).await;
         }
         let version = self.world.commit(row).await;
+        if self.happens(self.mix.refreshes * 3) {
+            return self.refresh(row).await;
+        }
         let floors: Vec<_> = self.world.versions().await.into_iter().map(AtomicU64::new).collect();
         let invalidation = self.on_exit(self.events(row, how, &floors));
         invalidation.end(self.invalidate(row, how, version).await);

@@ -3,12 +3,12 @@
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
-use axum::http::header::AUTHORIZATION;
 use serde::Deserialize;
+use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 
 use super::App;
-use super::input::{Body, Path};
+use super::input::{Body, Path, Query, bearer_token};
 use crate::audit::{self, Refresh};
 use crate::error::{Error, Result};
 use crate::lab::{Drill, Measures, Probe};
@@ -16,12 +16,9 @@ use crate::model::Shop;
 use crate::reads::Shops;
 
 pub async fn require_token(State(app): App, request: Request) -> Result<Request> {
-    let header = request.headers().get(AUTHORIZATION).map(|value| value.as_bytes());
-    let (scheme, token) = header.and_then(|it| it.split_at_checked(7)).unwrap_or_default();
-    let is_right = token.trim_ascii().ct_eq(app.admin_token.as_bytes());
-    match scheme.eq_ignore_ascii_case(b"bearer ") && is_right.into() {
-        true => Ok(request),
-        false => Err(Error::Unauthorized),
+    match bearer_token(request.headers()) {
+        Some(token) if token.ct_eq(app.admin_token.as_bytes()).into() => Ok(request),
+        _ => Err(Error::Unauthorized),
     }
 }
 
@@ -36,8 +33,7 @@ pub async fn refresh(
     Body(body): Body<Reason>,
 ) -> Result<Json<Shop>> {
     audit::admit_refresh(&app.shops.db, id, &body.reason).await?;
-    Shops::details().invalidate(&id).await?;
-    app.shops.get(id).await?.map(Json).ok_or(Error::NotFound("shop"))
+    seawall::refresh(app.shops.get(id)).await?.map(Json).ok_or(Error::NotFound("shop"))
 }
 
 pub async fn audit(State(app): App) -> Result<Json<Vec<Refresh>>> {
@@ -52,6 +48,19 @@ pub async fn clear(State(app): App, Path(name): Path<String>) -> Result<StatusCo
         app.shops.rebuild_filter().await?;
     }
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// `?key=7`, with one `key` for each of the function's arguments.
+pub async fn explain(
+    Path(name): Path<String>,
+    Query(query): Query<Vec<(String, String)>>,
+) -> Result<Json<Value>> {
+    if let Some((other, _)) = query.iter().find(|(parameter, _)| parameter != "key") {
+        return Err(Error::BadRequest(format!("{other:?} is no parameter; write `?key=…`")));
+    }
+    let parts: Vec<_> = query.iter().map(|(_, part)| part).collect();
+    let explanation = seawall::cache(&name)?.explain_parts(&parts).await;
+    Ok(Json(json!({ "text": explanation.to_string(), "explanation": explanation })))
 }
 
 pub async fn set_enabled(

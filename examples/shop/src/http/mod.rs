@@ -1,7 +1,9 @@
 //! The routes.
 
 mod admin;
+mod headers;
 mod input;
+mod session;
 mod shops;
 mod watch;
 
@@ -10,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::StatusCode;
-use axum::middleware::map_request_with_state;
+use axum::middleware::{from_fn, map_request_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
@@ -18,9 +20,11 @@ use metrics_exporter_prometheus::PrometheusHandle;
 
 use crate::error::Error;
 use crate::reads::Shops;
+use crate::sessions::Sessions;
 
 struct Service {
     shops: Shops,
+    sessions: Sessions,
     metrics: PrometheusHandle,
     admin_token: String,
     /// Requests for data, and the drills' calls.
@@ -30,28 +34,41 @@ struct Service {
 
 type App = State<Arc<Service>>;
 
-pub fn router(shops: Shops, metrics: PrometheusHandle, admin_token: String) -> Router {
+pub fn router(
+    shops: Shops,
+    sessions: Sessions,
+    metrics: PrometheusHandle,
+    admin_token: String,
+) -> Router {
     let (requests, drill) = Default::default();
-    let service = Arc::new(Service { shops, metrics, admin_token, requests, drill });
+    let service = Arc::new(Service { shops, sessions, metrics, admin_token, requests, drill });
+    let no_store = || map_response(headers::no_store);
     let admin = Router::new()
         .route("/audit", get(admin::audit))
         .route("/shops/{id}/refresh", post(admin::refresh))
         .route("/caches/{name}/clear", post(admin::clear))
+        .route("/caches/{name}/explain", get(admin::explain))
         .route("/caches/{name}/enabled", put(admin::set_enabled))
         .route("/drills", post(admin::drill))
         .route_layer(map_request_with_state(service.clone(), admin::require_token));
     Router::new()
         .route("/shops", get(shops::get_many).post(shops::create))
         .route("/shops/{id}", get(shops::get).put(shops::update).delete(shops::delete))
-        .route("/shops/{id}/open", get(shops::is_open))
+        .route("/shops/{id}/open", get(shops::is_open).layer(no_store()))
         .route("/shops/{id}/coupons", get(shops::coupons).post(shops::claim_coupon))
         .route("/shops/{id}/delivery-area", get(shops::delivery_area))
         .route("/shops/{id}/overview", get(shops::overview))
+        .route("/shops/{id}/rating", get(shops::rating))
         .route("/shop-names/{name}", get(shops::named))
         .route("/coupon-transfers", post(shops::transfer_coupons))
         .route("/shop-types", get(shops::types))
         .route("/regions/{region}/shops", get(shops::in_region))
         .route("/brands/{brand}/branches/{id}", get(shops::branch))
+        .route(
+            "/session",
+            get(session::get).post(session::log_in).delete(session::log_out).layer(no_store()),
+        )
+        .route_layer(from_fn(headers::describe_cache))
         .route_layer(map_request_with_state(service.clone(), count))
         .route("/", get(watch::page))
         .route("/page.js", get(watch::script))
@@ -72,7 +89,7 @@ impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let status = match &self {
             Self::BadRequest(_) => StatusCode::BAD_REQUEST,
-            Self::Unauthorized => StatusCode::UNAUTHORIZED,
+            Self::Unauthorized | Self::NoSession => StatusCode::UNAUTHORIZED,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use super::App;
 use super::input::{self, Body, Path, Query};
 use crate::error::{Error, Result};
-use crate::model::{Area, Branch, Draft, LONGEST_NAME, Overview, Shop, ShopType, Transfer};
+use crate::model::{Area, Branch, Draft, LONGEST_NAME, Overview, Rating, Shop, ShopType, Transfer};
+use crate::ratings;
 
 const NO_SHOP: Error = Error::NotFound("shop");
 
@@ -91,6 +92,12 @@ pub async fn named(State(app): App, Path(name): Path<String>) -> Result<Json<Sho
 
 pub async fn delivery_area(State(app): App, Path(id): Path<i64>) -> Result<Json<Arc<Area>>> {
     app.shops.delivery_area(id).await?.map(Json).ok_or(NO_SHOP)
+}
+
+pub async fn rating(State(app): App, Path(id): Path<i64>) -> Result<Json<Rating>> {
+    // First, so that made-up ids never reach the vendor.
+    app.shops.get(id).await?.ok_or(NO_SHOP)?;
+    ratings::of_shop(id).await.map(Json)
 }
 
 pub async fn types(State(app): App) -> Result<Json<Arc<[ShopType]>>> {

@@ -15,6 +15,7 @@ fn every_admin_route_needs_the_token() {
     for (line, body) in [
         ("GET /admin/audit", ""),
         ("POST /admin/shops/1/refresh", r#"{"reason": "a test"}"#),
+        ("GET /admin/caches/shop/explain?key=1", ""),
         ("POST /admin/caches/shop/clear", ""),
         ("PUT /admin/caches/open/enabled", "false"),
         ("POST /admin/drills", r#"{"drill": "scan", "defended": true}"#),
@@ -58,6 +59,22 @@ fn a_forced_refresh_has_a_reason_a_limit_and_a_record() {
     );
     execute(folder.path(), "UPDATE audit SET at = at - 601");
     assert_eq!(refresh(1, "later").0, 200);
+}
+
+#[test]
+fn a_key_is_explained_by_its_parts() {
+    let folder = tempdir().unwrap();
+    let shop = Shop::start(folder.path(), MEMORY);
+    shop.get("/regions/3/shops");
+    let found = shop.get("/admin/caches/region/explain?key=3&key=%201");
+    assert_eq!(found["explanation"]["served_from"], "local");
+    assert!(found["text"].as_str().unwrap().contains("tags: region:3"), "{found}");
+    let text = |query| shop.get(&format!("/admin/caches/{query}"))["text"].to_string();
+    assert!(text("region/explain?key=3").contains("have 2 parts, not 1"));
+    assert!(text("shop/explain?key=77777").contains("the Bloom filter has never seen"));
+    assert!(text("types/explain").contains("fresh local copy"));
+    assert_eq!(shop.send("GET /admin/caches/shop/explain?id=1", "").0, 400);
+    assert_eq!(shop.send("GET /admin/caches/typo/explain?key=1", "").0, 404);
 }
 
 fn promtool(arguments: &[&str], input: &str) {

@@ -2,6 +2,7 @@
 
 mod admin;
 mod browser;
+mod callers;
 #[cfg(feature = "redis")]
 mod fleet;
 #[cfg(feature = "redis-tls")]

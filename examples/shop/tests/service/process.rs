@@ -28,7 +28,10 @@ pub struct Shop {
 
 impl Shop {
     pub fn start(folder: &Path, variables: &[(&str, &str)]) -> Self {
-        let mut command = command(folder, variables);
+        Self::run(&mut command(folder, variables))
+    }
+
+    pub fn run(command: &mut Command) -> Self {
         command.args(["--port", "0"]).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = command.spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
@@ -53,6 +56,13 @@ impl Shop {
 
     pub fn get(&self, path: &str) -> Value {
         self.send(&format!("GET {path}"), "").1
+    }
+
+    /// `X-Cache` and `Cache-Control`.
+    pub fn cache_headers(&self, path: &str) -> [String; 2] {
+        let response = agent().get(format!("{}{path}", self.url)).call().unwrap();
+        let text = |name| Some(response.headers().get(name)?.to_str().unwrap().to_owned());
+        ["x-cache", "cache-control"].map(|name| text(name).unwrap_or_default())
     }
 
     pub fn queries(&self) -> u64 {

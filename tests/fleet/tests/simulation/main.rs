@@ -48,7 +48,10 @@ fn every_history_keeps_the_guarantees() {
         coverage.single_loads,
         coverage.derived_reads,
         coverage.reads_of_own_writes_in_transactions,
+        coverage.refreshes,
+        coverage.idle_reads,
     ];
+    assert!(chosen_seeds().is_some() || coverage.extended_loads > 0);
     assert!(chosen_seeds().is_some() || counts.iter().all(|count| *count > 100));
 }
 

@@ -1,5 +1,6 @@
 //! One run: a few processes, their clients and a series of faults, all drawn from a seed.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -36,8 +37,8 @@ struct World {
 #[derive(Default)]
 struct State {
     ticks: u64,
-    versions: [u64; ROWS],
-    being_written: [bool; ROWS],
+    versions: Vec<u64>,
+    being_written: HashSet<usize>,
     history: Vec<Event>,
 }
 
@@ -55,11 +56,11 @@ impl Surroundings for World {
     }
 
     async fn versions(&self) -> Vec<u64> {
-        self.state.lock().versions.to_vec()
+        self.state.lock().versions.clone()
     }
 
     async fn begin_write(&self, row: usize) -> bool {
-        !std::mem::replace(&mut self.state.lock().being_written[row], true)
+        self.state.lock().being_written.insert(row)
     }
 
     async fn commit(&self, row: usize) -> u64 {
@@ -69,7 +70,7 @@ impl Surroundings for World {
     }
 
     async fn end_write(&self, row: usize) {
-        self.state.lock().being_written[row] = false;
+        self.state.lock().being_written.remove(&row);
     }
 }
 
@@ -214,9 +215,10 @@ pub fn history(seed: u64) -> Vec<Event> {
             mix: Mix {
                 writes: random.choice([0, 1, 10, 30]).unwrap(),
                 accidents: random.choice([0, 0, 3, 15]).unwrap(),
+                refreshes: random.choice([0, 0, 1, 10]).unwrap(),
                 derived: random.choice([0, 30, 70]).unwrap(),
                 caches: match random.u8(..3) {
-                    0 => u8::MAX,
+                    0 => u16::MAX,
                     _ => 1 << random.usize(..CACHES) | 1 << random.usize(..CACHES),
                 },
             },
@@ -230,7 +232,7 @@ pub fn history(seed: u64) -> Vec<Event> {
             started: 0,
         };
         // Half of the rows exist at the start.
-        run.world.state.lock().versions = std::array::from_fn(|_| run.random.u64(..2));
+        run.world.state.lock().versions = (0..ROWS).map(|_| run.random.u64(..2)).collect();
         run.play().await;
         std::mem::take(&mut run.world.state.lock().history)
     })

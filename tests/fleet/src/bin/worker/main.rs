@@ -63,7 +63,7 @@ async fn soak(database: Database) {
         sees_backend: std::env::var("SEAWALL_BACKEND").is_ok_and(|it| it == "redis"),
         versioned: fleet::versioned(Some(1 + std::process::id() % 2)),
         transaction: None,
-        mix: Mix { writes: 10, accidents: 3, derived: 30, caches: u8::MAX },
+        mix: Mix { writes: 10, accidents: 3, refreshes: 2, derived: 30, caches: u16::MAX },
         world: Arc::new(database),
         random: Arc::new(Mutex::new(fastrand::Rng::new())),
     };
