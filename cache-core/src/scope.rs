@@ -130,7 +130,9 @@ impl Action {
             (_, Self::Clear) => "invalidated every key",
         };
         match name == TAGS {
-            true => tracing::debug!(tag = key, %cause, "{what}"),
+            true => {
+                tracing::debug!(tag = self.key().map(|it| it.as_ref().unescaped()), %cause, "{what}")
+            }
             false => tracing::debug!(cache, key, %cause, "{what}"),
         }
     }

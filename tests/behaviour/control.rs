@@ -18,6 +18,8 @@ suite! { everywhere:
     writes_fence_a_refresh,
     a_crowd_of_refreshes_shares_loads_that_began_after_them,
     the_calls_in_a_refreshed_body_are_as_usual,
+    a_body_may_refresh_what_it_reads,
+    a_refresh_that_lost_its_place_still_removes_the_old_value,
     refresh_passes_the_filter_and_tells_it,
     bypass_reads_and_stores_nothing_at_any_depth,
     bypass_wins_over_refresh,
@@ -28,6 +30,7 @@ suite! { everywhere:
 
 suite! { shared:
     a_refresh_reaches_other_processes,
+    a_copy_from_during_a_refresh_vouches_for_nothing,
     refresh_overtakes_an_older_load_in_another_process,
 }
 
@@ -253,4 +256,59 @@ async fn a_refresh_reaches_other_processes(world: &World, db: &Db) {
 async fn refresh_overtakes_an_older_load_in_another_process(world: &World, db: &Db) {
     let peer = world.peer().await;
     overtake(db, peer.run(get(db.clone(), 1))).await;
+}
+
+/// The old record is under the refresh's token while that loads, and so is the new one afterwards.
+async fn a_copy_from_during_a_refresh_vouches_for_nothing(world: &World, db: &Db) {
+    get(db.clone(), 1).await.unwrap();
+    db.set(1, "new");
+    let ((peer, hold_notices), gate) = (world.peer_with_late_notices().await, db.gate());
+    let refreshing = begin(refresh(get(db.clone(), 1))).await;
+    db.reaches(2).await;
+    hold_notices.send_replace(true);
+    assert_eq!(peer.run(get(db.clone(), 1)).await, row("old"));
+    drop(gate);
+    refreshing.await.unwrap().unwrap();
+    peer.run(page(db.clone(), 1)).await.unwrap();
+    assert_eq!(world.peer_without_copies().await.run(page(db.clone(), 1)).await, row("new"));
+}
+
+async fn a_body_may_refresh_what_it_reads(world: &World, db: &Db) {
+    #[cached(ttl = "1h", skip(db))]
+    async fn report(db: &Db, id: u64) -> Row {
+        refresh(many(db, &[id + 1])).await?;
+        refresh(get(db.clone(), id)).await
+    }
+    outdate(db, 1).await;
+    for _ in 0..2 {
+        assert_eq!(report(db, 1).await, row("new"));
+    }
+    assert!(!world.is_shared || world.peer().await.run(report(db, 1)).await == row("new"));
+    assert_eq!((db.queries(), page(db.clone(), 1).await), (3, row("new")));
+    for (id, text) in [(1, "newer"), (2, "newest")] {
+        db.set(1, text);
+        cache().invalidate(&id).await.unwrap();
+        assert_eq!(report(db, 1).await, row(text));
+    }
+}
+
+async fn a_refresh_that_lost_its_place_still_removes_the_old_value(_: &World, db: &Db) {
+    #[cached(ttl = "1h", load_timeout = "300ms", skip(db))]
+    async fn slow(db: Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    tokio::try_join!(slow(db.clone(), 1), get(db.clone(), 1)).unwrap();
+    db.set(1, "new");
+    let gate = db.gate();
+    let (overdue, at_shutdown) =
+        (begin(refresh(slow(db.clone(), 1))).await, begin(refresh(get(db.clone(), 1))).await);
+    db.reaches(4).await;
+    gate.pass_later_ones();
+    db.fail(Some(DbError::Down));
+    refresh(slow(db.clone(), 1)).await.unwrap_err();
+    db.fail(None);
+    seawall::shutdown().await.unwrap();
+    drop(gate);
+    assert_eq!([overdue.await.unwrap(), at_shutdown.await.unwrap()], [row("new"), row("new")]);
+    assert_eq!([slow(db.clone(), 1).await, get(db.clone(), 1).await], [row("new"), row("new")]);
 }

@@ -138,7 +138,7 @@ async fn each_invalidation_is_logged_with_its_cause(_: &World, db: &Db) {
     rows().clear().await.unwrap();
     for line in [
         r#"invalidated cache="explained.row" key=1 cause=key"#,
-        r#"invalidated tag=de cause=tag"#,
+        r#"invalidated tag="de" cause=tag"#,
         r#"found invalidated cache="explained.page" key=en:1 cause=dependency"#,
         r#"found invalidated cache="explained.page" key=de:2 cause=tag"#,
         r#"invalidated every key cache="explained.row" cause=key"#,

@@ -16,6 +16,7 @@ suite! { everywhere:
     looking_is_no_read,
     a_reload_is_no_read,
     an_idle_entry_is_not_served_stale,
+    reads_keep_a_stale_entry_until_max_stale,
     batches_tags_and_dependencies_slide_too,
     a_logout_always_wins,
     a_value_that_lasts_forever_can_still_be_expired,
@@ -186,4 +187,17 @@ async fn local_hits_in_one_process_keep_the_entry_for_all(world: &World, db: &Db
     assert_eq!((get(db, 1).await, db.queries()), (row("old"), 1));
     sleep(GONE).await;
     assert_eq!(other.run(cache().peek(&1)).await, None);
+}
+
+async fn reads_keep_a_stale_entry_until_max_stale(world: &World, db: &Db) {
+    #[cached(ttl = "1100ms", jitter = "0s", max_stale = "3s", idle = IDLE, skip(db))]
+    async fn get(db: &Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    get(db, 1).await.unwrap();
+    db.fail(Some(DbError::Down));
+    keep_reading(world, async || assert_eq!(get(db, 1).await, row("old"))).await;
+    let began = tokio::time::Instant::now();
+    until(async || get(db, 1).await.is_err()).await;
+    assert!(began.elapsed() < secs(3));
 }

@@ -21,6 +21,7 @@ suite! { everywhere:
     a_load_that_waits_for_a_permit_still_runs,
     what_is_computed_from_it_follows_it,
     it_recurses_inside_its_own_permit,
+    loads_that_outlast_an_outer_load_keep_to_max_loads,
     a_panic_reaches_the_caller,
     an_error_need_not_be_send,
     a_key_that_reads_a_task_local_loads_in_its_caller,
@@ -320,8 +321,38 @@ async fn a_waiter_in_another_process_gets_the_stale_value(world: &World, db: &Db
     let (peer, gate) = (world.peer().await, db.gate());
     assert_eq!(get(db.clone(), 1).await, row("old"));
     db.reaches(2).await;
-    assert_eq!(peer.run(get(db.clone(), 1)).await, row("old"));
+    // The flight changes hands as its leaders leave, and each waiter must still have the value.
+    let callers = (0..60).map(async |index| {
+        sleep(ms(index * 3 / 2)).await;
+        peer.run(get(db.clone(), 1)).await
+    });
+    assert_eq!(join_all(callers).await, vec![row("old"); 60]);
     drop(gate);
     until(async || peer.run(get(db.clone(), 1)).await == row("new")).await;
     assert_eq!(db.queries(), 2);
+}
+
+async fn loads_that_outlast_an_outer_load_keep_to_max_loads(_: &World, db: &Db) {
+    #[cached(ttl = "1h", soft_timeout = "20ms", max_loads = 2, skip(db), fallback = |_| Ok(None))]
+    async fn with_fallback(db: &Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    #[cached(ttl = "1h", soft_timeout = "20ms", max_loads = 2, skip(db))]
+    async fn without(db: &Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    #[cached(ttl = "1h", max_loads = 1, skip(db))]
+    async fn page(db: &Db, id: u64) -> Row {
+        if id < 10 { with_fallback(db, id).await } else { without(db, id).await }
+    }
+    let _gate = db.gate();
+    for id in 0..10 {
+        assert_eq!(page(db, id).await, Ok(None));
+    }
+    db.reaches(2).await;
+    assert_eq!(db.running(), 2);
+    for id in 10..20 {
+        drop(stall(db, page(db, id)).await);
+    }
+    assert_eq!(db.running(), 4);
 }

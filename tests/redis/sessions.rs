@@ -72,6 +72,28 @@ async fn pinned_entries_keep_opening_and_sliding() {
 }
 
 #[tokio::test]
+async fn an_entry_that_is_expired_by_hand_stays_stale_within_max_stale_and_idle() {
+    #[cached(name = "short", ttl = "forever", idle = "20m", max_stale = "5m", skip(db), handle = short)]
+    async fn shorter(db: &Db) -> Row {
+        db.read(1).await
+    }
+    #[cached(name = "long", ttl = "1h", idle = "20m", max_stale = "forever", skip(db), handle = long)]
+    async fn longer(db: &Db) -> Row {
+        db.read(1).await
+    }
+    let (server, db) = (Server::start(), Db::new());
+    let _process = start(patient(server.url()).mode(Mode::Redis)).await.isolate();
+    tokio::try_join!(shorter(&db), longer(&db), session(&db, "hunter2")).unwrap();
+    tokio::try_join!(short().expire(&()), long().expire(&()), sessions().expire("hunter2"))
+        .unwrap();
+    db.fail(Some(crate::support::DbError::Down));
+    assert_eq!([shorter(&db).await, longer(&db).await], [row("old"), row("old")]);
+    seawall::shutdown().await.unwrap();
+    let minutes = |key| (server.query::<i64>(&["TTL", key]) + 30) / 60;
+    assert_eq!(["cache:short:()", "cache:long:()", SESSION_KEY].map(minutes), [5, 24, 0]);
+}
+
+#[tokio::test]
 async fn no_part_of_a_hashed_key_reaches_redis() {
     #[derive(Clone, Hash, Serialize)]
     struct Token(&'static str);

@@ -105,11 +105,12 @@ impl<K, V: Cacheable> Cache<K, V> {
         let engine = self.function.definition.engine();
         let subject = self.subject(&engine, key)?;
         let mut request = Request::new(&engine, &self.function.values, &subject);
-        request.enter_context();
+        request.enter_context_to_peek();
         request.ignore_own_load();
         request.begin(engine.process.env.now());
-        let takes_stale = engine.policy.strategy.plan().reloads_in_background;
-        request.want = if takes_stale { Want::Kept } else { Want::Fresh };
+        if engine.policy.strategy.plan().reloads_in_background {
+            request.want = Want::Kept;
+        }
         let (outcome, _) = read::peek(&request).await?;
         answer::track(&request, &outcome);
         outcome.entry()?.cloned()

@@ -38,8 +38,9 @@ pub(super) fn answer<V: Cacheable, E, R, L>(
     track(request, &outcome);
     request.observe_outcome(&outcome);
     let value = match outcome {
-        Outcome::Fresh(entry) => entry.cloned().inspect(|_| usage::note_read(request, &entry)),
-        Outcome::Stale(entry) => entry.cloned(),
+        Outcome::Fresh(entry) | Outcome::Stale(entry) => {
+            entry.cloned().inspect(|_| usage::note_read(request, &entry))
+        }
         Outcome::Filtered => none.and_then(|none| none()),
         Outcome::Failed { error, is_failure, stale, .. } => {
             request.failures += 1;
@@ -82,6 +83,7 @@ pub(super) fn serve_stale<V: Cacheable>(
 ) -> Option<V> {
     let stale = stale.filter(|stale| request.may_serve(stale))?;
     let value = stale.cloned()?;
+    usage::note_read(request, &stale);
     request.observe(Status::Stale, Some(&stale));
     request.engine.report.counts().stale_hits.increment();
     track(request, &Outcome::Stale(stale));

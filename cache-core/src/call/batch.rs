@@ -24,7 +24,8 @@ use super::outcome::{Decision, Outcome, Step};
 use super::request::Request;
 use super::shape::{Carrier, Shape};
 use super::subject::Subject;
-use super::{answer, read};
+use super::{answer, late_link, read};
+use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::hooks::{AnyValueHooks, Cacheable, ErrorHooks};
 use crate::key::Digester;
@@ -312,8 +313,8 @@ where
         {
             self.attempt.engine.report.batch_outlasted_soft_timeout();
         }
-        load::store_each(&mut self.owned, &values, now).await;
-        self.add_loaded(values);
+        let entries = load::store_each(&mut self.owned, &values, now).await;
+        self.add_loaded(values, entries).await;
         None
     }
 
@@ -331,18 +332,36 @@ where
         let split = move |mut loaded: S::Value| keys.iter().map(|key| loaded.remove(key)).collect();
         let can_move = Box::pin(std::future::ready(true));
         let work = Work { hooks: (self.shape, self.errors), can_move, body, split };
-        let ended = detached::run(engine, &mut self.owned, work, carrier).await;
-        self.detaches = matches!(ended, Ended::Loaded(..) | Ended::Refused(_));
-        match ended {
-            Ended::Loaded(values, _) => self.add_loaded(values),
+        self.detaches = false;
+        let (values, entries) = match detached::run(engine, &mut self.owned, work, carrier).await {
+            Ended::Loaded(values, entries) => (values, entries),
             Ended::Failed(failure) => return Some(self.shape.join(Err(failure.error))),
-            Ended::Refused(outcomes) | Ended::Cancelled(outcomes) => self.unloaded = outcomes,
-            Ended::LeftToCaller => {}
-        }
+            Ended::Refused(outcomes) => {
+                (self.unloaded, self.detaches) = (outcomes, true);
+                return None;
+            }
+            Ended::Cancelled(outcomes) => {
+                self.unloaded = outcomes;
+                return None;
+            }
+            Ended::LeftToCaller => return None,
+        };
+        self.detaches = true;
+        self.add_loaded(values, entries).await;
         None
     }
 
-    fn add_loaded(&mut self, values: Vec<Option<T>>) {
+    async fn add_loaded(&mut self, mut values: Vec<Option<T>>, entries: Vec<Option<Arc<Entry>>>) {
+        let mut links = Vec::new();
+        for ((request, value), entry) in self.owned.iter_mut().zip(&mut values).zip(entries) {
+            if request.unlinked.is_some() && entry.is_some() {
+                links.push(async { *value = late_link::value_after(request, value.take()).await });
+            }
+        }
+        while !links.is_empty() {
+            join_all(links.split_off(links.len().saturating_sub(AT_ONCE))).await;
+        }
+        drop(links);
         let loaded = self.take_owned().zip(values);
         self.found.extend(loaded.filter_map(|((key, _), value)| Some((key, value?))));
     }

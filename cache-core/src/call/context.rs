@@ -110,6 +110,7 @@ pub(super) struct Context {
 }
 
 /// The load that depends on a call.
+#[derive(Clone)]
 pub(crate) struct Tracking {
     pub lineage: Arc<Lineage>,
     pub began: Moment,

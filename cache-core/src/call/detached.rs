@@ -24,6 +24,7 @@ use super::observer::Status;
 use super::outcome::{Loaded, Outcome};
 use super::request::{LocalCopy, Request};
 use super::shape::{Carrier, Shape};
+use crate::clock::Time;
 use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::hooks::{Cacheable, ErrorHooks};
@@ -63,8 +64,22 @@ pub(super) struct Work<S: Shape, Body, Split> {
 
 /// Whether a load for these requests can go on without its caller.
 pub(super) fn is_possible(requests: &[Request<'_>]) -> bool {
-    requests.iter().any(|it| it.flight.is_some() && !it.engine.reloads.are_left_to_callers())
+    let Some(first) = requests.iter().find(|request| request.flight.is_some()) else {
+        return false;
+    };
+    // Such a load goes without a permit of its own, and only the one around it keeps their number down.
+    let rests_on_outer_permit = first.wait.must_not_wait
+        && first.engine.limits.has_no_free_permit()
+        && !requests.iter().all(|request| can_leave(request, &request.stale()));
+    !rests_on_outer_permit
+        && !first.engine.reloads.are_left_to_callers()
         && Handle::try_current().is_ok()
+}
+
+/// Whether it has something to return at its `soft_timeout`.
+fn can_leave(request: &Request<'_>, stale: &Option<Arc<Entry>>) -> bool {
+    request.soft_deadline < Time::NEVER
+        && (request.wait.can_be_refused || stale.as_ref().is_some_and(|it| request.may_serve(it)))
 }
 
 /// Loads for requests that have decided to, and have not been admitted yet.
@@ -85,19 +100,22 @@ where
 {
     let stale: Vec<_> = requests.iter().map(Request::stale).collect();
     let soft_deadline = requests.iter().map(|it| it.soft_deadline).min().unwrap_or_default();
-    let (caller, leads) = (Arc::new(()), requests.iter_mut().map(Lead::take_from).collect());
+    let can_all_leave = |requests: &[Request<'_>]| {
+        requests.iter().zip(&stale).all(|(it, stale)| can_leave(it, stale))
+    };
+    // A caller that will leave holds no permit for long, so its load can wait for one.
+    let may_wait = can_all_leave(requests);
+    let take_lead = |request| Lead::take_from(request, may_wait);
+    let (caller, leads) = (Arc::new(()), requests.iter_mut().map(take_lead).collect());
     let load = work.run(Arc::clone(engine), leads, Arc::downgrade(&caller)).in_current_span();
     let mut running = pin!(match carrier.is_usable {
-        true => Either::Left(in_task(&engine.process, load, carrier)),
+        true => Either::Left(in_task(&engine.process, (load, Arc::downgrade(&caller)), carrier)),
         false => Either::Right(SpawnOnDrop::new(&engine.process, Box::pin(load))),
     });
     if let Some(report) = engine.clock().before(soft_deadline, &mut running).await {
         return report.hand_to(requests);
     }
-    let can_leave = |(request, stale): (&Request<'_>, &Option<Arc<Entry>>)| {
-        request.wait.can_be_refused || stale.as_ref().is_some_and(|it| request.may_serve(it))
-    };
-    if requests.iter().zip(&stale).all(can_leave) {
+    if can_all_leave(requests) {
         let refused = |stale| Outcome::Refused(Refusal::WaitedTooLong, stale);
         return Ended::Refused(stale.into_iter().map(refused).collect());
     }
@@ -208,11 +226,14 @@ impl<V, E> Report<V, E> {
 /// Spawns the load now. A panic in it goes on in its caller.
 fn in_task<V: Cacheable, E: 'static, Held: Send + 'static>(
     process: &Arc<Process>,
-    load: impl Future<Output = Report<V, E>> + Send + 'static,
+    (load, caller): (impl Future<Output = Report<V, E>> + Send + 'static, Weak<()>),
     Carrier { pack, unpack, .. }: Carrier<E, Held>,
 ) -> impl Future<Output = Report<V, E>> {
     let (enclosing, mut load) = (Enclosing::of_caller(), Box::pin(load));
-    let task = poll_fn(move |context| enclosing.around(|| load.as_mut().poll(context)));
+    let task = poll_fn(move |context| match caller.strong_count() {
+        0 => load.as_mut().poll(context),
+        _ => enclosing.around(|| load.as_mut().poll(context)),
+    });
     let task = process.spawn_here(task.map(move |report| report.map_error(|it| pack(it).ok())));
     async move {
         let Some(task) = task else { return Report::new(Ended::LeftToCaller) };

@@ -63,7 +63,7 @@ impl Asked<'_> {
         let mut it = Explanation::of_no_entry(&engine.report.name, String::new());
         (it.key, it.loading_here) = (Some(engine.scope.whole_key(key)), engine.flights.has(key));
         it.local = self.look_locally();
-        it.tags = self.tags.iter().flatten().map(|tag| tag.as_ref().to_string()).collect();
+        it.tags = self.tags.iter().flatten().map(|tag| tag.as_ref().unescaped()).collect();
         let mut is_filtered = bloom::rejects_locally(engine, key);
         if let Some(client) = engine.client() {
             match self.look_in_backend(client).await {

@@ -113,7 +113,11 @@ impl Display for Explanation {
             Some(left) => write!(formatter, "\n  lease: held for {left}")?,
             None => {}
         }
-        write_list(formatter, "\n  tags", &self.tags)
+        write_list(
+            formatter,
+            "\n  tags",
+            &self.tags.iter().map(|it| it.escape_debug()).collect::<Vec<_>>(),
+        )
     }
 }
 

@@ -31,11 +31,15 @@ struct Held {
 }
 
 impl Lead {
-    /// Leaves the request with no flight and no lease.
-    pub fn take_from(request: &mut Request<'_>) -> Self {
+    /// Leaves the request with no flight and no lease. If it `may_wait` for a permit, it does so
+    /// inside a load that holds one too.
+    pub fn take_from(request: &mut Request<'_>, may_wait: bool) -> Self {
         let held = Held {
             want: request.want,
-            wait: request.wait,
+            wait: WaitLimits {
+                must_not_wait: request.wait.must_not_wait && !may_wait,
+                ..request.wait
+            },
             began_at: request.began_at,
             basis: request.basis.clone(),
             flight: request.flight.take().map(|flight| flight.park()),
@@ -46,6 +50,7 @@ impl Lead {
     }
 
     pub fn give_back(mut self, request: &mut Request<'_>) {
+        self.held.wait = request.wait;
         self.held.give_to(request);
     }
 

@@ -20,6 +20,7 @@ pub(crate) mod explanation;
 pub(crate) mod failed;
 mod fetch;
 mod grant;
+mod late_link;
 mod lead;
 mod lifetimes;
 mod load;

@@ -214,8 +214,13 @@ async fn wait(request: &mut Request<'_>, waiter: Waiter<'_, Outcome>) -> Option<
         Some(Outcome::Stale(_)) if request.want != Want::Kept => return None,
         Some(Outcome::Refused(..)) if !limits.can_be_refused => return None,
         Some(outcome) => outcome,
-        None if clock.now() < deadline => return None,
-        None => Outcome::Refused(Refusal::WaitedTooLong, waiter.stale()),
+        None => {
+            request.last_stale = waiter.stale().or(request.last_stale.take());
+            if clock.now() < deadline {
+                return None;
+            }
+            Outcome::Refused(Refusal::WaitedTooLong, request.last_stale.take())
+        }
     };
     Some(answered(request, outcome, AnsweredBy::Flight))
 }

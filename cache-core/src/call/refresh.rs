@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::outcome::Outcome;
 use super::request::{LocalCopy, Request};
 use super::store::{self, Stored};
-use crate::backend;
+use crate::backend::{self, Claim, ClaimMode, Token};
 use crate::client::Client;
 use crate::clock::Time;
 use crate::entry::Entry;
@@ -49,45 +49,68 @@ pub(super) async fn replace(
         return false;
     }
     let (engine, target) = (request.engine, removal(request));
+    // Whatever fails below leaves it to this, which is queued and retried.
     let unsent = Unsent::new(&engine.process.invalidator, vec![target.clone()]);
     let Some(entry) = entry else {
-        // A failure is queued and retried.
         let _ = unsent.send().await;
         return false;
     };
     let outcome = || Outcome::Fresh(Arc::clone(entry));
     if !engine.scope.in_backend && entry.meta.is_kept(now) {
+        let old = request.stale();
         let is_stored = request.land(outcome, LocalCopy::Replace(entry));
-        // A flight that was detached leaves the key to the write that did so, unless that only expired it.
-        let has_changed = entry.meta.basis.as_ref().is_some_and(|basis| basis.has_changed());
-        if is_stored
-            || (!has_changed && request.local_copy(now).is_none_or(|it| it.meta.is_fresh(now)))
-        {
+        let is_newer = |copy: Arc<Entry>| old.is_none_or(|old| !Arc::ptr_eq(&old, &copy));
+        // A later `put` has done all that is needed, and its value must stay.
+        if is_stored || request.local_copy(now).is_some_and(is_newer) {
             unsent.dismiss();
         }
         return is_stored;
     }
-    let was_held = request.lease.as_ref().is_some_and(|grant| !grant.held.is_lost());
+    let token = request.lease.as_ref().filter(|it| !it.held.is_lost()).map(|it| it.held.token());
     let stored = store::in_backend(request, entry, now).await;
-    let is_old_record_gone = match (stored, engine.client()) {
-        // The cell may hold the value of a later `put`, which must stay.
-        (Stored::Fenced, Some(Client { link, .. })) if was_held => {
-            let found = link.call(link.backend.read(&target.address())).await;
-            found.is_ok_and(|found| found.is_none_or(|it| !it.record.fresh_for.is_zero()))
-        }
-        _ => stored == Stored::Yes,
+    let spread = match engine.client().zip(token) {
+        Some((client, token)) => spread(client, &target, (stored, token), entry.meta.absent).await,
+        None => Ok(false),
     };
-    match engine.client().filter(|_| is_old_record_gone) {
-        Some(Client { link, .. }) => {
-            let is_announced = entry.meta.absent || link.announce_to_filter(&target).await.is_ok();
-            if is_announced && link.deliver_after_seizing(&target).await.is_ok() {
-                unsent.mark_sent();
-            } else {
-                drop(unsent);
-            }
-        }
-        None => drop(unsent.send().await),
+    match spread {
+        Ok(true) => unsent.mark_sent(),
+        Ok(false) => drop(unsent.send().await),
+        Err(_) => drop(unsent),
     }
     request.land(outcome, LocalCopy::Leave);
-    stored == Stored::Yes
+    stored == Stored::Yes && spread == Ok(true)
+}
+
+/// The rest of an invalidation, after a store under `token`. False if the cell may still hold the old
+/// record, and so needs a whole one.
+async fn spread(
+    Client { link, leases, .. }: &Client,
+    target: &Target,
+    (stored, token): (Stored, Token),
+    is_absent: bool,
+) -> backend::Result<bool> {
+    let address: Arc<str> = target.address().into();
+    match stored {
+        Stored::No | Stored::Overtaken => return Ok(false),
+        // A fresh record is that of a later `put` or load, and must stay.
+        Stored::Fenced => {
+            let found = link.call(link.backend.read(&address)).await?;
+            if found.is_some_and(|found| found.record.fresh_for.is_zero()) {
+                return Ok(false);
+            }
+        }
+        // The old record was under this token during the load, and a copy of it would pass for the new
+        // one (`vouch.rs`). A claim gives the cell another.
+        Stored::Yes => {
+            let claim =
+                Claim { reject: Some(token), ..Claim::new(ClaimMode::Exclusive, leases.length) };
+            if let (_, Some(lease)) = leases.claim(&address, &claim).await? {
+                lease.release().await?;
+            }
+        }
+    }
+    if !is_absent {
+        link.announce_to_filter(target).await?;
+    }
+    link.deliver_after_seizing(target).await.map(|()| true)
 }

@@ -11,7 +11,7 @@ use super::observer::{Observation, Observed, Status};
 use super::outcome::{Loaded, Outcome};
 use super::standing::Checks;
 use super::subject::Subject;
-use super::tracker::Tracker;
+use super::tracker::{Tracker, Unlinked};
 use super::transaction::Transaction;
 use super::want::Want;
 use crate::backend::Token;
@@ -56,6 +56,8 @@ pub(crate) struct Request<'a> {
     pub(super) waits_for_others: bool,
     /// Set inside a load, which depends on what this call reads.
     pub(super) tracker: Option<Box<Tracker>>,
+    /// In its place for a refresh.
+    pub(super) unlinked: Option<Box<Unlinked>>,
     pub(super) transaction: Option<Arc<Transaction>>,
     pub(super) observed: Option<Box<Observed>>,
     pub(super) batch_checks: Option<Arc<Checks>>,
@@ -77,6 +79,8 @@ pub(crate) struct Request<'a> {
     pub(super) began_at: Time,
     /// The process's last event when it first waited for another caller.
     pub(super) first_waited: Option<Serial>,
+    /// The stale value of the last flight that it waited for. A new leader may not have found it yet.
+    pub(super) last_stale: Option<Arc<Entry>>,
     /// What the value that it reads or loads rests on.
     pub(super) basis: Option<Arc<Basis>>,
 
@@ -106,6 +110,7 @@ impl<'a> Request<'a> {
             soft_deadline: Time::NEVER,
             waits_for_others: true,
             tracker: None,
+            unlinked: None,
             transaction: None,
             observed: None,
             batch_checks: None,
@@ -118,6 +123,7 @@ impl<'a> Request<'a> {
             has_clashed: AtomicBool::new(false),
             began_at: Time::ZERO,
             first_waited: None,
+            last_stale: None,
             basis: None,
             flight: None,
             lease: None,
@@ -127,8 +133,23 @@ impl<'a> Request<'a> {
     /// Makes it part of the loads and the other frames that its caller is inside.
     #[inline]
     pub fn enter_context(&mut self) {
-        let Context { tracker, transaction, observer, control, holds_permit } = context::current();
-        self.tracker = tracker.map(|load| Tracker::new(load, self.engine, self.key));
+        self.enter(context::current());
+    }
+
+    /// The same for `peek`, which is no call to refresh or observe.
+    pub fn enter_context_to_peek(&mut self) {
+        let mut context = Context { observer: None, ..context::current() };
+        if context.control == Control::Refresh {
+            context.control = Control::Usual;
+        }
+        self.enter(context);
+    }
+
+    #[inline]
+    fn enter(
+        &mut self,
+        Context { tracker, transaction, observer, control, holds_permit }: Context,
+    ) {
         (self.transaction, self.wait.must_not_wait) = (transaction, holds_permit);
         self.observed = observer.map(|observer| Box::new(Observed { observer, last: None }));
         match control {
@@ -137,6 +158,12 @@ impl<'a> Request<'a> {
             }
             Control::Bypass => self.bypasses_cache = true,
             Control::Usual | Control::Refresh => {}
+        }
+        match tracker {
+            Some(load) if self.is_refresh() => {
+                self.unlinked = Some(Unlinked::new(load, self.engine))
+            }
+            load => self.tracker = load.map(|load| Tracker::new(load, self.engine, self.key)),
         }
     }
 

@@ -21,7 +21,7 @@ use super::request::Request;
 use super::shape::{Carrier, Returns, Shape};
 use super::subject::Subject;
 use super::want::Want;
-use super::{answer, context, load, patience, read, usage};
+use super::{answer, context, late_link, load, patience, read, usage};
 use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::hooks::{AnyValueHooks, Cacheable};
@@ -264,21 +264,23 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
             split: |value| vec![value],
         };
         let (engine, requests) = (self.request.engine, slice::from_mut(&mut self.request));
-        let ended = detached::run(engine, requests, work, carrier).await;
-        self.detaches = matches!(ended, Ended::Refused(_));
-        match ended {
-            Ended::Loaded(mut values, mut entries) => {
-                if let Some(entry) = entries.pop().flatten() {
-                    background::keep_warm(&self.request, &entry, self.returns, body);
-                }
-                values.pop().map_or(Continue(None), |value| Break(shape.join(Ok(value))))
+        self.detaches = false;
+        let (value, entry) = match detached::run(engine, requests, work, carrier).await {
+            Ended::Loaded(mut values, mut entries) => (values.pop(), entries.pop().flatten()),
+            Ended::Failed(failure) => return Break(self.after_failure(failure)),
+            Ended::Refused(mut outcomes) => {
+                self.detaches = true;
+                return Continue(outcomes.pop());
             }
-            Ended::Failed(failure) => Break(self.after_failure(failure)),
-            Ended::Refused(mut outcomes) | Ended::Cancelled(mut outcomes) => {
-                Continue(outcomes.pop())
-            }
-            Ended::LeftToCaller => Continue(None),
+            Ended::Cancelled(mut outcomes) => return Continue(outcomes.pop()),
+            Ended::LeftToCaller => return Continue(None),
+        };
+        let Some(mut value) = value else { return Continue(None) };
+        if let Some(entry) = entry {
+            background::keep_warm(&self.request, &entry, self.returns, body);
+            value = late_link::value_after(&mut self.request, value).await;
         }
+        Break(shape.join(Ok(value)))
     }
 
     /// Returns the known answer, and starts its reload if one is reserved.
@@ -319,13 +321,17 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
                 Err(failure) => return self.after_failure(failure),
             };
         let entry = load::entry(&self.request, &value, now);
-        if let Some(entry) = load::store(&mut self.request, entry, now).await {
-            then(&self.request, &entry);
-        }
-        shape.join(Ok(value))
+        let Some(entry) = load::store(&mut self.request, entry, now).await else {
+            return shape.join(Ok(value));
+        };
+        then(&self.request, &entry);
+        shape.join(Ok(late_link::value_after(&mut self.request, value).await))
     }
 
     fn after_failure(&mut self, failure: Failure<S::Error>) -> S::Output {
+        if failure.is_failure {
+            late_link::after_failure(&mut self.request);
+        }
         let stale = answer::serve_stale(&mut self.request, failure.stale);
         self.returns.shape.join(stale.ok_or(failure.error))
     }

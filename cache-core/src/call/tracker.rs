@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::context::Tracking;
 use super::engine::Engine;
 use super::outcome::Loaded;
-use crate::dependency::{Basis, Evidence, Flag, Lineage, Moment, Proof, Source};
+use crate::dependency::{Basis, Evidence, Flag, Flags, Lineage, Moment, Proof, Source};
 use crate::entry::Entry;
 use crate::key::{Key, encode};
 use crate::process::Process;
@@ -82,6 +82,35 @@ impl Tracker {
         }
         if let Some(basis) = basis {
             basis.pass_on(&self.lineage, as_of, is_fresh);
+        }
+    }
+}
+
+/// The load around a refresh, until `late_link.rs` has linked it. If that never happens, the load has
+/// used a value that it doesn't follow, and so is not stored.
+pub(super) struct Unlinked {
+    load: Option<Tracking>,
+    flags: Arc<Flags>,
+}
+
+impl Unlinked {
+    pub fn new(load: Tracking, engine: &Engine) -> Box<Self> {
+        Box::new(Self { load: Some(load), flags: Arc::clone(&engine.process.flags) })
+    }
+
+    pub fn load(&self) -> Option<Tracking> {
+        self.load.clone()
+    }
+
+    pub fn dismiss(mut self) {
+        self.load = None;
+    }
+}
+
+impl Drop for Unlinked {
+    fn drop(&mut self) {
+        if let Some(load) = &self.load {
+            load.lineage.invalidate(&self.flags, self.flags.next_serial());
         }
     }
 }

@@ -63,7 +63,7 @@ fn next_note(engine: &Engine, idle_until: Time) -> Time {
     engine.policy.idle.map_or(Time::NEVER, |idle| idle_until.minus(idle))
 }
 
-/// A caller gets this fresh entry.
+/// A caller gets this entry.
 #[inline]
 pub(super) fn note_read(request: &Request<'_>, entry: &Entry) {
     if let Some(basis) = entry.meta.basis.as_ref().filter(|_| is_followed(request.engine)) {

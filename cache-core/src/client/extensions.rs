@@ -131,14 +131,14 @@ impl Extensions {
 }
 
 /// The record, which was read at `asked_at`, with its new end, and the keys of the tokens that it
-/// rests on. `None` if it is stale, has no time in reserve, or lasts long enough.
+/// rests on. `None` if it has no time in reserve, or lasts long enough.
 fn extended(
     mut record: Record,
     (asked_at, now): (Time, Time),
     Extension { until, slack, tags, .. }: &Extension,
 ) -> Option<(Record, Vec<String>)> {
     let is_needed = asked_at + record.keep_for + *slack < *until;
-    if !is_needed || record.fresh_for.is_zero() || !Extras::are_in(&record) {
+    if !is_needed || !Extras::are_in(&record) {
         return None;
     }
     let mut extras = Extras::take_from(&mut record)?;

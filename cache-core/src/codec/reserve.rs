@@ -25,9 +25,10 @@ impl Reserve {
         })
     }
 
-    /// Undoes the cut. A stale record stays as it is, since it may have been expired by hand.
+    /// Undoes the cut. A record that is stale with fresh time in reserve was expired by hand, and the
+    /// reserve no longer applies.
     pub fn give_back(self, record: &mut Record) {
-        if !record.fresh_for.is_zero() {
+        if !record.fresh_for.is_zero() || self.fresh_for.is_zero() {
             record.fresh_for = record.fresh_for.saturating_add(self.fresh_for);
             record.keep_for = record.keep_for.saturating_add(self.keep_for);
         }

@@ -44,6 +44,11 @@ impl<'a> KeyRef<'a> {
         }
     }
 
+    /// A tag as it was written.
+    pub fn unescaped(self) -> String {
+        self.with_text(|text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into())
+    }
+
     pub fn with_text<R>(self, read: impl FnOnce(&str) -> R) -> R {
         match self {
             Self::Number(number) => read(itoa::Buffer::new().format(number)),

@@ -58,6 +58,10 @@ impl Limits {
         self.permits.is_none() && self.breaker.is_none()
     }
 
+    pub fn has_no_free_permit(&self) -> bool {
+        self.permits.as_ref().is_some_and(Permits::are_all_taken)
+    }
+
     pub fn breaker_state(&self) -> BreakerState {
         self.breaker.as_ref().map_or(BreakerState::Closed, |it| it.state(self.clock.now()))
     }

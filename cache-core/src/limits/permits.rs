@@ -50,6 +50,10 @@ impl Permits {
         Self { clock, most, load_timeout, state: Mutex::default() }
     }
 
+    pub fn are_all_taken(&self) -> bool {
+        self.state.lock().held.len() >= self.most
+    }
+
     pub fn try_take(&self) -> Option<Permit<'_>> {
         let (state, now) = (&mut *self.state.lock(), self.clock.now());
         self.offer_free_ones(state, now);

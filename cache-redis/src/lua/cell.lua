@@ -132,11 +132,24 @@ function operations.store(token, kind, codec, fresh_for, keep_for, stamp, payloa
   return 1
 end
 
+-- What `idle` has cut off a record's time of being fresh and of being kept, if it has cut the first.
+local function reserve(cell)
+  if string.sub(cell.codec, 1, 3) ~= 'ext' then return nil end
+  local words = string.gsub(string.sub(cell.text, cell.start, cell.start + 95), '^digest=%x+ ', '')
+  local fresh, keep = string.match(words, '^idle=(%w+),(%w+)')
+  if fresh and fresh ~= '0' then return tonumber(fresh) or NEVER, tonumber(keep) or NEVER end
+end
+
 function operations.expire(token, ...)
   local found = read()
   local cell = found or drop_record({})
   if now < cell.fresh then
-    if cell.keep < NEVER or cell.fresh == cell.keep then cell.keep = now + cell.keep - cell.fresh end
+    local more_fresh, more_kept = reserve(cell)
+    if more_fresh then
+      cell.keep = math.min(cell.keep, after(more_kept - more_fresh))
+    elseif cell.keep < NEVER or cell.fresh == cell.keep then
+      cell.keep = now + cell.keep - cell.fresh
+    end
     cell.fresh = 0
   end
   cell.token = token

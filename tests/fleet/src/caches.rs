@@ -12,6 +12,8 @@ use crate::history::{ROWS_PER_CACHE, Value, late_tag};
 pub const CACHES: usize = 9;
 pub const ROWS: usize = CACHES * ROWS_PER_CACHE;
 
+/// A batch can give a row both. The first use of each may cost one more load.
+const LATE_TAGS: usize = 2;
 const LONGER_THAN_ANY_RUN: Duration = Duration::from_secs(3600);
 const VERSIONED_TTL: Duration = Duration::from_secs(120);
 const VERSIONED_LOCAL_TTL: Duration = Duration::from_secs(1);
@@ -203,8 +205,10 @@ pub struct Lifetimes {
     pub local: Duration,
     pub loads_per_process: bool,
     pub loads_per_release: bool,
-    /// Whether its loads name tags, whose first use may cost one more.
+    /// Whether its loads name tags.
     pub has_late_tags: bool,
+    /// How many more loads than one it may take to store a value.
+    pub spare_loads: usize,
     pub idle: Option<Duration>,
     /// Whether a load is stored though its caller has left.
     pub outlasts_callers: bool,
@@ -227,7 +231,9 @@ impl Lifetimes {
     pub fn of_row(row: usize) -> Self {
         match annotated(row) {
             Some(cache) => {
-                Self { has_late_tags: late_tag(row).is_some(), ..Self::of(&cache.policy()) }
+                let has_late_tags = late_tag(row).is_some();
+                let spare_loads = if has_late_tags { LATE_TAGS } else { 0 };
+                Self { has_late_tags, spare_loads, ..Self::of(&cache.policy()) }
             }
             None => Self {
                 quiet: VERSIONED_TTL / 2,

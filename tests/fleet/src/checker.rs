@@ -9,9 +9,6 @@ use crate::history::{Answer, Event, Invalidation, Kind, Load, Read, Seen, Span, 
 /// How long a value that was computed from a stale one is fresh at most.
 const PROVISIONAL_FOR: Duration = Duration::from_secs(1);
 
-/// A batch can give a row both. The first use of each may cost one more load.
-const LATE_TAGS: usize = 2;
-
 /// How slow the run's surroundings can be.
 #[derive(Clone, Copy)]
 pub struct Bounds {
@@ -131,7 +128,10 @@ pub fn check(history: &[Event], bounds: Bounds, coverage: &mut Coverage) -> Resu
         if lifetimes.max_stale.is_zero() && !lifetimes.has_late_tags {
             let of_inputs: Vec<_> = row.troubles().chain(rows[partner(index)].troubles()).collect();
             let disturbances = [&of_inputs[..], &row.failed_pair_loads, &gaps].concat();
-            check_loads((&row.pair_loads, &[]), &disturbances, &of_kinds[0], bounds, coverage)?;
+            // An input's record gets a new token when a read extends it, and may have gone idle. Then
+            // only the second load is sure of what it has read.
+            let of_pair = Lifetimes { spare_loads: lifetimes.idle.iter().count(), ..of_kinds[0] };
+            check_loads((&row.pair_loads, &[]), &disturbances, &of_pair, bounds, coverage)?;
         }
         for read in &row.reads {
             check_value(read, &lifetimes, bounds, coverage)?;
@@ -284,7 +284,7 @@ fn check_loads(
             (!lifetimes.loads_per_process || it.process == first.process)
                 && (!lifetimes.loads_per_release || it.release == first.release)
         });
-        let needless = rivals.nth(if lifetimes.has_late_tags { LATE_TAGS } else { 0 });
+        let needless = rivals.nth(lifetimes.spare_loads);
         let reads = calls.iter().filter(|(span, counts)| *counts && span.began > first.span.ended);
         let unread_until = first.span.ended + lifetimes.quiet;
         let quiet_until = reads.fold(unread_until, |until, (span, _)| match span.ended < until {
