@@ -21,7 +21,7 @@
 //! ```
 //!
 //! Start with [`macro@cached`]. [`Cache`] is a function's handle, and [`Cache::builder`] makes one
-//! without a macro. Call [`init`] once, before any cached call.
+//! without a macro. [`refresh`], [`bypass`] and [`observe`] control one call. Call [`init`] once, before any cached call.
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -76,6 +76,7 @@ pub async fn init(config: Config) -> Result<(), InitError> {
     include_str!("../README.md"),
     include_str!("../docs/guide.md"),
     include_str!("../docs/derived.md"),
+    include_str!("../docs/control.md"),
     include_str!("../docs/defences.md"),
     include_str!("../docs/operating.md"),
     include_str!("../docs/testing.md"),
