@@ -20,6 +20,7 @@ suite! { everywhere:
     an_invalidation_fences_a_load_that_its_caller_has_left,
     a_load_that_waits_for_a_permit_still_runs,
     what_is_computed_from_it_follows_it,
+    warm_waits_for_each_load,
     it_recurses_inside_its_own_permit,
     loads_that_outlast_an_outer_load_keep_to_max_loads,
     a_panic_reaches_the_caller,
@@ -355,4 +356,19 @@ async fn loads_that_outlast_an_outer_load_keep_to_max_loads(_: &World, db: &Db) 
         drop(stall(db, page(db, id)).await);
     }
     assert_eq!(db.running(), 4);
+}
+
+async fn warm_waits_for_each_load(_: &World, db: &Db) {
+    #[cached(ttl = "1h", soft_timeout = "10ms", skip(db), fallback = |_| Ok(None))]
+    async fn get(db: &Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    let gate = db.gate();
+    let release = async {
+        sleep(ms(300)).await;
+        drop(gate);
+    };
+    let (report, ()) =
+        tokio::join!(seawall::warm(0..20, |id| get(db, id)).concurrency(2).into_future(), release);
+    assert_eq!((report.failed, db.queries(), db.peak()), (0, 20, 2));
 }

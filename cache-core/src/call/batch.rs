@@ -49,10 +49,7 @@ impl<K: Serialize + Hash + Eq + Clone, T: Cacheable> Lookups<K, T> {
         let (mut found, mut missed, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         let format = engine.keys;
         for key in keys.iter().filter(|key| seen.insert(*key) && is_valid(key)) {
-            let digest = || digester.digest(key, format).value();
-            if let Ok(Some(value)) =
-                format.with_key(key, |key| read::hit::<Option<T>>(engine, key, digest))
-            {
+            if let Some(value) = read::look_up::<Option<T>, K>(engine, digester, key) {
                 found.extend(value.map(|value| (key.clone(), value)));
             } else {
                 let mut subject = Subject::new(key, digester, format);

@@ -68,7 +68,9 @@ where
     let mut keys = pin!(keys());
     loop {
         let hash = match keys.next().await {
-            Some(Ok(key)) => engine.keys.with_key(&key, |key| key.with_text(FilterHash::of)),
+            Some(Ok(key)) => {
+                engine.keys.encode(&key).map(|key| key.as_ref().with_text(FilterHash::of))
+            }
             Some(Err(error)) => return Err(Error::BloomSource(error.into())),
             None => break,
         };

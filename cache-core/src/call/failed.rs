@@ -13,6 +13,10 @@ pub(crate) fn note(failed: bool) {
     let _ = FAILED.try_with(|flag| flag.set(failed));
 }
 
+pub(super) fn is_inside_warm() -> bool {
+    FAILED.try_with(|_| ()).is_ok()
+}
+
 pub(crate) async fn has_failed(call: impl Future) -> bool {
     let observed = async {
         call.await;

@@ -27,6 +27,7 @@ pub(crate) struct Lifetimes {
     jitter_share: f64,
     null_ttl: Duration,
     max_stale: Duration,
+    idle: Option<Duration>,
     /// `None` without a backend to ask.
     local_ttl: Option<Duration>,
     provisional_in_a_row: AtomicU32,
@@ -44,6 +45,7 @@ impl Lifetimes {
             jitter_share,
             null_ttl: policy.null_ttl,
             max_stale: policy.max_stale,
+            idle: policy.idle,
             local_ttl: in_backend.then_some(policy.local_ttl),
             provisional_in_a_row: AtomicU32::new(0),
         }
@@ -58,11 +60,14 @@ impl Lifetimes {
         *self.changed_ttl.get_or_init(|| RwLock::new(ttl)).write() = ttl;
     }
 
-    /// The longest that any entry is kept.
+    /// The longest that any entry is kept, unless it is read under `idle`.
     pub fn longest(&self) -> Duration {
         let fresh_for = self.ttl().max(self.null_ttl);
         let jitter = Duration::try_from_secs_f64(fresh_for.as_secs_f64() * self.jitter_share);
-        fresh_for.saturating_add(jitter.unwrap_or(Duration::MAX)).saturating_add(self.max_stale)
+        let kept_for = fresh_for
+            .saturating_add(jitter.unwrap_or(Duration::MAX))
+            .saturating_add(self.max_stale);
+        self.idle.map_or(kept_for, |idle| kept_for.min(idle.saturating_add(idle / 4)))
     }
 
     /// Cuts a new entry's freshness short. It is kept as long as it would have been once stale.

@@ -7,7 +7,10 @@
 //!
 //! A caller with an outcome goes on to `answer.rs`, and one that must load to `load.rs`.
 
+use std::hash::Hash;
 use std::sync::Arc;
+
+use serde::Serialize;
 
 use super::engine::Engine;
 use super::fetch::Fetch;
@@ -23,7 +26,7 @@ use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::flight::{Role, Terms, Waiter};
 use crate::hooks::Cacheable;
-use crate::key::KeyRef;
+use crate::key::{Digester, Key, KeyRef, with_key};
 
 /// A leader that sees the lease change hands this often loads without it, so that a key that is
 /// written faster than it loads starves nobody.
@@ -33,10 +36,34 @@ const MOST_REJECTIONS: u32 = 3;
 
 // 1. Hit
 
+/// [`hit`] for a key that is not encoded yet. It is kept out of line, so that functions of the same
+/// types share it and it has registers of its own.
+#[inline(never)]
+pub(crate) fn look_up<V, Q>(engine: &Engine, digester: &Digester, key: &Q) -> Option<V>
+where
+    V: Cacheable,
+    Q: Serialize + Hash + ?Sized,
+{
+    let digest = || digester.digest(key, engine.keys).value();
+    if engine.keys.is_hashed {
+        return hashed_hit(engine, engine.keys.encode(key).ok()?, &digest);
+    }
+    with_key(key, engine.keys.limit, |key| hit(engine, key, digest)).ok()?
+}
+
+#[inline(never)]
+fn hashed_hit<V: Cacheable>(
+    engine: &Engine,
+    key: Key,
+    digest: &dyn Fn() -> Option<u64>,
+) -> Option<V> {
+    hit(engine, key.as_ref(), digest)
+}
+
 /// The value of a fresh local copy. This is the fast path: it allocates and awaits nothing. A call
 /// that has a context, or whose read must be noted, finds its copy in [`decide`].
 #[inline(always)]
-pub(crate) fn hit<V: Cacheable>(
+fn hit<V: Cacheable>(
     engine: &Engine,
     key: KeyRef<'_>,
     digest: impl Fn() -> Option<u64>,

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::context::{self, Context, Control};
 use super::engine::Engine;
+use super::failed;
 use super::grant::Grant;
 use super::observer::{Observation, Observed, Status};
 use super::outcome::{Loaded, Outcome};
@@ -172,10 +173,11 @@ impl<'a> Request<'a> {
         matches!(self.want, Want::Refresh(_))
     }
 
-    /// `soft_timeout` counts from now. A refresh has asked for the new value, and waits for it.
+    /// `soft_timeout` counts from now. A refresh waits for the new value, and so does `warm`, whose
+    /// limit on calls at once would otherwise limit no loads.
     #[inline]
     pub(super) fn start_soft_timeout(&mut self, timeout: Option<Duration>) {
-        if let Some(timeout) = timeout.filter(|_| !self.is_refresh()) {
+        if let Some(timeout) = timeout.filter(|_| !self.is_refresh() && !failed::is_inside_warm()) {
             self.soft_deadline = self.engine.clock().now() + timeout;
         }
     }

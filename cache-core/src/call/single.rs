@@ -100,19 +100,19 @@ impl<'a, S: Shape> Call<'a, S> {
 
 impl<S: Shape<Value: Cacheable>> Call<'_, S> {
     /// The first step. Without `fallback` the call is never refused.
-    pub async fn decide<R>(
+    pub fn decide<R>(
         &mut self,
-        mut fallback: Option<impl FnMut(Refusal) -> Option<R>>,
-    ) -> Step<S::Output, R, ()> {
+        fallback: Option<impl FnMut(Refusal) -> Option<R>>,
+    ) -> impl Future<Output = Step<S::Output, R, ()>> {
         if fallback.is_some() {
             self.request.allow_refusal();
         }
-        self.decide_again(&mut fallback).await
+        self.decide_again(fallback)
     }
 
     async fn decide_again<R>(
         &mut self,
-        fallback: &mut Option<impl FnMut(Refusal) -> Option<R>>,
+        mut fallback: Option<impl FnMut(Refusal) -> Option<R>>,
     ) -> Step<S::Output, R, ()> {
         loop {
             let outcome = match read::decide(&mut self.request).await {
@@ -237,7 +237,7 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
                 return result;
             }
             answer::pause(&mut self.request).await;
-            if let Some(result) = self.decide_again(&mut fallback).await.result() {
+            if let Some(result) = self.decide_again(fallback.as_mut()).await.result() {
                 return result;
             }
         }

@@ -13,8 +13,6 @@ const LONGEST_HASHED: usize = 1 << 20;
 /// No value encodes to a key that starts with this.
 const MARK: &[u8] = b"#sha256-";
 
-type Hashed = [u8; MARK.len() + 64];
-
 #[derive(Clone, Copy)]
 pub(crate) struct KeyFormat {
     /// The longest tag, and the longest key that is not hashed.
@@ -23,22 +21,12 @@ pub(crate) struct KeyFormat {
 }
 
 impl KeyFormat {
-    /// Encodes `value` on the stack and lends the key to `read`, once.
-    #[inline]
-    pub fn with_key<Q: Serialize + Hash + ?Sized, R>(
-        self,
-        value: &Q,
-        read: impl Fn(KeyRef<'_>) -> R,
-    ) -> Result<R, KeyError> {
-        match self.is_hashed {
-            false => with_key(value, self.limit, read),
-            true => with_hashed_key(value, &read),
-        }
-    }
-
     #[inline]
     pub fn encode<Q: Serialize + Hash + ?Sized>(self, value: &Q) -> Result<Key, KeyError> {
-        self.with_key(value, |key| key.to_key())
+        match self.is_hashed {
+            false => encode(value, self.limit),
+            true => encode_hashed(value),
+        }
     }
 
     /// The key before any digest is taken. It must not be logged or leave the process.
@@ -50,35 +38,29 @@ impl KeyFormat {
     pub fn finish(self, unhashed: Key) -> Key {
         match self.is_hashed {
             false => unhashed,
-            true => {
-                hashed(unhashed.as_ref()).map_or(Key::UNUSABLE, |it| KeyRef::Text(&it).to_key())
-            }
+            true => hashed(unhashed.as_ref()).unwrap_or(Key::UNUSABLE),
         }
     }
 }
 
 #[inline(never)]
-fn with_hashed_key<Q: Serialize + Hash + ?Sized, R>(
-    value: &Q,
-    read: &dyn Fn(KeyRef<'_>) -> R,
-) -> Result<R, KeyError> {
+fn encode_hashed<Q: Serialize + Hash + ?Sized>(value: &Q) -> Result<Key, KeyError> {
     // An escaped byte takes three.
-    let key = with_key(value, 3 * LONGEST_HASHED, hashed)??;
-    Ok(read(KeyRef::Text(&key)))
+    with_key(value, 3 * LONGEST_HASHED, hashed)?
 }
 
 #[inline(never)]
-fn hashed(key: KeyRef<'_>) -> Result<Hashed, KeyError> {
+fn hashed(key: KeyRef<'_>) -> Result<Key, KeyError> {
     key.with_text(|text| {
         if text.len() > LONGEST_HASHED
             && text.len() - 2 * text.matches('%').count() > LONGEST_HASHED
         {
             return Err(KeyError::TooLong);
         }
-        let mut hashed: Hashed = [0; _];
+        let mut hashed = [0; MARK.len() + 64];
         let (mark, digits) = hashed.split_at_mut(MARK.len());
         mark.copy_from_slice(MARK);
         hex::encode_to_slice(Sha256::digest(text), digits).map_err(|_| KeyError::Unserializable)?;
-        Ok(hashed)
+        Ok(KeyRef::Text(&hashed).to_key())
     })
 }

@@ -12,7 +12,7 @@ mod tests;
 
 pub use borrowed::AsKey;
 pub(crate) use digest::{Digest, Digester, hash_of, is_standard};
-pub(crate) use encode::{KeyError, encode, starts_with_version};
+pub(crate) use encode::{KeyError, encode, starts_with_version, with_key};
 pub(crate) use encoded::{Key, KeyRef};
 pub(crate) use format::KeyFormat;
 pub(crate) use shape::{Given, KeyShape};

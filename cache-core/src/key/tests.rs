@@ -9,7 +9,6 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use serde::Serialize;
 
-use super::encode::with_key;
 use super::*;
 
 fn key<Q: Serialize + Hash + ?Sized>(value: &Q) -> Key {

@@ -31,7 +31,7 @@ impl Function {
         Q: Serialize + Hash + ?Sized,
     {
         match self.definition.running_engine() {
-            Some(engine) => hit(engine, &self.digester, key)
+            Some(engine) => read::look_up(engine, &self.digester, key)
                 .ok_or_else(|| self.miss(EngineRef::Borrowed(engine), key)),
             None => self.start_and_look_up(key),
         }
@@ -52,7 +52,8 @@ impl Function {
         Q: Serialize + Hash + ?Sized,
     {
         let engine = self.definition.engine();
-        hit(&engine, &self.digester, key).ok_or_else(|| self.miss(EngineRef::Owned(engine), key))
+        read::look_up(&engine, &self.digester, key)
+            .ok_or_else(|| self.miss(EngineRef::Owned(engine), key))
     }
 
     /// Encodes the key again, which keeps owned keys off the fast path.
@@ -76,15 +77,4 @@ impl Function {
         }
         subject
     }
-}
-
-/// Kept out of line, so that functions of the same types share it and it has registers of its own.
-#[inline(never)]
-fn hit<V, Q>(engine: &Engine, digester: &Digester, key: &Q) -> Option<V>
-where
-    V: Cacheable,
-    Q: Serialize + Hash + ?Sized,
-{
-    let digest = || digester.digest(key, engine.keys).value();
-    engine.keys.with_key(key, |key| read::hit(engine, key, digest)).ok()?
 }

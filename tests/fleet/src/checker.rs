@@ -9,6 +9,8 @@ use crate::history::{Answer, Event, Invalidation, Kind, Load, Read, Seen, Span, 
 /// How long a value that was computed from a stale one is fresh at most.
 const PROVISIONAL_FOR: Duration = Duration::from_secs(1);
 
+const MOST_PROCESSES: usize = 4;
+
 /// How slow the run's surroundings can be.
 #[derive(Clone, Copy)]
 pub struct Bounds {
@@ -129,8 +131,9 @@ pub fn check(history: &[Event], bounds: Bounds, coverage: &mut Coverage) -> Resu
             let of_inputs: Vec<_> = row.troubles().chain(rows[partner(index)].troubles()).collect();
             let disturbances = [&of_inputs[..], &row.failed_pair_loads, &gaps].concat();
             // An input's record gets a new token when a read extends it, and may have gone idle. Then
-            // only the second load is sure of what it has read.
-            let of_pair = Lifetimes { spare_loads: lifetimes.idle.iter().count(), ..of_kinds[0] };
+            // only a process's second load is sure of the copy that it has read.
+            let spare_loads = lifetimes.idle.map_or(0, |_| MOST_PROCESSES);
+            let of_pair = Lifetimes { spare_loads, ..of_kinds[0] };
             check_loads((&row.pair_loads, &[]), &disturbances, &of_pair, bounds, coverage)?;
         }
         for read in &row.reads {
