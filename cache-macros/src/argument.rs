@@ -1,7 +1,8 @@
 //! One argument of the annotated function, and how generated code binds it.
 //!
-//! Generated code allows no lint, since the user's crate may forbid it. Most lints pass over tokens
-//! that a macro has made. Where a name is the user's, `let _ = &name` keeps it from being unused.
+//! Generated code allows a lint only where it would surely fire, since the user's crate may forbid it.
+//! Most lints pass over tokens that a macro has made. Where a name is the user's, `let _ = &name` keeps
+//! it from being unused.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
@@ -93,7 +94,9 @@ impl Argument {
             Some(pattern) if is_marked_unused(ident) => {
                 quote!(#(#attrs)* let #pattern = #ident; #cfgs let _ = &#ident;)
             }
-            Some(pattern) => quote!(#(#attrs)* let #pattern = #ident; #uses),
+            Some(pattern) => {
+                quote!(#(#attrs)* #[allow(clippy::shadow_same)] let #pattern = #ident; #uses)
+            }
         }
     }
 

@@ -60,7 +60,7 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
     };
 
     let (errors, make_error) = function.errors_with(&cache.to_token_stream(), &glue);
-    let refusable = Refusable::new(&options, &function, &glue);
+    let refusable = Refusable::new(&options, &function, &glue)?;
     let (chosen, on_refusal) = match (&refusable, options.has("fallback")) {
         (_, false) if options.has("cache") => {
             (quote!(#start.fallback(#shape, #make_error)), quote!(return #refusal))

@@ -105,7 +105,7 @@ pub fn rebindings(function: &Function) -> TokenStream {
     let rebind = |argument: &Argument| match argument.is_self() {
         true => {
             let name = inner_name(argument);
-            quote!(let mut #name = #name; let _ = &mut #name;)
+            quote!(#[allow(clippy::shadow_same)] let mut #name = #name; let _ = &mut #name;)
         }
         false => argument.rebind(),
     };
@@ -115,5 +115,5 @@ pub fn rebindings(function: &Function) -> TokenStream {
 /// The statement that gives a kept argument its inner name.
 pub fn restore(argument: &Argument, passing: Passing, kept: &Ident) -> TokenStream {
     let (name, cfgs, value) = (inner_name(argument), argument.cfgs(), passing.restore(kept));
-    quote!(#cfgs let #name = #value;)
+    quote!(#cfgs #[allow(clippy::shadow_unrelated)] let #name = #value;)
 }

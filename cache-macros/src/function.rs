@@ -12,7 +12,7 @@ use crate::argument::{Argument, is_marked_unused};
 use crate::async_trait;
 use crate::rename_self::rename_in_body;
 use crate::syntax::{
-    arguments_of, as_generated, borrows, has_impl_trait, local, mentions, nameable,
+    arguments_of, as_generated, borrows, expect_as_allow, has_impl_trait, local, mentions, nameable,
 };
 
 pub struct Function {
@@ -32,6 +32,10 @@ impl Function {
             let message = format!("`#[{attribute}]` goes on an async function that has a body");
             Error::new(error.span(), message)
         })?;
+        // The new body awaits, so this expectation can't be met any more.
+        let is_about_async =
+            |it: &&mut Attribute| mentions(&it.meta, &format_ident!("unused_async"));
+        item.attrs.iter_mut().filter(is_about_async).for_each(expect_as_allow);
         let original = (item.clone(), format_ident!("{attribute}"), options);
         let (output, mut body) = match (&item.sig.asyncness, &item.sig.output) {
             (Some(_), ReturnType::Default) => (parse_quote!(()), item.block.clone()),

@@ -14,6 +14,9 @@ use syn::{
 
 use crate::peers;
 
+const NAME_A_VALUE: &str =
+    "a cache that is a value is named with `cache = …`, as in `cache = self.users`";
+
 /// How an option is written.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Form {
@@ -53,9 +56,7 @@ impl Options {
                 ahead.parse().is_ok_and(|path| !is_flag(&path)) && !ahead.peek(Token![=]);
             let handle = has_handle.then(|| input.parse()).transpose()?;
             if has_handle && input.peek(Token![.]) {
-                let message =
-                    "a cache that is a value is named with `cache = …`, as in `cache = self.users`";
-                return Err(Error::new_spanned(handle, message));
+                return Err(Error::new_spanned(handle, NAME_A_VALUE));
             } else if has_handle && !input.is_empty() && input.parse::<Token![,]>().is_err() {
                 return Err(
                     input.error("expected `,` after the handle, which takes no parentheses")
@@ -72,6 +73,10 @@ impl Options {
     fn parse(input: ParseStream<'_>, known: &[Known], takes_handle: bool) -> Result<Self> {
         let mut options = Self(Vec::new());
         while !input.is_empty() {
+            if input.peek(LitStr) && known.iter().any(|(name, ..)| *name == "name") {
+                let name: LitStr = input.parse()?;
+                return Err(Error::new(name.span(), format!("write `name = {:?}`", name.value())));
+            }
             let name = Ident::parse_any(input)
                 .map_err(|error| Error::new(error.span(), "expected an option's name"))?;
             let Some(&(text, form, example)) = known.iter().find(|(text, ..)| name == text) else {
@@ -238,6 +243,7 @@ fn unknown_option(
         _ if takes_handle && text == "handle" => {
             "the handle comes first, by itself: `(Self::cache, …)`".to_owned()
         }
+        _ if input.peek(Token![.]) => NAME_A_VALUE.to_owned(),
         Some(advice) => format!("`{text}` is another library's option; {advice}"),
         None if takes_handle && is_bare && !names.clone().any(is_like) => {
             "the handle comes first, before the options: `(Self::cache, …)`".to_owned()

@@ -28,7 +28,7 @@ const ADVICE: &[(&[&str], &str)] = &[
     (&["value", "cachenames", "cacheprefixblock"], "write `name`, as in `name = \"shop\"`"),
     (&["companions", "companionsvis"], "write `handle = cache`, for a function that returns the cache"),
     (&["redis", "maperror"], "remove it: the feature `redis` chooses Redis, whose errors never reach a caller"),
-    (&["allentries", "invalidateall"], "write `#[invalidates(Self::cache, all)]`"),
+    (&["allentries", "invalidateall"], "write `all`, in `#[invalidates]`"),
     (&["supportinvalidationclosures"], "give entries `tags = […]`, and call `seawall::invalidate_tag`"),
     (&["beforeinvocation"], "remove it: `#[invalidates]` acts after the body, however that ends"),
     (&["disk", "diskdir", "durable", "evictionlistener", "asyncevictionlistener"],

@@ -74,7 +74,7 @@ impl<'a> Portable<'a> {
         let parameters = self.arguments.iter().map(|(argument, _)| {
             let (cfgs, name) = (argument.cfgs(), inner_name(argument));
             let ty = without_outer_lifetime(&argument.ty);
-            quote!(#cfgs #name: #ty)
+            quote!(#cfgs #[allow(clippy::shadow_unrelated)] #name: #ty)
         });
         let (body, output) = (local("body"), &self.function.output);
         let (rebindings, never) = (copies::rebindings(self.function), local("never"));

@@ -14,6 +14,13 @@ pub fn parse_duration(option: &str, text: &str) -> Result<Duration, String> {
                 .into()),
         };
     }
+    if text
+        .strip_prefix("PT")
+        .or(text.strip_prefix('P'))
+        .is_some_and(|it| it.starts_with(char::is_numeric))
+    {
+        return Err(format!("{text:?} is in the form of ISO 8601; write a duration as \"1h 30m\""));
+    }
     if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
         return Err("`M` could be minutes or months; write `m` or `months`".into());
     }
@@ -70,6 +77,7 @@ mod tests {
             ("2M", "minutes or months"),
             ("20", "no unit"),
             ("", "not a duration"),
+            ("PT5M", "ISO 8601"),
             ("soon", "not a duration"),
             ("-5s", "can't be negative"),
             ("1,5s", "has a comma"),

@@ -5,8 +5,9 @@ use std::convert::Infallible;
 
 use futures_util::stream;
 use seawall::{Refusal, bypass, cached, cached_batch, refresh, transaction};
+use tokio::time::timeout;
 
-use crate::support::{Db, DbError, Row, begin, crowd, row, until};
+use crate::support::{Db, DbError, Row, begin, crowd, row, secs, until};
 use crate::world::World;
 
 suite! { everywhere:
@@ -103,7 +104,7 @@ async fn overtake(db: &Db, older: impl Future<Output = Row> + Send + 'static) {
     db.reaches(1).await;
     gate.pass_later_ones();
     db.set(1, "new");
-    assert_eq!(refresh(get(db.clone(), 1)).await, row("new"));
+    assert_eq!(timeout(secs(20), refresh(get(db.clone(), 1))).await, Ok(row("new")));
     drop(gate);
     assert_eq!([older.await.unwrap(), get(db.clone(), 1).await], [row("old"), row("new")]);
     assert_eq!(db.queries(), 2);

@@ -191,8 +191,13 @@ async fn it_recurses_inside_its_own_permit(_: &World, _: &Db) {
     async fn sum(up_to: u64) -> u64 {
         if up_to == 0 { 0 } else { up_to + boxed(up_to - 1).await }
     }
+    /// It has no limit, so each of its loads is in a task.
+    #[cached(ttl = "1h", soft_timeout = "10ms", load_timeout = "10m")]
+    async fn through_a_task(up_to: u64) -> u64 {
+        sum(up_to).await
+    }
     fn boxed(up_to: u64) -> futures_util::future::BoxFuture<'static, u64> {
-        Box::pin(sum(up_to))
+        Box::pin(through_a_task(up_to))
     }
     assert_eq!(timeout(secs(30), sum(20)).await, Ok(210));
 }

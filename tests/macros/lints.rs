@@ -27,6 +27,7 @@ mod forbidden {
     #![forbid(non_snake_case, non_upper_case_globals, elided_lifetimes_in_paths, unnameable_types)]
     #![forbid(clippy::used_underscore_binding, clippy::no_effect_underscore_binding)]
     #![forbid(clippy::type_complexity, clippy::option_option, clippy::needless_return)]
+    #![deny(clippy::shadow_same, clippy::shadow_unrelated)]
 
     use std::collections::HashMap;
 
@@ -138,6 +139,10 @@ mod kept {
     #[expect(unused_variables)]
     #[cached(cache = cache, skip(pool))]
     async fn unused_with_a_cache(cache: &Cache<(), ()>, pool: &u8) {}
+
+    #[expect(clippy::unused_async)]
+    #[cached(ttl = "1h")]
+    async fn never_awaits() {}
 
     #[expect(unused_mut)]
     #[cached(ttl = "1h")]

@@ -52,4 +52,9 @@ impl Repository for Users {
     async fn get(&self, id: u64) {}
 }
 
+impl Repository for u8 { #[cached(ttl = "20s", handle = cache)] async fn get(&self, id: u64) {} }
+
+#[cached(state.names)]
+async fn value_without_its_option() {}
+
 fn main() {}

@@ -20,7 +20,7 @@ async fn closure_for_an_expression(id: u8) {}
 async fn tags_from_the_value(id: u8) {}
 
 #[cached(ttl = "20s")]
-async fn forecast(city: &str, lat: f64) {}
+async fn forecast(city: &str, lat: Option<f64>) {}
 
 #[cached(ttl = "20s", skip(pool), handle = cache)]
 async fn beside_other_options(pool: &u8, city: &str, lat: f64) {}

@@ -35,6 +35,17 @@ async fn percent_for_share() {}
 #[cached(ttl = "20s", codec = "jsno")]
 async fn unknown_codec() {}
 
+#[cached("users")]
+async fn name_alone() {}
+
+#[cached(ttl = "20s", max_bytes = 64MB)]
+async fn unquoted_size() {}
+
+#[cached(ttl = "20s", max_wait = "1s", fallback = None)]
+async fn value_for_a_fallback() -> Option<u8> {
+    None
+}
+
 fn main() {
     let _ = cache().stats();
 }

@@ -126,12 +126,13 @@ impl Reporter {
         tracing::debug!(cache = &*self.name, %key, %cause, "an entry was found invalidated");
     }
 
-    pub fn body_cannot_move(&self) {
-        let message = "a function with `cache = …` has an argument that can't be copied for the \
-                       background, so it waits for its own loads whatever the strategy and \
-                       `soft_timeout`; make `self` and each argument `Clone + Send + Sync`, or take \
-                       `self: &Arc<Self>`";
-        self.warn(Trouble::IgnoredOption, message);
+    pub fn body_cannot_move(&self, function: &str) {
+        let message = format!(
+            "`{function}` has an argument that can't be copied for the background, so it waits for its \
+             own loads whatever its cache's strategy and `soft_timeout`; take `self: &Arc<Self>`, or \
+             make `Self` and each argument `Clone + Send + Sync`, under the bounds of a generic `impl` too"
+        );
+        self.warn(Trouble::IgnoredOption, &message);
     }
 
     pub fn batch_outlasted_soft_timeout(&self) {

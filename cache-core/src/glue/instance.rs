@@ -44,14 +44,14 @@ impl<K, V: Cacheable> InstanceMiss<K, V> {
         &self,
         shape: S,
         (errors, none): (ErrorHooks<S::Error>, Option<MakeNone<V>>),
-        can_move: bool,
+        (function, can_move): (&str, bool),
     ) -> Call<'_, S> {
         let Self { cache, engine, subject, .. } = self;
         if !can_move
             && (engine.policy.strategy.plan().reloads_in_background
                 || engine.policy.soft_timeout.is_some())
         {
-            engine.report.body_cannot_move();
+            engine.report.body_cannot_move(function);
         }
         let returns = Returns { shape, errors, none: cache.hooks.none.or(none) };
         Call::new(Request::new(engine, &cache.function.values, subject), returns, can_move)

@@ -130,8 +130,9 @@ impl Movable {
     ) -> S::Output
     where
         S: Shape<Value: Cacheable> + 'static,
-        B: FnOnce(Recheck) -> F + Clone + Send + 'static,
-        F: Future<Output = S::Output> + Send,
+        // The compiler quotes these two lines when a body doesn't meet them.
+        B: FnOnce(Recheck) -> F + Clone + Send + 'static, // or call `get_or_load_scoped`
+        F: Future<Output = S::Output> + Send,             // or call `get_or_load_scoped`
         Held: Send + 'static,
     {
         call.run_anywhere(body, fallback, carrier).await.unwrap_or_else(|fallback| fallback)

@@ -53,6 +53,17 @@ pub fn fallback(fallback: &Expr, function: &Function) -> TokenStream {
     }
 }
 
+/// Whether it is plain to see that this can't be called with a refusal.
+fn is_no_fallback(expr: &Expr) -> bool {
+    let is_variant = |expr: &Expr| matches!(expr, Expr::Path(it) if ["None", "Some", "Ok", "Err"].iter().any(|name| it.path.is_ident(name)));
+    match expr {
+        Expr::Closure(closure) => closure.inputs.len() != 1,
+        Expr::Call(call) => is_variant(&call.func),
+        Expr::Path(path) => path.path.is_ident("None"),
+        other => matches!(other, Expr::Lit(_)),
+    }
+}
+
 /// What a call does when it is refused.
 pub struct Refusable {
     /// The engine's argument that tells whether the call can be refused.
@@ -63,14 +74,21 @@ pub struct Refusable {
 }
 
 impl Refusable {
-    pub fn new(options: &Options, function: &Function, glue: &TokenStream) -> Self {
+    pub fn new(options: &Options, function: &Function, glue: &TokenStream) -> Result<Self> {
+        let message = "`fallback` is given the reason for the refusal, and returns what the function \
+                       does: `fallback = |_| None`";
+        options.reject(
+            "fallback",
+            options.expr("fallback").is_some_and(is_no_fallback),
+            message,
+        )?;
         let (refusal, label) = (local("refusal"), Self::label());
         let fallback = options.expr("fallback").map(|expr| fallback(expr, function));
         let (argument, on_refusal) = match fallback {
             Some(_) => (quote!(#glue::OWN_FALLBACK), quote!(break #label #refusal)),
             None => (quote!(#glue::NO_FALLBACK), quote!(match #refusal {})),
         };
-        Self { argument, on_refusal, fallback }
+        Ok(Self { argument, on_refusal, fallback })
     }
 
     fn label() -> Lifetime {

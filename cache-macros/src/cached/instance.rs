@@ -88,6 +88,7 @@ pub fn expand(context: &Context<'_>, cache: &Expr, is_portable: bool) -> Result<
         (quote!(let #kind = #glue::Borrowing;), quote!(#call.run(::core::pin::pin!(#body)).await))
     };
 
+    let name = function.name().to_string();
     let (prelude, anchor) = (function.prelude(glue), anchor(glue));
     let (errors, make_own_error) = function.errors_with(&quote!(&#miss.cache), glue);
     let (views, key_views, key) = (function.views(cache), key.views(context), key.value(context));
@@ -112,7 +113,7 @@ pub fn expand(context: &Context<'_>, cache: &Expr, is_portable: bool) -> Result<
             #keepers
             let #make_error = #make_own_error;
             let #value = #glue::value_of(#shape).absence().none();
-            let mut #call = #miss.call(#shape, (#errors, #value), #kind.can_move());
+            let mut #call = #miss.call(#shape, (#errors, #value), (#name, #kind.can_move()));
             match #call.decide(#fallback).await {
                 #glue::Step::Done(#output) | #glue::Step::Refused(#output) => return #output,
                 #glue::Step::Run(()) => {}

@@ -6,7 +6,7 @@ use syn::{Ident, Type};
 
 use super::context::Context;
 use crate::argument::Argument;
-use crate::syntax::{arguments_of, as_borrow, local, owned_type};
+use crate::syntax::{arguments_of, as_borrow, local, option_of, owned_type};
 
 /// A reference to the argument, which is one of `all` that make the key.
 pub fn of_argument(context: &Context<'_>, argument: &Argument, all: &[&Argument]) -> TokenStream {
@@ -40,7 +40,7 @@ fn advice(Context { options, .. }: &Context<'_>, argument: &Argument, all: &[&Ar
         None => "derive `Serialize` and `Hash` for its type, or write `key = …`".to_owned(),
         Some(_) => {
             let key = listed(all.iter().map(|it| match bits_of(&it.ty) {
-                Some(_) => format!("{}.to_bits()", it.name()),
+                Some((method, _)) => format!("{}.{method}", it.name()),
                 None => listed(it.names.iter().map(Ident::to_string)),
             }));
             let owned = |ty| {
@@ -51,7 +51,7 @@ fn advice(Context { options, .. }: &Context<'_>, argument: &Argument, all: &[&Ar
                     .replace(" ::", "::")
             };
             let types = listed(
-                all.iter().map(|it| bits_of(&it.ty).map_or_else(|| owned(&it.ty), str::to_owned)),
+                all.iter().map(|it| bits_of(&it.ty).map_or_else(|| owned(&it.ty), |it| it.1)),
             );
             let key_type =
                 if options.has("handle") { format!(", key_type = {types}") } else { String::new() };
@@ -62,12 +62,15 @@ fn advice(Context { options, .. }: &Context<'_>, argument: &Argument, all: &[&Ar
     format!("{fix}, or `skip({skip})` if the result does not depend on it")
 }
 
-/// The integer type that holds a float's bits.
-fn bits_of(ty: &Type) -> Option<&'static str> {
+/// For a float or an optional one, the call that gives its bits, and their type.
+fn bits_of(ty: &Type) -> Option<(String, String)> {
     let ty = as_borrow(ty).map_or(ty, |reference| &reference.elem);
-    [("f32", "u32"), ("f64", "u64")]
-        .into_iter()
-        .find_map(|(float, bits)| arguments_of(ty, float).map(|_| bits))
+    let inner = option_of(ty).unwrap_or(ty);
+    let width = [32, 64].into_iter().find(|it| arguments_of(inner, &format!("f{it}")).is_some())?;
+    Some(match option_of(ty) {
+        Some(_) => (format!("map(f{width}::to_bits)"), format!("Option<u{width}>")),
+        None => ("to_bits()".to_owned(), format!("u{width}")),
+    })
 }
 
 /// One alone, or several as a tuple.

@@ -85,17 +85,28 @@ impl Visit<'_> for Names {
 pub fn is_in_trait_impl() -> bool {
     let attribute = proc_macro::Span::call_site();
     let source = attribute.local_file().and_then(|path| std::fs::read_to_string(path).ok());
-    let before: Vec<_> =
-        source.iter().flat_map(|it| it.lines()).take(attribute.line().saturating_sub(1)).collect();
-    let is_header = |line: &&str| {
-        let text = line.trim_start();
-        let is_impl = text.starts_with("impl ") || text.starts_with("impl<");
-        is_impl && line.len() - text.len() + 1 < attribute.column()
+    let mut lines: Vec<_> =
+        source.iter().flat_map(|it| it.lines()).take(attribute.line()).collect();
+    let own_line: String = lines
+        .pop()
+        .into_iter()
+        .flat_map(str::chars)
+        .take(attribute.column().saturating_sub(1))
+        .collect();
+    let before = format!("{}\n{own_line}", lines.join("\n"));
+    // Unlike the `impl` in a type, that of a block doesn't follow punctuation on its line.
+    let starts_block = |&start: &usize| {
+        let previous = before[..start].trim_end_matches([' ', '\t']).chars().next_back();
+        previous.is_none_or(|it| "\n{};]".contains(it))
+            && before[start + 4..].starts_with([' ', '<'])
     };
-    let Some(header) = before.iter().rposition(is_header) else { return false };
+    let Some(start) = before.rmatch_indices("impl").map(|(start, _)| start).find(starts_block)
+    else {
+        return false;
+    };
     // This parses only if that `impl` is still open, and nothing inside it is.
-    let closed = format!("{}\nfn f() {{}} }}", before[header..].join("\n"));
-    let mut words = closed.split('{').next().unwrap_or_default().split_whitespace();
-    words.any(|word| word == "for")
+    let closed = format!("{}\nfn f() {{}} }}", &before[start..]);
+    let mut header = closed.split('{').next().unwrap_or_default().split_whitespace();
+    header.any(|word| word == "for")
         && syn::parse_str::<ItemImpl>(&closed).is_ok_and(|it| it.trait_.is_some())
 }

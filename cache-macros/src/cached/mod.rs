@@ -123,7 +123,7 @@ fn body(
     let [shape, absence, cache, miss, call] =
         ["shape", "absence", "cache", "miss", "call"].map(local);
     let [value, output, closure, refusal] = ["value", "output", "closure", "refusal"].map(local);
-    let refusable = Refusable::new(options, function, glue);
+    let refusable = Refusable::new(options, function, glue)?;
     let Refusable { argument: fallback, on_refusal, .. } = &refusable;
     let run = match plan {
         None => {

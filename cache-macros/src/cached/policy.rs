@@ -148,8 +148,14 @@ impl<'a> Reader<'a> {
 
     /// A string with a unit, or an expression that gives bytes.
     fn size(&mut self, option: &str) -> Result<Option<u64>> {
-        let Some(Lit::Str(text)) = self.options.expr(option).and_then(literal) else {
-            return Ok(self.number(option, u64::MAX));
+        let text = match self.options.expr(option).and_then(literal) {
+            Some(Lit::Str(text)) => text,
+            Some(other) if !matches!(other.suffix(), "" | "u64") => {
+                let message =
+                    format!("a size with a unit is a string: `{option} = \"{}\"`", quote!(#other));
+                return Err(Error::new(other.span(), message));
+            }
+            _ => return Ok(self.number(option, u64::MAX)),
         };
         let bytes = size::parse(&text.value()).map_err(|why| Error::new(text.span(), why))?;
         self.add(option, quote!(#bytes));
