@@ -159,7 +159,7 @@ async fn local_caches_leave_nothing_behind() {
                 cache.strategy(seawall::Strategy::RefreshAhead).capacity(10).build().unwrap();
             let load = cache.get_or_load(&id, async move || Ok::<_, ()>(id));
             assert_eq!(load.await, Ok(id));
-            let outer = seawall::Cache::local().ttl(Duration::MAX).build().unwrap();
+            let outer = seawall::Cache::local().ttl(Duration::MAX).capacity(10).build().unwrap();
             let load =
                 outer.get_or_load_scoped(&id, async || Ok::<_, ()>(cache.peek(&id).await.unwrap()));
             assert_eq!((load.await, get(&outer, id).await), (Ok(id), id));

@@ -7,10 +7,11 @@ use futures_util::future::join_all;
 use tracing::Span;
 
 use super::attempt::Attempt;
+use super::leading::LocalCopy;
 use super::lifetimes::Lifetimes;
 use super::observer::Status;
 use super::outcome::Outcome;
-use super::request::{LocalCopy, Request};
+use super::request::Request;
 use super::shape::Shape;
 use super::store::{self, Stored};
 use super::{failed, fetch, refresh, usage};

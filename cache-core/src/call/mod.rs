@@ -22,6 +22,7 @@ mod fetch;
 mod grant;
 mod late_link;
 mod lead;
+mod leading;
 mod lifetimes;
 mod load;
 pub(crate) mod observer;

@@ -14,8 +14,9 @@ use serde::Serialize;
 
 use super::engine::Engine;
 use super::fetch::Fetch;
+use super::leading::LocalCopy;
 use super::outcome::{Decision, Outcome};
-use super::request::{AnsweredBy, LocalCopy, Request};
+use super::request::{AnsweredBy, Request};
 use super::want::Want;
 use super::{bloom, context, refresh};
 use crate::backend::{self, Claim, ClaimMode, Lease, Presence};

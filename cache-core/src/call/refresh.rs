@@ -6,8 +6,9 @@
 
 use std::sync::Arc;
 
+use super::leading::LocalCopy;
 use super::outcome::Outcome;
-use super::request::{LocalCopy, Request};
+use super::request::Request;
 use super::store::{self, Stored};
 use crate::backend::{self, Claim, ClaimMode, Token};
 use crate::client::Client;
