@@ -36,3 +36,18 @@ async fn a_hit_takes_one_and_a_miss_or_a_batch_three() {
     assert!(proxy.round_trips() - before <= 1 + 3 + 3);
     assert_eq!(db.log()[2..], [&ids[..10]]);
 }
+
+#[tokio::test]
+async fn a_refresh_of_a_fresh_entry_takes_as_many_as_documented() {
+    let (server, db) = (Server::start(), Db::new());
+    let proxy = Proxy::to(server.port);
+    let _process = start(patient(proxy.url()).mode(Mode::Redis).lease(secs(60))).await.isolate();
+    // The first one also loads the scripts.
+    get(&db, 1).await.unwrap();
+    seawall::refresh(get(&db, 1)).await.unwrap();
+    proxy.delay_replies(ms(150));
+
+    let before = proxy.round_trips();
+    seawall::refresh(get(&db, 1)).await.unwrap();
+    assert_eq!((proxy.round_trips() - before, db.queries()), (7, 3));
+}

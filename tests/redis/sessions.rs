@@ -97,7 +97,7 @@ async fn an_entry_that_is_expired_by_hand_stays_stale_within_max_stale_and_idle(
 async fn no_part_of_a_hashed_key_reaches_redis() {
     #[derive(Clone, Hash, Serialize)]
     struct Token(&'static str);
-    #[cached(name = "user", ttl = "1h", hash_key, bloom(capacity = 10), handle = users)]
+    #[cached(name = "bearer", ttl = "1h", hash_key, bloom(capacity = 10), handle = users)]
     async fn user(_token: Token) -> Option<u8> {
         Some(7)
     }
@@ -115,13 +115,13 @@ async fn no_part_of_a_hashed_key_reaches_redis() {
     let keys = || futures_util::stream::iter([Ok::<_, std::convert::Infallible>(Token("hunter2"))]);
     users().rebuild_bloom(keys).await.unwrap();
     assert_eq!(page().await, Some(7));
-    let entry = server.get(&SESSION_KEY.replace("session", "user")).unwrap();
+    let entry = server.get(&SESSION_KEY.replace("session", "bearer")).unwrap();
     assert!(entry.ends_with("digest=5b9b98e96d25a545\n7"), "{entry}");
-    assert!(server.keys().contains(&"cache:#bloom:{user}:sha256".to_owned()));
+    assert!(server.keys().contains(&"cache:#bloom:{bearer}:sha256".to_owned()));
     seawall::refresh(user(Token("hunter2"))).await;
     users().expire(&Token("hunter2")).await.unwrap();
     users().put(&Token("hunter2"), None).await.unwrap();
-    seawall::cache("user").unwrap().invalidate("hunter2").await.unwrap();
+    seawall::cache("bearer").unwrap().invalidate("hunter2").await.unwrap();
     server.run("ECHO done");
     let sent: String = lines.take_while(|line| !line.contains("\"done\"")).collect();
     assert!(sent.contains("sw1 invalidated") && !sent.contains("hunter2"));
