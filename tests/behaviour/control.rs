@@ -163,8 +163,14 @@ async fn refresh_passes_the_filter_and_tells_it(_: &World, db: &Db) {
     cache().rebuild_bloom(|| stream::iter([Ok::<_, Infallible>(0)])).await.unwrap();
     assert_eq!([get(db, 1).await, bypass(get(db, 1)).await], [Ok(None), row("old")]);
     assert_eq!([refresh(get(db, 1)).await, refresh(get(db, 404)).await], [row("old"), Ok(None)]);
-    until(async || cache().peek(&404).await.or(cache().peek(&1).await).is_none()).await;
-    assert_eq!([get(db, 1).await, get(db, 404).await], [row("old"), Ok(None)]);
+    // The filter is asked only after an entry expires, which `peek` may report a millisecond early.
+    until(async || {
+        assert_eq!(get(db, 1).await, row("old"));
+        db.queries() > 3
+    })
+    .await;
+    until(async || cache().peek(&404).await.is_none()).await;
+    assert_eq!(get(db, 404).await, Ok(None));
     assert_eq!(db.queries(), 4, "the absent key is still filtered");
 }
 
