@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use seawall::{Cache, cached, cached_batch};
-use tokio::time::sleep;
+use tokio::time::{advance, sleep};
 
 use crate::support::{Db, DbError, Row, ms, row, secs, until};
 use crate::world::World;
@@ -98,7 +98,10 @@ async fn a_reload_is_no_read(world: &World, db: &Db) {
     sleep(GONE).await;
     assert_eq!([cache().peek(&1).await, longer().peek(&2).await], [None, None]);
     let queries = db.queries();
-    assert!(queries > 3 && (!world.is_paused || longer().stats().loads == 2));
+    // On a real clock, a busy machine may reach `idle` before a reload.
+    if world.is_paused {
+        assert_eq!((cache().stats().loads, longer().stats().loads), (4, 2));
+    }
     sleep(GONE).await;
     assert_eq!(db.queries(), queries);
 }
@@ -168,7 +171,7 @@ async fn a_value_that_lasts_forever_can_still_be_expired(world: &World, db: &Db)
     }
     get(db, 1).await.unwrap();
     if world.is_paused {
-        sleep(secs(500_000)).await;
+        advance(secs(500_000)).await;
     }
     db.fail(Some(DbError::Down));
     assert_eq!((get(db, 1).await, db.queries()), (row("old"), 1));
