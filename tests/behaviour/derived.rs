@@ -317,6 +317,8 @@ async fn past_the_bound_tracking_stops_and_says_so(world: &World, _: &Db) {
         let mut sum = 0;
         for n in 0..count {
             sum += number(n).await + number(0).await;
+            // A debug build takes longer than a lease for all this, so let the renewal run.
+            tokio::task::coop::consume_budget().await;
         }
         sum
     }
