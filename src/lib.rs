@@ -70,7 +70,7 @@ pub async fn init(config: Config) -> Result<(), InitError> {
     cache_core::init(config.into_settings()).await
 }
 
-/// Compiles and runs the manual's snippets.
+/// Compiles and runs the manual's snippets. `tests/recipes` has those that need a database.
 #[cfg(doctest)]
 #[doc = concat!(
     include_str!("../README.md"),
@@ -80,6 +80,7 @@ pub async fn init(config: Config) -> Result<(), InitError> {
     include_str!("../docs/defences.md"),
     include_str!("../docs/operating.md"),
     include_str!("../docs/testing.md"),
+    include_str!("../docs/migrating.md"),
 )]
 struct Manual;
 
