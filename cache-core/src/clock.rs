@@ -3,12 +3,13 @@
 use std::ops::{Add, Sub};
 use std::pin::pin;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
 use tokio::runtime::Handle;
 use tokio::time::Sleep;
+
+use crate::sync::atomic::{AtomicU64, Ordering};
 
 static LENT_TIMERS: OnceLock<Handle> = OnceLock::new();
 

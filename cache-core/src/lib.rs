@@ -14,6 +14,7 @@ mod key;
 mod scope;
 mod settings;
 mod stats;
+mod sync;
 
 // The parts. Each owns its state, and none knows of another.
 mod client;
@@ -33,6 +34,8 @@ mod api;
 
 #[doc(hidden)]
 pub mod glue;
+#[cfg(all(test, shuttle))]
+mod schedules;
 #[cfg(feature = "testing")]
 pub mod testing;
 

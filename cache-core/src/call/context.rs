@@ -12,6 +12,7 @@ use super::observer::Observer;
 use super::transaction::Transaction;
 use crate::dependency::{Lineage, Moment};
 use crate::key::Key;
+use crate::sync::thread_local;
 
 /// Loads below this depth are found by a scan, and deeper ones in a table. So a plain load pays for
 /// no table, and a deep recursion stays linear.
@@ -210,7 +211,7 @@ impl Stack {
         if self.levels.len() > SCANNED_DEPTH {
             self.count_deepest(1);
         }
-        IS_PLAIN.set(inherited.is_plain());
+        IS_PLAIN.with(|it| it.set(inherited.is_plain()));
     }
 
     #[inline(always)]
@@ -223,7 +224,7 @@ impl Stack {
             _ => None,
         };
         self.levels.truncate(self.levels.len() - 1);
-        IS_PLAIN.set(self.inherited().is_plain());
+        IS_PLAIN.with(|it| it.set(self.inherited().is_plain()));
         lineage
     }
 
@@ -269,7 +270,7 @@ impl Stack {
 /// Whether a hit may be returned with nothing noted, since no frame has a say in it.
 #[inline]
 pub(crate) fn is_plain() -> bool {
-    IS_PLAIN.get()
+    IS_PLAIN.with(Cell::get)
 }
 
 #[inline]

@@ -2,7 +2,6 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use cache_policy::Policy;
 
@@ -22,6 +21,7 @@ use crate::reload::{Planned, Reloads, Schedule};
 use crate::scope::{Action, Scope};
 use crate::settings::Mode;
 use crate::stats::Stats;
+use crate::sync::atomic::{AtomicBool, Ordering};
 
 /// Starts the reload of a key that is kept warm.
 pub(super) type WarmJob = Arc<dyn Fn(&Arc<Engine>, Planned) + Send + Sync>;

@@ -1,10 +1,9 @@
 //! The flag of each source that something in this process rests on.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::recent::RecentTags;
@@ -14,6 +13,8 @@ use crate::backend::{TagState, TagVersion};
 use crate::clock::{Clock, Time};
 use crate::key::Key;
 use crate::scope::{Action, Cause, is_tag_prefix};
+use crate::sync::Mutex;
+use crate::sync::atomic::AtomicU64;
 
 /// A point in this process's life. The serial is 0 where only the time is known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,15 +5,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-
-use parking_lot::Mutex;
 
 use super::flags::{Flag, Flags, Moment};
 use super::signal::{Serial, Signal};
 use crate::backend::TagVersion;
 use crate::scope::Scope;
+use crate::sync::Mutex;
+use crate::sync::atomic::AtomicBool;
 
 /// The bound on one load's own dependencies, on their depth, and on all that a record lists.
 pub(crate) const MOST_DEPENDENCIES: usize = 8_192;

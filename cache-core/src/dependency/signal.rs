@@ -4,13 +4,12 @@
 //! dependencies its entry has.
 
 use std::collections::HashSet;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-
 use crate::clock::{AtomicTime, Time};
+use crate::sync::Mutex;
+use crate::sync::atomic::AtomicU64;
 
 /// Numbers events within one process, which the clock can't order when they are close.
 pub(crate) type Serial = u64;

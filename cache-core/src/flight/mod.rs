@@ -17,18 +17,17 @@
 mod tests;
 
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use foldhash::fast::RandomState;
 use hashbrown::HashTable;
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::clock::{Clock, Time};
 use crate::dependency::{Basis, Serial};
 use crate::entry::Entry;
 use crate::key::Key;
+use crate::sync::atomic::{AtomicUsize, Ordering};
+use crate::sync::{Mutex, RandomState};
 
 const SHARDS: usize = 8;
 

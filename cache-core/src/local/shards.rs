@@ -12,16 +12,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
+use std::sync::atomic::{AtomicU32, compiler_fence};
 
-use parking_lot::RwLock;
-use thread_local::ThreadLocal;
 use try_lock::{Locked, TryLock};
 
 use crate::stats::Counter;
+use crate::sync::atomic::AtomicBool;
+use crate::sync::{RwLock, ThreadLocal};
 
 /// How many reads in a row earn a view. Fewer would make writers take views back too often.
-const READS_FOR_A_VIEW: u32 = 32;
+const READS_FOR_A_VIEW: u32 = if cfg!(all(test, shuttle)) { 2 } else { 32 };
 /// How often a writer tries to take a view back: for some microseconds in all.
 const TRIES_TO_CLOSE: u32 = 256;
 

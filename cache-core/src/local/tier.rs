@@ -5,11 +5,9 @@
 //! runs: a method that removes entries hands them to its caller to drop.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::budget::Budget;
@@ -21,6 +19,8 @@ use crate::clock::Time;
 use crate::dependency::Basis;
 use crate::entry::Entry;
 use crate::key::{Key, KeyRef};
+use crate::sync::Mutex;
+use crate::sync::atomic::AtomicUsize;
 
 /// How many expired entries are removed before other writers get the lock.
 const SWEEP_AT_ONCE: usize = 128;

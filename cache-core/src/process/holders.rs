@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Weak};
 
-use parking_lot::RwLock;
-
 use crate::dependency::Flags;
 use crate::key::Key;
 use crate::scope::{Action, Cause, Scope};
+use crate::sync::RwLock;
 
 /// A cache in this process.
 pub(crate) trait Holder: Send + Sync {
