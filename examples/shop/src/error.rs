@@ -19,6 +19,8 @@ pub enum Error {
     NotFound(&'static str),
     #[error("{0}")]
     Conflict(&'static str),
+    #[error("this drill's cache, {0}, is switched off; switch it on to see the defence")]
+    SwitchedOff(String),
     #[error("the body is over the limit of {0} bytes")]
     TooLarge(usize),
     #[error("a shop can be refreshed {0} times in {1} minutes")]

@@ -11,6 +11,7 @@ mod ratings;
 mod reads;
 mod serve;
 mod sessions;
+mod warm_up;
 mod writes;
 
 use std::path::PathBuf;

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
@@ -11,6 +12,7 @@ use crate::db::Db;
 use crate::error::{Fatal, Result};
 use crate::reads::Shops;
 use crate::sessions::Sessions;
+use crate::warm_up::WarmUp;
 use crate::{http, outbox};
 
 const WARM_SHOPS: i64 = 200;
@@ -28,22 +30,29 @@ pub async fn run(
     let sessions = Sessions::new(session_idle)?;
     let listener = TcpListener::bind(("127.0.0.1", port)).await;
     let listener = listener.map_err(|error| Fatal::Port(port, error))?;
+    let address = listener.local_addr()?;
 
     let (db, is_new) = Db::open(database).await?;
-    let shops = Shops { db: db.clone() };
-    if let Err(error) = prepare(&shops, is_new).await {
-        tracing::warn!(%error, "starting with cold caches");
-    }
-    tokio::spawn(outbox::keep_draining(db));
-    tokio::spawn(keep_filter_built(shops.clone()));
-    tokio::spawn(keep_metrics_bounded(metrics.clone()));
-
+    let (shops, warm_up) = (Shops { db: db.clone() }, Arc::<WarmUp>::default());
     let token = token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
     let shown = token.is_none().then(|| uuid::Uuid::new_v4().simple().to_string());
-    let app = http::router(shops, sessions, metrics, token.or(shown.clone()).unwrap_or_default());
-    let stopped = stop_signal()?;
-    greet(listener.local_addr()?, shown);
-    axum::serve(listener, app).with_graceful_shutdown(stopped).await?;
+    let token = token.or(shown.clone()).unwrap_or_default();
+    let app = http::router(shops.clone(), sessions, metrics.clone(), token, warm_up.clone());
+    // Only the page answers during the warm-up. Requests for data wait for its end.
+    let serving = axum::serve(listener, app).with_graceful_shutdown(stop_signal()?);
+    tokio::spawn(async move {
+        if let Err(error) = prepare(&shops, is_new).await {
+            tracing::warn!(%error, "starting with cold caches");
+        }
+        warm_up.finish(&db);
+        greet(address, shown);
+        tokio::join!(
+            outbox::keep_draining(db),
+            keep_filter_built(shops),
+            keep_metrics_bounded(metrics)
+        );
+    });
+    serving.await?;
     if let Err(error) = seawall::shutdown().await {
         tracing::warn!(%error, "the outbox keeps what Redis lacks for the next start");
     }

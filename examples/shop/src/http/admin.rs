@@ -3,15 +3,17 @@
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
+use seawall::NamedCache;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
+use tokio::sync::MutexGuard;
 
-use super::App;
 use super::input::{Body, Path, Query, bearer_token};
+use super::{App, Service};
 use crate::audit::{self, Refresh};
 use crate::error::{Error, Result};
-use crate::lab::{Drill, Measures, Probe};
+use crate::lab::{self, Drill, Probe, Run};
 use crate::model::Shop;
 use crate::reads::Shops;
 
@@ -40,8 +42,15 @@ pub async fn audit(State(app): App) -> Result<Json<Vec<Refresh>>> {
     audit::latest(&app.shops.db).await.map(Json)
 }
 
+/// A drill whose cache is changed under it would show a false result.
+fn between_drills<'a>(app: &'a Service, cache: &NamedCache) -> Result<Option<MutexGuard<'a, ()>>> {
+    let guard = lab::owns(cache).then(|| app.drill.try_lock()).transpose();
+    guard.map_err(|_| Error::Conflict("a drill is running; try again when it has ended"))
+}
+
 pub async fn clear(State(app): App, Path(name): Path<String>) -> Result<StatusCode> {
     let cache = seawall::cache(&name)?;
+    let _no_drill = between_drills(&app, &cache)?;
     cache.clear().await?;
     if cache.name() == Shops::details().name() {
         // A clear leaves the filter unbuilt.
@@ -64,10 +73,16 @@ pub async fn explain(
 }
 
 pub async fn set_enabled(
+    State(app): App,
     Path(name): Path<String>,
     Body(enabled): Body<bool>,
 ) -> Result<StatusCode> {
-    seawall::cache(&name)?.set_enabled(enabled);
+    let cache = seawall::cache(&name)?;
+    let _no_drill = between_drills(&app, &cache)?;
+    cache.set_enabled(enabled);
+    if enabled && !cache.is_enabled() {
+        return Err(Error::Conflict("the shop was started with SEAWALL_BACKEND=off"));
+    }
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -77,9 +92,12 @@ pub struct Order {
     defended: bool,
 }
 
-pub async fn drill(State(app): App, Body(order): Body<Order>) -> Result<Json<Measures>> {
-    let _alone = app.drill.try_lock().map_err(|_| Error::Conflict("another drill is running"))?;
+pub async fn drill(State(app): App, Body(order): Body<Order>) -> Result<Json<Run>> {
+    let _alone = app
+        .drill
+        .try_lock()
+        .map_err(|_| Error::Conflict("another drill is running; try again when it has ended"))?;
     let probe = Probe::new(&app.shops.db, app.requests.clone());
     order.drill.run(&probe, order.defended).await?;
-    Ok(Json(probe.measures()))
+    Ok(Json(probe.run()))
 }

@@ -1,6 +1,8 @@
 //! Extractors that refuse bad input as every other error is told: in JSON, with the cause.
 
 use axum::body::Bytes;
+use axum::extract::path::ErrorKind;
+use axum::extract::rejection::PathRejection;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
@@ -19,8 +21,19 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
         let path = axum::extract::Path::from_request_parts(parts, state).await;
-        Ok(Self(path.map_err(|rejection| Error::BadRequest(rejection.body_text()))?.0))
+        Ok(Self(path.map_err(|rejection| Error::BadRequest(in_plain_words(&rejection)))?.0))
     }
+}
+
+/// Every part of a path that can fail to parse is an id.
+fn in_plain_words(rejection: &PathRejection) -> String {
+    use ErrorKind::{ParseError, ParseErrorAtIndex};
+    if let PathRejection::FailedToDeserializePathParams(failure) = rejection
+        && let ParseError { value, .. } | ParseErrorAtIndex { value, .. } = failure.kind()
+    {
+        return format!("{value:?} is not an id; an id is a whole number, such as 1");
+    }
+    rejection.body_text()
 }
 
 pub struct Query<T>(pub T);

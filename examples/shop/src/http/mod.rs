@@ -3,6 +3,7 @@
 mod admin;
 mod headers;
 mod input;
+mod page;
 mod session;
 mod shops;
 mod watch;
@@ -17,16 +18,21 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use metrics_exporter_prometheus::PrometheusHandle;
+use uuid::Uuid;
 
 use crate::error::Error;
 use crate::reads::Shops;
 use crate::sessions::Sessions;
+use crate::warm_up::WarmUp;
 
 struct Service {
     shops: Shops,
     sessions: Sessions,
     metrics: PrometheusHandle,
     admin_token: String,
+    warm_up: Arc<WarmUp>,
+    /// Differs after a restart.
+    run: Uuid,
     /// Requests for data, and the drills' calls.
     requests: Arc<AtomicU64>,
     drill: tokio::sync::Mutex<()>,
@@ -39,10 +45,13 @@ pub fn router(
     sessions: Sessions,
     metrics: PrometheusHandle,
     admin_token: String,
+    warm_up: Arc<WarmUp>,
 ) -> Router {
-    let (requests, drill) = Default::default();
-    let service = Arc::new(Service { shops, sessions, metrics, admin_token, requests, drill });
+    let (run, (requests, drill)) = (Uuid::new_v4(), Default::default());
+    let service =
+        Arc::new(Service { shops, sessions, metrics, admin_token, warm_up, run, requests, drill });
     let no_store = || map_response(headers::no_store);
+    let when_warm = || map_request_with_state(service.clone(), wait_for_warm_up);
     let admin = Router::new()
         .route("/audit", get(admin::audit))
         .route("/shops/{id}/refresh", post(admin::refresh))
@@ -50,6 +59,8 @@ pub fn router(
         .route("/caches/{name}/explain", get(admin::explain))
         .route("/caches/{name}/enabled", put(admin::set_enabled))
         .route("/drills", post(admin::drill))
+        .route_layer(when_warm())
+        .route("/token", get(StatusCode::NO_CONTENT))
         .route_layer(map_request_with_state(service.clone(), admin::require_token));
     Router::new()
         .route("/shops", get(shops::get_many).post(shops::create))
@@ -70,14 +81,20 @@ pub fn router(
         )
         .route_layer(from_fn(headers::describe_cache))
         .route_layer(map_request_with_state(service.clone(), count))
-        .route("/", get(watch::page))
-        .route("/page.js", get(watch::script))
-        .route("/status", get(watch::status))
         .route("/metrics", get(watch::metrics))
+        .route_layer(when_warm())
+        .route("/status", get(watch::status))
+        .merge(page::router())
         .nest("/admin", admin)
         .fallback(async || Error::NotFound("route"))
         .layer(DefaultBodyLimit::max(input::LARGEST_BODY))
         .with_state(service)
+}
+
+/// Until then the caches may hold rows that the outbox has yet to invalidate.
+async fn wait_for_warm_up(State(service): App, request: Request) -> Request {
+    service.warm_up.finished().await;
+    request
 }
 
 async fn count(State(service): App, request: Request) -> Request {
@@ -91,7 +108,7 @@ impl IntoResponse for Error {
             Self::BadRequest(_) => StatusCode::BAD_REQUEST,
             Self::Unauthorized | Self::NoSession => StatusCode::UNAUTHORIZED,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
-            Self::Conflict(_) => StatusCode::CONFLICT,
+            Self::Conflict(_) | Self::SwitchedOff(_) => StatusCode::CONFLICT,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::TooOften(..) => StatusCode::TOO_MANY_REQUESTS,
             Self::Refused(_) | Self::Cache(_) => StatusCode::SERVICE_UNAVAILABLE,

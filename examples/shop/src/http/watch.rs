@@ -1,49 +1,54 @@
-//! The page, its data, and the metrics.
+//! The page's data, and the metrics.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE};
-use axum::response::{Html, IntoResponse};
-use seawall::NamedCache;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use seawall::{BreakerState, NamedCache};
 use serde_json::{Value, json};
 
 use super::App;
-
-pub async fn page() -> impl IntoResponse {
-    let policy = "default-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'";
-    ([(CONTENT_SECURITY_POLICY, policy)], Html(include_str!("page.html")))
-}
-
-pub async fn script() -> impl IntoResponse {
-    ([(CONTENT_TYPE, "text/javascript; charset=utf-8")], include_str!("page.js"))
-}
+use crate::lab;
+use crate::warm_up::WarmUp;
 
 pub async fn status(State(app): App) -> Json<Value> {
+    let (warm_up_queries, caches) = (app.warm_up.queries(), seawall::caches());
+    let queries = app.shops.db.queries();
     Json(json!({
+        "run": app.run.to_string(),
+        "is_warm": warm_up_queries.is_some(),
+        "is_redis_down": caches.iter().any(|it| it.stats().backend_breaker != BreakerState::Closed),
         "requests": app.requests.load(Relaxed),
-        "queries": app.shops.db.queries(),
-        "caches": seawall::caches().iter().map(describe).collect::<Vec<_>>(),
+        "queries": queries,
+        "warm_up_queries": warm_up_queries.unwrap_or(queries),
+        "caches": caches.iter().map(|cache| describe(cache, &app.warm_up)).collect::<Vec<_>>(),
     }))
 }
 
-fn describe(cache: &NamedCache) -> Value {
+fn describe(cache: &NamedCache, warm_up: &WarmUp) -> Value {
     let (policy, stats) = (cache.policy(), cache.stats());
+    let [hits, misses] = warm_up.calls_since(cache.name(), &stats);
     let defences = [
         (policy.jitter > Duration::ZERO, "jitter"),
         (policy.bloom.is_some(), "Bloom filter"),
         (policy.max_loads.is_some(), "max_loads"),
         (policy.breaker.is_some(), "breaker"),
+        (policy.soft_timeout.is_some(), "soft_timeout"),
     ];
     json!({
         "name": cache.name(),
         "enabled": cache.is_enabled(),
+        "is_for_drills": lab::owns(cache),
+        "is_breaker_open": stats.breaker != BreakerState::Closed,
         "strategy": policy.strategy.as_str(),
         "ttl_seconds": policy.ttl.as_secs_f64(),
         "defences": defences.iter().filter(|it| it.0).map(|it| it.1).collect::<Vec<_>>(),
-        "hit_ratio": stats.hit_ratio(),
+        "hits": hits,
+        "misses": misses,
+        "hit_ratio": hits as f64 / (hits + misses).max(1) as f64,
         "loads": stats.loads,
         "entries": stats.entries,
     })

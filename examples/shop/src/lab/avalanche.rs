@@ -41,16 +41,18 @@ pub async fn mass_expiry(probe: &Probe, defended: bool, keys: i64) -> Result<()>
     Ok(())
 }
 
-/// The same in real time, small enough to watch: 1,000 keys that live for 5 seconds.
+#[cached(ttl = "5s", jitter = "5s", skip(probe), handle = jittered_cache)]
+pub async fn jittered(probe: Probe, id: i64) -> Result<Option<Shop>> {
+    probe.shop(id).await
+}
+
+#[cached(ttl = "5s", jitter = "0s", skip(probe), handle = even_cache)]
+pub async fn even(probe: Probe, id: i64) -> Result<Option<Shop>> {
+    probe.shop(id).await
+}
+
+/// As [`mass_expiry`] in real time, small enough to watch: 1,000 keys that live for 5 seconds.
 pub async fn short_mass_expiry(probe: &Probe, defended: bool) -> Result<()> {
-    #[cached(ttl = "5s", jitter = "5s", skip(probe), handle = jittered_cache)]
-    async fn jittered(probe: Probe, id: i64) -> Result<Option<Shop>> {
-        probe.shop(id).await
-    }
-    #[cached(ttl = "5s", jitter = "0s", skip(probe), handle = even_cache)]
-    async fn even(probe: Probe, id: i64) -> Result<Option<Shop>> {
-        probe.shop(id).await
-    }
     let cache = if defended { jittered_cache() } else { even_cache() };
     let ids: Vec<_> = (1..=1_000).collect();
     cache.clear().await?;

@@ -3,6 +3,7 @@
 
 mod avalanche;
 mod breakdown;
+mod drill;
 mod penetration;
 mod probe;
 #[cfg(feature = "redis")]
@@ -14,10 +15,9 @@ use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use serde::Deserialize;
-
+pub use self::drill::{Drill, owns};
 use self::penetration::ABSENT;
-pub use self::probe::{Measures, Probe};
+pub use self::probe::{Measures, Probe, Run};
 use self::report::{compare, heading, with_progress};
 use self::simulated::on_simulated_clock;
 use crate::db::Db;
@@ -25,28 +25,6 @@ use crate::error::{Fatal, Result};
 
 /// Keeps the lab's keys apart from a running shop's.
 const NAMESPACE: &str = "shop-lab";
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Drill {
-    Stampede,
-    Scan,
-    MassExpiry,
-}
-
-impl Drill {
-    pub async fn run(self, probe: &Probe, defended: bool) -> Result<()> {
-        match self {
-            Self::Stampede => breakdown::one_key(probe, defended, 1, 2_000, 2_000).await,
-            Self::MassExpiry => avalanche::short_mass_expiry(probe, defended).await,
-            Self::Scan => {
-                penetration::prepare_scan(probe).await?;
-                penetration::scan(probe, defended, 5_000).await;
-                Ok(())
-            }
-        }
-    }
-}
 
 fn resident_megabytes() -> f64 {
     memory_stats::memory_stats().map_or(f64::NAN, |stats| stats.physical_mem as f64 / 1e6)

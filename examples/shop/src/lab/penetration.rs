@@ -14,7 +14,7 @@ pub const ABSENT: i64 = 1_000_000_000;
 
 /// Sized for 1.2 times the 25,000 rows.
 #[cached(ttl = "1h", capacity = 30_000, bloom(capacity = 30_000, error_rate = 0.01), skip(probe), handle = cache)]
-async fn filtered(probe: Probe, id: i64) -> Result<Option<Shop>> {
+pub async fn filtered(probe: Probe, id: i64) -> Result<Option<Shop>> {
     probe.shop(id).await
 }
 

@@ -16,6 +16,7 @@ use crate::model::Shop;
 
 #[derive(Default)]
 struct Tally {
+    reset_at: Option<Instant>,
     /// On tokio's clock, which may be simulated.
     queries_at: Vec<Instant>,
     running: u64,
@@ -38,6 +39,16 @@ pub struct Measures {
     pub p99_ms: f64,
 }
 
+/// A drill's measures, with its queries over time.
+#[derive(Serialize)]
+pub struct Run {
+    #[serde(flatten)]
+    measures: Measures,
+    duration_ms: u128,
+    /// Each millisecond in which queries began, and their number.
+    timeline: Vec<(u128, usize)>,
+}
+
 #[derive(Clone)]
 pub struct Probe {
     pub db: Db,
@@ -53,7 +64,7 @@ impl Probe {
 
     /// Forgets what the experiment's set-up did.
     pub fn reset(&self) {
-        *self.tally.lock() = Tally::default();
+        *self.tally.lock() = Tally { reset_at: Some(Instant::now()), ..Tally::default() };
     }
 
     pub fn break_database(&self, is_broken: bool) {
@@ -118,6 +129,15 @@ impl Probe {
             }
         };
         (0..callers as i64).map(caller).collect::<JoinSet<_>>().join_all().await;
+    }
+
+    /// All since the last `reset`.
+    pub fn run(&self) -> Run {
+        let (measures, tally) = (self.measures(), self.tally.lock());
+        let millis = |at: &Instant| (*at - tally.reset_at.unwrap_or(*at)).as_millis();
+        let groups = tally.queries_at.chunk_by(|a, b| millis(a) == millis(b));
+        let timeline = groups.map(|group| (millis(&group[0]), group.len())).collect();
+        Run { measures, duration_ms: millis(&Instant::now()), timeline }
     }
 
     pub fn measures(&self) -> Measures {

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use tempfile::tempdir;
+use test_servers::wait_for;
 
 use crate::process::{MEMORY, Shop, execute};
 
@@ -13,6 +14,7 @@ fn every_admin_route_needs_the_token() {
     let shop = Shop::start(folder.path(), &[MEMORY[0], ("SHOP_ADMIN_TOKEN", " sesame\r\n")]);
     assert!(!shop.token.contains("sesame"), "a token from the environment is not printed");
     for (line, body) in [
+        ("GET /admin/token", ""),
         ("GET /admin/audit", ""),
         ("POST /admin/shops/1/refresh", r#"{"reason": "a test"}"#),
         ("GET /admin/caches/shop/explain?key=1", ""),
@@ -75,6 +77,28 @@ fn a_key_is_explained_by_its_parts() {
     assert!(text("types/explain").contains("fresh local copy"));
     assert_eq!(shop.send("GET /admin/caches/shop/explain?id=1", "").0, 400);
     assert_eq!(shop.send("GET /admin/caches/typo/explain?key=1", "").0, 404);
+}
+
+#[test]
+fn a_drill_is_alone_and_nothing_changes_its_cache() {
+    let folder = tempdir().unwrap();
+    let shop = Shop::start(folder.path(), MEMORY);
+    std::thread::scope(|threads| {
+        let order = r#"{"drill": "mass_expiry", "defended": true}"#;
+        let drill = threads.spawn(|| shop.send("POST /admin/drills", order));
+        wait_for("the drill", || shop.get("/status")["requests"] != 0);
+        for (line, body, status) in [
+            ("POST /admin/drills", r#"{"drill": "scan", "defended": true}"#, 409),
+            ("PUT /admin/caches/shop.lab.avalanche.jittered/enabled", "false", 409),
+            ("POST /admin/caches/shop.lab.avalanche.jittered/clear", "", 409),
+            ("POST /admin/caches/open/clear", "", 204),
+        ] {
+            assert_eq!(shop.send(line, body).0, status, "{line}");
+        }
+        let (_, run) = drill.join().unwrap();
+        let counts = run["timeline"].as_array().unwrap().iter().map(|it| it[1].as_u64().unwrap());
+        assert_eq!((&run["calls"], &run["queries"]), (&20_000.into(), &counts.sum::<u64>().into()));
+    });
 }
 
 fn promtool(arguments: &[&str], input: &str) {

@@ -2,8 +2,11 @@
 
 use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use test_servers::wait_for;
@@ -12,7 +15,7 @@ use tungstenite::stream::MaybeTlsStream;
 
 use crate::process::agent;
 
-const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
+const FLAGS: &str = "--headless --disable-gpu --hide-scrollbars --disable-quic --no-first-run --disable-sync \
     --disable-background-networking --disable-component-update --remote-debugging-port=0";
 
 struct Program(Child, TempDir);
@@ -67,21 +70,101 @@ impl Browser {
     }
 
     pub fn evaluate(&mut self, expression: &str) -> Value {
-        self.send("Runtime.evaluate", json!({ "expression": expression }))["result"]["value"].take()
+        self.send("Runtime.evaluate", json!({ "expression": expression, "returnByValue": true }))["result"]["value"].take()
+    }
+
+    pub fn resize(&mut self, width: u32, height: u32) {
+        let size =
+            json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
+        self.send("Emulation.setDeviceMetricsOverride", size);
+    }
+
+    pub fn go_to(&mut self, url: &str) {
+        self.send("Page.navigate", json!({ "url": url }));
+    }
+
+    pub fn reload(&mut self) {
+        self.evaluate("document.body.replaceChildren(); location.reload()");
+    }
+
+    /// Evaluates `expression` with the element as `it`.
+    pub fn ask(&mut self, selector: &str, expression: &str) -> Value {
+        self.evaluate(&format!(
+            "(it => it && ({expression}))(document.querySelector({selector:?}))"
+        ))
+    }
+
+    /// Its left, top, right and bottom.
+    pub fn bounds(&mut self, selector: &str) -> [f64; 4] {
+        let bounds = self.ask(selector, "it.getBoundingClientRect().toJSON()");
+        ["left", "top", "right", "bottom"].map(|side| bounds[side].as_f64().expect(selector))
+    }
+
+    /// With the mouse, so it misses an element that is hidden or covered.
+    pub fn click_times(&mut self, selector: &str, times: u32) {
+        self.ask(selector, "it.scrollIntoView({ block: 'nearest' })");
+        let [left, top, right, bottom] = self.bounds(selector);
+        let (x, y) = (left.midpoint(right), top.midpoint(bottom));
+        for count in 1..=times {
+            for kind in ["mousePressed", "mouseReleased"] {
+                let event =
+                    json!({ "type": kind, "x": x, "y": y, "button": "left", "clickCount": count });
+                self.send("Input.dispatchMouseEvent", event);
+            }
+        }
     }
 
     pub fn click(&mut self, selector: &str) {
-        self.evaluate(&format!("document.querySelector({selector:?}).click()"));
+        self.click_times(selector, 1);
     }
 
-    /// The element's text, once it holds `words`.
+    /// `Tab` or `Enter`.
+    pub fn press(&mut self, key: &str) {
+        let (code, text) = if key == "Tab" { (9, "") } else { (13, "\r") };
+        for kind in ["keyDown", "keyUp"] {
+            let event =
+                json!({ "type": kind, "key": key, "text": text, "windowsVirtualKeyCode": code });
+            self.send("Input.dispatchKeyEvent", event);
+        }
+    }
+
+    /// Types over what the field holds, and presses Enter.
+    pub fn enter(&mut self, selector: &str, text: &str) {
+        self.ask(selector, "it.focus(), it.select()");
+        self.send("Input.insertText", json!({ "text": text }));
+        self.press("Enter");
+    }
+
+    /// What a person can read in the element.
+    pub fn text(&mut self, selector: &str) -> String {
+        let text = self.ask(selector, "it.checkVisibility() ? it.innerText : ''");
+        text.as_str().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    /// The element's text, once it is as expected.
+    #[track_caller]
+    pub fn text_when(&mut self, selector: &str, is_expected: impl Fn(&str) -> bool) -> String {
+        let began = Instant::now();
+        loop {
+            let text = self.text(selector);
+            if is_expected(&text) {
+                return text;
+            }
+            assert!(began.elapsed().as_secs() < 90, "{selector} still reads {text:?}");
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    #[track_caller]
     pub fn text_with(&mut self, selector: &str, words: &str) -> String {
-        let (query, mut text) =
-            (format!("document.querySelector({selector:?})?.textContent"), String::new());
-        wait_for(words, || {
-            text = self.evaluate(&query).as_str().unwrap_or_default().to_owned();
-            text.contains(words)
-        });
-        text
+        self.text_when(selector, |text| text.contains(words))
+    }
+
+    /// Saves what the window shows, if `SCREENSHOTS` names a folder.
+    pub fn photograph(&mut self, name: &str) {
+        let Some(folder) = std::env::var_os("SCREENSHOTS") else { return };
+        let picture = self.send("Page.captureScreenshot", json!({}));
+        let bytes = BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap();
+        std::fs::write(Path::new(&folder).join(format!("{name}.png")), bytes).unwrap();
     }
 }

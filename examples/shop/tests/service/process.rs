@@ -32,12 +32,30 @@ impl Shop {
     }
 
     pub fn run(command: &mut Command) -> Self {
-        command.args(["--port", "0"]).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut child = command.spawn().unwrap();
-        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+        Self::spawn(command, 0).greeted()
+    }
+
+    /// It has no token until it is [`greeted`](Self::greeted).
+    pub fn spawn(command: &mut Command, port: u16) -> Self {
+        command.args(["--port", &port.to_string()]).stdout(Stdio::piped()).stderr(Stdio::null());
+        let (child, url) = (command.spawn().unwrap(), format!("http://127.0.0.1:{port}"));
+        Self { child, url, token: String::new() }
+    }
+
+    /// Waits for the end of the warm-up.
+    pub fn greeted(mut self) -> Self {
+        let mut lines =
+            BufReader::new(self.child.stdout.take().unwrap()).lines().map(Result::unwrap);
         let mut after = |words| lines.find_map(|line| Some(line.strip_prefix(words)?.to_owned()));
-        let (url, token) = (after("Listening on "), after("Admin token: "));
-        Self { child, url: url.expect("the shop did not start"), token: token.unwrap() }
+        self.url = after("Listening on ").expect("the shop did not start");
+        self.token = after("Admin token: ").unwrap();
+        self
+    }
+
+    /// `STOP` freezes it, and `CONT` lets it go on.
+    pub fn signal(&self, signal: &str) {
+        let kill = format!("kill -{signal} {}", self.child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
     /// `line` is a method and a path.

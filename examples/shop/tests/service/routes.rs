@@ -120,7 +120,8 @@ fn bad_input_is_refused_with_its_cause() {
     let shop = Shop::start(folder.path(), MEMORY);
     let too_many = format!("GET /shops?ids={}", "1,".repeat(101));
     for (line, body, status, cause) in [
-        ("GET /shops/abc", "", 400, "`abc`"),
+        ("GET /shops/abc", "", 400, "\"abc\" is not an id"),
+        ("GET /brands/1/branches/x", "", 400, "\"x\" is not an id"),
         ("GET /shops/99999999999999999999", "", 400, "99999999999999999999"),
         ("GET /shops", "", 400, "`ids`"),
         ("GET /shops?ids=1,x", "", 400, "\"x\""),

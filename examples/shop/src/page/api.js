@@ -1,0 +1,19 @@
+// Requests to the shop. Each failure becomes an error with a message for a person.
+
+// Returns the body and the headers, also for a status that is in `expected`.
+export async function request(path, { method, body, headers, expected = [], timeoutMs = 10_000 } = {}) {
+  let response, answer;
+  try {
+    const signal = AbortSignal.timeout(timeoutMs);
+    // Without `no-store`, the browser's own cache would answer a second lookup.
+    response = await fetch(path, { method, headers, signal, body: JSON.stringify(body), cache: "no-store" });
+    answer = response.status === 204 ? null : await response.json();
+  } catch {
+    const outcome = method ? " It may still act on this when it is back." : "";
+    throw new Error(`The shop did not answer.${outcome}`);
+  }
+  if (!response.ok && !expected.includes(response.status)) {
+    throw new Error(`${answer.error[0].toUpperCase()}${answer.error.slice(1)}.`);
+  }
+  return { status: response.status, headers: response.headers, body: answer };
+}

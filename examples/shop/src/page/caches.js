@@ -1,0 +1,59 @@
+// The table of caches. Rows are kept between polls, so that no button is replaced under a click.
+
+import { byId, duration, fromTemplate, number, report, setText } from "./text.js";
+import { asAdmin } from "./token.js";
+
+const MESSAGE_MS = 8_000;
+const rows = new Map();
+
+function addRow(name) {
+  const row = fromTemplate("cache").firstElementChild;
+  const [clear, toggle, output] = [".clear", ".switch", "output"].map((it) => row.querySelector(it));
+  const path = `/caches/${encodeURIComponent(name)}`;
+  let timer;
+  const act = (action, options, done) => async (event) => {
+    // The second click of a double one would switch the cache back.
+    if (event.detail > 1) return;
+    await report(output, () => asAdmin(`${path}/${action}`, options()).then(() => done));
+    clearTimeout(timer);
+    timer = setTimeout(() => setText(output, ""), MESSAGE_MS);
+  };
+  row.dataset.name = name;
+  setText(row.querySelector(".name"), name);
+  clear.ariaLabel = `Clear ${name}`;
+  clear.onclick = act("clear", () => ({ method: "POST" }), "Cleared.");
+  toggle.onclick = act("enabled", () => ({ method: "PUT", body: toggle.value === "on" }), "");
+  rows.set(name, row);
+  return row;
+}
+
+function stateOf(cache) {
+  if (!cache.enabled) return "Off: every call loads";
+  return cache.is_breaker_open ? "Its breaker is open" : "";
+}
+
+function fill(row, cache) {
+  const policy = [cache.strategy, `ttl ${duration(cache.ttl_seconds * 1_000)}`, ...cache.defences];
+  const ratio = cache.hits + cache.misses ? `${(100 * cache.hit_ratio).toFixed(1)}%` : "–";
+  const counts = [number(cache.hits), number(cache.misses), ratio, number(cache.loads), number(cache.entries)];
+  setText(row.querySelector(".state"), stateOf(cache));
+  setText(row.querySelector(".policy"), (cache.is_for_drills ? "For the drills: " : "") + policy.join(", "));
+  row.querySelectorAll("[data-label]").forEach((cell, index) => setText(cell, counts[index]));
+  const toggle = row.querySelector(".switch");
+  toggle.value = cache.enabled ? "off" : "on";
+  toggle.ariaLabel = `Switch ${toggle.value} ${cache.name}`;
+  setText(toggle, `Switch ${toggle.value}`);
+}
+
+export function drawCaches(caches) {
+  for (const [name, row] of rows) {
+    if (caches.some((cache) => cache.name === name)) continue;
+    row.remove();
+    rows.delete(name);
+  }
+  const body = byId("caches");
+  caches.toSorted((a, b) => a.is_for_drills - b.is_for_drills).forEach((cache, place) => {
+    if (!rows.has(cache.name)) body.insertBefore(addRow(cache.name), body.rows[place] ?? null);
+    fill(rows.get(cache.name), cache);
+  });
+}

@@ -1,0 +1,133 @@
+// Runs each drill without its defence and with it, and shows the two runs on one scale.
+
+import { byId, count, duration, fromTemplate, number, report, setText } from "./text.js";
+import { asAdmin } from "./token.js";
+
+const MOST_BARS = 36;
+const BAR_WIDTHS_MS = [1, 2, 5, 10, 20, 50, 100, 250, 500, 1_000, 2_000];
+// So that one query shows beside a thousand.
+const LOWEST_BAR = 4;
+
+const ALL_QUERIES = {
+  name: "queries",
+  of: (run) => run.queries,
+  unit: (value) => (value === 1 ? "query" : "queries"),
+  details: (run) => `for ${count(run.calls, "call")}, at most ${number(run.peak_at_once)} at once`,
+};
+const PEAK = {
+  name: "peak",
+  of: (run) => run.peak_per_second,
+  unit: () => "peak queries a second",
+  details: (run) => `${count(run.queries, "query", "queries")} for ${count(run.calls, "call")}`,
+};
+
+const DRILLS = [
+  {
+    name: "stampede",
+    title: "Stampede",
+    story: "One entry expires while 2,000 callers want it, and its query takes 20 ms. With single flight, one caller loads it for all.",
+    defence: "single flight",
+    figure: ALL_QUERIES,
+  },
+  {
+    name: "scan",
+    title: "Scan of absent ids",
+    story: "5,000 ids are asked for, and none exists. A Bloom filter turns nearly all of them away.",
+    defence: "a Bloom filter",
+    figure: ALL_QUERIES,
+  },
+  {
+    name: "mass_expiry",
+    title: "Mass expiry",
+    story: "1,000 entries are stored together, to last 5 s. Jitter adds up to 5 s to each. This takes 20 s.",
+    defence: "jitter",
+    figure: PEAK,
+  },
+];
+
+let isRunning = false;
+let wasInterrupted = false;
+
+// A pause of the shop's bunches up the queries of a drill that is running.
+export function noteSilence() {
+  wasInterrupted = true;
+}
+
+function bars(run, widthMs, places) {
+  const heights = Array(places).fill(0);
+  for (const [ms, queries] of run.timeline) heights[Math.min(places - 1, Math.floor(ms / widthMs))] += queries;
+  return heights;
+}
+
+// Draws the runs that there are so far. Returns the words for their scale.
+function draw(drill, panels, runs) {
+  const longest = Math.max(1, ...runs.map((run) => run.duration_ms));
+  const widthMs = BAR_WIDTHS_MS.find((width) => width * MOST_BARS >= longest) ?? BAR_WIDTHS_MS.at(-1);
+  const places = Math.ceil(longest / widthMs);
+  const heights = runs.map((run) => bars(run, widthMs, places));
+  const top = Math.max(1, ...heights.flat());
+  const bar = (queries, place) => {
+    const height = Math.max(LOWEST_BAR, (100 * queries) / top);
+    return queries ? `M${(100 * place) / places} 100v${-height}h${85 / places}v${height}z` : "";
+  };
+  panels.forEach((panel, index) => {
+    const [run, part] = [runs[index], (selector) => panel.querySelector(selector)];
+    const value = run && drill.figure.of(run);
+    const failed = run?.failed_calls ? `; ${number(run.failed_calls)} failed` : "";
+    setText(part("strong"), run ? number(value) : "–");
+    setText(part(".unit"), drill.figure.unit(value));
+    setText(part(".details"), run ? drill.figure.details(run) + failed : "Not run yet");
+    setText(part(".axis :first-child"), run ? "0" : "");
+    setText(part(".axis :last-child"), run ? duration(places * widthMs) : "");
+    part("path").setAttribute("d", run ? heights[index].map(bar).join("") : "");
+    const tallest = run && `at most ${number(Math.max(...heights[index]))} in ${duration(widthMs)}`;
+    part("svg").ariaLabel = `Queries over time: ${tallest ?? "not run yet"}`;
+  });
+  return `Each bar is ${duration(widthMs)}, and the tallest is ${number(top)}.`;
+}
+
+async function compare(drill, panels, output) {
+  const runs = [];
+  for (const defended of [false, true]) {
+    setText(output, `Running ${defended ? "with" : "without"} ${drill.defence}…`);
+    const body = { drill: drill.name, defended };
+    runs.push(await asAdmin("/drills", { method: "POST", body, timeoutMs: 60_000 }));
+    draw(drill, panels, runs);
+  }
+  const [from, to] = runs.map(drill.figure.of);
+  const change = `${drill.figure.name} went from ${number(from)} to ${number(to)}`;
+  const doubt = wasInterrupted ? " The shop paused during this drill, so run it again." : "";
+  return `The ${change}. ${draw(drill, panels, runs)}${doubt}`;
+}
+
+// Not `disabled`, which would take the keyboard's focus away.
+function setRunning(value) {
+  isRunning = value;
+  for (const button of byId("drills").querySelectorAll("button")) button.ariaDisabled = value;
+}
+
+export function setUpDrills() {
+  for (const drill of DRILLS) {
+    const card = fromTemplate("drill").firstElementChild;
+    const [button, output] = ["button", "output"].map((tag) => card.querySelector(tag));
+    const panels = [...card.querySelectorAll("figure")];
+    card.id = drill.name;
+    setText(card.querySelector("h3"), drill.title);
+    setText(card.querySelector(".story"), drill.story);
+    panels.forEach((panel, index) => {
+      panel.append(fromTemplate("run"));
+      setText(panel.querySelector("figcaption"), `${["Without", "With"][index]} ${drill.defence}`);
+    });
+    draw(drill, panels, []);
+    button.ariaLabel = `Run: ${drill.title}`;
+    button.onclick = async () => {
+      if (isRunning) return;
+      setRunning(true);
+      wasInterrupted = false;
+      draw(drill, panels, []);
+      await report(output, () => compare(drill, panels, output));
+      setRunning(false);
+    };
+    byId("drills").append(card);
+  }
+}

@@ -1,0 +1,28 @@
+// Words and numbers. Everything is set as textContent, so that what the server sends stays text.
+
+export const byId = (id) => document.getElementById(id);
+export const fromTemplate = (id) => byId(id).content.cloneNode(true);
+export const number = (value) => Math.round(value).toLocaleString("en");
+export const count = (value, one, many = `${one}s`) => `${number(value)} ${value === 1 ? one : many}`;
+export const timeOfDay = (date) => date.toLocaleTimeString("en-GB");
+
+export function duration(ms) {
+  const units = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000], ["s", 1_000]];
+  const [unit, size] = units.find(([, size]) => ms >= size) ?? ["ms", 1];
+  return `${Number((ms / size).toFixed(1))} ${unit}`;
+}
+
+// Text that hasn't changed is left alone, so that it stays selected and isn't read aloud again.
+export function setText(element, text, isProblem = false) {
+  if (element.textContent !== text) element.textContent = text;
+  element.classList.toggle("problem", isProblem);
+}
+
+// Shows what `work` returns, or the message of what it throws.
+export async function report(element, work) {
+  try {
+    setText(element, await work());
+  } catch (error) {
+    setText(element, error.message, true);
+  }
+}
