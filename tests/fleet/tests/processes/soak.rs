@@ -1,5 +1,6 @@
 //! The simulation's workload and checker on real processes, while Redis and they are struck in
-//! turn. `SOAK_ROUNDS` sets the number of rounds of faults, each of about 15 seconds.
+//! turn. `SOAK_ROUNDS` sets the number of rounds of faults, each of about 15 seconds. A calm of 8 seconds
+//! for each round follows.
 
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
@@ -11,23 +12,48 @@ use crate::worker::Worker;
 
 /// Wide, since the machine may be busy with other tests.
 const BOUNDS: Bounds = Bounds { notice: Duration::from_secs(2), settling: Duration::from_secs(4) };
+/// The churn's tags and tokens outlast its entries by about a minute.
+const LONGEST_CHURN_KEY: Duration = Duration::from_secs(80);
 const FAULT: Duration = Duration::from_millis(1_200);
 
 fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap()
 }
 
-/// Neither memory nor tasks grow between the first half of a process's life and its end.
+/// Nothing grows between the middle of a process's life and its end.
 fn check_health(lines: &[String]) {
-    let sample = |line: &String| {
-        let (kilobytes, tasks) = line.strip_prefix("health ")?.split_once(' ')?;
-        Some((kilobytes.parse::<u64>().ok()?, tasks.parse::<u64>().ok()?))
+    let numbers = |line: &str| line.split(' ').map(|word| word.parse().unwrap()).collect();
+    let samples: Vec<Vec<u64>> =
+        lines.iter().filter_map(|line| line.strip_prefix("health ")).map(numbers).collect();
+    let (earlier, later) = samples.split_at(samples.len() / 2);
+    // The slack for descriptors is the spare connections', which come and go.
+    let measures = [("kB", 4_000), ("tasks", 40), ("descriptors", 8), ("threads", 2)];
+    for (place, (name, slack)) in measures.into_iter().enumerate() {
+        let [before, after] =
+            [earlier, later].map(|half| half.iter().map(|it| it[place]).max().unwrap());
+        println!("at most {before} {name} in the first half, and {after} in the second");
+        assert!(after <= before + slack, "{name} grow");
+    }
+}
+
+/// With no fault to empty Redis, the keys that are never used again must leave it by themselves.
+fn check_keys(server: &Server, seconds: u64) {
+    let count = |_| {
+        sleep(Duration::from_secs(1));
+        server.query::<u64>(&["DBSIZE"])
     };
-    let samples: Vec<_> = lines.iter().filter_map(sample).collect();
-    let (middle, last) = (samples[samples.len() / 2], samples[samples.len() - 1]);
-    let most_tasks = samples.iter().map(|(_, tasks)| *tasks).max().unwrap();
-    println!("memory {} kB, then {} kB; at most {most_tasks} tasks", middle.0, last.0);
-    assert!(last.0 < middle.0 + 4_000 && most_tasks < 100);
+    let counts: Vec<_> = (0..seconds).map(count).collect();
+    println!("keys in Redis, each 20 s: {:?}", counts.iter().step_by(20).collect::<Vec<_>>());
+    let mut settled = counts.iter().skip(LONGEST_CHURN_KEY.as_secs() as usize);
+    let first = settled.next().copied().unwrap_or_default();
+    assert!(settled.all(|count| *count < first * 5 / 4), "the keys grow");
+
+    let keys: Vec<_> = server.keys().into_iter().filter(|key| key.contains("churn")).collect();
+    assert!(keys.len() > 20);
+    for key in keys {
+        let millis: i64 = server.query(&["PTTL", &key]);
+        assert!(millis != -1 && millis < LONGEST_CHURN_KEY.as_millis() as i64, "{key}: {millis}");
+    }
 }
 
 fn live_leases(server: &Server) -> usize {
@@ -40,7 +66,7 @@ fn live_leases(server: &Server) -> usize {
 
 #[test]
 fn a_real_fleet_keeps_the_guarantees_under_faults() {
-    let rounds: u32 = std::env::var("SOAK_ROUNDS").map_or(1, |text| text.trim().parse().unwrap());
+    let rounds: u64 = std::env::var("SOAK_ROUNDS").map_or(1, |text| text.trim().parse().unwrap());
     let (mut server, database) = (Server::start(), Server::start());
     let proxy = Proxy::to(server.port);
     let start = |backend| {
@@ -76,6 +102,7 @@ fn a_real_fleet_keeps_the_guarantees_under_faults() {
         }
         sleep(BOUNDS.settling);
     }
+    check_keys(&server, 8 * rounds);
 
     survivors.iter_mut().for_each(|worker| worker.tell("stop"));
     wait_for("all to settle", || survivors.iter().all(|worker| worker.has_said("settled")));

@@ -1,6 +1,7 @@
 //! One real process of a fleet. It is set up by the environment, as a service would be, and does
 //! the job that its first argument names.
 
+mod churn;
 mod database;
 #[path = "../../../../support/late_notices.rs"]
 mod late_notices;
@@ -16,7 +17,7 @@ use fleet::{Client, Event, Mix};
 use parking_lot::Mutex;
 use seawall::{Config, cached};
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::sleep;
+use tokio::time::{MissedTickBehavior, sleep};
 
 use crate::database::Database;
 
@@ -49,11 +50,24 @@ async fn stampede() {
     println!("answers {answers:?}");
 }
 
+/// Kilobytes of memory, tasks, open descriptors and threads.
 fn report_health() {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap_or("0");
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
     let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
-    println!("health {} {tasks}", resident.trim_end_matches("kB").trim());
+    let [descriptors, threads] = ["/proc/self/fd", "/proc/self/task"]
+        .map(|folder| std::fs::read_dir(folder).unwrap().count());
+    println!("health {} {tasks} {descriptors} {threads}", resident.trim_end_matches("kB").trim());
+}
+
+async fn churn(is_busy: Arc<AtomicBool>) {
+    let key = |number: u64| format!("{}.{number}", std::process::id());
+    let mut ticks = tokio::time::interval(Duration::from_millis(50));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    for number in (4..).take_while(|_| is_busy.load(Relaxed)) {
+        ticks.tick().await;
+        churn::step(&key(number), &key(number - 4)).await;
+    }
 }
 
 /// Works until a line of input, and reads every row after another.
@@ -73,7 +87,9 @@ async fn soak(database: Database) {
             client.step().await;
         }
     };
-    let clients: JoinSet<_> = (0..16).map(|_| work((client.clone(), is_busy.clone()))).collect();
+    let mut clients: JoinSet<_> =
+        (0..16).map(|_| work((client.clone(), is_busy.clone()))).collect();
+    clients.spawn(churn(is_busy.clone()));
     let mut stop = std::pin::pin!(next_line());
     while tokio::time::timeout(Duration::from_secs(1), &mut stop).await.is_err() {
         report_health();
