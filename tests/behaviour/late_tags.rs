@@ -19,6 +19,7 @@ suite! { shared:
     an_invalidation_whose_notice_is_on_its_way_keeps_the_value_out_of_the_backend,
     only_a_tags_first_use_costs_a_load,
     a_load_that_always_has_a_new_tag_is_logged,
+    inputs_that_keep_changing_are_not_logged_as_new_tags,
     a_batch_that_always_has_a_new_tag_still_stores_its_other_keys,
 }
 
@@ -166,4 +167,25 @@ async fn a_load_that_always_has_a_new_tag_is_logged(world: &World, db: &Db) {
         backend.run(featured(db)).await.unwrap();
         assert_eq!(logs.count("a tag that was never used"), warnings);
     }
+}
+
+async fn inputs_that_keep_changing_are_not_logged_as_new_tags(world: &World, db: &Db) {
+    #[cached(ttl = "1h", skip(db), handle = inputs)]
+    async fn input(db: &Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    #[cached(ttl = "1h", local_ttl = "0s", skip(db, id), handle = outputs)]
+    async fn output(db: &Db, id: u64) -> Row {
+        input(db, id).await
+    }
+    let (peer, hold) = world.peer_with_late_notices().await;
+    let logs = Logs::capture(tracing::Level::WARN);
+    hold.send_replace(true);
+    for id in [1, 2] {
+        peer.run(input(db, id)).await.unwrap();
+        inputs().invalidate(&id).await.unwrap();
+        peer.run(output(db, id)).await.unwrap();
+        assert_eq!(outputs().peek(&()).await.is_none(), world.has_copies);
+    }
+    assert_eq!(logs.count("a tag that was never used"), 0);
 }

@@ -4,7 +4,7 @@ use seawall::{cached, invalidates};
 use serde::{Deserialize, Serialize, Serializer};
 use tokio::time::{Instant, sleep_until};
 
-use crate::support::{Db, DbError, Row, begin, ms, row, until};
+use crate::support::{Db, DbError, Logs, Row, begin, ms, row, until};
 use crate::world::World;
 
 suite! { everywhere:
@@ -116,13 +116,14 @@ async fn each_form_names_its_keys(_: &World, db: &Db) {
 async fn shutdown_waits_for_a_second_invalidation(world: &World, replica: &Db) {
     #[invalidates(cache, key = id, again_after = "400ms")]
     async fn save(id: u64) {}
-    let began = Instant::now();
+    let (began, logs) = (Instant::now(), Logs::capture(tracing::Level::INFO));
     save(1).await;
     let shutdown = begin(seawall::shutdown()).await;
     get(replica, 1).await.unwrap();
     replica.set(1, "new");
     shutdown.await.unwrap().unwrap();
     assert!(began.elapsed() >= ms(400));
+    assert_eq!(logs.count("shutdown waits"), 1);
     assert_eq!(
         [world.peer().await.run(get(replica, 1)).await, get(replica, 1).await],
         [row("new"), row("new")]

@@ -52,8 +52,8 @@ pub(super) async fn in_backend(request: &mut Request<'_>, entry: &Entry, now: Ti
     match vouched {
         None => {}
         Some(Vouched::Yes(listed)) => extras.dependencies.clone_from(listed),
-        Some(Vouched::NotYet(listed)) => {
-            if grant.follows_hint {
+        Some(Vouched::NotYet { listed, has_new_tag }) => {
+            if grant.follows_hint && *has_new_tag {
                 engine.report.new_tags_again();
             }
             (extras.dependencies, extras.is_hint) = (listed.clone(), true);

@@ -33,7 +33,11 @@ pub(super) enum Vouched {
     /// Yes, with these dependencies.
     Yes(Listed),
     /// No: some of these tokens are newer than what was read. The next load will find them there.
-    NotYet(Listed),
+    NotYet {
+        listed: Listed,
+        /// Whether one is that of a tag from `depends_on`.
+        has_new_tag: bool,
+    },
     /// No: it was computed from something that has been invalidated.
     Overtaken,
     /// No, but it is as good as any local copy.
@@ -115,7 +119,8 @@ pub(super) async fn vouch(
     let addresses = tokens.flags.iter().map(|flag| flag.source.address());
     let listed = addresses.zip(tokens.versions.iter().copied()).collect();
     if !doubts.is_empty() {
-        return Ok(Vouched::NotYet(listed));
+        let has_new_tag = doubts.iter().any(|doubt| matches!(doubt.evidence, Evidence::LateTag));
+        return Ok(Vouched::NotYet { listed, has_new_tag });
     }
     tokens.remember_in(lineage);
     // Its own calls are within the bound, so its author expects it to follow them all.

@@ -166,6 +166,8 @@ impl Process {
         if let Some(repeats) = self.repeats.get() {
             let send = |target| self.invalidator.queue(target);
             if let Some(last) = repeats.last_due_by(self.env.now() + LONGEST_SHUTDOWN) {
+                let ms = (last - self.env.now()).as_millis();
+                tracing::info!(ms, "shutdown waits for the invalidations that are delayed");
                 // What fails now is tried again below.
                 let _ = self.flush().await;
                 if let Some(timer) = self.env.clock.timer(last) {

@@ -78,8 +78,16 @@ fn a_waiter_takes_over_from_a_cancelled_leader() {
     });
 }
 
+/// It has few steps, so that the schedules try every place between the check and the store.
 #[test]
-fn no_load_stores_or_is_joined_after_an_invalidation() {
+fn no_load_stores_after_an_invalidation() {
+    explore(|world| {
+        together(world, [reader(vec![(Read::Row, 0)]), writer(pick(&INVALIDATIONS), 0)])
+    });
+}
+
+#[test]
+fn no_load_is_joined_after_an_invalidation() {
     explore(|world| {
         let reads = || (0..2).map(|_| (pick(&[Read::Row, Read::Row, Read::Batch]), 0)).collect();
         together(world, [reader(reads()), reader(reads()), writer(pick(&INVALIDATIONS), 0)]);
