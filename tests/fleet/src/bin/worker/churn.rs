@@ -1,9 +1,12 @@
 //! Calls on keys, tags and caches that never come again. The checker's few rows would hide a leak
 //! of something for each key.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use seawall::{Cache, bypass, cached, depends_on, invalidates, observe, refresh, transaction};
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 #[cached(name = "churn-row", ttl = "2s", tags = [format!("churn-{key}")], handle = rows)]
@@ -39,8 +42,23 @@ async fn write(key: &str) {
     row(key).await;
 }
 
+/// Each step is a task, so that the rate is the same on a busy machine, and with it the number of keys.
+pub async fn keep_on(is_busy: Arc<AtomicBool>) {
+    let key = |number: u64| format!("{}.{number}", std::process::id());
+    let (mut ticks, mut steps) =
+        (tokio::time::interval(Duration::from_millis(125)), JoinSet::new());
+    for number in (2..).take_while(|_| is_busy.load(Relaxed)) {
+        ticks.tick().await;
+        steps.spawn(async move { step(&key(number), &key(number - 2)).await });
+        while let Some(ended) = steps.try_join_next() {
+            ended.unwrap();
+        }
+    }
+    steps.join_all().await;
+}
+
 /// `earlier` is a key from a moment ago, so that some reads extend an entry under `idle`.
-pub async fn step(key: &str, earlier: &str) {
+async fn step(key: &str, earlier: &str) {
     assert_eq!(observe(view(key)).await.0, key);
     assert_eq!([session(key).await, session(earlier).await], [key, earlier]);
     assert!(slow(key).await.is_none_or(|value| value == key));

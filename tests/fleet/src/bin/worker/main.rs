@@ -17,7 +17,7 @@ use fleet::{Client, Event, Mix};
 use parking_lot::Mutex;
 use seawall::{Config, cached};
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::{MissedTickBehavior, sleep};
+use tokio::time::sleep;
 
 use crate::database::Database;
 
@@ -60,16 +60,6 @@ fn report_health() {
     println!("health {} {tasks} {descriptors} {threads}", resident.trim_end_matches("kB").trim());
 }
 
-async fn churn(is_busy: Arc<AtomicBool>) {
-    let key = |number: u64| format!("{}.{number}", std::process::id());
-    let mut ticks = tokio::time::interval(Duration::from_millis(50));
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    for number in (4..).take_while(|_| is_busy.load(Relaxed)) {
-        ticks.tick().await;
-        churn::step(&key(number), &key(number - 4)).await;
-    }
-}
-
 /// Works until a line of input, and reads every row after another.
 async fn soak(database: Database) {
     let client = Client {
@@ -89,7 +79,7 @@ async fn soak(database: Database) {
     };
     let mut clients: JoinSet<_> =
         (0..16).map(|_| work((client.clone(), is_busy.clone()))).collect();
-    clients.spawn(churn(is_busy.clone()));
+    clients.spawn(churn::keep_on(is_busy.clone()));
     let mut stop = std::pin::pin!(next_line());
     while tokio::time::timeout(Duration::from_secs(1), &mut stop).await.is_err() {
         report_health();
