@@ -21,6 +21,8 @@ pub enum Error {
     Conflict(&'static str),
     #[error("this drill's cache, {0}, is switched off; switch it on to see the defence")]
     SwitchedOff(String),
+    #[error("{0}")]
+    Unavailable(&'static str),
     #[error("the body is over the limit of {0} bytes")]
     TooLarge(usize),
     #[error("a shop can be refreshed {0} times in {1} minutes")]

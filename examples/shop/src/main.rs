@@ -5,13 +5,13 @@ mod db;
 mod error;
 mod http;
 mod lab;
+mod lifecycle;
 mod model;
 mod outbox;
 mod ratings;
 mod reads;
 mod serve;
 mod sessions;
-mod warm_up;
 mod writes;
 
 use std::path::PathBuf;

@@ -5,14 +5,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
+use tokio::time::Instant;
 
 use crate::db::Db;
 use crate::error::{Fatal, Result};
+use crate::lifecycle::Lifecycle;
 use crate::reads::Shops;
 use crate::sessions::Sessions;
-use crate::warm_up::WarmUp;
 use crate::{http, outbox};
 
 const WARM_SHOPS: i64 = 200;
@@ -33,18 +35,20 @@ pub async fn run(
     let address = listener.local_addr()?;
 
     let (db, is_new) = Db::open(database).await?;
-    let (shops, warm_up) = (Shops { db: db.clone() }, Arc::<WarmUp>::default());
+    let (shops, lifecycle) = (Shops { db: db.clone() }, Arc::<Lifecycle>::default());
     let token = token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
     let shown = token.is_none().then(|| uuid::Uuid::new_v4().simple().to_string());
     let token = token.or(shown.clone()).unwrap_or_default();
-    let app = http::router(shops.clone(), sessions, metrics.clone(), token, warm_up.clone());
+    let app = http::router(shops.clone(), sessions, metrics.clone(), token, lifecycle.clone());
     // Only the page answers during the warm-up. Requests for data wait for its end.
-    let serving = axum::serve(listener, app).with_graceful_shutdown(stop_signal()?);
+    let (signal, to_stop) = (stop_signal()?, lifecycle.clone());
+    let stopped = signal.map(move |()| to_stop.stop());
+    let serving = axum::serve(listener, app).with_graceful_shutdown(stopped);
     tokio::spawn(async move {
         if let Err(error) = prepare(&shops, is_new).await {
             tracing::warn!(%error, "starting with cold caches");
         }
-        warm_up.finish(&db);
+        lifecycle.finish_warm_up(&db);
         greet(address, shown);
         tokio::join!(
             outbox::keep_draining(db),
@@ -74,10 +78,14 @@ async fn prepare(shops: &Shops, is_new: bool) -> Result<()> {
     Ok(())
 }
 
-/// A rebuild forgets deleted shops, and replaces a filter that Redis has lost.
+/// A rebuild forgets deleted shops. One is due at once where Redis has lost the filter.
 async fn keep_filter_built(shops: Shops) {
+    let unfiltered = || Shops::details().stats().unfiltered_misses;
     loop {
-        tokio::time::sleep(Duration::from_secs(10 * 60)).await;
+        let (due, before) = (Instant::now() + Duration::from_secs(10 * 60), unfiltered());
+        while Instant::now() < due && unfiltered() == before {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
         if let Err(error) = shops.rebuild_filter().await {
             tracing::warn!(%error, "the Bloom filter was not rebuilt");
         }

@@ -13,7 +13,7 @@ use super::input::{Body, Path, Query, bearer_token};
 use super::{App, Service};
 use crate::audit::{self, Refresh};
 use crate::error::{Error, Result};
-use crate::lab::{self, Drill, Probe, Run};
+use crate::lab::{self, Drill, Outcome, Probe};
 use crate::model::Shop;
 use crate::reads::Shops;
 
@@ -51,7 +51,8 @@ fn between_drills<'a>(app: &'a Service, cache: &NamedCache) -> Result<Option<Mut
 pub async fn clear(State(app): App, Path(name): Path<String>) -> Result<StatusCode> {
     let cache = seawall::cache(&name)?;
     let _no_drill = between_drills(&app, &cache)?;
-    cache.clear().await?;
+    let queued = "Redis is not answering, so it is cleared here now, and there later";
+    cache.clear().await.map_err(|_| Error::Unavailable(queued))?;
     if cache.name() == Shops::details().name() {
         // A clear leaves the filter unbuilt.
         app.shops.rebuild_filter().await?;
@@ -81,7 +82,7 @@ pub async fn set_enabled(
     let _no_drill = between_drills(&app, &cache)?;
     cache.set_enabled(enabled);
     if enabled && !cache.is_enabled() {
-        return Err(Error::Conflict("the shop was started with SEAWALL_BACKEND=off"));
+        return Err(Error::Conflict("no cache can be on; restart without SEAWALL_BACKEND=off"));
     }
     Ok(StatusCode::NO_CONTENT)
 }
@@ -92,12 +93,11 @@ pub struct Order {
     defended: bool,
 }
 
-pub async fn drill(State(app): App, Body(order): Body<Order>) -> Result<Json<Run>> {
+pub async fn drill(State(app): App, Body(order): Body<Order>) -> Result<Json<Outcome>> {
     let _alone = app
         .drill
         .try_lock()
         .map_err(|_| Error::Conflict("another drill is running; try again when it has ended"))?;
     let probe = Probe::new(&app.shops.db, app.requests.clone());
-    order.drill.run(&probe, order.defended).await?;
-    Ok(Json(probe.run()))
+    app.lifecycle.unless_stopping(order.drill.run(&probe, order.defended)).await?.map(Json)
 }

@@ -20,17 +20,17 @@ use axum::{Json, Router};
 use metrics_exporter_prometheus::PrometheusHandle;
 use uuid::Uuid;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
+use crate::lifecycle::Lifecycle;
 use crate::reads::Shops;
 use crate::sessions::Sessions;
-use crate::warm_up::WarmUp;
 
 struct Service {
     shops: Shops,
     sessions: Sessions,
     metrics: PrometheusHandle,
     admin_token: String,
-    warm_up: Arc<WarmUp>,
+    lifecycle: Arc<Lifecycle>,
     /// Differs after a restart.
     run: Uuid,
     /// Requests for data, and the drills' calls.
@@ -45,11 +45,19 @@ pub fn router(
     sessions: Sessions,
     metrics: PrometheusHandle,
     admin_token: String,
-    warm_up: Arc<WarmUp>,
+    lifecycle: Arc<Lifecycle>,
 ) -> Router {
     let (run, (requests, drill)) = (Uuid::new_v4(), Default::default());
-    let service =
-        Arc::new(Service { shops, sessions, metrics, admin_token, warm_up, run, requests, drill });
+    let service = Arc::new(Service {
+        shops,
+        sessions,
+        metrics,
+        admin_token,
+        lifecycle,
+        run,
+        requests,
+        drill,
+    });
     let no_store = || map_response(headers::no_store);
     let when_warm = || map_request_with_state(service.clone(), wait_for_warm_up);
     let admin = Router::new()
@@ -92,9 +100,8 @@ pub fn router(
 }
 
 /// Until then the caches may hold rows that the outbox has yet to invalidate.
-async fn wait_for_warm_up(State(service): App, request: Request) -> Request {
-    service.warm_up.finished().await;
-    request
+async fn wait_for_warm_up(State(service): App, request: Request) -> Result<Request> {
+    service.lifecycle.warm().await.map(|()| request)
 }
 
 async fn count(State(service): App, request: Request) -> Request {
@@ -111,7 +118,9 @@ impl IntoResponse for Error {
             Self::Conflict(_) | Self::SwitchedOff(_) => StatusCode::CONFLICT,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::TooOften(..) => StatusCode::TOO_MANY_REQUESTS,
-            Self::Refused(_) | Self::Cache(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Refused(_) | Self::Cache(_) | Self::Unavailable(_) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             Self::Database(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         let message = match self {

@@ -12,10 +12,13 @@ use serde_json::{Value, json};
 
 use super::App;
 use crate::lab;
-use crate::warm_up::WarmUp;
+use crate::lifecycle::Lifecycle;
+use crate::reads::Shops;
 
 pub async fn status(State(app): App) -> Json<Value> {
-    let (warm_up_queries, caches) = (app.warm_up.queries(), seawall::caches());
+    // Only calls open the breaker, so an idle shop would never learn that Redis is gone.
+    tokio::spawn(Shops::openings().peek(&0));
+    let (warm_up_queries, caches) = (app.lifecycle.warm_up_queries(), seawall::caches());
     let queries = app.shops.db.queries();
     Json(json!({
         "run": app.run.to_string(),
@@ -24,13 +27,13 @@ pub async fn status(State(app): App) -> Json<Value> {
         "requests": app.requests.load(Relaxed),
         "queries": queries,
         "warm_up_queries": warm_up_queries.unwrap_or(queries),
-        "caches": caches.iter().map(|cache| describe(cache, &app.warm_up)).collect::<Vec<_>>(),
+        "caches": caches.iter().map(|cache| describe(cache, &app.lifecycle)).collect::<Vec<_>>(),
     }))
 }
 
-fn describe(cache: &NamedCache, warm_up: &WarmUp) -> Value {
+fn describe(cache: &NamedCache, lifecycle: &Lifecycle) -> Value {
     let (policy, stats) = (cache.policy(), cache.stats());
-    let [hits, misses] = warm_up.calls_since(cache.name(), &stats);
+    let [hits, misses] = lifecycle.calls_since(cache.name(), &stats);
     let defences = [
         (policy.jitter > Duration::ZERO, "jitter"),
         (policy.bloom.is_some(), "Bloom filter"),

@@ -1,10 +1,17 @@
 //! The three experiments that the page runs, at a size that a person can wait for.
 
-use seawall::NamedCache;
-use serde::Deserialize;
+use std::time::Duration;
 
+use seawall::{BreakerState, NamedCache};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout};
+
+use super::probe::Run;
 use super::{Probe, avalanche, breakdown, penetration};
 use crate::error::{Error, Result};
+
+/// A longer gap between two ticks of a timer means that the process stood still.
+const LONGEST_GAP: Duration = Duration::from_millis(800);
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -12,6 +19,14 @@ pub enum Drill {
     Stampede,
     Scan,
     MassExpiry,
+}
+
+#[derive(Serialize)]
+pub struct Outcome {
+    #[serde(flatten)]
+    run: Run,
+    /// A pause bunches the queries up, so the figures may mislead.
+    was_paused: bool,
 }
 
 /// The lab's caches have no `name`, and so are named after their modules.
@@ -31,12 +46,35 @@ impl Drill {
         }
     }
 
-    pub async fn run(self, probe: &Probe, defended: bool) -> Result<()> {
-        for name in self.caches() {
-            if !seawall::cache(name)?.is_enabled() {
-                return Err(Error::SwitchedOff(name.to_owned()));
-            }
+    /// Fails where its figures would not be those of the defence.
+    pub async fn run(self, probe: &Probe, defended: bool) -> Result<Outcome> {
+        let caches = self
+            .caches()
+            .map(seawall::cache)
+            .into_iter()
+            .collect::<std::result::Result<Vec<_>, _>>()?;
+        if !seawall::caches().iter().any(NamedCache::is_enabled) {
+            return Err(Error::Conflict("every cache is off, so no drill can show a defence"));
+        } else if let Some(cache) = caches.iter().find(|cache| !cache.is_enabled()) {
+            return Err(Error::SwitchedOff(cache.name().to_owned()));
         }
+        let errors = || caches.iter().map(|cache| cache.stats().backend_errors).sum::<u64>();
+        let (errors_before, mut last_tick, mut was_paused) = (errors(), Instant::now(), false);
+        let mut work = std::pin::pin!(self.set_off(probe, defended));
+        let ended = loop {
+            let ended = timeout(LONGEST_GAP / 8, &mut work).await;
+            was_paused |= std::mem::replace(&mut last_tick, Instant::now()).elapsed() > LONGEST_GAP;
+            if let Ok(ended) = ended {
+                break ended;
+            }
+        };
+        if errors() > errors_before || caches[0].stats().backend_breaker != BreakerState::Closed {
+            return Err(Error::Unavailable("Redis did not answer, so this drill has no result"));
+        }
+        ended.map(|()| Outcome { run: probe.run(), was_paused })
+    }
+
+    async fn set_off(self, probe: &Probe, defended: bool) -> Result<()> {
         match self {
             Self::Stampede => breakdown::one_key(probe, defended, 1, 2_000, 2_000).await,
             Self::MassExpiry => avalanche::short_mass_expiry(probe, defended).await,

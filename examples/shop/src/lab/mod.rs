@@ -15,9 +15,9 @@ use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-pub use self::drill::{Drill, owns};
+pub use self::drill::{Drill, Outcome, owns};
 use self::penetration::ABSENT;
-pub use self::probe::{Measures, Probe, Run};
+pub use self::probe::{Measures, Probe};
 use self::report::{compare, heading, with_progress};
 use self::simulated::on_simulated_clock;
 use crate::db::Db;

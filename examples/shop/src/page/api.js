@@ -8,8 +8,8 @@ export async function request(path, { method, body, headers, expected = [], time
     // Without `no-store`, the browser's own cache would answer a second lookup.
     response = await fetch(path, { method, headers, signal, body: JSON.stringify(body), cache: "no-store" });
     answer = response.status === 204 ? null : await response.json();
-  } catch {
-    const outcome = method ? " It may still act on this when it is back." : "";
+  } catch (error) {
+    const outcome = method && error.name === "TimeoutError" ? " If it is frozen, it may still act on this." : "";
     throw new Error(`The shop did not answer.${outcome}`);
   }
   if (!response.ok && !expected.includes(response.status)) {

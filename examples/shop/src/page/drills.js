@@ -12,46 +12,40 @@ const ALL_QUERIES = {
   name: "queries",
   of: (run) => run.queries,
   unit: (value) => (value === 1 ? "query" : "queries"),
-  details: (run) => `for ${count(run.calls, "call")}, at most ${number(run.peak_at_once)} at once`,
+  details: (run) => `from ${count(run.calls, "call")}`,
 };
 const PEAK = {
   name: "peak",
   of: (run) => run.peak_per_second,
   unit: () => "peak queries a second",
-  details: (run) => `${count(run.queries, "query", "queries")} for ${count(run.calls, "call")}`,
+  details: (run) => `${count(run.queries, "query", "queries")} in the first ${duration(run.duration_ms)}`,
 };
 
 const DRILLS = [
   {
     name: "stampede",
-    title: "Stampede",
+    title: "Stampede (breakdown)",
     story: "One entry expires while 2,000 callers want it, and its query takes 20 ms. With single flight, one caller loads it for all.",
     defence: "single flight",
     figure: ALL_QUERIES,
   },
   {
     name: "scan",
-    title: "Scan of absent ids",
+    title: "Absent ids (penetration)",
     story: "5,000 ids are asked for, and none exists. A Bloom filter turns nearly all of them away.",
     defence: "a Bloom filter",
     figure: ALL_QUERIES,
   },
   {
     name: "mass_expiry",
-    title: "Mass expiry",
+    title: "Mass expiry (avalanche)",
     story: "1,000 entries are stored together, to last 5 s. Jitter adds up to 5 s to each. This takes 20 s.",
     defence: "jitter",
     figure: PEAK,
   },
 ];
 
-let isRunning = false;
-let wasInterrupted = false;
-
-// A pause of the shop's bunches up the queries of a drill that is running.
-export function noteSilence() {
-  wasInterrupted = true;
-}
+let running = null;
 
 function bars(run, widthMs, places) {
   const heights = Array(places).fill(0);
@@ -76,14 +70,14 @@ function draw(drill, panels, runs) {
     const failed = run?.failed_calls ? `; ${number(run.failed_calls)} failed` : "";
     setText(part("strong"), run ? number(value) : "–");
     setText(part(".unit"), drill.figure.unit(value));
-    setText(part(".details"), run ? drill.figure.details(run) + failed : "Not run yet");
+    setText(part(".details"), run ? drill.figure.details(run) + failed : "No result yet");
     setText(part(".axis :first-child"), run ? "0" : "");
     setText(part(".axis :last-child"), run ? duration(places * widthMs) : "");
     part("path").setAttribute("d", run ? heights[index].map(bar).join("") : "");
     const tallest = run && `at most ${number(Math.max(...heights[index]))} in ${duration(widthMs)}`;
-    part("svg").ariaLabel = `Queries over time: ${tallest ?? "not run yet"}`;
+    part("svg").ariaLabel = `Queries over time: ${tallest ?? "no result yet"}`;
   });
-  return `Each bar is ${duration(widthMs)}, and the tallest is ${number(top)}.`;
+  return `The tallest bar is ${count(top, "query", "queries")} in ${duration(widthMs)}.`;
 }
 
 async function compare(drill, panels, output) {
@@ -96,20 +90,20 @@ async function compare(drill, panels, output) {
   }
   const [from, to] = runs.map(drill.figure.of);
   const change = `${drill.figure.name} went from ${number(from)} to ${number(to)}`;
-  const doubt = wasInterrupted ? " The shop paused during this drill, so run it again." : "";
+  const doubt = runs.some((run) => run.was_paused) ? " The shop paused during this drill, so run it again." : "";
   return `The ${change}. ${draw(drill, panels, runs)}${doubt}`;
 }
 
 // Not `disabled`, which would take the keyboard's focus away.
-function setRunning(value) {
-  isRunning = value;
-  for (const button of byId("drills").querySelectorAll("button")) button.ariaDisabled = value;
+function setRunning(drill) {
+  running = drill;
+  for (const button of byId("drills").querySelectorAll("button")) button.ariaDisabled = drill !== null;
 }
 
 export function setUpDrills() {
   for (const drill of DRILLS) {
     const card = fromTemplate("drill").firstElementChild;
-    const [button, output] = ["button", "output"].map((tag) => card.querySelector(tag));
+    const [button, output, waiting] = ["button", "output", ".waiting"].map((it) => card.querySelector(it));
     const panels = [...card.querySelectorAll("figure")];
     card.id = drill.name;
     setText(card.querySelector("h3"), drill.title);
@@ -121,12 +115,16 @@ export function setUpDrills() {
     draw(drill, panels, []);
     button.ariaLabel = `Run: ${drill.title}`;
     button.onclick = async () => {
-      if (isRunning) return;
-      setRunning(true);
-      wasInterrupted = false;
+      if (running === drill) return;
+      if (running) {
+        waiting.hidden = false;
+        return;
+      }
+      setRunning(drill);
       draw(drill, panels, []);
       await report(output, () => compare(drill, panels, output));
-      setRunning(false);
+      setRunning(null);
+      for (const hint of byId("drills").querySelectorAll(".waiting")) hint.hidden = true;
     };
     byId("drills").append(card);
   }

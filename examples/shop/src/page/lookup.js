@@ -23,13 +23,14 @@ function typedId() {
 
 async function explain(id) {
   const { text } = await asAdmin(`/caches/shop/explain?key=${id}`);
-  return `As of ${timeOfDay(new Date())}\n${text}`;
+  return `For the next call, as of ${timeOfDay(new Date())}:\n${text}`;
 }
 
 async function lookUp(id) {
   const { status, headers, body } = await request(`/shops/${id}`, { expected: [404] });
-  const answer = status === 404 ? `There is no shop ${id}` : `Shop ${id} is “${body.name}”`;
-  return `${answer}: ${SOURCES[headers.get("x-cache")]}.`;
+  const source = headers.get("x-cache");
+  if (status !== 404) return `Shop ${id} is “${body.name}”: ${SOURCES[source]}.`;
+  return `There is no shop ${id}: ${source === "HIT" ? "the cache knew that, with no query" : SOURCES[source]}.`;
 }
 
 // One at a time, so that an answer never lands beside another id's.
@@ -40,6 +41,7 @@ function show(asksForShop) {
   const answer = async () => {
     setText(explanation, "");
     const id = typedId();
+    setText(shop, `Asking about shop ${id}…`);
     const text = asksForShop ? await lookUp(id) : "";
     await report(explanation, () => explain(id).catch((error) => {
       throw new Error(`No explanation. ${error.message}`);
@@ -58,5 +60,7 @@ export function setUpLookup() {
     event.preventDefault();
     show(true);
   };
+  // The second click of a double one would hide a miss behind a hit.
+  byId("look-up").onclick = (event) => event.detail <= 1;
   byId("explain").onclick = () => show(false);
 }

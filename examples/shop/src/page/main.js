@@ -2,9 +2,9 @@
 
 import { request } from "./page/api.js";
 import { drawCaches } from "./page/caches.js";
-import { noteSilence, setUpDrills } from "./page/drills.js";
+import { setUpDrills } from "./page/drills.js";
 import { forgetLookup, setUpLookup } from "./page/lookup.js";
-import { byId, setText, timeOfDay } from "./page/text.js";
+import { byId, clearProblems, setText, timeOfDay } from "./page/text.js";
 import { checkToken, setUpToken } from "./page/token.js";
 import { breakLine, drawTraffic, forgetTraffic } from "./page/traffic.js";
 
@@ -19,7 +19,7 @@ let heardAt = null;
 
 function noticeFor(status) {
   if (!status.is_warm) return "The shop is warming its caches. Requests wait until it has finished.";
-  if (status.is_redis_down) return "Redis is not answering. The shop goes on from memory and the database.";
+  if (status.is_redis_down) return "Redis is not answering. The shop goes on without it.";
   if (!status.caches.some((cache) => cache.enabled)) return "Every cache is off, so each request asks the database.";
   const isNew = performance.now() - restartedAt < RESTART_NOTICE_MS;
   return isNew ? "The shop has restarted, so its counts begin again." : "";
@@ -31,6 +31,7 @@ function show(status) {
     restartedAt = performance.now();
     forgetTraffic();
     forgetLookup();
+    clearProblems();
   }
   if (hasRestarted || document.body.classList.contains("silent")) checkToken();
   [run, heardAt] = [status.run, new Date()];
@@ -45,7 +46,6 @@ function showSilence() {
   document.body.classList.add("silent");
   setText(byId("notice"), `The shop is not answering: it has stopped, or is frozen.${age}`);
   breakLine();
-  noteSilence();
 }
 
 async function poll() {

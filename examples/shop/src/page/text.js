@@ -18,6 +18,11 @@ export function setText(element, text, isProblem = false) {
   element.classList.toggle("problem", isProblem);
 }
 
+// For when their cause may have gone.
+export function clearProblems() {
+  for (const element of document.querySelectorAll("main .problem")) setText(element, "");
+}
+
 // Shows what `work` returns, or the message of what it throws.
 export async function report(element, work) {
   try {

@@ -1,7 +1,7 @@
 // The admin token: where it comes from, whether the shop takes it, and the requests that need it.
 
 import { request } from "./api.js";
-import { byId, setText } from "./text.js";
+import { byId, clearProblems, setText } from "./text.js";
 
 const MISSING = "This needs the admin token. Open the link that the shop printed when it started.";
 const WRONG = "The admin token is wrong. Open the link that the shop printed at its last start.";
@@ -31,7 +31,11 @@ export async function checkToken() {
   if (asked !== token()) return;
   if (!answer) setText(state, "Not checked, since the shop did not answer.", true);
   else if (answer.status === 401) setText(state, "Wrong. Use the link from the shop's last start.", true);
-  else setText(state, "Accepted.");
+  else {
+    // Those from before were about the token, or about a shop that was not answering.
+    if (state.classList.contains("problem")) clearProblems();
+    setText(state, "Accepted.");
+  }
 }
 
 // The token leaves the address bar, so that it is not shared with the link.

@@ -2,11 +2,14 @@
 
 use std::io::Write;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use tempfile::tempdir;
 use test_servers::wait_for;
 
 use crate::process::{MEMORY, Shop, execute};
+
+const MASS_EXPIRY: &str = r#"{"drill": "mass_expiry", "defended": true}"#;
 
 #[test]
 fn every_admin_route_needs_the_token() {
@@ -80,12 +83,11 @@ fn a_key_is_explained_by_its_parts() {
 }
 
 #[test]
-fn a_drill_is_alone_and_nothing_changes_its_cache() {
+fn a_drill_runs_alone_and_tells_of_a_pause() {
     let folder = tempdir().unwrap();
     let shop = Shop::start(folder.path(), MEMORY);
     std::thread::scope(|threads| {
-        let order = r#"{"drill": "mass_expiry", "defended": true}"#;
-        let drill = threads.spawn(|| shop.send("POST /admin/drills", order));
+        let drill = threads.spawn(|| shop.send("POST /admin/drills", MASS_EXPIRY));
         wait_for("the drill", || shop.get("/status")["requests"] != 0);
         for (line, body, status) in [
             ("POST /admin/drills", r#"{"drill": "scan", "defended": true}"#, 409),
@@ -95,9 +97,44 @@ fn a_drill_is_alone_and_nothing_changes_its_cache() {
         ] {
             assert_eq!(shop.send(line, body).0, status, "{line}");
         }
+        shop.signal("STOP");
+        std::thread::sleep(Duration::from_secs(1));
+        shop.signal("CONT");
         let (_, run) = drill.join().unwrap();
+        assert_eq!(run["was_paused"], true);
         let counts = run["timeline"].as_array().unwrap().iter().map(|it| it[1].as_u64().unwrap());
         assert_eq!((&run["calls"], &run["queries"]), (&20_000.into(), &counts.sum::<u64>().into()));
+    });
+}
+
+#[test]
+fn a_drill_does_not_hold_the_shutdown_back() {
+    let folder = tempdir().unwrap();
+    let shop = Shop::start(folder.path(), MEMORY);
+    std::thread::scope(|threads| {
+        let drill = threads.spawn(|| shop.send("POST /admin/drills", MASS_EXPIRY));
+        wait_for("the drill", || shop.get("/status")["requests"] != 0);
+        shop.signal("INT");
+        assert_eq!(drill.join().unwrap().1["error"], "the shop is stopping");
+    });
+}
+
+#[cfg(feature = "redis")]
+#[test]
+fn a_lost_filter_is_rebuilt_and_a_lost_redis_spoils_a_drill() {
+    let (folder, mut server) = (tempdir().unwrap(), test_servers::Server::start());
+    let shop = Shop::start(folder.path(), &[("REDIS_URL", &server.url())]);
+    server.run("FLUSHALL");
+    let mut absent = 900_000..;
+    wait_for("the filter", || {
+        shop.cache_headers(&format!("/shops/{}", absent.next().unwrap()))[0] == "HIT"
+    });
+    std::thread::scope(|threads| {
+        let before = shop.get("/status")["requests"].take();
+        let drill = threads.spawn(|| shop.send("POST /admin/drills", MASS_EXPIRY));
+        wait_for("the drill", || shop.get("/status")["requests"] != before);
+        server.kill();
+        assert_eq!(drill.join().unwrap().0, 503);
     });
 }
 

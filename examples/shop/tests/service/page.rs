@@ -15,7 +15,7 @@ fn link(shop: &Shop) -> String {
 
 fn open(url: &str) -> Browser {
     let mut browser = Browser::start();
-    browser.resize(980, 890);
+    browser.resize(980, 915);
     browser.go_to(url);
     browser.text_with(SHOP_ROW, "logical_expire");
     browser
@@ -50,6 +50,8 @@ fn each_drill_keeps_both_results_on_one_scale() {
     browser.photograph("new");
     browser.click_times("#mass_expiry button", 2);
     assert_eq!(browser.text("#mass_expiry output"), "Running without jitter…");
+    browser.click("#scan button");
+    browser.text_with("#scan .about", "Another drill is running");
     let [without, with] = figures(&mut browser, "mass_expiry");
     assert!(with < without && browser.text("#mass_expiry .with").contains("peak queries a second"));
     browser.text_with("#requests", "40,000 requests");
@@ -94,6 +96,8 @@ fn a_restart_and_a_freeze_show_and_the_token_follows() {
     browser.ask("#caches", "it.scrollIntoView()");
     assert_eq!(browser.bounds("#notice")[1], 0.0, "it stays in view");
     browser.photograph("frozen");
+    browser.enter("#shop-id", "9");
+    browser.text_with("#shop", "Asking about shop 9…");
     shop.signal("CONT");
     browser.text_when("#notice", str::is_empty);
 
@@ -113,6 +117,7 @@ fn a_restart_and_a_freeze_show_and_the_token_follows() {
 
     browser.go_to(&link(&shop));
     browser.text_with("#token-state", "Accepted");
+    assert_eq!(browser.text("#scan output"), "");
     browser.click("#scan button");
     assert_eq!(figures(&mut browser, "scan")[0], 5_000);
 }
@@ -158,7 +163,7 @@ fn lookups_count_as_hits_and_are_explained() {
     browser.click("#explain");
     browser.text_with("#explanation", "local: empty");
     shop.send("PUT /shops/300", &json!({ "name": NAME }).to_string());
-    browser.click("#lookup button");
+    browser.click_times("#lookup button", 2);
     browser.text_with("#shop", &format!("Shop 300 is “{NAME}”: a miss"));
     assert_eq!(browser.evaluate("document.title + document.images.length"), "Seawall shop0");
 
@@ -167,7 +172,11 @@ fn lookups_count_as_hits_and_are_explained() {
         (" ", "Enter a shop's id, such as 1.", ""),
         ("-1", "“-1” is not a shop's id", ""),
         ("99999999999999999999", "of up to 18 digits", ""),
-        ("77,777", "There is no shop 77777: a hit", "the Bloom filter has never seen"),
+        (
+            "77,777",
+            "There is no shop 77777: the cache knew that",
+            "the Bloom filter has never seen",
+        ),
         (" 07 ", "Shop 7 is", "cache:shop:7: a call gets the"),
     ] {
         browser.enter("#shop-id", typed);
@@ -205,7 +214,9 @@ fn a_cache_that_is_off_says_so_and_shows_no_false_drill() {
     browser.go_to(&link(&shop));
     browser.text_with("#notice", "Every cache is off");
     browser.click(&format!("{SHOP_ROW} .switch"));
-    browser.text_with(SHOP_ROW, "started with SEAWALL_BACKEND=off");
+    browser.text_with(SHOP_ROW, "restart without SEAWALL_BACKEND=off");
+    browser.click("#scan button");
+    browser.text_with("#scan output", "Every cache is off");
 }
 
 #[test]
@@ -220,10 +231,10 @@ fn it_works_in_a_narrow_window_from_the_keyboard() {
         });
         assert!(is_reached, "Tab never comes to {label}");
     };
-    tab_to(&mut browser, "Run: Stampede");
+    tab_to(&mut browser, "Run: Stampede (breakdown)");
     browser.press("Enter");
     assert_eq!(figures(&mut browser, "stampede")[1], 1);
-    assert_eq!(focused(&mut browser), "Run: Stampede");
+    assert_eq!(focused(&mut browser), "Run: Stampede (breakdown)");
     assert_side_by_side(&mut browser, "stampede");
     browser.photograph("narrow-drills");
 
@@ -271,10 +282,11 @@ fn the_warm_up_and_the_loss_of_redis_show() {
     assert_eq!(browser.text("#queries"), "0 database queries");
 
     proxy.cut();
-    for id in 1..=4 {
-        shop.get(&format!("/shops/{id}/open"));
-    }
     browser.text_with("#notice", "Redis is not answering");
+    browser.go_to(&link(&shop));
+    browser.text_with("#token-state", "Accepted");
+    browser.click("#stampede button");
+    browser.text_with("#stampede output", "Redis did not answer, so this drill has no result.");
     proxy.mend();
     browser.text_when("#notice", str::is_empty);
 }
