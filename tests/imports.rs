@@ -16,7 +16,7 @@ fn read_modules(folder: &Path, parent: &Module, modules: &mut BTreeMap<Module, S
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
         let module = match name.as_str() {
-            "tests" | "lua" => continue,
+            "tests" | "schedules" | "lua" => continue,
             "lib" | "mod" => parent.clone(),
             _ => [&parent[..], &[name]].concat(),
         };
