@@ -69,7 +69,11 @@ impl Meta {
     }
 
     pub fn is_fresh(&self, now: Time) -> bool {
-        now < self.fresh_until.get() && self.input_expired_at().is_none() && now < self.idle_until()
+        self.is_fresh_but_for_idle(now) && now < self.idle_until()
+    }
+
+    fn is_fresh_but_for_idle(&self, now: Time) -> bool {
+        now < self.fresh_until.get() && self.input_expired_at().is_none()
     }
 
     /// How much longer it is fresh if nobody reads it.
@@ -137,7 +141,8 @@ impl Meta {
 
     /// Makes it stale now, to be kept as long as it would have been once stale.
     pub fn expire(&self, now: Time) {
-        if self.is_fresh(now) {
+        // An idle entry too: a call that found it in time may note its read later, which revives it.
+        if self.is_fresh_but_for_idle(now) {
             self.keep_until.set(now + self.stale_for());
             // Zero, since a reader may have read the clock before `now`.
             self.fresh_until.set(Time::ZERO);

@@ -1,8 +1,10 @@
 //! `idle`, and a `ttl` of forever.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 use seawall::{Cache, cached, cached_batch};
 use tokio::time::{advance, sleep};
@@ -19,6 +21,7 @@ suite! { everywhere:
     reads_keep_a_stale_entry_until_max_stale,
     batches_tags_and_dependencies_slide_too,
     a_logout_always_wins,
+    a_slow_batch_revives_no_entry_that_ended_while_it_was_idle,
     a_value_that_lasts_forever_can_still_be_expired,
 }
 
@@ -162,6 +165,39 @@ async fn a_logout_always_wins(world: &World, _: &Db) {
     join_all((0..100).map(session)).await;
     sleep(ms(300)).await;
     assert_eq!(join_all((0..100).map(read)).await, [None; 100]);
+}
+
+fn is_pending(call: &mut (impl Future + Unpin)) -> bool {
+    call.now_or_never().is_none()
+}
+
+/// A batch that waits for others' loads notes its reads only once it has all of its values.
+async fn a_slow_batch_revives_no_entry_that_ended_while_it_was_idle(_: &World, db: &Db) {
+    #[cached_batch(cache, keys = ids)]
+    async fn many(ids: &[u64]) -> HashMap<u64, String> {
+        panic!("{ids:?} are being loaded")
+    }
+    for (id, only_expires) in [(1, true), (3, false)] {
+        let (gate, queries, ids) = (db.gate(), db.queries(), [id, id + 1]);
+        let (mut quick, mut slow) = (pin!(get(db, id)), pin!(get(db, id + 1)));
+        until(async || is_pending(&mut quick) && db.queries() == queries + 1).await;
+        until(async || is_pending(&mut slow) && db.queries() == queries + 2).await;
+        let mut batch = pin!(many(&ids));
+        assert!(is_pending(&mut batch));
+        gate.let_through(1);
+        quick.await.unwrap();
+        assert!(is_pending(&mut batch));
+
+        sleep(GONE).await;
+        db.set(id, "new");
+        match only_expires {
+            true => cache().expire(&id).await.unwrap(),
+            false => cache().invalidate(&id).await.unwrap(),
+        }
+        drop(gate);
+        assert_eq!(join(slow, batch).await.1[&id], "old");
+        assert_eq!(get(db, id).await, row("new"));
+    }
 }
 
 async fn a_value_that_lasts_forever_can_still_be_expired(world: &World, db: &Db) {

@@ -14,6 +14,12 @@ use std::ops::Range;
 
 use fleet::{Coverage, check};
 
+/// Seeds that have found a fault. A change of the workload gives them other histories, so each fault
+/// has a test of its own in `tests/behaviour` too.
+const HARD_SEEDS: [u64; 1] = [
+    539_760, // `expire` passed over an idle copy, which a slow batch then revived.
+];
+
 fn chosen_seeds() -> Option<Range<u64>> {
     let text = std::env::var("SEEDS").ok()?.replace(['_', ',', ' '], "");
     let number = |text: &str| text.parse::<u64>().expect("SEEDS is a number, or two with `..`");
@@ -26,7 +32,8 @@ fn chosen_seeds() -> Option<Range<u64>> {
 #[test]
 fn every_history_keeps_the_guarantees() {
     let (mut coverage, mut breaches) = (Coverage::default(), Vec::new());
-    for seed in chosen_seeds().unwrap_or(0..120) {
+    let hard_seeds = HARD_SEEDS.into_iter().filter(|_| chosen_seeds().is_none());
+    for seed in chosen_seeds().unwrap_or(0..120).chain(hard_seeds) {
         let history = std::panic::catch_unwind(|| run::history(seed));
         let verdict = history.map_or(Err("a panic".to_owned()), |history| {
             if chosen_seeds().is_some_and(|seeds| seeds.count() == 1) {
