@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use seawall::{Mode, cached};
 use serde::Serialize;
-use test_servers::Server;
+use test_servers::{Proxy, Server};
 use tokio::time::{Instant, sleep};
 
 use crate::format::{outline, plant};
@@ -133,9 +133,13 @@ async fn few_reads_of_a_hot_key_write() {
     async fn hot(db: &Db) -> Row {
         db.read(1).await
     }
-    for mode in [Mode::Tiered, Mode::Redis] {
+    // An extension is two writes, once in each fifth of `idle`. With no local copy, reads that are
+    // on their way meanwhile find the old end, and ask for up to two more.
+    for (mode, most_writes) in [(Mode::Tiered, 30), (Mode::Redis, 3 * 30)] {
         let (server, db) = (Server::start(), Db::new());
-        let _process = start(patient(server.url()).mode(mode)).await.isolate();
+        let proxy = Proxy::to(server.port);
+        proxy.delay_replies(ms(2));
+        let _process = start(patient(proxy.url()).mode(mode)).await.isolate();
         hot(&db).await.unwrap();
         let (began, before, mut reads) =
             (Instant::now(), server.count("rdb_changes_since_last_save"), 0);
@@ -145,7 +149,8 @@ async fn few_reads_of_a_hot_key_write() {
             sleep(ms(1)).await;
         }
         let writes = server.count("rdb_changes_since_last_save") - before;
-        assert!(db.queries() == 1 && writes <= 30 && writes * 100 <= reads, "{writes} for {reads}");
+        assert_eq!(db.queries(), 1);
+        assert!(writes <= most_writes && writes * 100 <= reads, "{writes} for {reads}");
     }
 }
 
