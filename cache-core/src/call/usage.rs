@@ -96,6 +96,7 @@ fn tell_backend(request: &Request<'_>, idle: Duration, now: Time) {
         until: end_after(now, idle),
         slack: idle / 1000,
         give_up_at: now + idle.min(request.engine.policy.load_timeout),
+        longest_pause: idle / 10,
         tags: tags::keys_of(request).collect(),
     };
     client.extensions.request(Arc::from(request.engine.scope.whole_key(request.key)), extension);

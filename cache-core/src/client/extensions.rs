@@ -31,6 +31,8 @@ pub(crate) struct Extension {
     pub slack: Duration,
     /// It is tried until then, while the cell is leased or the backend fails.
     pub give_up_at: Time,
+    /// The longest wait between two tries. It is short beside `idle`, or the record would end meanwhile.
+    pub longest_pause: Duration,
     /// The keys of the record's tags, whose tokens must outlast it.
     pub tags: Vec<String>,
 }
@@ -83,7 +85,7 @@ impl Extensions {
             if self.retire(&key, &mut extension, is_done) {
                 return;
             }
-            tokio::time::sleep(pause).await;
+            tokio::time::sleep(pause.min(extension.longest_pause)).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
     }

@@ -1,6 +1,7 @@
 //! The real engine in several simulated processes, over a faulty network and on a paused clock.
 //! `SEEDS=7` replays one run, and `SEEDS=0..100000` runs many.
 
+mod extensions;
 #[path = "../../../support/first_backend.rs"]
 mod first_backend;
 mod link;
