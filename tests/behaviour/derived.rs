@@ -166,7 +166,7 @@ async fn expire_leaves_the_outer_value_stale(world: &World, db: &Db) {
     revoke(db, "expire").await;
     if world.is_shared {
         let in_backend = world.peer_without_copies().await.run(pages().peek(&1)).await;
-        assert_eq!(in_backend.is_some(), !world.has_only_first_methods);
+        assert!(in_backend.is_some());
     }
     assert_eq!(page(db, 1).await, row("old"));
     until(async || page(db, 1).await == row("expire")).await;

@@ -94,10 +94,9 @@ async fn it_shows_a_running_load_and_its_lease(world: &World, db: &Db) {
     let loader = begin(get(db.clone(), 1)).await;
     db.reaches(1).await;
     let shown = as_json(rows().explain(&1).await);
-    let knows_lease = world.is_shared && !world.has_only_first_methods;
     assert_eq!(shown["loading_here"], true);
-    assert_eq!(shown["lease_ms"].as_u64().map(|left| left > 0), knows_lease.then_some(true));
-    if knows_lease {
+    assert_eq!(shown["lease_ms"].as_u64().map(|left| left > 0), world.is_shared.then_some(true));
+    if world.is_shared {
         let text = world.peer().await.run(rows().explain(&1)).await.to_string();
         assert!(
             text.contains("waits for the process that holds the lease")
@@ -106,7 +105,10 @@ async fn it_shows_a_running_load_and_its_lease(world: &World, db: &Db) {
     }
     drop(gate);
     loader.await.unwrap().unwrap();
-    assert_eq!(as_json(rows().explain(&1).await)["lease_ms"].as_u64(), knows_lease.then_some(0));
+    assert_eq!(
+        as_json(rows().explain(&1).await)["lease_ms"].as_u64(),
+        world.is_shared.then_some(0)
+    );
 }
 
 async fn it_explains_keys_that_no_tier_holds(_: &World, _: &Db) {

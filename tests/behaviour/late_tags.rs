@@ -132,7 +132,7 @@ async fn only_a_tags_first_use_costs_a_load(world: &World, db: &Db) {
         }
         loads.push(db.queries() - before);
     }
-    assert_eq!(loads, [2, if world.has_only_first_methods { 2 } else { 1 }]);
+    assert_eq!(loads, [2, 1]);
 }
 
 async fn a_batch_that_always_has_a_new_tag_still_stores_its_other_keys(world: &World, db: &Db) {

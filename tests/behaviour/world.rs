@@ -7,7 +7,7 @@ use seawall::{Config, Mode};
 use test_servers::{Cluster, Host, Sentinels, Server};
 use tokio::sync::watch;
 
-use crate::support::{FirstBackend, MapBackend, Process, ms, secs, start, with_late_notices};
+use crate::support::{MapBackend, Process, ms, secs, start, with_late_notices};
 
 /// The test's runtime is one process. `peer` starts others on the same backend.
 pub struct World {
@@ -15,8 +15,6 @@ pub struct World {
     pub has_copies: bool,
     pub is_shared: bool,
     pub is_paused: bool,
-    /// Its backend has the defaults of every method that the first release lacked.
-    pub has_only_first_methods: bool,
     _isolation: Isolation,
 }
 
@@ -27,7 +25,6 @@ impl World {
         let config = match backend {
             "memory" => config.mode(Mode::Memory),
             "custom" => config.backend(MapBackend::default()),
-            "first" => config.backend(FirstBackend(MapBackend::default())),
             "redis" => on_redis(config, backend).mode(Mode::Redis),
             _ => on_redis(config, backend),
         };
@@ -35,7 +32,6 @@ impl World {
             has_copies: backend != "redis",
             is_shared: backend != "memory",
             is_paused,
-            has_only_first_methods: backend == "first",
             _isolation: start(config.clone()).await.isolate(),
             config,
         }
@@ -110,7 +106,6 @@ macro_rules! suite {
         mod $test {
             suite!(@$kind $test);
             variant!($test, custom, paused: true);
-            variant!($test, first, paused: true);
             variant!($test, redis, paused: false, "redis");
             variant!($test, tiered, paused: false, "redis");
             variant!($test, hosted, paused: false, "redis");

@@ -2,7 +2,6 @@
 #![allow(dead_code, unused_imports)]
 
 mod db;
-mod first_backend;
 mod late_notices;
 mod logs;
 #[path = "../../examples/custom_backend.rs"]
@@ -11,7 +10,6 @@ mod map_backend;
 use std::time::Duration;
 
 pub use db::{Db, DbError, Row};
-pub use first_backend::FirstBackend;
 pub use late_notices::with_late_notices;
 pub use logs::Logs;
 pub use map_backend::MapBackend;

@@ -2,8 +2,6 @@
 //! `SEEDS=7` replays one run, and `SEEDS=0..100000` runs many.
 
 mod extensions;
-#[path = "../../../support/first_backend.rs"]
-mod first_backend;
 mod link;
 #[allow(dead_code)]
 #[path = "../../../../examples/custom_backend.rs"]
@@ -74,5 +72,4 @@ fn a_seed_replays_exactly() {
 async fn the_simulated_backend_conforms() {
     let link = link::Link::new(&Default::default(), 1.0, 0);
     seawall::testing::conformance(&link).await;
-    seawall::testing::conformance(&first_backend::FirstBackend(link)).await;
 }

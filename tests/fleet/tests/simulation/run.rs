@@ -15,7 +15,6 @@ use seawall::{Config, Mode};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use crate::first_backend::FirstBackend;
 use crate::link::{Health, LONGEST_NOTICE, Link};
 use crate::map_backend::MapBackend;
 
@@ -87,8 +86,6 @@ struct Run {
     store: MapBackend,
     mix: Mix,
     busy_for: Duration,
-    /// Whether the backend has only the methods of the first release.
-    is_first_backend: bool,
     /// The lower of the two versions that are deployed.
     version: u32,
     is_busy: Arc<AtomicBool>,
@@ -105,11 +102,7 @@ impl Run {
         let link = Link::new(&self.store, store_rate, self.random.u64(..));
         let sees_backend = self.random.u8(..3) == 0;
         let mode = if sees_backend { Mode::Redis } else { Mode::Tiered };
-        let config = match self.is_first_backend {
-            true => Config::new().backend(FirstBackend(link.clone())),
-            false => Config::new().backend(link.clone()),
-        };
-        let config = config.mode(mode).lease(Duration::from_secs(1));
+        let config = Config::new().backend(link.clone()).mode(mode).lease(Duration::from_secs(1));
         let process = Process::start(config.into_settings().unwrap(), self.random.u64(..));
         let process = process.await.unwrap();
         self.started += 1;
@@ -223,8 +216,8 @@ pub fn history(seed: u64) -> Vec<Event> {
                 },
             },
             busy_for: if seed.is_multiple_of(8) { LONG_RUN } else { SHORT_RUN },
-            is_first_backend: random.u8(..4) == 0,
-            version: random.u32(..3),
+            // The first draw is spare. Without it, `HARD_SEEDS` would have other histories.
+            version: (random.u8(..4), random.u32(..3)).1,
             random,
             world: Arc::new(World { started: Instant::now(), state: Mutex::default() }),
             store: MapBackend::default(),
