@@ -12,12 +12,12 @@ pub struct Lineup {
 }
 
 impl Lineup {
-    /// Every build of Seawall, with today's first.
+    /// Every build of Seawall, with the default one first.
     pub fn of(builds: &Builds) -> Self {
         let add = |lineup: Self, build: &Build| {
             lineup.with(&build.title, "Seawall", Worker::in_memory(build))
         };
-        builds.all().fold(Self::default(), add)
+        builds.tiers().fold(Self::default(), add)
     }
 
     pub fn with(mut self, title: &str, name: &'static str, worker: Worker) -> Self {

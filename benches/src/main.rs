@@ -55,9 +55,6 @@ struct Arguments {
     /// Also builds and measures Seawall with the feature `moka`.
     #[arg(long)]
     moka: bool,
-    /// Also builds and times Seawall as it was at this commit.
-    #[arg(long, value_name = "COMMIT")]
-    baseline: Option<String>,
     /// Draws the memory hits into this SVG file.
     #[arg(long)]
     chart: Option<PathBuf>,
@@ -67,12 +64,12 @@ struct Arguments {
 }
 
 fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { traces, only, rounds, capacities, moka, baseline, chart, worker } = arguments;
+    let Arguments { traces, only, rounds, capacities, moka, chart, worker } = arguments;
     if worker {
         return worker::serve();
     }
     let traces = Trace::all(&traces)?;
-    let builds = Builds::make(moka, baseline.as_deref())?;
+    let builds = Builds::make(moka)?;
     for section in Section::value_variants() {
         match section {
             _ if !only.is_empty() && !only.contains(section) => {}

@@ -19,16 +19,12 @@ const QUICK_CACHE: (&str, &str) = ("`quick_cache`", "quick_cache");
 pub fn mixed(builds: &Builds, rounds: u16, traces: &[Trace]) {
     const WARM_UP_ROUNDS: u16 = 3;
     let mut lineup = Lineup::of(builds).with_peers(builds, &[CACHED, QUICK_CACHE]);
-    let (cached, baseline) = (lineup.column(CACHED.0), builds.baseline.as_ref());
-    let baseline_column = baseline.map(|it| lineup.column(&it.title));
-    let baseline_ratio = baseline.map(|it| format!("{} to today's", it.title));
+    let cached = lineup.column(CACHED.0);
     let mut columns = lineup.titles();
     columns.push("Seawall to `cached`");
-    columns.extend(baseline_ratio.as_deref());
     heading("Hits and misses, ns per call", &columns);
     let print = |title: &str, mut cells: Vec<Samples>| {
         cells.push(cells[0].over(&cells[cached]));
-        cells.extend(baseline_column.map(|column| cells[column].over(&cells[0])));
         row(title, &cells);
     };
 
@@ -68,11 +64,8 @@ pub fn hits(builds: &Builds, rounds: u16, chart: Option<&Path>) -> Result<()> {
         row(title, &times);
         groups.push((title, times));
     }
-    let mut ratios =
-        vec![("`cached` to Seawall".to_owned(), CACHED.0), ("Two tiers to memory".into(), TIERED)];
-    ratios
-        .extend(builds.baseline.iter().map(|it| (format!("{} to today's", it.title), &*it.title)));
-    heading("Memory hit, ratio of times", &ratios.iter().map(|it| &*it.0).collect::<Vec<_>>());
+    let ratios = [("`cached` to Seawall", CACHED.0), ("Two tiers to memory", TIERED)];
+    heading("Memory hit, ratio of times", &ratios.map(|(title, _)| title));
     for (title, times) in &groups {
         let cells = ratios.iter().map(|(_, other)| times[lineup.column(other)].over(&times[0]));
         row(title, &cells.collect::<Vec<_>>());
@@ -119,13 +112,10 @@ pub fn redis(builds: &Builds, rounds: u16) {
         server.run("FLUSHALL");
     }
 
-    let builds: Vec<_> = [build].into_iter().chain(&builds.baseline).collect();
-    heading("A Redis miss, µs", &builds.iter().map(|it| &*it.title).collect::<Vec<_>>());
+    heading("A Redis miss, µs", &["Seawall"]);
     for (title, url) in [("On loopback", server.url()), ("1 ms away", far.url())] {
-        let mut workers: Vec<_> =
-            builds.iter().map(|it| Worker::start(it, "redis", &url)).collect();
-        let columns: Vec<_> = (0..workers.len()).collect();
-        row(title, &interleave(rounds.min(9), &columns, |it| workers[it].run("redis-miss"))[0]);
+        let mut worker = Worker::start(build, "redis", &url);
+        row(title, &interleave(rounds.min(9), &[()], |()| worker.run("redis-miss"))[0]);
     }
 
     heading("A waiter in another process, ms", &["Seawall", "Polling every 50 ms"]);

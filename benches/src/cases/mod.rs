@@ -3,9 +3,7 @@
 
 mod hit_count;
 mod hits;
-#[cfg(feature = "later-options")]
 mod idle;
-#[cfg(feature = "later-options")]
 mod max_bytes;
 mod misses;
 mod nested;
@@ -93,11 +91,9 @@ pub fn run(runtime: &Runtime, case: &[&str]) -> Vec<f64> {
         ["wait", contender, key] => vec![runtime.block_on(on_redis::delay(contender, number(key)))],
         ["entries", contender, count] => runtime.block_on(scale::entries(contender, number(count))),
         ["waiters", contender, count] => scale::waiters(contender == "Seawall", number(count)),
-        #[cfg(feature = "later-options")]
         ["max-bytes", value, sized_by, size] => {
             vec![runtime.block_on(max_bytes::percent_held(value, sized_by, number(size)))]
         }
-        #[cfg(feature = "later-options")]
         ["hot-key", contender, millis] => {
             runtime.block_on(idle::read_hot_key(contender, Duration::from_millis(number(millis))))
         }
