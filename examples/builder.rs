@@ -14,7 +14,7 @@ async fn fetch_rate(from: &str, to: &str) -> io::Result<Option<f64>> {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    seawall::init(seawall::Config::from_env()?).await?;
+    seawall::init(seawall::Config::from_env()?.namespace("rates")).await?;
 
     let rates: Cache<(String, String), Option<f64>> = Cache::builder("rate")
         .strategy(Strategy::LogicalExpire)

@@ -12,7 +12,7 @@ use seawall::{cached, invalidates};
 /// Stands in for a database.
 static SHOPS: Mutex<BTreeMap<u64, String>> = Mutex::new(BTreeMap::new());
 
-#[cached(strategy = "logical_expire", ttl = "20s", null_ttl = "2m", handle = names)]
+#[cached(name = "shop_name", strategy = "logical_expire", ttl = "20s", null_ttl = "2m", handle = names)]
 async fn shop_name(id: u64) -> Result<Option<String>, Infallible> {
     println!("  the database is asked for shop {id}");
     tokio::time::sleep(Duration::from_millis(50)).await;
@@ -26,7 +26,7 @@ async fn rename(id: u64, name: &str) {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    seawall::init(seawall::Config::from_env()?).await?;
+    seawall::init(seawall::Config::from_env()?.namespace("quickstart")).await?;
     rename(1, "Tea House").await;
 
     println!("1,000 callers ask for shop 1 at once:");

@@ -12,7 +12,7 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-#[cached(ttl = "1h", capacity = 1_000, tags = [id], handle = numbers)]
+#[cached(name = "memory.by_number", ttl = "1h", capacity = 1_000, tags = [id], handle = numbers)]
 async fn by_number(id: u64) -> Option<u64> {
     id.is_multiple_of(2).then_some(id)
 }
@@ -82,15 +82,15 @@ async fn fill<V: Clone + Send + Sync + 'static>(
 }
 
 async fn max_bytes_is_what_a_cache_holds() {
-    #[cached(ttl = "1h", max_bytes = "20MiB", weigher = |it| it.len() as u32, handle = small)]
+    #[cached(name = "memory.fifty_bytes", ttl = "1h", max_bytes = "20MiB", weigher = |it| it.len() as u32, handle = small)]
     async fn fifty_bytes(_id: u64) -> Vec<u8> {
         vec![7; 50]
     }
-    #[cached(ttl = "1h", max_bytes = "4MiB", handle = medium)]
+    #[cached(name = "memory.five_kilobytes", ttl = "1h", max_bytes = "4MiB", handle = medium)]
     async fn five_kilobytes(_id: u64) -> Arc<String> {
         Arc::new("x".repeat(5_000))
     }
-    #[cached(ttl = "1h", max_bytes = "64MiB", handle = large)]
+    #[cached(name = "memory.four_mebibytes", ttl = "1h", max_bytes = "64MiB", handle = large)]
     async fn four_mebibytes(_id: u64) -> String {
         "x".repeat(4 << 20)
     }
@@ -107,7 +107,7 @@ async fn max_bytes_is_what_a_cache_holds() {
     fill(nested(), profile).await;
 }
 
-#[cached(ttl = "1h", capacity = 20_000, handle = depths)]
+#[cached(name = "memory.depth", ttl = "1h", capacity = 20_000, handle = depths)]
 async fn depth(chain: u8, n: u64) -> u64 {
     if n == 0 { 0 } else { Box::pin(depth(chain, n - 1)).await + 1 }
 }

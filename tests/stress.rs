@@ -17,7 +17,7 @@ const WRITERS: usize = 2;
 static VERSIONS: [AtomicU64; KEYS] = [const { AtomicU64::new(0) }; KEYS];
 static FLOORS: [AtomicU64; KEYS] = [const { AtomicU64::new(0) }; KEYS];
 
-#[cached(ttl = "1h", capacity = CAPACITY, tags = [id % 16], handle = cache)]
+#[cached(name = "stress.get", ttl = "1h", capacity = CAPACITY, tags = [id % 16], handle = cache)]
 async fn get(id: usize) -> (usize, u64) {
     let version = VERSIONS[id].load(SeqCst);
     thread::yield_now();

@@ -15,7 +15,7 @@ fn source(contender: &str) -> String {
     };
     // Ten value types among the functions, and a caller, without which no future is compiled.
     let types = (0..10).map(|n| {
-        format!("#[derive(Clone, serde::Serialize, serde::Deserialize)] struct V{n} {{ id: u64, name: String }}\n")
+        format!("#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)] struct V{n} {{ id: u64, name: String }}\n")
     });
     let functions = (0..100).map(|n| {
         let value = format!("V{}", n % 10);

@@ -27,7 +27,7 @@ pub struct Worker {
 impl Worker {
     pub fn start(build: &Build, backend: &str, redis_url: &str) -> Self {
         let mut command = Command::new(&build.program);
-        command.arg("--worker").env("SEAWALL_BACKEND", backend).env_remove("SEAWALL_NAMESPACE");
+        command.arg("--worker").env("SEAWALL_BACKEND", backend).env("SEAWALL_NAMESPACE", "cache");
         command.env("REDIS_URL", redis_url).env("CACHED_REDIS_CONNECTION_STRING", redis_url);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         Self { answers: BufReader::new(child.stdout.take().unwrap()), child }

@@ -20,7 +20,7 @@ suite! { everywhere:
 
 type Rows = Result<HashMap<u64, String>, DbError>;
 
-#[cached(strategy = "logical_expire", ttl = "1h", valid_if = id != 666, skip(db), handle = cache)]
+#[cached(name = "batches.get", strategy = "logical_expire", ttl = "1h", valid_if = id != 666, skip(db), handle = cache)]
 async fn get(db: Db, id: u64) -> Row {
     db.read(id).await
 }
@@ -113,7 +113,7 @@ async fn overlapping_calls_load_each_key_once(world: &World, db: &Db) {
 }
 
 async fn a_refused_batch_gets_its_fallback(_: &World, db: &Db) {
-    #[cached(ttl = "1h", breaker(min_calls = 1), fallback = |_| Ok(None), skip(db), handle = cache)]
+    #[cached(name = "batches.get.2", ttl = "1h", breaker(min_calls = 1), fallback = |_| Ok(None), skip(db), handle = cache)]
     async fn get(db: &Db, id: u64) -> Row {
         db.read(id).await
     }

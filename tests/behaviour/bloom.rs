@@ -16,6 +16,7 @@ suite! { everywhere:
 }
 
 #[cached(
+    name = "bloom.get",
     ttl = "1h",
     valid_if = id < 1_000_000,
     bloom(capacity = 120, error_rate = 0.01),

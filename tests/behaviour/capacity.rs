@@ -59,7 +59,7 @@ async fn an_expired_value_is_dropped_with_no_traffic(world: &World, _: &Db) {
 }
 
 async fn an_invalidated_value_is_dropped_with_no_traffic(world: &World, _: &Db) {
-    #[cached(ttl = "1h", tags = [id % 2], skip(values), handle = cache)]
+    #[cached(name = "capacity.get", ttl = "1h", tags = [id % 2], skip(values), handle = cache)]
     async fn get(values: &Values, id: u64) -> Arc<u64> {
         values.make(id)
     }
@@ -90,11 +90,11 @@ async fn an_evicted_value_is_dropped_at_once(_: &World, _: &Db) {
 }
 
 async fn max_bytes_sizes_values_by_serde_or_by_their_weigher(world: &World, _: &Db) {
-    #[cached(ttl = "1h", max_bytes = "100 KB", handle = by_serde)]
+    #[cached(name = "capacity.lines", ttl = "1h", max_bytes = "100 KB", handle = by_serde)]
     async fn lines(_id: u64) -> Vec<String> {
         vec!["x".repeat(5_000); 2]
     }
-    #[cached(ttl = "1h", max_bytes = "100 KB", weigher = |_| 30_000, handle = by_weigher)]
+    #[cached(name = "capacity.number", ttl = "1h", max_bytes = "100 KB", weigher = |_| 30_000, handle = by_weigher)]
     async fn number(id: u64) -> u64 {
         id
     }

@@ -32,7 +32,7 @@ struct Query {
     id: u64,
 }
 
-#[cached(ttl = "1h", skip(db), handle = tenants)]
+#[cached(name = "clashes.tenant_of", ttl = "1h", skip(db), handle = tenants)]
 async fn tenant_of(db: Db, query: &Query) -> Option<u64> {
     db.read(query.id).await.unwrap();
     Some(query.tenant)
@@ -164,11 +164,11 @@ async fn a_value_that_would_come_back_unequal_stays_out_of_the_backend(world: &W
         #[serde(skip)]
         is_locked: bool,
     }
-    #[cached(ttl = "1h", handle = owners)]
+    #[cached(name = "clashes.owner", ttl = "1h", handle = owners)]
     async fn owner(is_team: bool) -> Result<Option<Owner>, ()> {
         Ok(Some(if is_team { Owner::Team { id: 7 } } else { Owner::User { id: 7 } }))
     }
-    #[cached(ttl = "1h", handle = accounts)]
+    #[cached(name = "clashes.account", ttl = "1h", handle = accounts)]
     async fn account(is_locked: bool) -> Vec<Account> {
         vec![Account { is_locked }]
     }
@@ -221,7 +221,7 @@ async fn instantiations_of_a_named_function_never_swap_values(world: &World, _: 
     async fn of_key<T: Serialize + Hash>(id: T) -> String {
         type_name_of_val(&id).into()
     }
-    #[cached(ttl = "1h", skip(_repo), handle = sizes)]
+    #[cached(name = "clashes.of_skipped", ttl = "1h", skip(_repo), handle = sizes)]
     async fn of_skipped<T>(_repo: &Repo<T>) -> usize {
         size_of::<T>()
     }

@@ -35,12 +35,12 @@ suite! { shared:
     refresh_overtakes_an_older_load_in_another_process,
 }
 
-#[cached(ttl = "1h", max_stale = "1h", failure_if = |it| *it == DbError::Down, cache_if = |it| it.as_deref() != Some("secret"), skip(db), handle = cache)]
+#[cached(name = "control.get", ttl = "1h", max_stale = "1h", failure_if = |it| *it == DbError::Down, cache_if = |it| it.as_deref() != Some("secret"), skip(db), handle = cache)]
 async fn get(db: Db, id: u64) -> Row {
     db.read(id).await
 }
 
-#[cached(ttl = "1h", skip(db), handle = pages)]
+#[cached(name = "control.page", ttl = "1h", skip(db), handle = pages)]
 async fn page(db: Db, id: u64) -> Row {
     get(db, id).await
 }
@@ -156,7 +156,7 @@ async fn the_calls_in_a_refreshed_body_are_as_usual(_: &World, db: &Db) {
 }
 
 async fn refresh_passes_the_filter_and_tells_it(_: &World, db: &Db) {
-    #[cached(ttl = "300ms", bloom(capacity = 100, error_rate = 0.0001), skip(db), handle = cache)]
+    #[cached(name = "control.get.2", ttl = "300ms", bloom(capacity = 100, error_rate = 0.0001), skip(db), handle = cache)]
     async fn get(db: &Db, id: u64) -> Row {
         db.read(id).await
     }

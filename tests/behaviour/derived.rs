@@ -33,17 +33,17 @@ suite! { shared:
     a_process_that_never_called_the_inner_function_follows_it,
 }
 
-#[cached(ttl = "1h", local_ttl = "1h", tags = [format!("role:{id}")], skip(db), handle = roles)]
+#[cached(name = "derived.role", ttl = "1h", local_ttl = "1h", tags = [format!("role:{id}")], skip(db), handle = roles)]
 async fn role(db: &Db, id: u64) -> Row {
     db.read(id).await
 }
 
-#[cached(ttl = "1h", local_ttl = "1h", skip(db), handle = permissions)]
+#[cached(name = "derived.permission", ttl = "1h", local_ttl = "1h", skip(db), handle = permissions)]
 async fn permission(db: &Db, id: u64) -> Row {
     role(db, id).await
 }
 
-#[cached(ttl = "1h", local_ttl = "1h", skip(db), handle = answers)]
+#[cached(name = "derived.can", ttl = "1h", local_ttl = "1h", skip(db), handle = answers)]
 async fn can(db: &Db, id: u64) -> Row {
     permission(db, id).await
 }
@@ -117,7 +117,7 @@ async fn batches_are_followed_from_both_sides(_: &World, db: &Db) {
     async fn many_permissions(db: &Db, ids: &[u64]) -> Rows {
         many_roles(db, ids).await
     }
-    #[cached(ttl = "1h", skip(db), handle = lists)]
+    #[cached(name = "derived.list", ttl = "1h", skip(db), handle = lists)]
     async fn list(db: &Db) -> Vec<String> {
         let mut rows: Vec<_> =
             many_permissions(db, &[1, 2, 404]).await.unwrap().into_values().collect();
@@ -135,11 +135,11 @@ async fn batches_are_followed_from_both_sides(_: &World, db: &Db) {
 }
 
 async fn an_error_and_a_filtered_key_are_dependencies_too(_: &World, db: &Db) {
-    #[cached(ttl = "1h", bloom(capacity = 100, error_rate = 0.0001), skip(db), handle = users)]
+    #[cached(name = "derived.user", ttl = "1h", bloom(capacity = 100, error_rate = 0.0001), skip(db), handle = users)]
     async fn user(db: &Db, id: u64) -> Row {
         db.read(id).await
     }
-    #[cached(ttl = "1h", skip(db), handle = labels)]
+    #[cached(name = "derived.label", ttl = "1h", skip(db), handle = labels)]
     async fn label(db: &Db, id: u64) -> String {
         user(db, id).await.ok().flatten().unwrap_or("nobody".into())
     }
@@ -158,7 +158,7 @@ async fn an_error_and_a_filtered_key_are_dependencies_too(_: &World, db: &Db) {
 }
 
 async fn expire_leaves_the_outer_value_stale(world: &World, db: &Db) {
-    #[cached(strategy = "logical_expire", ttl = "1h", skip(db), handle = pages)]
+    #[cached(name = "derived.page", strategy = "logical_expire", ttl = "1h", skip(db), handle = pages)]
     async fn page(db: &Db, id: u64) -> Row {
         permission(db, id).await
     }
@@ -178,7 +178,7 @@ async fn expire_leaves_the_outer_value_stale(world: &World, db: &Db) {
 }
 
 async fn an_inner_entry_that_merely_expires_ends_nothing(_: &World, db: &Db) {
-    #[cached(ttl = "300ms", skip(db), handle = rates)]
+    #[cached(name = "derived.rate", ttl = "300ms", skip(db), handle = rates)]
     async fn rate(db: &Db) -> Row {
         db.read(1).await
     }
@@ -196,7 +196,7 @@ async fn an_inner_entry_that_merely_expires_ends_nothing(_: &World, db: &Db) {
 }
 
 async fn a_load_that_its_input_overtakes_is_not_served_later(world: &World, db: &Db) {
-    #[cached(ttl = "1h", skip(db, slow), handle = reports)]
+    #[cached(name = "derived.report", ttl = "1h", skip(db, slow), handle = reports)]
     async fn report(db: Db, slow: Db) -> Row {
         let role = role(&db, 1).await;
         slow.read(0).await?;
@@ -312,7 +312,7 @@ async fn past_the_bound_tracking_stops_and_says_so(world: &World, _: &Db) {
     async fn number(n: u64) -> u64 {
         n
     }
-    #[cached(ttl = "1h", handle = sums)]
+    #[cached(name = "derived.sum", ttl = "1h", handle = sums)]
     async fn sum(count: u64) -> u64 {
         let mut sum = 0;
         for n in 0..count {
@@ -337,7 +337,7 @@ async fn past_the_bound_tracking_stops_and_says_so(world: &World, _: &Db) {
 }
 
 async fn a_call_with_a_key_that_is_too_long_is_followed(world: &World, db: &Db) {
-    #[cached(ttl = "1h", skip(db), handle = searches)]
+    #[cached(name = "derived.search", ttl = "1h", skip(db), handle = searches)]
     async fn search(db: &Db, _text: &str) -> Row {
         db.read(1).await
     }
@@ -356,7 +356,7 @@ async fn a_call_with_a_key_that_is_too_long_is_followed(world: &World, db: &Db) 
 }
 
 async fn a_body_may_peek_at_the_value_that_it_replaces(world: &World, _: &Db) {
-    #[cached(strategy = "logical_expire", ttl = "1h", handle = counts)]
+    #[cached(name = "derived.count", strategy = "logical_expire", ttl = "1h", handle = counts)]
     async fn count() -> u32 {
         counts().peek(&()).await.map_or(1, |last| last + 1)
     }
@@ -374,7 +374,7 @@ async fn a_value_that_stays_out_of_the_backend_is_still_kept_locally(world: &Wor
     async fn checked(db: &Db) -> Row {
         db.read(1).await
     }
-    #[cached(ttl = "1h", skip(db), handle = ratios)]
+    #[cached(name = "derived.ratio", ttl = "1h", skip(db), handle = ratios)]
     async fn ratio(db: &Db) -> f64 {
         checked(db).await.map_or(0.0, |_| f64::NAN)
     }

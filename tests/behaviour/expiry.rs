@@ -31,7 +31,7 @@ async fn a_value_is_loaded_again_past_its_ttl(_: &World, db: &Db) {
 }
 
 async fn an_absence_is_loaded_once_for_its_null_ttl(_: &World, db: &Db) {
-    #[cached(strategy = "logical_expire", ttl = "1h", null_ttl = "700ms", skip(db), handle = cache)]
+    #[cached(name = "expiry.get", strategy = "logical_expire", ttl = "1h", null_ttl = "700ms", skip(db), handle = cache)]
     async fn get(db: Db, id: u64) -> Row {
         db.read(id).await
     }
@@ -68,7 +68,7 @@ async fn options_decide_what_is_kept(_: &World, db: &Db) {
     assert_eq!(db.log().concat(), [0, 0, 1, 1, 2, 3, 2]);
 }
 
-#[cached(strategy = "logical_expire", ttl = "400ms", skip(db), handle = logical)]
+#[cached(name = "expiry.get_logical", strategy = "logical_expire", ttl = "400ms", skip(db), handle = logical)]
 async fn get_logical(db: &Db, id: u64) -> Row {
     db.read(id).await
 }

@@ -112,7 +112,7 @@ async fn it_shows_a_running_load_and_its_lease(world: &World, db: &Db) {
 }
 
 async fn it_explains_keys_that_no_tier_holds(_: &World, _: &Db) {
-    #[cached(ttl = "1h", bloom(capacity = 10), handle = filtered)]
+    #[cached(name = "explain.guarded", ttl = "1h", bloom(capacity = 10), handle = filtered)]
     async fn guarded(id: u64) -> Option<u64> {
         Some(id)
     }

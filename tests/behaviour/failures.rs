@@ -30,6 +30,7 @@ fn refused(refusal: Refusal) -> Row {
 }
 
 #[cached(
+    name = "failures.get",
     ttl = "1h",
     max_stale = "1h",
     failure_if = |error| *error != DbError::NotFound,
@@ -147,6 +148,7 @@ async fn max_loads_bounds_the_queries(_: &World, db: &Db) {
 
 async fn max_wait_refuses_with_its_reason(_: &World, db: &Db) {
     #[cached(
+        name = "failures.get.2",
         ttl = "1h",
         max_stale = "1h",
         max_loads = 1,
@@ -174,6 +176,7 @@ async fn max_wait_refuses_with_its_reason(_: &World, db: &Db) {
 
 async fn a_refused_leaders_waiters_get_the_stale_value_too(_: &World, db: &Db) {
     #[cached(
+        name = "failures.get.3",
         ttl = "1h",
         max_stale = "1h",
         max_loads = 1,
@@ -203,6 +206,7 @@ async fn a_loader_that_panics_before_its_future_is_a_failed_load(_: &World, _: &
 
 async fn the_breaker_opens_probes_and_closes(_: &World, db: &Db) {
     #[cached(
+        name = "failures.get.4",
         ttl = "1h",
         breaker(min_calls = 10, open_for = "500ms"),
         fallback = refused,

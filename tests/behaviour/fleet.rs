@@ -26,7 +26,7 @@ suite! { everywhere:
     a_lock_makes_a_group_load_one_at_a_time,
 }
 
-#[cached(ttl = "1h", skip(db), handle = cache)]
+#[cached(name = "fleet.get", ttl = "1h", skip(db), handle = cache)]
 async fn get(db: Db, id: u64) -> Row {
     db.read(id).await
 }
@@ -107,7 +107,7 @@ async fn a_lease_that_keeps_changing_hands_starves_nobody(world: &World, db: &Db
 }
 
 async fn the_fleet_reloads_a_stale_value_once(world: &World, db: &Db) {
-    #[cached(strategy = "logical_expire", ttl = "1h", skip(db), handle = cache)]
+    #[cached(name = "fleet.get.2", strategy = "logical_expire", ttl = "1h", skip(db), handle = cache)]
     async fn get(db: Db, id: u64) -> Row {
         db.read(id).await
     }
@@ -145,7 +145,7 @@ async fn the_fleet_refreshes_a_key_once(world: &World, db: &Db) {
 }
 
 async fn a_steady_reader_does_not_keep_the_reload_out(_: &World, db: &Db) {
-    #[cached(strategy = "logical_expire", ttl = "1h", local_ttl = "0s", skip(db), handle = cache)]
+    #[cached(name = "fleet.get.3", strategy = "logical_expire", ttl = "1h", local_ttl = "0s", skip(db), handle = cache)]
     async fn get(db: &Db, id: u64) -> Row {
         db.read(id).await
     }
@@ -170,7 +170,7 @@ async fn a_nested_call_that_must_not_wait_still_reads_the_backend(world: &World,
 }
 
 async fn a_copy_never_outlives_its_entry(world: &World, db: &Db) {
-    #[cached(ttl = "600ms", jitter = "0s", local_ttl = "1h", skip(db), handle = cache)]
+    #[cached(name = "fleet.get.4", ttl = "600ms", jitter = "0s", local_ttl = "1h", skip(db), handle = cache)]
     async fn get(db: &Db, id: u64) -> Row {
         db.read(id).await
     }

@@ -33,7 +33,7 @@ const IDLE: Duration = ms(1000);
 /// Past `idle` and its quarter.
 const GONE: Duration = ms(1300);
 
-#[cached(ttl = "forever", idle = IDLE, skip(db), handle = cache)]
+#[cached(name = "idle.get", ttl = "forever", idle = IDLE, skip(db), handle = cache)]
 async fn get(db: &Db, id: u64) -> Row {
     db.read(id).await
 }
@@ -89,11 +89,11 @@ async fn looking_is_no_read(_: &World, _: &Db) {
 }
 
 async fn a_reload_is_no_read(world: &World, db: &Db) {
-    #[cached(strategy = "refresh_ahead", ttl = "1h", ttl_from = |_| ms(400), idle = IDLE, skip(db), handle = cache)]
+    #[cached(name = "idle.short", strategy = "refresh_ahead", ttl = "1h", ttl_from = |_| ms(400), idle = IDLE, skip(db), handle = cache)]
     async fn short(db: &Db, id: u64) -> Row {
         db.read(id).await
     }
-    #[cached(strategy = "refresh_ahead", ttl = "1100ms", jitter = "0s", idle = IDLE, skip(db), handle = longer)]
+    #[cached(name = "idle.long", strategy = "refresh_ahead", ttl = "1100ms", jitter = "0s", idle = IDLE, skip(db), handle = longer)]
     async fn long(db: &Db, id: u64) -> Row {
         db.read(id).await
     }
@@ -121,11 +121,11 @@ async fn an_idle_entry_is_not_served_stale(_: &World, db: &Db) {
 }
 
 async fn batches_tags_and_dependencies_slide_too(world: &World, db: &Db) {
-    #[cached(ttl = "1h", skip(db), handle = rows)]
+    #[cached(name = "idle.inner", ttl = "1h", skip(db), handle = rows)]
     async fn inner(db: &Db, id: u64) -> Row {
         db.read(id).await
     }
-    #[cached(ttl = "1h", idle = IDLE, load_timeout = "500ms", tags = [id], skip(db), handle = pages)]
+    #[cached(name = "idle.page", ttl = "1h", idle = IDLE, load_timeout = "500ms", tags = [id], skip(db), handle = pages)]
     async fn page(db: &Db, id: u64) -> Row {
         inner(db, id).await
     }
@@ -201,7 +201,7 @@ async fn a_slow_batch_revives_no_entry_that_ended_while_it_was_idle(_: &World, d
 }
 
 async fn a_value_that_lasts_forever_can_still_be_expired(world: &World, db: &Db) {
-    #[cached(strategy = "logical_expire", ttl = "forever", max_stale = "1s", skip(db), handle = cache)]
+    #[cached(name = "idle.get.2", strategy = "logical_expire", ttl = "forever", max_stale = "1s", skip(db), handle = cache)]
     async fn get(db: &Db, id: u64) -> Row {
         db.read(id).await
     }

@@ -19,6 +19,7 @@ suite! { shared:
 }
 
 #[cached(
+    name = "invalidation.get",
     strategy = "logical_expire",
     ttl = "1h",
     local_ttl = "1h",

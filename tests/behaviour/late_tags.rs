@@ -24,7 +24,7 @@ suite! { shared:
 }
 
 /// Every address is user 7's.
-#[cached(ttl = "1h", local_ttl = "1h", skip(db), handle = by_email)]
+#[cached(name = "late_tags.user", ttl = "1h", local_ttl = "1h", skip(db), handle = by_email)]
 async fn user(db: Db, _email: &str) -> Row {
     let user = db.read(7).await;
     depends_on("user:7").await;
@@ -68,7 +68,7 @@ async fn an_invalidation_before_the_tag_is_named_still_counts(_: &World, db: &Db
 }
 
 async fn a_late_tag_reaches_the_load_around_it(_: &World, db: &Db) {
-    #[cached(ttl = "1h", skip(db), handle = greetings)]
+    #[cached(name = "late_tags.greeting", ttl = "1h", skip(db), handle = greetings)]
     async fn greeting(db: &Db) -> Row {
         untracked(depends_on("hidden")).await;
         user(db.clone(), "a").await
@@ -84,7 +84,7 @@ async fn a_late_tag_reaches_the_load_around_it(_: &World, db: &Db) {
 }
 
 async fn a_tag_that_is_too_long_is_followed_too(_: &World, db: &Db) {
-    #[cached(ttl = "1h", skip(db), handle = cache)]
+    #[cached(name = "late_tags.get", ttl = "1h", skip(db), handle = cache)]
     async fn get(db: &Db) -> Row {
         depends_on("x".repeat(2_000)).await;
         db.read(1).await
@@ -136,7 +136,7 @@ async fn only_a_tags_first_use_costs_a_load(world: &World, db: &Db) {
 }
 
 async fn a_batch_that_always_has_a_new_tag_still_stores_its_other_keys(world: &World, db: &Db) {
-    #[cached(ttl = "1h", handle = posts)]
+    #[cached(name = "late_tags.post", ttl = "1h", handle = posts)]
     #[allow(dead_code)]
     async fn post(_id: u64) -> Option<String> {
         None
@@ -170,11 +170,11 @@ async fn a_load_that_always_has_a_new_tag_is_logged(world: &World, db: &Db) {
 }
 
 async fn inputs_that_keep_changing_are_not_logged_as_new_tags(world: &World, db: &Db) {
-    #[cached(ttl = "1h", skip(db), handle = inputs)]
+    #[cached(name = "late_tags.input", ttl = "1h", skip(db), handle = inputs)]
     async fn input(db: &Db, id: u64) -> Row {
         db.read(id).await
     }
-    #[cached(ttl = "1h", local_ttl = "0s", skip(db, id), handle = outputs)]
+    #[cached(name = "late_tags.output", ttl = "1h", local_ttl = "0s", skip(db, id), handle = outputs)]
     async fn output(db: &Db, id: u64) -> Row {
         input(db, id).await
     }

@@ -19,7 +19,7 @@ suite! { shared:
 }
 
 async fn a_scan_of_absent_keys_evicts_no_value(world: &World, db: &Db) {
-    #[cached(ttl = "1h", capacity = 20, skip(db), handle = cache)]
+    #[cached(name = "limits.get", ttl = "1h", capacity = 20, skip(db), handle = cache)]
     async fn get(db: &Db, id: u64) -> Row {
         db.read(id).await
     }
@@ -34,7 +34,7 @@ async fn a_scan_of_absent_keys_evicts_no_value(world: &World, db: &Db) {
 }
 
 async fn a_long_key_bypasses_the_cache(_: &World, db: &Db) {
-    #[cached(ttl = "1h", skip(db), handle = cache)]
+    #[cached(name = "limits.length", ttl = "1h", skip(db), handle = cache)]
     async fn length(db: &Db, text: &str) -> usize {
         db.read(0).await.map(|_| text.len()).unwrap()
     }
@@ -46,7 +46,7 @@ async fn a_long_key_bypasses_the_cache(_: &World, db: &Db) {
 }
 
 async fn background_loads_are_bounded(_: &World, db: &Db) {
-    #[cached(strategy = "logical_expire", ttl = "1h", skip(db), handle = cache)]
+    #[cached(name = "limits.get.2", strategy = "logical_expire", ttl = "1h", skip(db), handle = cache)]
     async fn get(db: &Db, id: u64) -> Row {
         db.read(id).await
     }
@@ -66,6 +66,8 @@ async fn background_loads_are_bounded(_: &World, db: &Db) {
 
 async fn a_value_never_comes_back_different(world: &World, db: &Db) {
     #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+    // Without the feature, a value needs no `PartialEq`, and is checked all the same.
+    #[cfg_attr(feature = "redis", derive(PartialEq))]
     struct Value {
         float: Option<f64>,
         nested: Option<Option<u8>>,
@@ -73,7 +75,7 @@ async fn a_value_never_comes_back_different(world: &World, db: &Db) {
         by_pair: HashMap<(u8, u8), u8>,
     }
 
-    #[cached(ttl = "1h", key = case, handle = cache, key_type = usize)]
+    #[cached(name = "limits.echo", ttl = "1h", key = case, handle = cache, key_type = usize)]
     async fn echo(db: &Db, case: usize, value: &Option<Option<Value>>) -> Option<Option<Value>> {
         db.read(0).await.map(|_| value.clone()).unwrap()
     }

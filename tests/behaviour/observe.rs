@@ -78,7 +78,7 @@ async fn each_other_answer_has_its_status(_: &World, db: &Db) {
 }
 
 async fn it_sees_direct_calls_through_other_contexts(_: &World, db: &Db) {
-    #[cached(strategy = "logical_expire", ttl = "1h", skip(db), handle = pages)]
+    #[cached(name = "observe.page", strategy = "logical_expire", ttl = "1h", skip(db), handle = pages)]
     async fn page(db: &Db, id: u64) -> usize {
         get(db.clone(), id).await.unwrap();
         statuses(get(db.clone(), id)).await.len()

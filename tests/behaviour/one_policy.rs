@@ -22,6 +22,7 @@ const DOWN: Row = Err(DbError::Down);
 const OPEN: DbError = DbError::Refused(Refusal::BreakerOpen);
 
 #[cached(
+    name = "one_policy.get",
     ttl = "1h",
     max_stale = "1h",
     max_wait = "200ms",
@@ -86,6 +87,7 @@ async fn a_batch_has_its_functions_failure_if(_: &World, db: &Db) {
 
 async fn a_fallback_sees_its_key_through_the_handle(_: &World, db: &Db) {
     #[cached(
+        name = "one_policy.get.2",
         ttl = "1h",
         breaker(min_calls = 1),
         fallback = |_| Ok(Some(format!("{city} {id}"))),
@@ -105,6 +107,7 @@ async fn a_fallback_sees_its_key_through_the_handle(_: &World, db: &Db) {
 
 async fn a_call_that_the_fallback_cannot_answer_waits_for_the_breaker(_: &World, db: &Db) {
     #[cached(
+        name = "one_policy.get.3",
         ttl = "1h",
         breaker(min_calls = 1, open_for = "1s"),
         fallback = |_| Ok(Some(db.queries().to_string())),

@@ -19,17 +19,17 @@ suite! { shared:
     a_record_that_cannot_list_what_it_inherits_is_provisional,
 }
 
-#[cached(strategy = "logical_expire", ttl = "1h", skip(db), handle = menus)]
+#[cached(name = "provisional.menu", strategy = "logical_expire", ttl = "1h", skip(db), handle = menus)]
 async fn menu(db: &Db) -> Row {
     db.read(1).await
 }
 
-#[cached(ttl = "1h", skip(db), handle = menu_pages)]
+#[cached(name = "provisional.menu_page", ttl = "1h", skip(db), handle = menu_pages)]
 async fn menu_page(db: &Db) -> Row {
     menu(db).await
 }
 
-#[cached(ttl = "1h", skip(db), handle = sites)]
+#[cached(name = "provisional.site", ttl = "1h", skip(db), handle = sites)]
 async fn site(db: &Db) -> Row {
     menu_page(db).await
 }
@@ -69,7 +69,7 @@ async fn a_value_from_a_fallback_is_provisional_and_backs_off(world: &World, db:
     async fn vendor(db: &Db) -> Row {
         db.read(1).await
     }
-    #[cached(strategy = "logical_expire", ttl = "1h", skip(db), handle = quotes)]
+    #[cached(name = "provisional.quote", strategy = "logical_expire", ttl = "1h", skip(db), handle = quotes)]
     async fn quote(db: &Db) -> Row {
         vendor(db).await
     }
@@ -85,7 +85,7 @@ async fn a_value_from_a_fallback_is_provisional_and_backs_off(world: &World, db:
     }
 }
 
-#[cached(ttl = "1h", skip(db), handle = rankings)]
+#[cached(name = "provisional.ranking", ttl = "1h", skip(db), handle = rankings)]
 async fn ranking(db: &Db, _id: u64) -> Row {
     menu(db).await
 }

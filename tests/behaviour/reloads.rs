@@ -21,7 +21,7 @@ suite! { shared:
 }
 
 async fn a_reload_uses_a_recent_callers_arguments(_: &World, db: &Db) {
-    #[cached(strategy = "refresh_ahead", ttl = "1s", skip(db, token), handle = cache)]
+    #[cached(name = "reloads.get", strategy = "refresh_ahead", ttl = "1s", skip(db, token), handle = cache)]
     async fn get(db: &Db, token: (Arc<AtomicU64>, u64), id: u64) -> Result<u64, DbError> {
         db.read(id).await?;
         if token.1 < token.0.load(Relaxed) { Err(DbError::Down) } else { Ok(token.1) }
@@ -80,7 +80,7 @@ async fn shutdown_stops_reloads_and_lets_go_of_their_arguments(_: &World, db: &D
 
 async fn the_fleet_reloads_a_short_lived_value_once(world: &World, db: &Db) {
     /// Its lives are 2 s, 0.7 s and then long.
-    #[cached(strategy = "refresh_ahead", ttl = "1h", ttl_from = |it| ms([2000, 700, 60_000][2.min(*it)]), skip(db), handle = cache)]
+    #[cached(name = "reloads.get.2", strategy = "refresh_ahead", ttl = "1h", ttl_from = |it| ms([2000, 700, 60_000][2.min(*it)]), skip(db), handle = cache)]
     async fn get(db: &Db) -> usize {
         db.read(1).await.unwrap();
         db.queries() - 1

@@ -19,7 +19,7 @@ suite! { everywhere:
     versions_and_functions_stay_apart,
 }
 
-#[cached(ttl = "1h", skip(db), handle = cache)]
+#[cached(name = "single_flight.get", ttl = "1h", skip(db), handle = cache)]
 async fn get(db: Db, id: u64) -> Row {
     db.read(id).await
 }
@@ -68,7 +68,7 @@ async fn a_waiter_takes_over_from_a_cancelled_loader(_: &World, db: &Db) {
 }
 
 async fn a_waiter_takes_over_from_a_loader_that_panics(_: &World, db: &Db) {
-    #[cached(ttl = "1h", key = 1, handle = cache, key_type = u8)]
+    #[cached(name = "single_flight.get.2", ttl = "1h", key = 1, handle = cache, key_type = u8)]
     async fn get(db: Db, panics: bool) -> Row {
         let row = db.read(1).await;
         if panics {
@@ -133,7 +133,7 @@ async fn recursion_under_max_loads_does_not_deadlock(_: &World, _: &Db) {
 }
 
 async fn awkward_keys_stay_apart(_: &World, db: &Db) {
-    #[cached(ttl = "1h", skip(db), handle = cache)]
+    #[cached(name = "single_flight.pair", ttl = "1h", skip(db), handle = cache)]
     async fn pair(db: &Db, left: &str, right: &str) -> (String, String) {
         db.read(0).await.unwrap();
         (left.to_owned(), right.to_owned())

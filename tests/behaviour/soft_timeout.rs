@@ -36,7 +36,7 @@ suite! { shared:
     a_waiter_in_another_process_gets_the_stale_value,
 }
 
-#[cached(ttl = "1h", max_stale = "1h", soft_timeout = "100ms", skip(db), handle = cache)]
+#[cached(name = "soft_timeout.get", ttl = "1h", max_stale = "1h", soft_timeout = "100ms", skip(db), handle = cache)]
 async fn get(db: Db, id: u64) -> Row {
     db.read(id).await
 }
@@ -116,6 +116,7 @@ async fn with_neither_a_caller_waits_on_for_the_value_or_the_error(_: &World, db
 
 async fn load_timeout_cancels_the_load_as_a_failure(_: &World, db: &Db) {
     #[cached(
+        name = "soft_timeout.get.2",
         ttl = "1h", soft_timeout = "50ms", load_timeout = "400ms", skip(db), handle = cache,
         breaker(min_calls = 1), fallback = |why| Err(DbError::Refused(why)),
     )]
@@ -153,7 +154,7 @@ async fn an_invalidation_fences_a_load_that_its_caller_has_left(_: &World, db: &
 }
 
 async fn a_load_that_waits_for_a_permit_still_runs(_: &World, db: &Db) {
-    #[cached(ttl = "1h", soft_timeout = "50ms", max_loads = 1, skip(db), handle = cache, fallback = |_| Ok(None))]
+    #[cached(name = "soft_timeout.get.3", ttl = "1h", soft_timeout = "50ms", max_loads = 1, skip(db), handle = cache, fallback = |_| Ok(None))]
     async fn get(db: &Db, id: u64) -> Row {
         db.read(id).await
     }
@@ -212,7 +213,7 @@ async fn a_panic_reaches_the_caller(_: &World, _: &Db) {
 }
 
 async fn an_error_need_not_be_send(_: &World, db: &Db) {
-    #[cached(ttl = "1h", soft_timeout = "10ms", skip(db), handle = cache)]
+    #[cached(name = "soft_timeout.get.4", ttl = "1h", soft_timeout = "10ms", skip(db), handle = cache)]
     async fn get(db: &Db, id: u64) -> Result<Option<String>, Rc<DbError>> {
         db.read(id).await.map_err(Rc::new)
     }

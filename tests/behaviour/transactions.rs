@@ -119,7 +119,7 @@ async fn a_load_inside_waits_for_nobody(_: &World, db: &Db) {
 }
 
 async fn nothing_is_reloaded_in_the_background(_: &World, db: &Db) {
-    #[cached(strategy = "refresh_ahead", ttl = "200ms", skip(db), handle = menus)]
+    #[cached(name = "transactions.menu", strategy = "refresh_ahead", ttl = "200ms", skip(db), handle = menus)]
     async fn menu(db: &Db, id: u64) -> Row {
         db.read(id).await
     }
@@ -189,7 +189,7 @@ async fn an_inner_transaction_is_part_of_the_outer(_: &World, db: &Db) {
 }
 
 async fn a_load_around_it_follows_its_calls(_: &World, db: &Db) {
-    #[cached(ttl = "1h", skip(db), handle = statements)]
+    #[cached(name = "transactions.statement", ttl = "1h", skip(db), handle = statements)]
     async fn statement(db: &Db) -> Row {
         transaction(account(db, 1)).await
     }

@@ -15,7 +15,7 @@ suite! { everywhere:
     a_put_that_panics_still_removes_the_old_value,
 }
 
-#[cached(ttl = "1h", max_stale = "1h", tags = [id % 10], skip(db), handle = cache)]
+#[cached(name = "writes.get", ttl = "1h", max_stale = "1h", tags = [id % 10], skip(db), handle = cache)]
 async fn get(db: &Db, id: u64) -> Row {
     db.read(id).await
 }
@@ -136,7 +136,7 @@ async fn a_put_that_panics_still_removes_the_old_value(world: &World, _: &Db) {
             std::panic::resume_unwind(Box::new(()));
         }
     }
-    #[derive(Clone, Deserialize)]
+    #[derive(Clone, PartialEq, Deserialize)]
     struct Fuse(String);
     impl Serialize for Fuse {
         fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -145,6 +145,7 @@ async fn a_put_that_panics_still_removes_the_old_value(world: &World, _: &Db) {
         }
     }
     #[cached(
+        name = "writes.fuse",
         ttl = "1h",
         weigher = |value| { panic_at("weigher", value); 1 },
         cache_if = |value| { panic_at("cache_if", value); true },

@@ -6,7 +6,7 @@ use seawall::testing::Isolation;
 use seawall::{BreakerState, Config, Mode, Stats};
 use test_servers::{Proxy, Server};
 
-use crate::support::{Logs, secs, start};
+use crate::support::{Logs, on_redis, secs, start};
 
 /// How many times its full size a case has, if `scripts/floods` runs it.
 pub fn scale() -> Option<u64> {
@@ -39,8 +39,7 @@ impl Flood {
     pub async fn start_with(change: impl FnOnce(Config) -> Config) -> Self {
         let server = Server::start();
         let proxy = Proxy::to(server.port);
-        let config =
-            change(Config::new().redis_url(proxy.url()).mode(Mode::Redis).timeout(timeout()));
+        let config = change(on_redis(proxy.url()).mode(Mode::Redis).timeout(timeout()));
         // At full size it has a process to itself, and runs as a program does.
         let (logs, isolation) = match scale() {
             Some(_) => (

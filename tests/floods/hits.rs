@@ -111,7 +111,7 @@ async fn a_blocked_runtime() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_stale_value_far_away() {
-    #[cached(strategy = "logical_expire", ttl = "1h", skip(db), handle = rows)]
+    #[cached(name = "hits.get", strategy = "logical_expire", ttl = "1h", skip(db), handle = rows)]
     async fn get(db: Db, id: u64) -> Row {
         db.read(id).await
     }
@@ -134,7 +134,7 @@ async fn a_stale_value_far_away() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn rejected_keys_of_a_tagged_cache() {
-    #[cached(ttl = "24h", tags = [id], bloom(capacity = 10_000, error_rate = 1e-6), handle = rows)]
+    #[cached(name = "hits.get.2", ttl = "24h", tags = [id], bloom(capacity = 10_000, error_rate = 1e-6), handle = rows)]
     async fn get(id: u64) -> Option<u64> {
         Some(id)
     }

@@ -11,7 +11,7 @@ use crate::support::{begin, secs, until};
 
 type Gate = watch::Receiver<bool>;
 
-#[cached(ttl = "1h", max_loads = 8, load_timeout = "10m", skip(gate), handle = rows)]
+#[cached(name = "leases.get", ttl = "1h", max_loads = 8, load_timeout = "10m", skip(gate), handle = rows)]
 async fn get(mut gate: Gate, id: u64) -> Option<u64> {
     gate.wait_for(|is_open| *is_open).await.ok().map(|_| id)
 }

@@ -4,22 +4,22 @@
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Instant;
 
-use seawall::{Config, cached};
+use seawall::cached;
 use test_servers::{Proxy, Server, wait_for};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::flood::{report, scale, size};
-use crate::support::{Logs, secs};
+use crate::support::{Logs, on_redis, secs};
 
 static VERSION: AtomicU64 = AtomicU64::new(0);
 
-#[cached(ttl = "1h", local_ttl = "0s", max_loads = 1, handle = plains)]
+#[cached(name = "runtimes.plain", ttl = "1h", local_ttl = "0s", max_loads = 1, handle = plains)]
 async fn plain(id: u64) -> u64 {
     tokio::task::yield_now().await;
     id
 }
 
-#[cached(strategy = "logical_expire", ttl = "1h", local_ttl = "1h", handle = versions)]
+#[cached(name = "runtimes.version", strategy = "logical_expire", ttl = "1h", local_ttl = "1h", handle = versions)]
 async fn version() -> u64 {
     VERSION.load(SeqCst)
 }
@@ -38,7 +38,7 @@ fn runtimes_of_every_kind() {
     let proxy = Proxy::to(server.port);
     let logs =
         scale().map_or_else(|| Logs::capture(tracing::Level::WARN), |_| Logs::capture_everywhere());
-    let config = Config::new().redis_url(proxy.url());
+    let config = on_redis(proxy.url());
     let config = if scale().is_some() { config } else { config.timeout(secs(10)) };
     bare().block_on(seawall::init(config)).unwrap();
     let began = Instant::now();

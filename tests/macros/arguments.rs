@@ -12,6 +12,7 @@ use crate::{ran, runs, send};
 #[tokio::test]
 async fn borrowed_arguments_are_keys_and_are_copied_for_the_background() {
     #[cached(
+        name = "arguments.sum",
         strategy = "refresh_ahead",
         ttl = "1h",
         handle = cache,
@@ -77,7 +78,7 @@ async fn patterns_and_any_names_work() {
     async fn names(shape: u8, miss: u8, task: u8, value: u8, output: u8, r#type: u8, u8: u8) -> u8 {
         ran(shape + miss + task + value + output + r#type + u8)
     }
-    #[cached(ttl = "1h", key = (name, *right), key_type = (String, u8), handle = cache)]
+    #[cached(name = "arguments.keyed", ttl = "1h", key = (name, *right), key_type = (String, u8), handle = cache)]
     async fn keyed(name: String, (left, right): (u8, u8)) -> String {
         ran(name + &(left + right).to_string())
     }

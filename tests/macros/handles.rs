@@ -27,6 +27,7 @@ struct Service<Storage>(Storage);
 
 impl<Storage: Store> Service<Storage> {
     #[cached(
+        name = "handles.get",
         ttl = "1h",
         breaker(min_calls = 1),
         failure_if = |_| true,
@@ -45,7 +46,7 @@ impl<Storage: Store> Service<Storage> {
 }
 
 impl<Storage> Service<Storage> {
-    #[cached(ttl = "1h", fallback = |_| Ok(1), skip(self), handle = bounded_cache)]
+    #[cached(name = "handles.bounded", ttl = "1h", fallback = |_| Ok(1), skip(self), handle = bounded_cache)]
     async fn bounded(&self) -> Result<u8, Storage::Error>
     where
         Storage: Store,
@@ -75,23 +76,23 @@ async fn a_fallback_may_need_more_than_a_handle_has() {
     async fn spare(id: u8) -> Result<u8, Refusal> {
         Ok(id + 100)
     }
-    #[cached(ttl = "1h", breaker(min_calls = 1), fallback = |_| spare(id).await, handle = a)]
+    #[cached(name = "handles.awaits", ttl = "1h", breaker(min_calls = 1), fallback = |_| spare(id).await, handle = a)]
     async fn awaits(id: u8) -> Result<u8, Refusal> {
         Err(Refusal::LoadFailed)
     }
-    #[cached(ttl = "1h", breaker(min_calls = 1), fallback = |_| tokio::join!(spare(id)).0, handle = b)]
+    #[cached(name = "handles.awaits_unseen", ttl = "1h", breaker(min_calls = 1), fallback = |_| tokio::join!(spare(id)).0, handle = b)]
     async fn awaits_unseen(id: u8) -> Result<u8, Refusal> {
         Err(Refusal::LoadFailed)
     }
-    #[cached(ttl = "1h", breaker(min_calls = 1), fallback = |_| Ok(id.0), handle = c)]
+    #[cached(name = "handles.takes_its_key", ttl = "1h", breaker(min_calls = 1), fallback = |_| Ok(id.0), handle = c)]
     async fn takes_its_key(id: NotClone) -> Result<u8, Refusal> {
         Err(Refusal::LoadFailed)
     }
-    #[cached(ttl = "1h", breaker(min_calls = 1), fallback = |_| Err(text), handle = d)]
+    #[cached(name = "handles.borrows", ttl = "1h", breaker(min_calls = 1), fallback = |_| Err(text), handle = d)]
     async fn borrows(text: &str) -> Result<u8, &str> {
         Err("down")
     }
-    #[cached(ttl = "1h", fallback = |_| words.len(), handle = e)]
+    #[cached(name = "handles.never_fails", ttl = "1h", fallback = |_| words.len(), handle = e)]
     async fn never_fails(words: Vec<&str>) -> usize {
         0
     }

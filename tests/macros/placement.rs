@@ -20,7 +20,7 @@ impl Shop {
     const TTL: Duration = Duration::from_secs(7);
 
     /// Documented.
-    #[cached(ttl = "1h", handle = plus_cache)]
+    #[cached(name = "placement.plus", ttl = "1h", handle = plus_cache)]
     pub async fn plus(&self, other: u64) -> u64 {
         ran(self.0 + other)
     }
@@ -30,7 +30,7 @@ impl Shop {
         ran(Some(Self(id)))
     }
 
-    #[cached(ttl = "1h", handle = made_cache)]
+    #[cached(ttl = "1h", local_only, handle = made_cache)]
     async fn made(id: u64) -> Vec<Self> {
         ran(vec![Self(id)])
     }
@@ -156,13 +156,19 @@ async fn each_implementor_has_its_own_cache() {
     assert_eq!(runs(), 1);
 }
 
-trait Value: Clone + Send + Sync + Serialize + DeserializeOwned + Default + 'static {}
-impl<T: Clone + Send + Sync + Serialize + DeserializeOwned + Default + 'static> Value for T {}
+trait Value:
+    Clone + PartialEq + Send + Sync + Serialize + DeserializeOwned + Default + 'static
+{
+}
+impl<T: Clone + PartialEq + Send + Sync + Serialize + DeserializeOwned + Default + 'static> Value
+    for T
+{
+}
 
 struct Repository<T>(PhantomData<T>);
 
 impl<T: Value> Repository<T> {
-    #[cached(ttl = "1h", skip(self), handle = cache)]
+    #[cached(name = "placement.get", ttl = "1h", skip(self), handle = cache)]
     async fn get(&self, id: u8) -> Result<Option<T>, ()> {
         Ok(ran((id > 0).then(T::default)))
     }
@@ -183,7 +189,7 @@ async fn each_instantiation_has_its_own_entries() {
     async fn named<T: Value>(id: u8) -> (T, usize) {
         ran((T::default(), size_of::<T>() + usize::from(id)))
     }
-    #[cached(ttl = "1h", skip(source), handle = shared)]
+    #[cached(name = "placement.through", ttl = "1h", skip(source), handle = shared)]
     async fn through(source: impl Fn() -> u8, id: u8) -> u8 {
         ran(source() + id)
     }
@@ -220,7 +226,7 @@ async fn other_attributes_and_macros_can_stand_beside_it() {
         #![allow(clippy::identity_op)]
         ran(left + right + 0)
     }
-    #[cached(ttl = "1h", handle = never)]
+    #[cached(name = "placement.absent", ttl = "1h", handle = never)]
     #[cfg(any())]
     async fn absent() -> Unknown {}
     macro_rules! define {

@@ -15,14 +15,14 @@ type Maybe = Option<u8>;
 
 #[tokio::test]
 async fn results_and_options_are_recognised_behind_aliases() {
-    #[cached(ttl = "1h", null_ttl = "0s", handle = cache)]
+    #[cached(name = "returns.parse", ttl = "1h", null_ttl = "0s", handle = cache)]
     async fn parse(text: &str) -> Parsed {
         if ran(text).is_empty() {
             return Ok(None);
         }
         Ok(Some(text.parse()?))
     }
-    #[cached(ttl = "1h", handle = io_cache)]
+    #[cached(name = "returns.short_alias", ttl = "1h", handle = io_cache)]
     async fn short_alias() -> std::io::Result<()> {
         ran(Ok(()))
     }
@@ -42,7 +42,7 @@ async fn an_error_needs_no_bounds_and_the_future_stays_send() {
     #[derive(Clone, Debug, PartialEq)]
     struct Borrowing<'a>(&'a str);
 
-    #[cached(ttl = "1h", handle = cache)]
+    #[cached(name = "returns.not_send", ttl = "1h", handle = cache)]
     async fn not_send(text: &str) -> Result<Option<u8>, Box<dyn Error>> {
         Ok(Some(text.parse()?))
     }
@@ -63,7 +63,7 @@ async fn an_error_needs_no_bounds_and_the_future_stays_send() {
     async fn write(text: &str) -> Result<u8, Box<dyn Error>> {
         Ok(text.parse()?)
     }
-    #[cached(ttl = "1h", handle = borrowing_cache)]
+    #[cached(name = "returns.borrowing", ttl = "1h", handle = borrowing_cache)]
     async fn borrowing(text: &str) -> Result<u8, Borrowing<'_>> {
         text.parse().map_err(|_| Borrowing(text))
     }
@@ -97,6 +97,7 @@ async fn an_error_needs_no_bounds_and_the_future_stays_send() {
 #[tokio::test]
 async fn values_coerce_and_need_serde_only_for_the_built_in_codecs() {
     #[derive(Clone)]
+    #[cfg_attr(feature = "redis", derive(PartialEq))]
     struct Raw(Vec<u8>);
     struct Bytes;
 

@@ -37,7 +37,7 @@ async fn one_absent_id_10_000_times_makes_one_query() {
 #[tokio::test(start_paused = true)]
 async fn at_most_one_in_a_hundred_of_a_million_absent_ids_passes_the_filter() {
     const ROWS: u64 = 5_000;
-    #[cached(ttl = "1h", capacity = ROWS, bloom(capacity = ROWS * 12 / 10, error_rate = 0.01), handle = cache)]
+    #[cached(name = "defences.get", ttl = "1h", capacity = ROWS, bloom(capacity = ROWS * 12 / 10, error_rate = 0.01), handle = cache)]
     async fn get(id: u64) -> Option<u64> {
         (id < ROWS).then_some(id)
     }
@@ -77,7 +77,7 @@ async fn the_default_jitter_cuts_the_peak_of_a_mass_expiry_by_nine_tenths() {
 
 #[tokio::test(start_paused = true)]
 async fn by_default_30_percent_over_60_seconds_opens_the_breaker_for_30() {
-    #[cached(ttl = "1h", breaker, fallback = |_| Ok(0), handle = cache)]
+    #[cached(name = "defences.get.2", ttl = "1h", breaker, fallback = |_| Ok(0), handle = cache)]
     async fn get(id: u32, fails: bool) -> Result<u32, ()> {
         if fails { Err(()) } else { Ok(id) }
     }

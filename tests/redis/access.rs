@@ -22,7 +22,7 @@ fn documented_grants() -> String {
 
 #[tokio::test]
 async fn the_documented_grants_are_enough_and_each_missing_one_is_named() {
-    #[cached(ttl = "1h", tags = ["all"], bloom(capacity = 10, error_rate = 0.01), handle = every)]
+    #[cached(name = "access.everything", ttl = "1h", tags = ["all"], bloom(capacity = 10, error_rate = 0.01), handle = every)]
     async fn everything(id: u64) -> Option<u64> {
         Some(id)
     }

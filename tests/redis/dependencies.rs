@@ -4,7 +4,7 @@ use seawall::{Mode, cached};
 use test_servers::{Proxy, Server};
 
 use crate::patient;
-use crate::support::{Db, Row, ms, row, secs, start, until};
+use crate::support::{Db, Row, ms, on_redis, row, secs, start, until};
 
 #[cached(name = "grant", ttl = "1h", local_ttl = "1h", skip(db), handle = roles)]
 async fn role(db: &Db, id: u64) -> Row {
@@ -94,7 +94,7 @@ async fn a_queued_invalidation_distrusts_what_depends_on_its_key() {
 #[tokio::test]
 async fn without_redis_a_local_copy_still_follows() {
     let (mut server, db) = (Server::start(), Db::new());
-    let _process = start(seawall::Config::new().redis_url(server.url())).await.isolate();
+    let _process = start(on_redis(server.url())).await.isolate();
     server.kill();
     assert_eq!([all(&db, 1).await, all(&db, 1).await], [row("old"), row("old")]);
     db.set(0, "new");
@@ -127,7 +127,7 @@ async fn a_token_that_has_timed_out_ends_only_what_rested_on_it() {
     async fn middle(db: &Db, id: u64) -> Row {
         role(db, id).await
     }
-    #[cached(ttl = "1h", skip(db), handle = outers)]
+    #[cached(name = "dependencies.outer", ttl = "1h", skip(db), handle = outers)]
     async fn outer(db: &Db) -> Row {
         middle(db, 1).await
     }

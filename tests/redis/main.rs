@@ -27,7 +27,7 @@ use seawall::{BreakerState, Config};
 
 /// With a deadline so long that a loaded test machine does not look like a sick Redis.
 fn patient(url: impl Into<String>) -> Config {
-    Config::new().redis_url(url).timeout(support::secs(10))
+    support::on_redis(url).timeout(support::secs(10))
 }
 
 /// Why `init` fails. Every secret in these tests has `hunter2` in it.

@@ -5,11 +5,11 @@ use seawall::{BreakerState, Config, Error, cached, invalidates};
 use test_servers::{Proxy, Server};
 
 use crate::patient;
-use crate::support::{Db, Logs, Row, begin, row, secs, start, until};
+use crate::support::{Db, Logs, Row, begin, on_redis, row, secs, start, until};
 use crate::traffic::{cache, get};
 
 fn quick(url: String) -> Config {
-    Config::new().redis_url(url)
+    on_redis(url)
 }
 
 #[tokio::test]

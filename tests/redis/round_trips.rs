@@ -8,7 +8,7 @@ use test_servers::{Proxy, Server};
 use crate::patient;
 use crate::support::{Db, DbError, Row, ms, secs, start};
 
-#[cached(ttl = "1h", skip(db), handle = cache)]
+#[cached(name = "round_trips.get", ttl = "1h", skip(db), handle = cache)]
 async fn get(db: &Db, id: u64) -> Row {
     db.read(id).await
 }

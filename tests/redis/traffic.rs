@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use seawall::{BreakerState, Config, Mode, cached};
+use seawall::{BreakerState, Mode, cached};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::support::{Db, Process, Row, ms, row, secs, start, until};
+use crate::support::{Db, Process, Row, ms, on_redis, row, secs, start, until};
 
 #[cached(name = "row", ttl = "1h", local_ttl = "1h", max_loads = 4, skip(db), handle = cache)]
 pub async fn get(db: &Db, id: u64) -> Row {
@@ -31,7 +31,7 @@ pub struct Traffic {
 
 impl Traffic {
     pub async fn start(url: String) -> Self {
-        let config = Config::new().redis_url(url).lease(secs(1));
+        let config = on_redis(url).lease(secs(1));
         let mut traffic = Self {
             db: Db::new(),
             writer: start(config.clone()).await,

@@ -29,6 +29,11 @@ pub fn row(text: &str) -> Row {
     Ok(Some(text.to_owned()))
 }
 
+/// The namespace is the one that the tests' keys and the recordings have.
+pub fn on_redis(url: impl Into<String>) -> Config {
+    Config::new().redis_url(url).namespace("cache")
+}
+
 pub async fn start(config: Config) -> Process {
     Process::start(config.into_settings().unwrap(), fastrand::u64(..)).await.unwrap()
 }

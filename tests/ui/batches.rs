@@ -5,12 +5,12 @@ use seawall::{cached, cached_batch, invalidates};
 
 struct Pool;
 
-#[cached(ttl = "20s", handle = required)]
+#[cached(ttl = "20s", handle = required, name = "count")]
 async fn count(id: u64) -> u8 {
     0
 }
 
-#[cached(ttl = "20s", handle = optional)]
+#[cached(ttl = "20s", handle = optional, name = "find")]
 async fn find(id: u64) -> Option<u8> {
     None
 }

@@ -6,7 +6,7 @@ async fn stray_semicolon(id: u64) -> u64 {
     doubled + 1;
 }
 
-#[cached(ttl = "20s", strategy = "logical_expire", handle = cache)]
+#[cached(ttl = "20s", strategy = "logical_expire", handle = cache, name = "no_ok")]
 async fn no_ok(id: u64) -> Result<(), String> {
     println!("{id}");
 }

@@ -5,7 +5,7 @@ use seawall::{cached, invalidates};
 
 struct Pool;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 struct Shop;
 
 #[cached(ttl = "20s")]
@@ -14,7 +14,7 @@ async fn unstable_key(id: u64, labels: HashSet<String>) {}
 #[cached(ttl = "20s", strategy = "logical_expire", skip(pool))]
 async fn not_copyable(pool: &Pool, id: u64) {}
 
-#[cached(ttl = "20s", handle = shops)]
+#[cached(ttl = "20s", handle = shops, name = "no_serde")]
 async fn no_serde(id: u64) -> Result<Option<Shop>, ()> {
     Ok(None)
 }

@@ -19,13 +19,13 @@ async fn no_version() {}
 #[cached(ttl = "20s", key = a, skip(b))]
 async fn key_and_skip(a: u8, b: u8) {}
 
-#[cached(ttl = "20s", key = a, handle = untyped)]
+#[cached(ttl = "20s", key = a, handle = untyped, name = "key_without_type")]
 async fn key_without_type(a: u8) {}
 
-#[cached(ttl = "20s", skip(b), tags = [b], handle = tagged)]
+#[cached(ttl = "20s", skip(b), tags = [b], handle = tagged, name = "tag_outside_the_key")]
 async fn tag_outside_the_key(a: u8, b: u8) {}
 
-#[cached(ttl = "20s", handle = generic)]
+#[cached(ttl = "20s", handle = generic, name = "generic_handle")]
 async fn generic_handle<T>() {}
 
 #[cached(ttl = "20m", idle = "1h")]

@@ -48,11 +48,11 @@ trait Repository {
 
 impl Repository for Users {
     /// Documented.
-    #[cached(ttl = "20s", skip(self), handle = cache)]
+    #[cached(ttl = "20s", skip(self), handle = cache, name = "get")]
     async fn get(&self, id: u64) {}
 }
 
-impl Repository for u8 { #[cached(ttl = "20s", handle = cache)] async fn get(&self, id: u64) {} }
+impl Repository for u8 { #[cached(ttl = "20s", handle = cache, name = "get2")] async fn get(&self, id: u64) {} }
 
 #[cached(state.names)]
 async fn value_without_its_option() {}

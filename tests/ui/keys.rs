@@ -22,10 +22,10 @@ async fn tags_from_the_value(id: u8) {}
 #[cached(ttl = "20s")]
 async fn forecast(city: &str, lat: Option<f64>) {}
 
-#[cached(ttl = "20s", skip(pool), handle = cache)]
+#[cached(ttl = "20s", skip(pool), handle = cache, name = "beside_other_options")]
 async fn beside_other_options(pool: &u8, city: &str, lat: f64) {}
 
-#[cached(ttl = "20s", key = (city, lat.to_bits()), key_type = (::std::string::String, u64), handle = mended)]
+#[cached(ttl = "20s", key = (city, lat.to_bits()), key_type = (::std::string::String, u64), handle = mended, name = "as_the_hint_says")]
 async fn as_the_hint_says(pool: &u8, city: &str, lat: f64) {}
 
 #[cached(ttl = "20s")]

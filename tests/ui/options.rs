@@ -1,6 +1,6 @@
 use seawall::cached;
 
-#[cached(ttl = "20s", nul_ttl = "2m", handle = cache)]
+#[cached(ttl = "20s", nul_ttl = "2m", handle = cache, name = "misspelt")]
 async fn misspelt() {}
 
 #[cached(ttl = "20s", zzz)]

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 static CAPACITY: OnceLock<u64> = OnceLock::new();
 static LOADED: AtomicBool = AtomicBool::new(false);
 
-#[seawall::cached(ttl = "1h", capacity = *CAPACITY.get().unwrap(), handle = cache)]
+#[seawall::cached(name = "hit_count.ours", ttl = "1h", capacity = *CAPACITY.get().unwrap(), handle = cache)]
 async fn ours(id: u64) -> u64 {
     LOADED.store(true, Relaxed);
     id

@@ -23,7 +23,7 @@ use crate::trace::Trace;
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// About 300 bytes, in memory and as JSON.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Shop {
     id: u64,
     name: String,

@@ -26,7 +26,7 @@ macro_rules! at_capacities {
             match (contender, capacity) {
                 $(
                     ("Seawall", $capacity) => {
-                        #[seawall::cached(ttl = "1h", capacity = $capacity, handle = cache)]
+                        #[seawall::cached(name = "replay.ours", ttl = "1h", capacity = $capacity, handle = cache)]
                         async fn ours(id: u64) -> u64 {
                             id
                         }
@@ -62,7 +62,7 @@ pub const TEXT_CAPACITY: u64 = 3_000;
 
 /// Nanoseconds for each call, with `&str` keys and `String` values.
 pub async fn texts(contender: &str, keys: &[u64]) -> f64 {
-    #[seawall::cached(ttl = "1h", capacity = TEXT_CAPACITY, handle = cache)]
+    #[seawall::cached(name = "replay.ours.2", ttl = "1h", capacity = TEXT_CAPACITY, handle = cache)]
     async fn ours(name: &str) -> String {
         name.to_owned()
     }

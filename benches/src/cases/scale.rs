@@ -17,7 +17,7 @@ fn moka() -> moka::future::Cache<u64, u64> {
 /// Bytes for each entry, and nanoseconds for each store and for each hit, on uniform keys. If
 /// that fills the cache, also the bytes for each entry once twice as many new keys have passed.
 pub async fn entries(contender: &str, count: u64) -> Vec<f64> {
-    #[seawall::cached(ttl = "1h", capacity = CAPACITY, handle = cache)]
+    #[seawall::cached(name = "scale.ours", ttl = "1h", capacity = CAPACITY, handle = cache)]
     async fn ours(id: u64) -> u64 {
         id
     }

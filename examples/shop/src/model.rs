@@ -14,7 +14,7 @@ pub fn checked_name(name: &str) -> Result<String> {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize, FromRow)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, FromRow)]
 pub struct Shop {
     pub id: i64,
     pub name: String,
@@ -54,13 +54,13 @@ impl Draft {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize, FromRow)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, FromRow)]
 pub struct ShopType {
     pub id: u32,
     pub name: String,
 }
 
-#[derive(Clone, Serialize, Deserialize, FromRow)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, FromRow)]
 pub struct Branch {
     pub name: String,
     /// Its place among the brand's branches, oldest first.
@@ -69,7 +69,7 @@ pub struct Branch {
 }
 
 /// What a shop's card shows.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Overview {
     pub shop: Shop,
     pub kind: Option<String>,
@@ -77,7 +77,7 @@ pub struct Overview {
     pub coupons: u32,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Rating {
     /// `None` while the vendor has not answered.
     pub stars: Option<i64>,
@@ -93,7 +93,7 @@ pub struct Transfer {
 }
 
 /// A polygon, in metres on the city's grid.
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub struct Area {
     pub corners: Vec<[i32; 2]>,
 }

@@ -28,7 +28,7 @@ pub async fn run(
 ) -> std::result::Result<(), Fatal> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let metrics = PrometheusBuilder::new().set_buckets(&LOAD_SECONDS)?.install_recorder()?;
-    seawall::init(seawall::Config::from_env()?).await?;
+    seawall::init(config()?).await?;
     let sessions = Sessions::new(session_idle)?;
     let listener = TcpListener::bind(("127.0.0.1", port)).await;
     let listener = listener.map_err(|error| Fatal::Port(port, error))?;
@@ -133,4 +133,12 @@ fn greet(address: SocketAddr, new_token: Option<String>) {
 Admin token: {}",
         new_token.as_deref().unwrap_or("the one that you set")
     );
+}
+
+/// Where the environment names no namespace, the shop's entries are under `cache`.
+fn config() -> std::result::Result<seawall::Config, seawall::InitError> {
+    let config = seawall::Config::from_env()?;
+    let namespace = std::env::var("SEAWALL_NAMESPACE").unwrap_or_default();
+    let is_blank = namespace.trim().trim_matches(['"', '\'']).is_empty();
+    Ok(if is_blank { config.namespace("cache") } else { config })
 }

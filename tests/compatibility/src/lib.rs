@@ -19,6 +19,7 @@ impl Peer {
     pub fn start(program: &Path, url: &str, backend: &str) -> Self {
         let mut command = Command::new(program);
         command.env_clear().env("REDIS_URL", url).env("SEAWALL_BACKEND", backend);
+        command.env("SEAWALL_NAMESPACE", "cache");
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut child = child.unwrap_or_else(|error| panic!("{}: {error}", program.display()));
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();

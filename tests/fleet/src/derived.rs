@@ -11,7 +11,7 @@ use crate::caches::{self, siblings};
 use crate::client::{Client, Failed};
 use crate::history::{Kind, Value};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Derived {
     pub rows: Vec<(usize, Option<Value>)>,
     pub made_at: Duration,

@@ -1,16 +1,16 @@
 //! Today's code, taking the commands that the release was given.
 
+use seawall::Mode;
 use seawall::testing::Isolation;
-use seawall::{Config, Mode};
 use test_servers::{Server, wait_for};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 
 use super::commands::{Interpreter, patient};
-use crate::support::{secs, start};
+use crate::support::{on_redis, secs, start};
 
 pub async fn isolate(server: &Server, mode: Mode) -> Isolation {
-    start(patient(Config::new().redis_url(server.url()).mode(mode))).await.isolate()
+    start(patient(on_redis(server.url()).mode(mode))).await.isolate()
 }
 
 /// It has a runtime of its own, so it shares no cache with another.

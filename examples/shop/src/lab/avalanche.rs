@@ -41,12 +41,24 @@ pub async fn mass_expiry(probe: &Probe, defended: bool, keys: i64) -> Result<()>
     Ok(())
 }
 
-#[cached(ttl = "5s", jitter = "5s", skip(probe), handle = jittered_cache)]
+#[cached(
+    name = "shop.lab.avalanche.jittered",
+    ttl = "5s",
+    jitter = "5s",
+    skip(probe),
+    handle = jittered_cache,
+)]
 pub async fn jittered(probe: Probe, id: i64) -> Result<Option<Shop>> {
     probe.shop(id).await
 }
 
-#[cached(ttl = "5s", jitter = "0s", skip(probe), handle = even_cache)]
+#[cached(
+    name = "shop.lab.avalanche.even",
+    ttl = "5s",
+    jitter = "0s",
+    skip(probe),
+    handle = even_cache,
+)]
 pub async fn even(probe: Probe, id: i64) -> Result<Option<Shop>> {
     probe.shop(id).await
 }
@@ -119,6 +131,7 @@ pub async fn redis_dies(
 /// database fails from second 60 to second 90. Returns the seconds in which the breaker was open.
 pub async fn database_fails(probe: &Probe, defended: bool) -> Vec<u32> {
     #[cached(
+        name = "shop.lab.avalanche.guarded",
         ttl = "5s",
         max_stale = "10m",
         breaker,

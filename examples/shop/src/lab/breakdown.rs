@@ -9,7 +9,13 @@ use super::Probe;
 use crate::error::Result;
 use crate::model::Shop;
 
-#[cached(ttl = "1h", capacity = 30_000, skip(probe), handle = cache)]
+#[cached(
+    name = "shop.lab.breakdown.plain",
+    ttl = "1h",
+    capacity = 30_000,
+    skip(probe),
+    handle = cache,
+)]
 pub async fn plain(probe: Probe, id: i64) -> Result<Option<Shop>> {
     probe.shop(id).await
 }

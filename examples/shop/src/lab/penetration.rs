@@ -13,7 +13,14 @@ use crate::model::Shop;
 pub const ABSENT: i64 = 1_000_000_000;
 
 /// Sized for 1.2 times the 25,000 rows.
-#[cached(ttl = "1h", capacity = 30_000, bloom(capacity = 30_000, error_rate = 0.01), skip(probe), handle = cache)]
+#[cached(
+    name = "shop.lab.penetration.filtered",
+    ttl = "1h",
+    capacity = 30_000,
+    bloom(capacity = 30_000, error_rate = 0.01),
+    skip(probe),
+    handle = cache,
+)]
 pub async fn filtered(probe: Probe, id: i64) -> Result<Option<Shop>> {
     probe.shop(id).await
 }
@@ -42,7 +49,12 @@ pub async fn read_real_rows(probe: &Probe, most: i64) -> Result<(u64, u64)> {
     Ok((hidden, cache().stats().loads - before))
 }
 
-#[cached(ttl = "1h", bloom(capacity = 5_000_000, error_rate = 0.01), handle = large)]
+#[cached(
+    name = "shop.lab.penetration.in_large_table",
+    ttl = "1h",
+    bloom(capacity = 5_000_000, error_rate = 0.01),
+    handle = large,
+)]
 pub async fn in_large_table(id: i64) -> Option<i64> {
     Some(id)
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 pub fn command(job: &[&str], variables: &[(&str, &str)]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_worker"));
-    command.args(job).env_clear().envs(variables.iter().copied());
+    command.args(job).env_clear().env("SEAWALL_NAMESPACE", "cache").envs(variables.iter().copied());
     command
 }
 

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use crate::link::{Health, Link};
 use crate::map_backend::MapBackend;
 
-#[cached(ttl = "1h", local_ttl = "1s", skip(answer), handle = cache)]
+#[cached(name = "outage.get", ttl = "1h", local_ttl = "1s", skip(answer), handle = cache)]
 async fn get(_id: u64, answer: &'static str) -> String {
     answer.to_owned()
 }
