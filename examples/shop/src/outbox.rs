@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use sqlx::QueryBuilder;
 
 use crate::db::Db;
 use crate::error::Result;
@@ -16,11 +17,17 @@ pub async fn drain(db: &Db) -> Result<()> {
     loop {
         let oldest = sqlx::query_as("SELECT id, cache, key FROM outbox ORDER BY id LIMIT 100");
         let rows: Vec<(i64, Option<String>, String)> = oldest.fetch_all(&db.pool).await?;
-        let Some((last, ..)) = rows.last() else {
+        if rows.is_empty() {
             return Ok(());
-        };
+        }
         try_join_all(rows.iter().map(|(_, cache, key)| send(cache.as_deref(), key))).await?;
-        sqlx::query("DELETE FROM outbox WHERE id <= ?").bind(last).execute(&db.pool).await?;
+        // Not a range: with concurrent writers, a lower id can commit after the read.
+        let mut delete = QueryBuilder::new("DELETE FROM outbox WHERE id IN (");
+        let mut ids = delete.separated(", ");
+        for (id, ..) in &rows {
+            ids.push_bind(id);
+        }
+        delete.push(")").build().execute(&db.pool).await?;
     }
 }
 

@@ -4,7 +4,7 @@ use serde_json::json;
 use tempfile::tempdir;
 use test_servers::{Proxy, Server, wait_for};
 
-use crate::process::Shop;
+use crate::process::{Shop, execute};
 
 #[test]
 fn two_processes_show_each_others_writes() {
@@ -47,4 +47,24 @@ fn a_crash_between_commit_and_invalidation_is_made_up_for() {
     let shop = Shop::start(folder.path(), &[("REDIS_URL", &server.url())]);
     assert_eq!(shop.get("/shops/1")["name"], "Renamed");
     assert_eq!(shop.get("/shops/1/open"), json!({ "open": false }));
+}
+
+/// With concurrent writers, as in PostgreSQL, ids do not commit in their order. SQLite has one writer,
+/// so the test chooses the ids.
+#[test]
+fn an_outbox_row_that_commits_after_a_higher_one_is_still_sent() {
+    let (folder, server) = (tempdir().unwrap(), Server::start());
+    let variables = [("REDIS_URL", &*server.url()), ("SEAWALL_TIMEOUT", "60s")];
+    let _shop = Shop::start(folder.path(), &variables);
+    let is_cached = |id| server.get(&format!("cache:shop:{id}")).is_some();
+    assert!(is_cached(1) && is_cached(2));
+
+    // Redis holds the first row's invalidation, so the second commits between the read and the delete.
+    server.run("CLIENT PAUSE 60000 WRITE");
+    execute(folder.path(), "INSERT INTO outbox VALUES (1000, 'shop', '1')");
+    wait_for("the first row to be on its way", || server.count("blocked_clients") > 0);
+    execute(folder.path(), "INSERT INTO outbox VALUES (999, 'shop', '2')");
+    server.run("CLIENT UNPAUSE");
+    wait_for("the first row", || !is_cached(1));
+    wait_for("the row with the lower id", || !is_cached(2));
 }
