@@ -5,12 +5,10 @@ use std::ops::RangeInclusive;
 use super::scene::Key;
 
 const DEADLINES: RangeInclusive<usize> = 4..=6;
-pub const TOKEN: usize = 7;
-pub const STAMP: usize = 8;
 const FOREVER: i64 = (1 << 53) - 1;
 
 /// Replaces the field at `place`, counted from 0.
-pub fn change(bytes: &mut Vec<u8>, place: usize, change: impl FnOnce(&str) -> String) {
+fn change(bytes: &mut Vec<u8>, place: usize, change: impl FnOnce(&str) -> String) {
     let mut fields: Vec<_> = bytes.splitn(place + 2, |&byte| byte == b' ').collect();
     let changed = change(str::from_utf8(fields[place]).unwrap());
     fields[place] = changed.as_bytes();
@@ -18,8 +16,8 @@ pub fn change(bytes: &mut Vec<u8>, place: usize, change: impl FnOnce(&str) -> St
 }
 
 /// Whether the key has an entry's header, as a lock does too.
-pub fn is_cell(key: &Key) -> bool {
-    !key.name.contains(":#tag:") && !key.name.contains(":#bloom:")
+fn is_cell(key: &Key) -> bool {
+    ![":#tag:", ":#dep:", ":#bloom:"].iter().any(|kind| key.name.contains(kind))
 }
 
 /// Moves the key's expiry, and the deadlines in its header.

@@ -12,7 +12,5 @@ mod fields;
 mod notices;
 mod peer;
 mod reading;
-mod recorder;
 mod release;
 mod scene;
-mod writing;

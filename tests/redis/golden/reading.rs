@@ -6,9 +6,9 @@ use test_servers::{Server, wait_for};
 use super::peer::Peer;
 use super::release::Release;
 
-/// Runs `check` on a planted scene, for each release and in both modes.
+/// Runs `check` on a planted scene, for each release that has it and in both modes.
 fn with_scene(name: &str, check: impl Fn(&Release, &Server, &mut Peer)) {
-    for release in Release::all() {
+    for release in Release::all_with(name) {
         for mode in [Mode::Tiered, Mode::Redis] {
             let server = Server::start();
             release.scene(name).plant(&server);
@@ -19,7 +19,7 @@ fn with_scene(name: &str, check: impl Fn(&Release, &Server, &mut Peer)) {
 
 #[test]
 fn every_entry_is_a_hit() {
-    for name in ["entries", "tags"] {
+    for name in ["entries", "tags", "derived", "digest", "idle"] {
         with_scene(name, |release, _, peer| {
             for step in &release.scene(name).steps {
                 let (call, row) = step.strip_prefix("a ").unwrap().rsplit_once(' ').unwrap();
@@ -35,6 +35,27 @@ fn every_entry_is_a_hit() {
 #[test]
 fn an_entry_that_was_put_is_a_hit() {
     with_scene("put", |_, _, peer| peer.expect(r#"get plain 1 "unread""#, "coffee redis"));
+    with_scene("put-session", |_, _, peer| {
+        peer.expect(r#"get session "s3" "unread""#, "coffee redis");
+    });
+}
+
+#[test]
+fn an_entry_goes_with_what_it_depends_on() {
+    for (name, entry, invalidation) in [
+        ("derived", "derived 1", "invalidate plain 1"),
+        ("derived", "derived 1", "clear plain"),
+        ("late-tag", "late 1", r#"invalidate_tag "owner:1""#),
+    ] {
+        with_scene(name, |_, _, peer| {
+            peer.expect(&format!(r#"get {entry} "unread""#), "tea redis");
+            peer.expect(invalidation, "ok");
+            peer.expect(&format!(r#"get {entry} "new""#), "new loaded");
+        });
+    }
+    with_scene("invalidate-input", |_, _, peer| {
+        peer.expect(r#"get derived 1 "new""#, "new loaded")
+    });
 }
 
 #[test]

@@ -3,8 +3,7 @@
 use test_servers::Server;
 
 use super::fields::move_deadlines;
-use super::recorder::now;
-use super::scene::{Scene, parse};
+use super::scene::{Scene, now, parse};
 
 pub struct Release {
     pub scenes: Vec<Scene>,
@@ -17,6 +16,14 @@ impl Release {
         let texts = files.map(|path| std::fs::read_to_string(path).unwrap());
         let all: Vec<_> = texts.map(|text| Self { scenes: parse(&text) }).collect();
         assert!(!all.is_empty() && all.iter().all(|release| !release.scenes.is_empty()));
+        all
+    }
+
+    /// A recording has no scene for what came after its release.
+    pub fn all_with(name: &str) -> Vec<Self> {
+        let mut all = Self::all();
+        all.retain(|release| release.scenes.iter().any(|scene| scene.name == name));
+        assert!(!all.is_empty(), "no release has the scene {name}");
         all
     }
 

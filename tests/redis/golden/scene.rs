@@ -11,6 +11,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use test_servers::Server;
+
 #[derive(Clone, Default)]
 pub struct Scene {
     pub name: String,
@@ -27,6 +29,12 @@ pub struct Key {
     /// -1 is never.
     pub expiry: i64,
     pub bytes: Vec<u8>,
+}
+
+/// Redis's clock, in milliseconds.
+pub fn now(server: &Server) -> i64 {
+    let (seconds, micros): (i64, i64) = server.query(&["TIME"]);
+    seconds * 1000 + micros / 1000
 }
 
 pub fn first_word(line: &str) -> (&str, &str) {

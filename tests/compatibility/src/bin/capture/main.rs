@@ -1,6 +1,5 @@
 //! Plays `scenes.txt` on the peer that its argument names, and prints what reached Redis.
 
-#[path = "../../../../redis/golden/recorder.rs"]
 mod recorder;
 #[path = "../../../../redis/golden/scene.rs"]
 mod scene;

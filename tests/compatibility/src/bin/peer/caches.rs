@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use seawall::{Codec, CodecError, cached};
+use seawall::{Codec, CodecError, cached, depends_on};
+use serde::{Deserialize, Serialize};
 
 use super::database::{Query, Row, Shop};
 
@@ -78,6 +79,35 @@ pub async fn get_filtered(query: Arc<Query>, _id: u64) -> Row {
 )]
 pub async fn get_derived(query: Arc<Query>, id: u64) -> Row {
     get_plain(query, id).await
+}
+
+#[cached(
+    name = "peer.late", ttl = "1h", jitter = "0s", local_ttl = "1h",
+    skip(query), handle = late,
+)]
+pub async fn get_late(query: Arc<Query>, id: u64) -> Row {
+    depends_on(format!("owner:{id}")).await;
+    query.run().await
+}
+
+/// A key of the program's own type, which gives its entry a digest.
+#[derive(Clone, Hash, Serialize, Deserialize)]
+pub struct ShopId(u64);
+
+#[cached(
+    name = "peer.digested", ttl = "1h", jitter = "0s", local_ttl = "1h",
+    skip(query), handle = digested,
+)]
+pub async fn get_digested(query: Arc<Query>, _id: ShopId) -> Row {
+    query.run().await
+}
+
+#[cached(
+    name = "peer.session", ttl = "forever", idle = "1h", local_ttl = "1h",
+    hash_key, skip(query), handle = session,
+)]
+pub async fn get_session(query: Arc<Query>, _token: String) -> Row {
+    query.run().await
 }
 
 struct NameOnly;

@@ -5,11 +5,11 @@
 //! | `get CACHE KEY ROW` | The value, and `loaded`, `local`, `redis`, `filtered` or `joined` |
 //! | `peek CACHE KEY` | The value, or `nothing` |
 //! | `put CACHE KEY ROW`, `invalidate CACHE KEY`, `expire CACHE KEY`, `clear CACHE` | `ok` |
-//! | `rebuild CACHE KEY…`, `invalidate_tag TAG`, `lock NAME`, `unlock` | `ok` |
+//! | `rebuild CACHE KEY…`, `invalidate_tag TAG`, `lock NAME` | `ok` |
 //! | `close`, `open` | `ok`. Between them, no load ends. |
 //! | `begin COMMAND` | `ok`. The command runs in the background. |
 //! | `join` | The answer of the oldest command in the background |
-//! | `loads`, `locks`, `fenced CACHE` | The count of loads begun, locks held or stores fenced |
+//! | `loads`, `locks` | The count of loads begun, or of locks held |
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -74,10 +74,6 @@ impl State {
                 let guard = seawall::lock(from_str::<String>(name).unwrap()).await.unwrap();
                 self.locks.lock().await.push(guard);
             }
-            ("unlock", _) => {
-                let guard = self.locks.lock().await.pop().expect("no lock is held");
-                guard.release().await.unwrap();
-            }
             (verb, rest) => return self.choose_cache(verb, rest).await,
         }
         "ok".into()
@@ -93,6 +89,9 @@ impl State {
             "zipped" => self.act(verb, values, zipped(), get_zipped).await,
             "custom" => self.act(verb, values, custom(), get_custom).await,
             "filtered" => self.act(verb, values, filtered(), get_filtered).await,
+            "late" => self.act(verb, values, late(), get_late).await,
+            "digested" => self.act(verb, values, digested(), get_digested).await,
+            "session" => self.act(verb, values, session(), get_session).await,
             "text" => {
                 let get = |query, title: String| async move { get_text(query, &title).await };
                 self.act(verb, values, text(), get).await
@@ -130,7 +129,6 @@ impl State {
                 return format!("{value} {}", source(&query, &before, &cache.stats()));
             }
             ("peek", [key]) => return cache.peek(&parse(key)).await.map_or("nothing".into(), show),
-            ("fenced", []) => return cache.stats().fenced_stores.to_string(),
             ("put", [key, row]) => cache.put(&parse(key), row.as_str().map(Shop::named)).await,
             ("invalidate", [key]) => cache.invalidate(&parse(key)).await,
             ("expire", [key]) => cache.expire(&parse(key)).await,

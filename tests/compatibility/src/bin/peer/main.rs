@@ -1,6 +1,6 @@
 //! A process that answers each line of input with one line. `commands.rs` lists the commands.
 //!
-//! It is also built against releases, so it uses only the public API of the first one.
+//! It is also built against the released commit, so it uses only what that has too.
 
 mod caches;
 mod commands;

@@ -4,12 +4,7 @@ use std::time::Duration;
 
 use test_servers::{Server, redis, wait_for};
 
-use super::scene::{Key, Scene, first_word};
-
-pub fn now(server: &Server) -> i64 {
-    let (seconds, micros): (i64, i64) = server.query(&["TIME"]);
-    seconds * 1000 + micros / 1000
-}
+use super::scene::{Key, Scene, first_word, now};
 
 /// Each of `peers` runs a command and gives its answer.
 pub fn record(scene: &Scene, server: &Server, mut peers: [impl FnMut(&str) -> String; 2]) -> Scene {
