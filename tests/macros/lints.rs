@@ -36,18 +36,19 @@ mod forbidden {
     #[derive(Clone)]
     pub struct Shops(pub Cache<u64, Option<u64>>);
 
+    // A handle is `local_only` here, since the code that lists a `name` allows one of these lints.
     #[rustfmt::skip]
     impl Shops {
-        #[cached(name = "lints.plain", ttl = "1h", skip(self, _pool), handle = unused_handle)]
+        #[cached(local_only, ttl = "1h", skip(self, _pool), handle = unused_handle)]
         pub async fn plain(&self, _pool: &u8, _id: u64, (a, _): (u8, u8)) -> u8 { a }
 
-        #[cached(name = "lints.only_options_use", ttl = "1h", key = _id, key_type = u64, tags = [_id], valid_if = _id > 0, handle = cache, max_wait = "1s", fallback = |_| unreachable!())]
+        #[cached(local_only, ttl = "1h", key = _id, key_type = u64, tags = [_id], valid_if = _id > 0, handle = cache, max_wait = "1s", fallback = |_| unreachable!())]
         pub async fn only_options_use(_id: u64) -> Option<u64> { None }
 
         #[cached(strategy = "refresh_ahead", ttl = "1h", key = (id, a), tags = [b], soft_timeout = "1s", fallback = |_| Err(name))]
         pub async fn copied(self, id: u64, name: String, (a, b): (u8, u8), _unused: Option<&str>) -> Result<u8, String> { Ok(0) }
 
-        #[cached(name = "lints.diverging", strategy = "logical_expire", ttl = "1h", skip(self), handle = never, max_wait = "1s", fallback = |_| 0)]
+        #[cached(local_only, strategy = "logical_expire", ttl = "1h", skip(self), handle = never, max_wait = "1s", fallback = |_| 0)]
         pub async fn diverging(&self, mut id: u64) -> u8 { id += 1; panic!("{id}") }
 
         #[cached(cache = self.0, skip(_pool))]

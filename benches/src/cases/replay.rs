@@ -18,7 +18,7 @@ async fn time<K: Copy, V>(keys: &[K], call: impl AsyncFn(K) -> V) -> f64 {
 /// A macro, because `cached` takes its capacity only as a literal. Every contender keeps its cache
 /// between rounds and clears it, so that all may reuse their tables.
 macro_rules! at_capacities {
-    ($($capacity:tt),*) => {
+    ($($capacity:tt as $name:tt),*) => {
         pub const CAPACITIES: &[u64] = &[$($capacity),*];
 
         /// Nanoseconds for each call, with `u64` keys and values.
@@ -26,7 +26,7 @@ macro_rules! at_capacities {
             match (contender, capacity) {
                 $(
                     ("Seawall", $capacity) => {
-                        #[seawall::cached(name = "replay.ours", ttl = "1h", capacity = $capacity, handle = cache)]
+                        #[seawall::cached(name = $name, ttl = "1h", capacity = $capacity, handle = cache)]
                         async fn ours(id: u64) -> u64 {
                             id
                         }
@@ -56,13 +56,13 @@ macro_rules! at_capacities {
     };
 }
 
-at_capacities!(625, 1_200, 3_000);
+at_capacities!(625 as "replay.small", 1_200 as "replay.medium", 3_000 as "replay.large");
 
 pub const TEXT_CAPACITY: u64 = 3_000;
 
 /// Nanoseconds for each call, with `&str` keys and `String` values.
 pub async fn texts(contender: &str, keys: &[u64]) -> f64 {
-    #[seawall::cached(name = "replay.ours.2", ttl = "1h", capacity = TEXT_CAPACITY, handle = cache)]
+    #[seawall::cached(name = "replay.texts", ttl = "1h", capacity = TEXT_CAPACITY, handle = cache)]
     async fn ours(name: &str) -> String {
         name.to_owned()
     }

@@ -20,6 +20,9 @@ pub async fn status(State(app): App) -> Json<Value> {
     tokio::spawn(Shops::openings().peek(&0));
     let (warm_up_queries, caches) = (app.lifecycle.warm_up_queries(), seawall::caches());
     let queries = app.shops.db.queries();
+    // The lab's caches are many, so each shows only once a drill has used it.
+    let is_used = |it: &NamedCache| app.lifecycle.calls_since(it.name(), &it.stats()) != [0, 0];
+    let shown = caches.iter().filter(|it| !lab::owns(it) || is_used(it));
     Json(json!({
         "run": app.run.to_string(),
         "is_warm": warm_up_queries.is_some(),
@@ -27,7 +30,7 @@ pub async fn status(State(app): App) -> Json<Value> {
         "requests": app.requests.load(Relaxed),
         "queries": queries,
         "warm_up_queries": warm_up_queries.unwrap_or(queries),
-        "caches": caches.iter().map(|cache| describe(cache, &app.lifecycle)).collect::<Vec<_>>(),
+        "caches": shown.map(|cache| describe(cache, &app.lifecycle)).collect::<Vec<_>>(),
     }))
 }
 

@@ -29,7 +29,6 @@ pub struct Outcome {
     was_paused: bool,
 }
 
-/// The lab's caches have no `name`, and so are named after their modules.
 pub fn owns(cache: &NamedCache) -> bool {
     cache.name().starts_with("shop.lab.")
 }
