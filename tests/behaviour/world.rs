@@ -2,12 +2,14 @@
 
 use std::sync::LazyLock;
 
+use futures_util::future::LocalBoxFuture;
 use seawall::testing::Isolation;
 use seawall::{Config, Mode};
 use test_servers::{Cluster, Host, Sentinels, Server};
+use tokio::runtime::Builder;
 use tokio::sync::watch;
 
-use crate::support::{MapBackend, Process, ms, secs, start, with_late_notices};
+use crate::support::{Db, MapBackend, Process, ms, secs, start, with_late_notices};
 
 /// The test's runtime is one process. `peer` starts others on the same backend.
 pub struct World {
@@ -85,17 +87,25 @@ fn on_redis(config: Config, topology: &str) -> Config {
     config.redis_url(url).namespace(format!("test{:x}", fastrand::u64(..)))
 }
 
+pub type Scenario = for<'a> fn(&'a World, &'a Db) -> LocalBoxFuture<'a, ()>;
+
+/// Not generic, so that it is compiled once and not for each test.
+pub fn run(scenario: Scenario, backend: &str, is_paused: bool) {
+    let runtime = Builder::new_current_thread().enable_all().start_paused(is_paused).build();
+    runtime.unwrap().block_on(async {
+        let (world, db) = (World::new(backend, is_paused).await, Db::new());
+        // Under a paused clock, a deadlock reaches this at once.
+        let limit = secs(if is_paused { 1_000_000 } else { 60 });
+        tokio::time::timeout(limit, scenario(&world, &db)).await.expect("the test is stuck");
+    });
+}
+
 macro_rules! variant {
     ($test:ident, $backend:ident, paused: $paused:tt $(, $feature:literal)?) => {
         $(#[cfg(feature = $feature)])?
-        #[tokio::test(start_paused = $paused)]
-        async fn $backend() {
-            let world = crate::world::World::new(stringify!($backend), $paused).await;
-            // Under a paused clock, a deadlock reaches this at once.
-            let limit = crate::support::secs(if $paused { 1_000_000 } else { 60 });
-            let db = crate::support::Db::new();
-            let test = Box::pin(super::$test(&world, &db));
-            tokio::time::timeout(limit, test).await.expect("the test is stuck");
+        #[test]
+        fn $backend() {
+            crate::world::run(SCENARIO, stringify!($backend), $paused);
         }
     };
 }
@@ -104,6 +114,7 @@ macro_rules! variant {
 macro_rules! suite {
     ($kind:ident: $($test:ident,)*) => {$(
         mod $test {
+            const SCENARIO: crate::world::Scenario = |world, db| Box::pin(super::$test(world, db));
             suite!(@$kind $test);
             variant!($test, custom, paused: true);
             variant!($test, redis, paused: false, "redis");
