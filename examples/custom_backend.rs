@@ -44,6 +44,12 @@ impl Cell {
         record.keep_for = record.keep_for.saturating_sub(stored_at.elapsed());
         (!record.keep_for.is_zero()).then(|| Found::new(record, self.token))
     }
+
+    fn as_tag(&self) -> TagState {
+        let mut state = TagState::new(self.token);
+        (state.expiry, state.age) = (self.expiry.0, self.expiry.1.elapsed());
+        state
+    }
 }
 
 impl Store {
@@ -168,10 +174,6 @@ impl Backend for MapBackend {
         Ok(())
     }
 
-    async fn tag(&self, key: &str, _life: Duration) -> Result<Token> {
-        Ok(self.lock().cell(key, false).token)
-    }
-
     async fn listen(&self, report: &(dyn Fn(Event) + Send + Sync)) -> BackendError {
         let (listener, mut notices) = unbounded_channel();
         self.lock().listeners.push(listener);
@@ -182,17 +184,14 @@ impl Backend for MapBackend {
         BackendError::Unavailable("the store is gone".into())
     }
 
-    // The rest have defaults, which are as safe and cost more loads.
-
     async fn tags(&self, keys: &[String], _life: Duration) -> Result<Vec<TagState>> {
         let mut store = self.lock();
-        let state_of = |key: &String| {
-            let cell = store.cell(key, false);
-            let mut state = TagState::new(cell.token);
-            (state.expiry, state.age) = (cell.expiry.0, cell.expiry.1.elapsed());
-            state
-        };
-        Ok(keys.iter().map(state_of).collect())
+        Ok(keys.iter().map(|key| store.cell(key, false).as_tag()).collect())
+    }
+
+    async fn read_tags(&self, keys: &[String]) -> Result<Vec<Option<TagState>>> {
+        let store = self.lock();
+        Ok(keys.iter().map(|key| store.cells.get(key).map(Cell::as_tag)).collect())
     }
 
     async fn invalidate_all(&self, notice: &Notice, fences: &[Fence]) -> Result<()> {
@@ -208,9 +207,9 @@ impl Backend for MapBackend {
         Ok(())
     }
 
-    async fn lease_left(&self, key: &str) -> Result<Option<Duration>> {
+    async fn lease_left(&self, key: &str) -> Result<Duration> {
         let until = self.lock().cells.get(key).and_then(|cell| cell.leased_until);
-        Ok(Some(until.map_or(Duration::ZERO, |until| until - Instant::now())))
+        Ok(until.map_or(Duration::ZERO, |until| until - Instant::now()))
     }
 
     fn filters(&self) -> Option<&dyn FilterStore> {

@@ -220,10 +220,6 @@ impl Backend for RedisBackend {
         self.router.write(&Step::plain(prefix.as_str(), publish)).await?.parse()
     }
 
-    async fn tag(&self, key: &str, life: Duration) -> Result<Token> {
-        Ok(tags::take((&self.router, &self.tokens), key, life).await?.token)
-    }
-
     async fn tags(&self, keys: &[String], life: Duration) -> Result<Vec<TagState>> {
         let take = |key| tags::take((&self.router, &self.tokens), key, life);
         try_join_all(keys.iter().map(|key| take(key)).collect::<Vec<_>>()).await
@@ -237,9 +233,9 @@ impl Backend for RedisBackend {
         fences::invalidate_all((&self.router, &self.tokens), &self.channel, notice, fences).await
     }
 
-    async fn lease_left(&self, key: &str) -> Result<Option<Duration>> {
+    async fn lease_left(&self, key: &str) -> Result<Duration> {
         let left: Millis = self.router.write(&CELL.on(key, &[], "lease_left")).await?.parse()?;
-        Ok(Some(Duration::from_millis(left)))
+        Ok(Duration::from_millis(left))
     }
 
     async fn listen(&self, report: &(dyn Fn(Event) + Send + Sync)) -> BackendError {

@@ -125,10 +125,6 @@ impl Filters {
 
 #[async_trait]
 impl FilterStore for Filters {
-    async fn may_contain(&self, key: &str, hash: FilterHash) -> Result<bool> {
-        Ok(self.look_up(key, hash).await? != Presence::Absent)
-    }
-
     /// A filter that has the same token after its bits were read as before was there all along.
     async fn look_up(&self, key: &str, hash: FilterHash) -> Result<Presence> {
         let mut known = self.headers.read().get(key).copied();

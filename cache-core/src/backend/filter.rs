@@ -113,14 +113,8 @@ pub enum Presence {
 /// a rebuild a **next** one, which only collects the keys that are added meanwhile.
 #[async_trait]
 pub trait FilterStore: Send + Sync {
-    /// False only if there is a live filter and it has never seen the key.
-    async fn may_contain(&self, key: &str, hash: FilterHash) -> Result<bool>;
-
-    /// As [`may_contain`](Self::may_contain), and tells whether there is a filter, so that the loss of
-    /// one is reported. The default can't tell.
-    async fn look_up(&self, key: &str, hash: FilterHash) -> Result<Presence> {
-        Ok(if self.may_contain(key, hash).await? { Presence::Possible } else { Presence::Absent })
-    }
+    /// What the live filter says of a key.
+    async fn look_up(&self, key: &str, hash: FilterHash) -> Result<Presence>;
 
     /// Adds to the live and the next filter atomically. It creates neither.
     async fn add(&self, key: &str, hash: FilterHash) -> Result<()>;

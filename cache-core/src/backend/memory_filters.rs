@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 
 use super::cell::Token;
 use super::error::Result;
-use super::filter::{Filter, FilterHash, FilterShape, FilterStore};
+use super::filter::{Filter, FilterHash, FilterShape, FilterStore, Presence};
 
 #[derive(Default)]
 struct Pair {
@@ -24,10 +24,12 @@ pub struct MemoryFilters {
 }
 
 impl MemoryFilters {
-    pub(crate) fn passes(&self, key: &str, hash: FilterHash) -> bool {
-        let pairs = self.pairs.read();
-        let live = pairs.get(key).and_then(|pair| pair.live.as_ref());
-        live.is_none_or(|(_, filter)| filter.may_contain(hash))
+    pub(crate) fn presence(&self, key: &str, hash: FilterHash) -> Presence {
+        match self.pairs.read().get(key).and_then(|pair| pair.live.as_ref()) {
+            None => Presence::NoFilter,
+            Some((_, filter)) if filter.may_contain(hash) => Presence::Possible,
+            Some(_) => Presence::Absent,
+        }
     }
 
     pub(crate) fn insert(&self, key: &str, hash: FilterHash) {
@@ -45,8 +47,8 @@ impl MemoryFilters {
 
 #[async_trait]
 impl FilterStore for MemoryFilters {
-    async fn may_contain(&self, key: &str, hash: FilterHash) -> Result<bool> {
-        Ok(self.passes(key, hash))
+    async fn look_up(&self, key: &str, hash: FilterHash) -> Result<Presence> {
+        Ok(self.presence(key, hash))
     }
 
     async fn add(&self, key: &str, hash: FilterHash) -> Result<()> {

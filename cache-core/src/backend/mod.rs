@@ -18,8 +18,6 @@ mod tag;
 
 use std::time::Duration;
 
-use futures_util::future::{join_all, try_join_all};
-
 pub use async_trait::async_trait;
 pub use cell::{Claim, ClaimMode, Claimed, Found, Lease, Record, Token};
 pub use error::{BackendError, Result};
@@ -29,9 +27,6 @@ pub use notice::{Change, Event, Notice};
 pub use prefix::Prefix;
 pub(crate) use tag::TagVersion;
 pub use tag::{Fence, TagState};
-
-/// The life of a tag that the default [`Backend::read_tags`] makes.
-const READ_TAG_LIFE: Duration = Duration::from_secs(60);
 
 /// A store that processes share. `seawall::testing::conformance` checks an implementation.
 ///
@@ -72,48 +67,28 @@ pub trait Backend: Send + Sync + 'static {
     /// Empties every cell in `prefix`, and then publishes `notice`. Its deadline is ten minutes.
     async fn clear(&self, prefix: &Prefix, notice: &Notice) -> Result<()>;
 
-    /// The token of the tag at `key`, made anew if it has none, and kept for `life` at least.
-    /// `invalidate` and `clear` remove tags as they do cells.
-    async fn tag(&self, key: &str, life: Duration) -> Result<Token>;
-
     /// Subscribes, reports [`Event::Subscribed`], and then reports every notice. It returns as
     /// soon as one may have been missed, and is then called again.
     async fn listen(&self, report: &(dyn Fn(Event) + Send + Sync)) -> BackendError;
 
-    /// As [`tag`](Self::tag) for each of `keys`, with their states in the same order.
-    ///
-    /// The default knows no ages, so an entry with `depends_on` is loaded twice before it is stored.
-    async fn tags(&self, keys: &[String], life: Duration) -> Result<Vec<TagState>> {
-        let tokens = try_join_all(keys.iter().map(|key| self.tag(key, life))).await?;
-        Ok(tokens.into_iter().map(TagState::new).collect())
-    }
+    /// The states of the tags at `keys`, in order. Each is made anew if it has no token, and is kept
+    /// for `life` at least. `invalidate` and `clear` remove tags as they do cells.
+    async fn tags(&self, keys: &[String], life: Duration) -> Result<Vec<TagState>>;
 
     /// The states of the tags at `keys`, in order. It need not make or extend any.
-    async fn read_tags(&self, keys: &[String]) -> Result<Vec<Option<TagState>>> {
-        Ok(self.tags(keys, READ_TAG_LIFE).await?.into_iter().map(Some).collect())
-    }
+    async fn read_tags(&self, keys: &[String]) -> Result<Vec<Option<TagState>>>;
 
     /// One invalidation of several cells, and of the tags through which entries depend on them. For
     /// each fence, in this order, it acts on the cell as [`invalidate`](Self::invalidate) does,
     /// removes the tag, and publishes. One `notice` after them all will do for all.
     ///
-    /// For [`Change::Expired`] it may keep a tag and change its [`TagState::expiry`], which leaves
-    /// those entries stale. The default removes them, and publishes after each step.
-    async fn invalidate_all(&self, notice: &Notice, fences: &[Fence]) -> Result<()> {
-        let apply = async |Fence { cell, tag }: &Fence| {
-            if let Some(cell) = cell {
-                self.invalidate(&notice.about(notice.change, cell)).await?;
-            }
-            self.invalidate(&notice.about(Change::Invalidated, tag)).await
-        };
-        join_all(fences.iter().map(apply)).await.into_iter().collect()
-    }
+    /// For [`Change::Expired`] it keeps each tag and changes its [`TagState::expiry`], which leaves
+    /// those entries stale. A store that has no room for that may remove the tag.
+    async fn invalidate_all(&self, notice: &Notice, fences: &[Fence]) -> Result<()>;
 
     /// How much longer the cell is leased, which is zero if it is not. Only `explain` asks, and it
-    /// must change nothing. The default gives `None`, for "unknown".
-    async fn lease_left(&self, _key: &str) -> Result<Option<Duration>> {
-        Ok(None)
-    }
+    /// must change nothing.
+    async fn lease_left(&self, key: &str) -> Result<Duration>;
 
     /// Whether each call fails by itself once the store has been silent for `Config::timeout`, needs
     /// no timer of its caller's, and waits its turn when there are many. The engine then sets no

@@ -15,7 +15,8 @@ use crate::key::Key;
 
 #[inline]
 pub(super) fn rejects_locally(engine: &Engine, key: &Key) -> bool {
-    let is_unseen = |(filter_key, hash)| !engine.local_filter.passes(filter_key, hash);
+    let is_unseen =
+        |(filter_key, hash)| engine.local_filter.presence(filter_key, hash) == Presence::Absent;
     engine.scope.filter_entry(key).filter(|_| engine.client().is_none()).is_some_and(is_unseen)
 }
 

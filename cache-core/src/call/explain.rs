@@ -110,7 +110,7 @@ impl Asked<'_> {
         let (Engine { scope, process, .. }, link) = (self.engine, &client.link);
         let address = scope.whole_key(self.key);
         let found = link.call(link.backend.read(&address)).await?;
-        let lease = link.call(link.backend.lease_left(&address)).await?.map(Span);
+        let lease = Some(Span(link.call(link.backend.lease_left(&address)).await?));
         let mut tier = match found {
             Some(found) => self.judge(client, found.record).await?,
             None => Tier { state: State::Empty, ..Tier::default() },

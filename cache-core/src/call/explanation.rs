@@ -22,7 +22,7 @@ pub struct Explanation {
     pub(crate) local: Tier,
     pub(crate) backend: Tier,
     pub(crate) loading_here: bool,
-    /// `None` if there is no backend, or it can't tell.
+    /// `None` if there is no backend, or it is unavailable.
     pub(crate) lease_ms: Option<Span>,
     pub(crate) tags: Vec<String>,
 }

@@ -3,8 +3,6 @@
 
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
-
 use super::engine::Engine;
 use super::request::Request;
 use super::vouch::one_for_each;
@@ -57,6 +55,7 @@ pub(super) async fn take(
     if request.tags().is_empty() {
         return Ok(Vec::new());
     }
-    let take = |key: String| async move { link.call(link.backend.tag(&key, life)).await };
-    Box::pin(try_join_all(keys_of(request).map(take).collect::<Vec<_>>())).await
+    let keys: Vec<_> = keys_of(request).collect();
+    let states = one_for_each(&keys, link.call(link.backend.tags(&keys, life)).await?)?;
+    Ok(states.into_iter().map(|state| state.token).collect())
 }

@@ -15,7 +15,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 
 use super::engine::Engine;
-use crate::backend::{BackendError, Result, TagVersion};
+use crate::backend::{BackendError, Presence, Result, TagVersion};
 use crate::client::Client;
 use crate::dependency::{Dependency, Evidence, Flag, Lineage, MOST_DEPENDENCIES, Proof};
 use crate::scope::Action;
@@ -219,7 +219,7 @@ async fn unresolved(Client { link, .. }: &Client, mut doubts: Vec<Doubt>) -> Res
             let Some((filters, (filter, hash))) = link.backend.filters().zip(entry) else {
                 return Ok(false);
             };
-            Ok(!link.call(filters.may_contain(filter, hash)).await?)
+            Ok(link.call(filters.look_up(filter, hash)).await? == Presence::Absent)
         }
     };
     let mut answers = Vec::with_capacity(doubts.len());

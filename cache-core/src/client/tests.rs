@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep};
 
 use super::*;
 use crate::backend::{
-    BackendError, Claim, ClaimMode, Claimed, Event, Filter, FilterHash, FilterShape, FilterStore,
-    Found, Lease, Notice, Prefix, Record, Token, async_trait,
+    BackendError, Claim, ClaimMode, Claimed, Event, Fence, Filter, FilterHash, FilterShape,
+    FilterStore, Found, Lease, Notice, Prefix, Presence, Record, TagState, Token, async_trait,
 };
 use crate::clock::Time;
 use crate::scope::{Action, Target};
@@ -81,8 +81,20 @@ impl Backend for Recorder {
         self.answer(format!("clear {}", prefix.as_str()), ()).await
     }
 
-    async fn tag(&self, _: &str, _: Duration) -> Result<Token> {
+    async fn tags(&self, _: &[String], _: Duration) -> Result<Vec<TagState>> {
         panic!("a fault in the backend's own code")
+    }
+
+    async fn read_tags(&self, keys: &[String]) -> Result<Vec<Option<TagState>>> {
+        self.answer("read_tags", vec![None; keys.len()]).await
+    }
+
+    async fn invalidate_all(&self, notice: &Notice, _: &[Fence]) -> Result<()> {
+        self.invalidate(notice).await
+    }
+
+    async fn lease_left(&self, _: &str) -> Result<Duration> {
+        self.answer("lease_left", Duration::ZERO).await
     }
 
     async fn listen(&self, _: &(dyn Fn(Event) + Send + Sync)) -> BackendError {
@@ -96,8 +108,8 @@ impl Backend for Recorder {
 
 #[async_trait]
 impl FilterStore for Recorder {
-    async fn may_contain(&self, _: &str, _: FilterHash) -> Result<bool> {
-        self.answer("may_contain", true).await
+    async fn look_up(&self, _: &str, _: FilterHash) -> Result<Presence> {
+        self.answer("look_up", Presence::Possible).await
     }
 
     /// Slow, as a filter on another server may be.
@@ -210,7 +222,7 @@ async fn refusals_leave_the_breaker_closed_and_a_panic_is_an_error() {
         let refused = async { Err::<(), _>(BackendError::Refused("full".into())) };
         assert!(client.link.call(refused).await.is_err() && client.link.health.is_up());
     }
-    let panicked = client.link.call(backend.tag("tag", LEASE)).await;
+    let panicked = client.link.call(backend.tags(&[], LEASE)).await;
     assert!(matches!(panicked, Err(BackendError::Unavailable(_))));
 }
 

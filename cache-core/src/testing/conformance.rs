@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::backend::{
     Backend, Change, Claim, ClaimMode, Claimed, Event, Fence, Filter, FilterHash, FilterShape,
-    FilterStore, Lease, Notice, Prefix, Record, Token,
+    FilterStore, Lease, Notice, Prefix, Presence, Record, Token,
 };
 use cache_policy::Bloom;
 
@@ -162,6 +162,8 @@ impl Suite<'_> {
         assert_eq!(self.read(&key).await, None, "a lease is no record");
         self.release(&key, Token(!token.0), true).await;
         assert_eq!(self.lease(&key, LONG).await, Lease::Busy(token), "only its holder releases");
+        let left = self.backend.lease_left(&key).await.expect("`lease_left` succeeds");
+        assert!((LONG / 2..=LONG).contains(&left), "`lease_left` counts down");
         self.release(&key, token, true).await;
         let settled = Event::Notice(Notice::settled(&key));
         self.expect(settled.clone(), "a release tells the waiters").await;
@@ -270,13 +272,13 @@ impl Suite<'_> {
     }
 
     async fn keeps_tags(&mut self) {
-        let (key, backend) = (self.key("tag"), self.backend);
-        let tag = async |life| backend.tag(&key, life).await.expect("`tag` succeeds");
+        let (keys, backend) = ([self.key("tag")], self.backend);
+        let tag = async |life| backend.tags(&keys, life).await.expect("`tags` succeeds")[0].token;
         let first = tag(SHORT / 3).await;
         assert_eq!(tag(LONG).await, first, "a tag keeps its token");
         sleep(SHORT).await;
         assert_eq!(tag(LONG).await, first, "for the longest life that was asked");
-        self.invalidate(&key, Change::Invalidated).await;
+        self.invalidate(&keys[0], Change::Invalidated).await;
         assert_ne!(tag(LONG).await, first, "an invalidated tag gets a new token");
     }
 
@@ -285,11 +287,6 @@ impl Suite<'_> {
             (["first-state", "second-state"].map(|key| self.key(key)), self.backend);
         let began = Instant::now();
         let made = backend.tags(&keys, LONG).await.expect("`tags` succeeds");
-        assert_eq!(
-            backend.tag(&keys[1], LONG).await,
-            Ok(made[1].token),
-            "`tags` gives what `tag` does"
-        );
         sleep(SHORT / 3).await;
         let later = backend.tags(&keys, LONG).await.expect("`tags` succeeds");
         assert!(later[0].age <= began.elapsed(), "an age is never overstated");
@@ -327,7 +324,9 @@ impl Suite<'_> {
 
 async fn keeps_filters(filters: &dyn FilterStore, key: &str) {
     let shape = |capacity| FilterShape::fitting(Bloom::new(capacity, 0.0001)).expect("it fits");
-    let passes = async |word| filters.may_contain(key, FilterHash::of(word)).await.expect("check");
+    let passes = async |word| {
+        filters.look_up(key, FilterHash::of(word)).await.expect("check") != Presence::Absent
+    };
     let add = async |word| filters.add(key, FilterHash::of(word)).await.expect("`add` succeeds");
     let begin = async |capacity| filters.begin_rebuild(key, shape(capacity)).await.expect("begin");
     let finish = async |token, capacity, word| {
