@@ -2,18 +2,16 @@
 
 use std::ops::{Add, Sub};
 use std::pin::pin;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
-use tokio::runtime::Handle;
 use tokio::time::Sleep;
 
 use crate::sync::atomic::{AtomicU64, Ordering};
+use crate::threads::UPKEEP;
+use crate::uptime;
 
-static LENT_TIMERS: OnceLock<Handle> = OnceLock::new();
-
-/// How far [`Clock::recent`] is taken to lag at most: ten of the slowest kernel's ticks.
+/// How far [`Clock::recent`] is taken to lag at most.
 const LONGEST_LAG: Duration = Duration::from_millis(100);
 
 /// Nanoseconds since a clock's origin. Arithmetic saturates, so `Duration::MAX` means forever.
@@ -131,24 +129,6 @@ impl ShortTime {
     }
 }
 
-/// The system's monotonic clock, in nanoseconds. With `coarse` it is the time of the kernel's last
-/// tick, which costs a fifth as much to read.
-#[cfg(target_os = "linux")]
-#[inline]
-fn monotonic(coarse: bool) -> u64 {
-    use rustix::time::{ClockId, clock_gettime};
-    let time = clock_gettime(if coarse { ClockId::MonotonicCoarse } else { ClockId::Monotonic });
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
-#[cfg(not(target_os = "linux"))]
-fn monotonic(_coarse: bool) -> u64 {
-    use std::sync::LazyLock;
-    use std::time::Instant;
-    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-    nanos(ORIGIN.elapsed())
-}
-
 #[derive(Clone, Debug)]
 pub(crate) enum Clock {
     System,
@@ -162,19 +142,19 @@ pub(crate) enum Clock {
 impl Clock {
     #[inline]
     pub fn now(&self) -> Time {
-        self.read(false)
+        self.read(uptime::exact)
     }
 
-    /// A cheap time that is within a few milliseconds of [`Clock::now`].
+    /// A cheap time that is a little behind [`Clock::now`].
     #[inline]
     pub fn recent(&self) -> Time {
-        self.read(true)
+        self.read(uptime::recent)
     }
 
     #[inline]
-    fn read(&self, coarse: bool) -> Time {
+    fn read(&self, system: impl FnOnce() -> u64) -> Time {
         match self {
-            Self::System => Time(monotonic(coarse)),
+            Self::System => Time(system()),
             #[cfg(any(test, feature = "testing"))]
             Self::Tokio { origin } => Time::ZERO + origin.elapsed(),
         }
@@ -196,17 +176,24 @@ impl Clock {
         }
     }
 
-    /// `None` for a time that never comes, and where no runtime has timers to give.
-    pub fn timer(&self, deadline: Time) -> Option<Sleep> {
-        let lent = LENT_TIMERS.get().filter(|_| matches!(self, Self::System));
-        let _inside = lent.filter(|_| deadline != Time::NEVER).map(Handle::enter);
-        let has_timers = deadline != Time::NEVER && Handle::try_current().is_ok();
-        has_timers.then(|| tokio::time::sleep(deadline - self.now()))
+    pub async fn sleep_until(&self, deadline: Time) {
+        if let Some(timer) = self.timer(deadline) {
+            timer.await;
+        }
     }
 
-    /// From now on the system's clock takes its timers from `runtime`, since a caller's may have none.
-    pub fn borrow_timers(runtime: &Handle) {
-        LENT_TIMERS.get_or_init(|| runtime.clone());
+    /// `None` for a time that never comes, and where no runtime has timers to give.
+    pub fn timer(&self, deadline: Time) -> Option<Sleep> {
+        if deadline == Time::NEVER {
+            return None;
+        }
+        // The system's clock has timers of its own, since a caller's runtime may have none.
+        let _inside = match self {
+            Self::System => Some(UPKEEP.as_ref()?.enter()),
+            #[cfg(any(test, feature = "testing"))]
+            Self::Tokio { .. } => tokio::runtime::Handle::try_current().ok().map(|_| None)?,
+        };
+        Some(tokio::time::sleep(deadline - self.now()))
     }
 }
 

@@ -2,36 +2,17 @@
 
 use std::cell::RefCell;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 use crate::clock::{Clock, Time, nanos};
-
-/// Upkeep (notices, lease renewal, retries) has a thread of its own, so it outlives the program's
-/// runtimes and goes on while a load blocks their workers.
-static UPKEEP: LazyLock<Option<Handle>> = LazyLock::new(|| start_thread("seawall"));
-
-/// Expired values are dropped on another, since that runs the user's `Drop` and may take long.
-static SWEEPER: LazyLock<Option<Handle>> = LazyLock::new(|| start_thread("seawall-sweeper"));
+use crate::threads::{SWEEPER, UPKEEP};
 
 /// How often the sweeper thread looks at a test's clock, which can jump.
 const TEST_CLOCK_POLL: Duration = Duration::from_millis(100);
-
-fn start_thread(name: &str) -> Option<Handle> {
-    let start = || -> std::io::Result<Handle> {
-        let runtime = Builder::new_current_thread().enable_all().build()?;
-        let handle = runtime.handle().clone();
-        std::thread::Builder::new()
-            .name(name.into())
-            .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-        Ok(handle)
-    };
-    start().inspect_err(|error| tracing::error!(%error, "seawall could not start its thread")).ok()
-}
 
 /// `RandomState` alone gives the same seed in all workers that were forked from one parent.
 fn unique_seed() -> u64 {
@@ -104,13 +85,6 @@ impl Environment {
         match self.is_test() {
             true => self.random.lock().u64(..=most),
             false => OWN.with_borrow_mut(|random| random.u64(..=most)),
-        }
-    }
-
-    /// For a process with a backend, whose calls wait and so need timers on any runtime.
-    pub fn use_own_timers(&self) {
-        if !self.is_test() {
-            UPKEEP.iter().for_each(Clock::borrow_timers);
         }
     }
 

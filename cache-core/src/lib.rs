@@ -15,6 +15,8 @@ mod scope;
 mod settings;
 mod stats;
 mod sync;
+mod threads;
+mod uptime;
 
 // The parts. Each owns its state, and none knows of another.
 mod client;

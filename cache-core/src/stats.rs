@@ -159,23 +159,36 @@ impl Counts {
 
 /// A cache's counts, kept for each thread so that calls write to no shared memory.
 #[derive(Default)]
-pub(crate) struct Counters(ThreadLocal<Counts>);
+pub(crate) struct Counters {
+    by_thread: ThreadLocal<Counts>,
+    /// What each `metrics` recorder was last given, by its address.
+    #[cfg(feature = "metrics")]
+    published: parking_lot::Mutex<std::collections::BTreeMap<usize, Stats>>,
+}
 
 impl Counters {
     /// This thread's counts. Don't hold them across an await.
     #[inline]
     pub fn own(&self) -> &Counts {
-        self.0.get().unwrap_or_else(|| self.make_own())
+        self.by_thread.get().unwrap_or_else(|| self.make_own())
     }
 
     #[cold]
     fn make_own(&self) -> &Counts {
-        self.0.get_or_default()
+        self.by_thread.get_or_default()
+    }
+
+    /// What `recorder` was last given, and the stats that it is given now.
+    #[cfg(feature = "metrics")]
+    pub fn publish_to(&self, recorder: usize, stats: impl FnOnce() -> Stats) -> (Stats, Stats) {
+        let mut published = self.published.lock();
+        let stats = stats();
+        (published.insert(recorder, stats.clone()).unwrap_or_default(), stats)
     }
 
     pub fn read(&self) -> Stats {
         let mut stats = Stats::default();
-        self.0.iter().for_each(|counts| counts.add_to(&mut stats));
+        self.by_thread.iter().for_each(|counts| counts.add_to(&mut stats));
         stats
     }
 }

@@ -19,7 +19,7 @@ pub struct Policy {
     pub ttl: Duration,
     /// How long an entry lasts that nobody reads.
     pub idle: Option<Duration>,
-    /// The most that is added to `ttl` at random.
+    /// The most that is taken off `ttl` at random.
     pub jitter: Duration,
     /// How long an absence is remembered.
     pub null_ttl: Duration,
@@ -65,13 +65,13 @@ impl Options {
             true => Duration::from_secs(24 * 60 * 60),
             false => Duration::ZERO,
         };
-        let default_jitter = if ttl == Duration::MAX { Duration::ZERO } else { ttl / 10 };
+        let most_jitter = if ttl == Duration::MAX { Duration::ZERO } else { ttl / 2 };
         let keep_warm = self.keep_warm.unwrap_or(ttl.saturating_mul(10));
         Policy {
             strategy: self.strategy,
             ttl,
             idle: self.idle,
-            jitter: self.jitter.unwrap_or(default_jitter),
+            jitter: self.jitter.unwrap_or(ttl / 10).min(most_jitter),
             null_ttl: self.null_ttl.unwrap_or(ttl.min(Duration::from_secs(120))),
             max_stale: self.max_stale.unwrap_or(default_max_stale),
             keep_warm: keep_warm.min(self.idle.unwrap_or(Duration::MAX)),

@@ -82,7 +82,7 @@ impl<K, V: Cacheable, Name> Builder<K, V, Name> {
         ttl: Duration,
         /// Ends an entry that nobody in any process has read for this long.
         idle: Duration,
-        /// The most that is added to `ttl` at random.
+        /// The most that is taken off `ttl` at random, up to half of it.
         jitter: Duration,
         /// How long an absence is remembered.
         null_ttl: Duration,

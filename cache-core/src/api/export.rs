@@ -6,7 +6,7 @@ use metrics::{Label, counter, describe_counter, describe_gauge, describe_histogr
 
 use super::named::caches;
 use crate::process::Process;
-use crate::stats::{BreakerState, Stats};
+use crate::stats::{BreakerState, Counters, Stats};
 
 struct Metric {
     name: &'static str,
@@ -97,15 +97,27 @@ pub fn publish_metrics() {
     let duration = "How long the function ran.";
     describe_histogram!("seawall_load_duration_seconds", metrics::Unit::Seconds, duration);
     for cache in caches() {
-        publish(&cache.0.name, &cache.stats(), OF_CACHE.iter().chain(OF_BACKEND));
+        let engine = cache.0.engine_if_started();
+        let counters = engine.as_ref().map(|engine| &engine.scope.counters);
+        publish(&cache.0.name, counters, || cache.stats(), OF_CACHE.iter().chain(OF_BACKEND));
     }
     if let Some(process) = Process::current_if_started().filter(|process| process.client.is_some())
     {
-        publish(&"#tag".into(), &process.stats_of(&process.tag_scope), OF_BACKEND.iter());
+        let tags = &process.tag_scope;
+        publish(&"#tag".into(), Some(&tags.counters), || process.stats_of(tags), OF_BACKEND.iter());
     }
 }
 
-fn publish(cache: &Arc<str>, stats: &Stats, metrics: impl Iterator<Item = &'static Metric>) {
+/// Counters get what they have gained, since StatsD and OpenTelemetry can't be given a total.
+fn publish(
+    cache: &Arc<str>,
+    counters: Option<&Counters>,
+    stats: impl FnOnce() -> Stats,
+    metrics: impl Iterator<Item = &'static Metric>,
+) {
+    // A recorder that is installed late must get all that came before it.
+    let recorder = metrics::with_recorder(|it| std::ptr::from_ref(it).cast::<()>().addr());
+    let (before, stats) = counters.map(|it| it.publish_to(recorder, stats)).unwrap_or_default();
     for metric in metrics {
         for &(value, read) in metric.series {
             let mut labels = vec![Label::new("cache", Arc::clone(cache))];
@@ -113,10 +125,10 @@ fn publish(cache: &Arc<str>, stats: &Stats, metrics: impl Iterator<Item = &'stat
             // Handles are made anew, since one made before the recorder would stay dead.
             if metric.name.ends_with("_total") {
                 describe_counter!(metric.name, metric.help);
-                counter!(metric.name, labels).absolute(read(stats));
+                counter!(metric.name, labels).increment(read(&stats).saturating_sub(read(&before)));
             } else {
                 describe_gauge!(metric.name, metric.help);
-                gauge!(metric.name, labels).set(read(stats) as f64);
+                gauge!(metric.name, labels).set(read(&stats) as f64);
             }
         }
     }

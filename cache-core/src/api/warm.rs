@@ -1,13 +1,12 @@
 //! Filling a cache at a pace that the database can bear.
 
-use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, Either, select};
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::time::Instant;
 
+use crate::clock::Clock;
 use crate::process::Process;
 
 use crate::call::failed::has_failed;
@@ -83,37 +82,35 @@ impl<'a, K: Clone> Warm<'a, K> {
     }
 
     async fn run(mut self) -> WarmReport<K> {
-        let started = Instant::now();
+        let clock = Process::isolated().map_or(Clock::System, |process| process.env.clock.clone());
+        let started = clock.now();
         let mut report =
             WarmReport { done: 0, failed: 0, failed_keys: Vec::new(), elapsed: Duration::ZERO };
         let (mut running, mut due, mut next) = (FuturesUnordered::new(), started, self.keys.next());
         while next.is_some() || !running.is_empty() {
             let can_start = next.is_some() && running.len() < self.concurrency;
             if can_start
-                && due <= Instant::now()
+                && due <= clock.now()
                 && let Some(key) = next.take()
             {
                 let failed = (self.call)(key.clone());
                 running.push(failed.map(move |failed| failed.then_some(key)));
-                let behind = Instant::now().duration_since(due).saturating_sub(CATCH_UP);
-                due += behind + Duration::from_secs(1) / self.rate;
+                let behind = (clock.now() - due).saturating_sub(CATCH_UP);
+                due = due + behind + Duration::from_secs(1) / self.rate;
                 next = self.keys.next();
                 continue;
             }
             let ended = match (can_start, running.is_empty()) {
                 (false, _) => running.next().await,
-                (true, true) => sleep_until(due).map(|()| None).await,
-                (true, false) => match select(running.next(), pin!(sleep_until(due))).await {
-                    Either::Left((ended, _)) => ended,
-                    Either::Right(_) => None,
-                },
+                (true, true) => clock.sleep_until(due).map(|()| None).await,
+                (true, false) => clock.before(due, running.next()).await.flatten(),
             };
             let Some(failed_key) = ended else { continue };
             report.done += 1;
             report.failed += u64::from(failed_key.is_some());
             report.failed_keys.extend(failed_key);
             report.failed_keys.truncate(MOST_FAILED_KEYS);
-            report.elapsed = started.elapsed();
+            report.elapsed = clock.now() - started;
             if let Some(tell) = &mut self.on_progress {
                 tell(&report);
             }
@@ -129,13 +126,4 @@ impl<'a, K: Clone + Send + 'a> IntoFuture for Warm<'a, K> {
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(self.run())
     }
-}
-
-/// On the process's timers if it has started, since the caller's runtime may have none.
-async fn sleep_until(due: Instant) {
-    let timer = Process::current_if_started().and_then(|process| {
-        let clock = &process.env.clock;
-        clock.timer(clock.now() + due.saturating_duration_since(Instant::now()))
-    });
-    timer.unwrap_or_else(|| tokio::time::sleep_until(due)).await;
 }

@@ -146,9 +146,10 @@ impl<'a> Attempt<'a> {
 impl Drop for Attempt<'_> {
     #[inline]
     fn drop(&mut self) {
-        let engine = self.engine;
-        let is_overdue = |start: Time| engine.clock().now() - start >= engine.policy.load_timeout;
-        if self.started_at.is_some_and(|start| std::thread::panicking() || is_overdue(start)) {
+        let Some(started_at) = self.started_at else { return };
+        let now = self.engine.clock().now();
+        let is_overdue = now - started_at >= self.engine.policy.load_timeout;
+        if std::thread::panicking() || is_overdue || self.admission.is_hanging(now) {
             self.finish(true);
         }
     }

@@ -62,12 +62,13 @@ impl Lifetimes {
 
     /// The longest that any entry is kept, unless it is read under `idle`.
     pub fn longest(&self) -> Duration {
-        let fresh_for = self.ttl().max(self.null_ttl);
-        let jitter = Duration::try_from_secs_f64(fresh_for.as_secs_f64() * self.jitter_share);
-        let kept_for = fresh_for
-            .saturating_add(jitter.unwrap_or(Duration::MAX))
-            .saturating_add(self.max_stale);
+        let kept_for = self.longest_if_read();
         self.idle.map_or(kept_for, |idle| kept_for.min(idle.saturating_add(idle / 4)))
+    }
+
+    /// The longest that any entry is kept.
+    pub fn longest_if_read(&self) -> Duration {
+        self.ttl().max(self.null_ttl).saturating_add(self.max_stale)
     }
 
     /// Cuts a new entry's freshness short. It is kept as long as it would have been once stale.
@@ -112,8 +113,10 @@ impl Lifetimes {
 
     #[inline(always)]
     fn after_jittered(&self, span: Duration, now: Time) -> Time {
-        let most = (nanos(span) as f64 * self.jitter_share) as u64;
-        (now + span).plus_nanos(self.env.random_nanos_up_to(most))
+        let span = nanos(span);
+        // Forever stays forever.
+        let most = if span == u64::MAX { 0 } else { (span as f64 * self.jitter_share) as u64 };
+        now.plus_nanos(span - self.env.random_nanos_up_to(most))
     }
 
     /// Until when a copy may be used without asking the backend, if it was current there at `time`.

@@ -14,10 +14,14 @@ use cache_policy::Breaker;
 /// The window slides in steps of this share of itself.
 const BUCKETS: u32 = 60;
 
+/// A load that is cancelled sooner than this says nothing about the origin.
+const SHORTEST_HANG: Duration = Duration::from_millis(10);
+
 /// The breaker's permission to run one load.
 pub(super) struct Pass<'a> {
     breaker: &'a CircuitBreaker,
     probe: Option<Probe>,
+    admitted_at: Time,
 }
 
 /// The one load that a half-open breaker lets through. Its result decides.
@@ -44,12 +48,15 @@ pub(super) struct CircuitBreaker {
     load_timeout: Duration,
     state: Mutex<State>,
     probe_ended: Notify,
+    /// A moving average of how long the loads that succeed take.
+    usual_load_time: Mutex<Option<Duration>>,
 }
 
 impl CircuitBreaker {
     pub fn new(cache: &Arc<str>, thresholds: Breaker, load_timeout: Duration) -> Self {
         let (cache, state) = (Arc::clone(cache), Mutex::new(State::Closed(VecDeque::new())));
-        Self { cache, thresholds, load_timeout, state, probe_ended: Notify::new() }
+        let (probe_ended, usual_load_time) = Default::default();
+        Self { cache, thresholds, load_timeout, state, probe_ended, usual_load_time }
     }
 
     /// The state, once a probe that has lapsed is counted as failed.
@@ -83,7 +90,7 @@ impl CircuitBreaker {
             }
             State::Open { .. } => return None,
         };
-        Some(Pass { breaker: self, probe })
+        Some(Pass { breaker: self, probe, admitted_at: now })
     }
 
     pub async fn wait_until_admitting(&self, clock: &Clock) {
@@ -136,7 +143,17 @@ impl CircuitBreaker {
 }
 
 impl Pass<'_> {
+    /// Whether its load has taken much longer than those that succeed.
+    pub fn is_hanging(&self, now: Time) -> bool {
+        let usual = self.breaker.usual_load_time.lock().unwrap_or_default();
+        now - self.admitted_at >= SHORTEST_HANG.max(usual.saturating_mul(2))
+    }
+
     pub fn record(mut self, failed: bool, now: Time) {
+        if !failed {
+            let (mut usual, took) = (self.breaker.usual_load_time.lock(), now - self.admitted_at);
+            *usual = Some(usual.map_or(took, |usual| usual - usual / 8 + took / 8));
+        }
         let probe = self.probe.take();
         self.breaker.record(probe, failed, now);
         if probe.is_some() {

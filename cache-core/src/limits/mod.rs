@@ -34,8 +34,8 @@ pub(crate) struct Limits {
     breaker: Option<CircuitBreaker>,
 }
 
-/// The permission to run one load. Dropping it frees the permit, and tells the breaker nothing,
-/// since a cancelled load says nothing about the function. At `load_timeout` it lapses.
+/// The permission to run one load. Dropping it frees the permit, and tells the breaker nothing.
+/// At `load_timeout` it lapses.
 #[derive(Default)]
 pub(crate) struct Admission<'a> {
     permit: Option<Permit<'a>>,
@@ -110,6 +110,11 @@ impl Admission<'_> {
     /// Whether another load could be waiting for what it holds.
     pub fn holds_anything(&self) -> bool {
         self.permit.is_some() || self.pass.is_some()
+    }
+
+    /// Whether the breaker should count it as failed if its caller gives up now.
+    pub fn is_hanging(&self, now: Time) -> bool {
+        self.pass.as_ref().is_some_and(|pass| pass.is_hanging(now))
     }
 
     /// Tells the breaker how the load went, and frees the permit.

@@ -43,6 +43,8 @@ impl Process {
     }
 
     pub fn global(user: &str) -> Arc<Self> {
+        #[cfg(feature = "testing")]
+        isolation::forbid_sharing(user);
         let global = GLOBAL.get_or_init(|| {
             if cfg!(feature = "expect-init") {
                 let kept = if crate::local::IS_BUILT_IN { "only in memory" } else { "nothing" };
@@ -110,8 +112,9 @@ pub(crate) fn is_isolating() -> bool {
 
 #[cfg(feature = "testing")]
 pub(crate) mod isolation {
-    use std::sync::Arc;
+    use std::collections::HashSet;
     use std::sync::atomic::AtomicBool;
+    use std::sync::{Arc, LazyLock};
 
     use parking_lot::RwLock;
     use tokio::runtime::{Handle, Id};
@@ -120,9 +123,22 @@ pub(crate) mod isolation {
 
     pub static IN_USE: AtomicBool = AtomicBool::new(false);
     pub static OF_RUNTIME: RwLock<Vec<(Id, Arc<Process>)>> = RwLock::new(Vec::new());
+    /// The runtimes that have called `isolate`, whether or not its guard still lives.
+    pub static MUST_BE_ISOLATED: LazyLock<RwLock<HashSet<Id>>> = LazyLock::new(RwLock::default);
 
     tokio::task_local! {
         pub static OF_TASK: Arc<Process>;
+    }
+
+    /// For a caller that has found no process of its own.
+    pub fn forbid_sharing(user: &str) {
+        let was_isolated = |runtime: Handle| MUST_BE_ISOLATED.read().contains(&runtime.id());
+        assert!(
+            std::thread::panicking() || !Handle::try_current().is_ok_and(was_isolated),
+            "`{user}` was used after the guard of `seawall::testing::isolate` was dropped, and would \
+             share its entries with other tests; keep the guard, as in `let _guard = isolate();`, and \
+             have a fixture return it"
+        );
     }
 
     pub fn find() -> Option<Arc<Process>> {

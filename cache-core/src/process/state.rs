@@ -85,7 +85,6 @@ impl Process {
         let Some(client) = &process.client else {
             return Ok(process);
         };
-        process.env.use_own_timers();
         let link = &client.link;
         // Longer than usual, since the first call also resolves a name, connects and logs in.
         let timeout = link.timeout * 8;
@@ -170,9 +169,7 @@ impl Process {
                 tracing::info!(ms, "shutdown waits for the invalidations that are delayed");
                 // What fails now is tried again below.
                 let _ = self.flush().await;
-                if let Some(timer) = self.env.clock.timer(last) {
-                    timer.await;
-                }
+                self.env.clock.sleep_until(last).await;
                 repeats.hand_over(last, send);
             }
             if repeats.last_due_by(Time::NEVER).is_some() {

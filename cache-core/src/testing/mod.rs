@@ -19,9 +19,11 @@ use crate::settings::Settings;
 ///
 /// # Panics
 ///
-/// Outside a tokio runtime.
+/// Outside a tokio runtime. And once the guard is dropped, the runtime's next use of a cache panics,
+/// since it would share that cache with other tests.
 pub fn isolate() -> Isolation {
     let env = Environment::isolated();
+    isolation::MUST_BE_ISOLATED.write().insert(Handle::current().id());
     Process::new(process::Process::new(Settings::default(), env)).isolate()
 }
 
