@@ -1,13 +1,14 @@
 //! Set-up: the choice of backend, from the features, the environment or code.
 
 use std::fmt;
+use std::hash::Hash;
 #[cfg(feature = "redis")]
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cache_core::backend::Backend;
-use cache_core::{InitError, Mode, Settings};
+use cache_core::{InitError, LocalKey, Mode, Serialize, Settings, TaskLocals};
 #[cfg(feature = "redis")]
 use cache_redis::Credentials;
 
@@ -19,6 +20,7 @@ use crate::variables::{self, invalid};
 pub struct Config {
     mode: Option<Mode>,
     redis_url: Option<String>,
+    has_namespace: bool,
     #[cfg(feature = "redis")]
     redis: cache_redis::Options,
     settings: Settings,
@@ -33,6 +35,8 @@ impl Config {
     /// The defaults, with what the environment sets: `REDIS_URL`, `SEAWALL_NAMESPACE`,
     /// `SEAWALL_BACKEND` (`memory`, `redis`, `tiered` or `off`), `SEAWALL_TIMEOUT`, `SEAWALL_LEASE`,
     /// `SEAWALL_PASSWORD_FILE`, and the variables that the methods for TLS name.
+    ///
+    /// Without the feature `redis`, a `REDIS_URL` is an error unless `SEAWALL_BACKEND` is set too.
     pub fn from_env() -> Result<Self, InitError> {
         let mut config = Self::new();
         config.redis_url = variables::text("REDIS_URL")?;
@@ -57,7 +61,20 @@ impl Config {
                 return Err(invalid("SEAWALL_BACKEND", "it must be memory, redis, tiered or off"));
             }
         };
+        config.check_feature()?;
         Ok(config)
+    }
+
+    /// Each replica would cache alone, and miss the others' invalidations.
+    fn check_feature(&self) -> Result<(), InitError> {
+        let has_chosen = self.mode.is_some() || self.settings.backend.is_some();
+        if self.redis_url.is_some() && !cfg!(feature = "redis") && !has_chosen {
+            let problem = "it is set, but seawall's feature `redis` is off, so this process would miss \
+                           the others' invalidations; turn the feature on, or set \
+                           SEAWALL_BACKEND=memory if Redis is not for Seawall";
+            return Err(invalid("REDIS_URL", problem));
+        }
+        Ok(())
     }
 
     /// Where values live, in place of what the features choose.
@@ -67,16 +84,36 @@ impl Config {
     }
 
     /// Where Redis is: `redis://`, `rediss://`, `redis+sentinel://`, `redis+cluster://` or `unix://`.
-    /// It is ignored where Redis is not wanted.
+    /// It is ignored under [`Mode::Memory`].
     pub fn redis_url(mut self, url: impl Into<String>) -> Self {
         self.redis_url = Some(url.into());
         self
     }
 
-    /// The first part of every key. The default is `cache`.
+    /// The first part of every key, which keeps services on one Redis apart. Redis needs one. The
+    /// processes of one service must all have the same.
     pub fn namespace(mut self, namespace: impl AsRef<str>) -> Self {
         self.settings.namespace = namespace.as_ref().trim().to_owned();
+        self.has_namespace = true;
         self
+    }
+
+    /// Registers a task-local that cached functions read, such as a tenant for row-level security.
+    ///
+    /// Each cache then keeps its entries apart for each value that it has, and for none, and loads in the
+    /// background run with their caller's. An invalidation reaches a key under every value. A `put`
+    /// stores under the current one, and invalidates under the others. Register several in the same order
+    /// in every process.
+    pub fn task_local<T>(mut self, key: &'static LocalKey<T>) -> Self
+    where
+        T: Clone + Serialize + Hash + Send + Sync,
+    {
+        self.settings.task_locals.add(key);
+        self
+    }
+
+    pub(crate) fn task_locals(&self) -> TaskLocals {
+        self.settings.task_locals.clone()
     }
 
     /// Puts your own backend in Redis's place.
@@ -111,6 +148,7 @@ impl Config {
 
     #[doc(hidden)]
     pub fn into_settings(mut self) -> Result<Settings, InitError> {
+        self.check_feature()?;
         let has_backend = cfg!(feature = "redis") || self.settings.backend.is_some();
         let has_local_tier = cfg!(any(feature = "memory", feature = "moka"));
         let mode = self.mode.unwrap_or(match (has_backend, has_local_tier) {
@@ -119,9 +157,12 @@ impl Config {
             (false, _) => Mode::Memory,
         });
         self.settings.mode = mode;
-        if !matches!(mode, Mode::Redis | Mode::Tiered) {
+        // A process that caches nothing may still write what others cache.
+        let wants_redis =
+            mode != Mode::Off || (cfg!(feature = "redis") && self.redis_url.is_some());
+        if mode == Mode::Memory {
             self.settings.backend = None;
-        } else if self.settings.backend.is_none() {
+        } else if self.settings.backend.is_none() && wants_redis {
             self.settings.backend = Some(self.redis()?);
         }
         Ok(self.settings)
@@ -132,6 +173,12 @@ impl Config {
         let missing = "it is not set; set it, as in redis://127.0.0.1:6379, \
                        or set SEAWALL_BACKEND=memory to run without Redis";
         let url = self.redis_url.as_ref().ok_or_else(|| invalid("REDIS_URL", missing))?;
+        if !self.has_namespace {
+            let problem = "it is not set, and two services on one Redis would read each other's entries; \
+                           set it to your service's name, or call `Config::namespace`. `cache` keeps \
+                           the existing entries of a service that had none";
+            return Err(invalid("SEAWALL_NAMESPACE", problem));
+        }
         let Settings { namespace, timeout, .. } = &self.settings;
         match cache_redis::RedisBackend::with_options(url, namespace, *timeout, &self.redis) {
             Ok(backend) => Ok(Arc::new(backend)),
@@ -214,5 +261,33 @@ impl fmt::Debug for Config {
             .field("timeout", &self.settings.timeout)
             .field("lease", &self.settings.lease)
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(all(test, not(feature = "redis")))]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    /// It runs itself again, since a test can't change its own environment.
+    #[test]
+    fn a_redis_url_without_the_feature_is_an_error_unless_a_backend_is_chosen() {
+        if let Ok(expected) = std::env::var("EXPECTED") {
+            return assert!(format!("{:?}", Config::from_env()).contains(&expected));
+        }
+        for (backend, expected) in
+            [("", "feature `redis` is off"), ("memory", "Ok("), ("off", "Ok(")]
+        {
+            let variables = [
+                ("REDIS_URL", "redis://127.0.0.1"),
+                ("SEAWALL_BACKEND", backend),
+                ("EXPECTED", expected),
+            ];
+            let mut test = Command::new(std::env::current_exe().unwrap());
+            let output = test.arg("a_redis_url_without").envs(variables).output().unwrap().stdout;
+            assert!(String::from_utf8(output).unwrap().contains("1 passed"), "{backend}");
+        }
+        assert!(Config::new().redis_url("redis://127.0.0.1").into_settings().is_err());
     }
 }

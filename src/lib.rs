@@ -3,7 +3,7 @@
 //! ```
 //! use seawall::{cached, invalidates};
 //!
-//! #[cached(strategy = "logical_expire", ttl = "20s", null_ttl = "2m", handle = names)]
+//! #[cached(name = "shop", strategy = "logical_expire", ttl = "20s", handle = names)]
 //! async fn shop_name(id: u64) -> std::io::Result<Option<String>> {
 //!     Ok((id < 100).then(|| format!("Shop {id}"))) // your query
 //! }
@@ -14,6 +14,7 @@
 //! }
 //!
 //! # #[tokio::main] async fn main() -> std::io::Result<()> {
+//! # let _guard = seawall::testing::isolate();
 //! assert_eq!(shop_name(7).await?.as_deref(), Some("Shop 7"));
 //! rename(7, "Tea House").await?;
 //! assert_eq!(names().peek(&7).await, None);
@@ -45,7 +46,7 @@ pub use cache_core::testing;
 pub use cache_core::{
     AsKey, Bloom, Breaker, BreakerState, BuildError, Builder, Cache, Codec, CodecError, Error,
     Explanation, InitError, LockGuard, Mode, NamedCache, Observation, Policy, Refusal, Stats,
-    Status, Strategy, Unnamed, Warm, WarmReport, backend, bypass, cache, caches, depends_on,
+    Status, Strategy, Unnamed, Warm, WarmReport, backend, bypass, cache, caches, carry, depends_on,
     invalidate_tag, lock, observe, refresh, shutdown, transaction, untracked, warm,
 };
 #[doc = include_str!("../docs/cached.md")]
@@ -61,13 +62,15 @@ pub use self::config::Config;
 
 /// Sets up caching for the process. Call it once, before any cached call. A program that caches
 /// only in memory may leave it out, and then reads nothing from the environment. In a test that
-/// has called `testing::isolate`, it only checks the caches' names.
+/// has called `testing::isolate`, it only checks the caches' names and registers the task-locals.
+///
+/// With the feature `redis`, nothing is stored until it is called, and invalidations wait for it.
 ///
 /// A state that will pass, such as a Redis that is down, loading or busy, is a warning: the program
 /// starts, and caching recovers by itself. A mistake that will never heal, such as a malformed URL, a
 /// refused password or certificate, or a missing permission, is an error that names its fix.
 pub async fn init(config: Config) -> Result<(), InitError> {
-    cache_core::init(config.into_settings()).await
+    cache_core::init(config.task_locals(), config.into_settings()).await
 }
 
 /// Compiles and runs the manual's snippets. `tests/recipes` has those that need a database.

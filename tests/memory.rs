@@ -183,6 +183,7 @@ async fn local_caches_leave_nothing_behind() {
 /// One test, since another would allocate meanwhile.
 #[tokio::test]
 async fn allocations_are_bounded() {
+    seawall::init(seawall::Config::new().mode(seawall::Mode::Memory)).await.unwrap();
     a_hit_allocates_nothing().await;
     memory_stays_flat_under_distinct_keys().await;
     max_bytes_is_what_a_cache_holds().await;

@@ -2,7 +2,7 @@
 //! every kind of invalidation, and when values are dropped.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Barrier};
+use std::sync::{Arc, Barrier, Once};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -60,8 +60,18 @@ async fn work(thread: usize) {
     }
 }
 
+/// With the feature `redis`, nothing is stored before `init`.
+fn init() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let config = seawall::Config::new().mode(seawall::Mode::Memory);
+        tokio::runtime::Runtime::new().unwrap().block_on(seawall::init(config)).unwrap();
+    });
+}
+
 #[test]
 fn no_thread_sees_a_value_from_before_a_finished_invalidation() {
+    init();
     thread::scope(|threads| (0..6).for_each(|index| drop(threads.spawn(move || work(index)))));
     let stats = cache().stats();
     assert!(stats.entries <= CAPACITY);
@@ -85,6 +95,7 @@ async fn watcher(_id: u32) -> Watcher {
 
 #[test]
 fn a_value_is_dropped_outside_every_lock() {
+    init();
     let (done, is_done) = std::sync::mpsc::channel();
     thread::spawn(move || {
         tokio::runtime::Runtime::new().unwrap().block_on(async {
@@ -117,6 +128,7 @@ fn threads_that_store_large_values_keep_only_what_fits() {
     async fn get(counter: &Arc<()>, _id: u32) -> Arc<(Arc<()>, Vec<u8>)> {
         Arc::new((Arc::clone(counter), vec![0; SIZE]))
     }
+    init();
     let (counter, runtime) = (Arc::new(()), tokio::runtime::Runtime::new().unwrap());
     let store_and_read = async |thread: u32| {
         for step in 0..2_000 {
@@ -142,6 +154,7 @@ fn expired_values_are_dropped_after_their_runtime_has_ended() {
     async fn get(counter: &Arc<()>, _id: u32) -> Arc<()> {
         Arc::clone(counter)
     }
+    init();
     let counter = Arc::new(());
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         for id in 0..1_000 {
@@ -173,6 +186,7 @@ fn an_invalidation_does_not_wait_for_a_clone() {
     async fn get(shared: &Arc<(parking_lot::Mutex<()>, AtomicU64)>) -> Snapshot {
         Snapshot(Arc::clone(shared))
     }
+    init();
     let (shared, runtime) = (Arc::default(), tokio::runtime::Runtime::new().unwrap());
     let (is_hot, (done, is_done)) = (Barrier::new(2), std::sync::mpsc::channel());
     thread::scope(|threads| {

@@ -2,5 +2,9 @@
 
 #[test]
 fn mistakes_get_one_clear_error() {
-    trybuild::TestCases::new().compile_fail("tests/ui/*.rs");
+    let cases = trybuild::TestCases::new();
+    cases.compile_fail("tests/ui/*.rs");
+    if cfg!(feature = "redis") {
+        cases.compile_fail("tests/ui/redis/*.rs");
+    }
 }

@@ -102,6 +102,11 @@ impl AtomicTime {
         self.0.fetch_max(time.0, Ordering::AcqRel);
     }
 
+    /// Moves it to `time`, unless it is earlier already.
+    pub fn lower(&self, time: Time) {
+        self.0.fetch_min(time.0, Ordering::AcqRel);
+    }
+
     /// True for one caller in each `period`.
     pub fn claim_period(&self, now: Time, period: Duration) -> bool {
         let due = self.get();

@@ -37,11 +37,25 @@ pub(crate) struct Meta {
     pub in_main_queue: AtomicBool,
     /// What the eviction order remembers of its reads.
     pub reads: AtomicU8,
-    pub absent: bool,
+    pub kind: Kind,
     pub fresh_until: AtomicTime,
     /// Until when it may be used without asking the backend.
     pub checked_until: AtomicTime,
     pub basis: Option<Arc<Basis>>,
+}
+
+/// Whether an entry is an absence, and whether it was put. It has room for one byte.
+#[derive(Clone, Copy)]
+pub(crate) struct Kind(u8);
+
+impl Kind {
+    const ABSENT: u8 = 1;
+    const PUT: u8 = 2;
+
+    #[inline]
+    pub fn loaded(is_absent: bool) -> Self {
+        Self(if is_absent { Self::ABSENT } else { 0 })
+    }
 }
 
 impl Meta {
@@ -56,10 +70,24 @@ impl Meta {
             checked_until: Time::NEVER.into(),
             basis: None,
             weight: AtomicU32::new(1),
-            absent,
+            kind: Kind::loaded(absent),
             reads: AtomicU8::new(0),
             in_main_queue: AtomicBool::new(false),
         }
+    }
+
+    #[inline]
+    pub fn is_absent(&self) -> bool {
+        self.kind.0 & Kind::ABSENT != 0
+    }
+
+    /// A value that was put may be the only copy, so nothing may drop or hide it as a precaution.
+    pub fn is_put(&self) -> bool {
+        self.kind.0 & Kind::PUT != 0
+    }
+
+    pub fn mark_as_put(&mut self) {
+        self.kind.0 |= Kind::PUT;
     }
 
     /// Until when it is both fresh and checked.

@@ -10,8 +10,8 @@ pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The backend did not take an invalidation. It is in force in this process, and is retried
-    /// in the background until the backend has it.
+    /// The backend did not take an invalidation, or `init` has yet to be called. It is in force in this
+    /// process, and is retried in the background until the backend has it.
     #[error("the invalidation is applied locally and queued for the backend: {0}")]
     Queued(#[source] BackendError),
     /// The backend failed, and nothing is retried.
@@ -76,7 +76,7 @@ pub enum InitError {
         /// The other.
         second: String,
     },
-    /// A cache was used before `init`, and runs in memory.
+    /// Without the feature `redis`, a cache was used before `init`, and runs in memory.
     #[error("`{used}` was used before `seawall::init`; call `init` first in `main`")]
     TooLate {
         /// The function or cache that was used.

@@ -10,11 +10,14 @@ mod dependency;
 mod entry;
 mod environment;
 mod error;
+mod generation;
 mod key;
 mod scope;
+mod secrets;
 mod settings;
 mod stats;
 mod sync;
+mod task_locals;
 mod threads;
 mod uptime;
 
@@ -43,7 +46,7 @@ pub mod testing;
 
 pub use api::builder::{Builder, Unnamed};
 pub use api::cache::Cache;
-pub use api::context::{bypass, depends_on, observe, refresh, transaction, untracked};
+pub use api::context::{bypass, carry, depends_on, observe, refresh, transaction, untracked};
 #[cfg(feature = "metrics")]
 pub use api::export::publish_metrics;
 pub use api::lock::{LockGuard, lock};
@@ -59,4 +62,7 @@ pub use key::AsKey;
 pub use settings::Mode;
 pub use stats::{BreakerState, Stats};
 #[doc(hidden)]
-pub use {api::process::init, settings::Settings};
+pub use {
+    api::process::init, serde::Serialize, settings::Settings, task_locals::TaskLocals,
+    tokio::task::LocalKey,
+};

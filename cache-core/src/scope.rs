@@ -2,10 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 
 use crate::backend::{Change, FilterHash};
-use crate::key::{Key, KeyRef, starts_with_version};
+use crate::clock::AtomicTime;
+use crate::generation::KnownGeneration;
+use crate::key::{Key, KeyRef, Signer, starts_with_version};
+use crate::secrets;
 use crate::stats::Counters;
 
 /// The name of the scope of tags. No cache's name can start with `#`.
@@ -13,6 +16,12 @@ pub(crate) const TAGS: &str = "#tag";
 
 /// What logs and metrics call each cache from `Cache::local`.
 pub(crate) const UNNAMED: &str = "#local";
+/// The scope of each cache's generation.
+const GENERATIONS: &str = "#generation";
+/// Nothing is stored under it. A notice here tells that a cache's absences have ended.
+const ABSENCES: &str = "#absences";
+/// Follows a key in a notice, to say that a value that was put stays.
+pub(crate) const ONLY_LOADED: &str = "#loaded";
 
 pub(crate) fn is_tag_prefix(prefix: &str) -> bool {
     prefix.ends_with(":#tag:")
@@ -40,6 +49,16 @@ fn prefix_of(namespace: &str, name: &str, version: Option<u32>) -> String {
     format!("{namespace}:{name}:{}", version.unwrap_or_default())
 }
 
+/// A key that all versions of the cache under `prefix` share.
+fn key_about(prefix: &str, scope: &str) -> String {
+    let mut parts = prefix.split(':');
+    format!("{}:{scope}:{}", parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+}
+
+pub(crate) fn generation_key(prefix: &str) -> String {
+    key_about(prefix, GENERATIONS)
+}
+
 /// One cache's part of the key space. Tags and locks each have one too.
 pub(crate) struct Scope {
     pub prefix: Arc<str>,
@@ -49,21 +68,46 @@ pub(crate) struct Scope {
     pub filter_key: Option<String>,
     /// Whether its invalidations reach the backend.
     pub in_backend: bool,
+    /// Whether no process stores its values there.
+    pub is_local_only: bool,
     pub counters: Counters,
+    pub signer: Arc<Signer>,
+    pub generation: KnownGeneration,
+    /// When an invalidation may next look for entries with another signature.
+    pub next_signature_check: AtomicTime,
+    /// Such entries were found, and their clear is not complete.
+    pub owes_clear: AtomicBool,
 }
 
 impl Scope {
     pub fn new(namespace: &str, name: &str, version: Option<u32>, in_backend: bool) -> Self {
-        static UNNAMED_SCOPES: AtomicU64 = AtomicU64::new(0);
-        let number = (name == UNNAMED).then(|| UNNAMED_SCOPES.fetch_add(1, Relaxed));
-        let numbered = number.map(|number| format!("{name}{number}"));
-        let prefix = prefix_of(namespace, numbered.as_deref().unwrap_or(name), version);
+        let prefix = prefix_of(namespace, name, version);
         Self {
             versions: with_neighbours(&prefix),
             prefix: prefix.into(),
             filter_key: None,
             in_backend,
+            is_local_only: false,
             counters: Counters::default(),
+            signer: Arc::default(),
+            generation: KnownGeneration::default(),
+            next_signature_check: AtomicTime::default(),
+            owes_clear: AtomicBool::new(false),
+        }
+    }
+
+    /// The same cache in another namespace.
+    pub fn moved_to(&self, namespace: &str, in_backend: bool) -> Self {
+        let moved =
+            |key: &str| format!("{namespace}:{}", key.split_once(':').unwrap_or_default().1);
+        let prefix = moved(&self.prefix);
+        Self {
+            versions: with_neighbours(&prefix),
+            prefix: prefix.into(),
+            filter_key: self.filter_key.as_deref().map(moved),
+            is_local_only: self.is_local_only,
+            signer: Arc::clone(&self.signer),
+            ..Self::new(namespace, "", None, in_backend)
         }
     }
 
@@ -94,54 +138,71 @@ impl Scope {
     #[inline]
     pub fn filter_entry(&self, key: &Key) -> Option<(&str, FilterHash)> {
         let filter_key = self.filter_key.as_deref()?;
-        Some((filter_key, key.as_ref().with_text(FilterHash::of)))
+        Some((filter_key, key.without_partition().as_ref().with_text(FilterHash::of)))
     }
 }
 
 /// What an invalidation does within a scope.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
     Remove(Key),
     Expire(Key),
     Clear,
+    /// As `Remove`, but a value that was put stays. It is for repeats, which nobody has asked for.
+    RemoveLoaded(Key),
+    /// The same for `Clear`. The Bloom filter stays too.
+    ClearLoaded,
+    /// Ends the absences that were loaded, and unbuilds the Bloom filter.
+    ClearAbsences,
 }
 
 impl Action {
     pub fn key(&self) -> Option<&Key> {
         match self {
-            Self::Remove(key) | Self::Expire(key) => Some(key),
-            Self::Clear => None,
+            Self::Remove(key) | Self::Expire(key) | Self::RemoveLoaded(key) => Some(key),
+            Self::Clear | Self::ClearLoaded | Self::ClearAbsences => None,
         }
+    }
+
+    pub fn spares_puts(&self) -> bool {
+        matches!(self, Self::RemoveLoaded(_) | Self::ClearLoaded | Self::ClearAbsences)
+    }
+
+    /// For an address that is about all versions of a cache: what they all start with, and the action.
+    pub fn on_all_versions(address: &str) -> Option<(String, Self)> {
+        let (namespace, rest) = address.split_once(':')?;
+        let (action, name) = match rest.split_once(':')? {
+            (GENERATIONS, name) => (Self::ClearLoaded, name),
+            (ABSENCES, name) => (Self::ClearAbsences, name),
+            _ => return None,
+        };
+        Some((prefix_of(namespace, name, None), action))
     }
 
     /// Logs that it is applied under `prefix`, at debug level.
     pub fn log(&self, prefix: &str, cause: Cause) {
         let name = prefix.split(':').nth(1).unwrap_or_default();
         let cache = if name.starts_with(UNNAMED) { UNNAMED } else { name };
-        let key = self.key().map(|key| tracing::field::display(key.as_ref()));
+        let key = self.key().map(|key| secrets::shown(prefix, key.as_ref()));
         let what = match (cause, self) {
             (Cause::Dependency, Self::Expire(_)) => {
                 "expired the entries that were computed from this"
             }
             (Cause::Dependency, _) => "invalidated the entries that were computed from this",
             (Cause::Gap, _) => "invalidated every local copy",
-            (_, Self::Remove(_)) => "invalidated",
+            (_, Self::Remove(_) | Self::RemoveLoaded(_)) => "invalidated",
             (_, Self::Expire(_)) => "expired",
             (_, Self::Clear) => "invalidated every key",
+            (_, Self::ClearLoaded) => "invalidated every key that was loaded",
+            (_, Self::ClearAbsences) => "invalidated every absence",
         };
         match name == TAGS {
             true => {
-                tracing::debug!(tag = self.key().map(|it| it.as_ref().unescaped()), %cause, "{what}")
+                tracing::debug!(tag = key.map(|it| it.unescaped()), %cause, "{what}")
             }
-            false => tracing::debug!(cache, key, %cause, "{what}"),
-        }
-    }
-
-    pub fn change(&self) -> Change {
-        match self {
-            Self::Remove(_) => Change::Invalidated,
-            Self::Expire(_) => Change::Expired,
-            Self::Clear => Change::Cleared,
+            false => {
+                tracing::debug!(cache, key = key.map(tracing::field::display), %cause, "{what}")
+            }
         }
     }
 }
@@ -186,16 +247,45 @@ impl Target {
 
     /// The whole key, or for a clear the prefix, which is no key.
     pub fn address(&self) -> String {
-        match self.action.key() {
-            Some(key) => self.scope.whole_key(key),
-            None => self.scope.prefix.to_string(),
+        match &self.action {
+            Action::Remove(key) | Action::Expire(key) | Action::RemoveLoaded(key) => {
+                self.scope.whole_key(key)
+            }
+            Action::Clear => self.scope.prefix.to_string(),
+            Action::ClearLoaded => generation_key(&self.scope.prefix),
+            Action::ClearAbsences => key_about(&self.scope.prefix, ABSENCES),
         }
+    }
+
+    pub fn is_tag(&self) -> bool {
+        is_tag_prefix(&self.scope.prefix)
+    }
+
+    /// How its notice names it.
+    pub fn change(&self) -> Change {
+        match self.action {
+            Action::Clear => Change::Cleared,
+            Action::Expire(_) => Change::Expired,
+            // A tag's expiry ends what was loaded. A value that was put rests only on its token.
+            Action::RemoveLoaded(_) if self.is_tag() => Change::Expired,
+            _ => Change::Invalidated,
+        }
+    }
+
+    /// The same, less what would end a value that has been put since.
+    pub fn sparing_puts(mut self) -> Self {
+        self.action = match self.action {
+            Action::Remove(key) | Action::Expire(key) => Action::RemoveLoaded(key),
+            Action::Clear if !is_tag_prefix(&self.scope.prefix) => Action::ClearLoaded,
+            other => other,
+        };
+        self
     }
 
     /// Takes the place of an earlier invalidation at the same address, without weakening it.
     pub fn absorb(&mut self, earlier: &Self) {
-        if matches!(earlier.action, Action::Remove(_)) {
-            self.action = earlier.action.clone();
+        if let Some(key) = self.action.key().filter(|_| self.action != earlier.action) {
+            self.action = Action::Remove(key.clone());
         }
     }
 }

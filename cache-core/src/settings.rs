@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::backend::Backend;
 use crate::error::InitError;
+use crate::task_locals::TaskLocals;
 use cache_policy::is_valid_name;
 
 /// Where cached values live.
@@ -17,7 +18,7 @@ pub enum Mode {
     Redis,
     /// In both.
     Tiered,
-    /// Nowhere: every call runs its function.
+    /// Nowhere: every call runs its function. Invalidations still reach a backend, if one is given.
     Off,
 }
 
@@ -31,6 +32,7 @@ pub struct Settings {
     pub lease: Duration,
     pub max_key_bytes: usize,
     pub max_value_bytes: usize,
+    pub task_locals: TaskLocals,
 }
 
 impl Default for Settings {
@@ -43,6 +45,7 @@ impl Default for Settings {
             lease: Duration::from_secs(3),
             max_key_bytes: 1 << 10,
             max_value_bytes: 16 << 20,
+            task_locals: TaskLocals::default(),
         }
     }
 }

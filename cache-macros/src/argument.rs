@@ -6,10 +6,11 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Attribute, FnArg, Ident, Pat, PatIdent, ReceiverKind, Type, parse_quote};
 
-use crate::syntax::{as_generated, expect_as_allow, mentions};
+use crate::syntax::{as_generated, expect_as_allow, is_nameable, mentions};
 
 pub struct Argument {
     /// Its name in the new signature: its own, `self`, or one that stands for a pattern.
@@ -121,6 +122,24 @@ impl Argument {
         let (cfgs, names) = (self.cfgs(), names.iter().filter(|name| !is_marked_unused(name)));
         quote!(#(#cfgs let _ = &#names;)*)
     }
+}
+
+/// An expression for the names of these arguments' types, by which the engine recognises a connection.
+pub fn type_names<'a>(arguments: impl IntoIterator<Item = &'a Argument>) -> TokenStream {
+    let names = arguments.into_iter().map(|argument| {
+        let (ident, ty, cfgs) = (&argument.ident, &argument.ty, argument.cfgs());
+        // A borrow would keep the argument in the future of a hit, so the type is named if it can be.
+        match is_nameable(ty) {
+            true => quote!(#cfgs ::core::any::type_name::<#ty>()),
+            false => quote!(#cfgs ::core::any::type_name_of_val(&#ident)),
+        }
+    });
+    quote!(&[#(#names),*])
+}
+
+/// A name as the parts of a key have it, which is the same however the body uses it.
+pub fn plain_name(name: &Ident) -> String {
+    name.unraw().to_string().trim_start_matches('_').to_owned()
 }
 
 pub fn is_marked_unused(name: &Ident) -> bool {

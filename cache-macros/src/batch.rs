@@ -15,6 +15,7 @@ use syn::spanned::Spanned;
 use syn::{Error, Expr, Ident, Result, Type};
 
 use crate::argument::Argument;
+use crate::batch_key::BatchKey;
 use crate::cached::Refusable;
 use crate::copies::{self, Owned, Passing, inner_name};
 use crate::function::Function;
@@ -25,6 +26,7 @@ use crate::syntax::{local, unwrapped};
 
 const KNOWN: &[Known] = &[
     ("keys", Form::Expr, " = ids"),
+    ("skip", Form::List, "(a, b)"),
     ("fallback", Form::Expr, " = |refusal| …"),
     ("soft_timeout", Form::Expr, " = \"100ms\""),
     ("cache", Form::Expr, " = self.users"),
@@ -35,6 +37,7 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
     let (handle, options) = Options::with_handle(function.adopt(options), KNOWN)?;
     let root = options.root()?;
     let glue = quote!(#root::__private);
+    function.carry_spawns(&glue);
     let is_portable = is_portable(&options, &function)?;
     if is_portable {
         function.rename_self();
@@ -83,11 +86,19 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
     });
     // A return type that is no map is reported on itself.
     let returned = Ident::new("shape", shape.span().located_at(function.value_part().span()));
-    let (prelude, keys) = (function.prelude(&glue), &keys.ident);
+    let key = BatchKey {
+        options: &options,
+        function: &function,
+        handle: handle.as_ref(),
+        ids: keys,
+        glue: &glue,
+    };
+    let (prelude, (guest, started)) = (function.prelude(&glue), key.start(&cache)?);
     let body = quote! {
         #prelude
         #bind_cache
-        let mut #start = #glue::start_batch(#cache, &#keys[..]);
+        #guest
+        let mut #start = #started;
         let (#fallback, #can_be_refused) = #chosen;
         let #output = #glue::batch_shape(&#start, #returned);
         let mut #batch = #start.batch(#output, #errors, #can_be_refused);

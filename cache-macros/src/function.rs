@@ -1,6 +1,8 @@
 //! The annotated function: its arguments, its return type and its body, with or without
 //! `#[async_trait]`.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote};
 use syn::{
@@ -9,11 +11,11 @@ use syn::{
 };
 
 use crate::argument::{Argument, is_marked_unused};
-use crate::async_trait;
 use crate::rename_self::rename_in_body;
 use crate::syntax::{
     arguments_of, as_generated, borrows, expect_as_allow, has_impl_trait, local, mentions, nameable,
 };
+use crate::{async_trait, spawns};
 
 pub struct Function {
     pub item: ImplItemFn,
@@ -85,6 +87,18 @@ impl Function {
             receiver.mutability = None;
             rename_in_body(&mut self.body.stmts);
         }
+    }
+
+    /// Has the futures that the body spawns stay part of its load.
+    pub fn carry_spawns(&mut self, glue: &TokenStream) {
+        spawns::carry_in(&mut self.body, &self.arguments, glue);
+    }
+
+    /// Tells apart two functions that have one path.
+    pub fn body_digest(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.original.0.block.to_token_stream().to_string().hash(&mut hasher);
+        hasher.finish()
     }
 
     pub fn name(&self) -> &Ident {

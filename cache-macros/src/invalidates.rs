@@ -9,8 +9,9 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::quote;
-use syn::{Error, Expr, ExprPath, Result};
+use syn::{Error, Expr, ExprPath, Result, parse_quote};
 
+use crate::argument::type_names;
 use crate::function::Function;
 use crate::named_cache;
 use crate::options::{Form, Known, Options};
@@ -22,6 +23,7 @@ const KNOWN: &[Known] = &[
     ("key_from", Form::Expr, " = |value| …"),
     ("all", Form::Flag, ""),
     ("tags", Form::Expr, " = [a, b]"),
+    ("tags_from", Form::Expr, " = |value| [a, b]"),
     ("soft", Form::Flag, ""),
     ("again_after", Form::Expr, " = \"500ms\""),
     ("cache", Form::Expr, " = self.users"),
@@ -44,6 +46,7 @@ pub fn expand(options: TokenStream, function: Function) -> Result<TokenStream> {
         quote!(#guard.key(#cache, #key);)
     };
 
+    let add_tag = |tag: &Expr| quote!(#guard.tag(&(#tag)););
     let mut before = TokenStream::new();
     before.extend(options.expr("key").map(add_key));
     before.extend(options.expr("keys").map(|keys| match keys {
@@ -55,22 +58,24 @@ pub fn expand(options: TokenStream, function: Function) -> Result<TokenStream> {
         _ => quote!(for #value in (#keys) { #guard.key(#cache, &#value); }),
     }));
     before.extend(options.has("all").then(|| quote!(#guard.all(#cache);)));
-    before.extend(options.array("tags")?.iter().map(|tag| quote!(#guard.tag(&(#tag));)));
+    before.extend(options.array("tags")?.into_iter().map(add_tag));
+    before.extend(options.has("key_from").then(|| quote!(#guard.expect_new_key(#cache);)));
+    let name = function.name().to_string();
+    before.extend(options.has("tags_from").then(|| quote!(#guard.expect_tags(#name);)));
     let views = function.views(&before);
 
     let body = function.async_body(&glue, &function.rebindings());
     let mut result = quote!(#body.await);
-    if let Some(key_from) = options.expr("key_from") {
-        let add = match key_from {
-            Expr::Closure(closure) if closure.inputs.len() == 1 => {
-                let (parameter, add) = (&closure.inputs[0], add_key(&closure.body));
-                quote!(let #parameter = #value; #add)
-            }
-            other => quote!(#guard.key(#cache, &(#other)(#value));),
-        };
+    let add_tags = |tags: &Expr| match tags {
+        Expr::Array(array) => array.elems.iter().map(add_tag).collect(),
+        other => quote!(#guard.tags(#other);),
+    };
+    let from_value =
+        [from_value(&options, "key_from", add_key), from_value(&options, "tags_from", add_tags)];
+    if from_value.iter().any(Option::is_some) {
         result = quote!({
             let #output = #result;
-            #guard.with_value(#shape, #output, |#guard, #value| { #add })
+            #guard.with_value(#shape, #output, |#guard, #value| { #(#from_value)* })
         });
     }
 
@@ -79,13 +84,15 @@ pub fn expand(options: TokenStream, function: Function) -> Result<TokenStream> {
         quote!(::core::option::Option::None),
         |delay| quote!(::core::option::Option::Some(#delay)),
     );
-    let carrier = function.carrier(&glue);
-    let (prelude, name, soft) =
-        (function.prelude(&glue), function.name().to_string(), options.has("soft"));
+    let (carrier, arguments) = (function.carrier(&glue), type_names(&function.arguments));
+    let (prelude, soft) = (function.prelude(&glue), options.has("soft"));
     let body = quote! {
         #prelude
         #bind_cache
-        let mut #guard = #glue::Invalidation::new(#name, #soft, #again_after);
+        let mut #guard = #glue::Invalidation::new(#name, #soft, #again_after, {
+            static __SEAWALL_WRITE: #glue::Site<bool> = #glue::Site::new();
+            *__SEAWALL_WRITE.get(|_| #glue::has_connection(#arguments))
+        });
         { #views #before }
         let #output = {
             let #output = #result;
@@ -99,10 +106,27 @@ pub fn expand(options: TokenStream, function: Function) -> Result<TokenStream> {
     Ok(function.finish(&root, body))
 }
 
+/// The block that applies `option` to the result's value, and gives what comes of that to `add`.
+fn from_value(
+    options: &Options,
+    option: &str,
+    add: impl Fn(&Expr) -> TokenStream,
+) -> Option<TokenStream> {
+    let value = local("value");
+    Some(match options.expr(option)? {
+        Expr::Closure(closure) if closure.inputs.len() == 1 => {
+            let (parameter, add) = (&closure.inputs[0], add(&closure.body));
+            quote!({ let #parameter = #value; #add })
+        }
+        other => add(&parse_quote!((#other)(#value))),
+    })
+}
+
 fn validate(handle: Option<&ExprPath>, options: &Options) -> Result<()> {
     let by_key = BY_KEY.iter().any(|option| options.has(option));
-    if !by_key && !options.has("all") && !options.has("tags") {
-        let message = "say what to invalidate, with `key`, `keys`, `key_from`, `all` or `tags`: \
+    if !by_key && !options.has("all") && !options.has("tags") && !options.has("tags_from") {
+        let message = "say what to invalidate, with `key`, `keys`, `key_from`, `all`, `tags` or \
+                       `tags_from`: \
                        `#[invalidates(Self::cache, key = id)]`";
         return Err(Error::new(Span::call_site(), message));
     }

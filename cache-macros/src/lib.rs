@@ -5,18 +5,24 @@
 mod argument;
 mod async_trait;
 mod batch;
+mod batch_key;
 mod cached;
 mod copies;
 mod duration;
 mod function;
+mod guest;
 mod invalidates;
+mod key_arguments;
 mod named_cache;
 mod options;
 mod peers;
 mod portable;
 mod quoted;
 mod rename_self;
+mod secrets;
 mod size;
+mod spawns;
+mod surroundings;
 mod syntax;
 
 use proc_macro::TokenStream;

@@ -8,8 +8,8 @@ use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::punctuated::Punctuated;
 use syn::{
-    Error, Expr, ExprAssign, ExprLit, ExprPath, Ident, Lit, LitStr, Path, Result, Token, Type,
-    parenthesized, token,
+    Error, Expr, ExprAssign, ExprLit, ExprPath, Ident, Lit, LitBool, LitStr, Path, Result, Token,
+    Type, parenthesized, token,
 };
 
 use crate::peers;
@@ -21,6 +21,8 @@ const NAME_A_VALUE: &str =
 #[derive(Clone, Copy, PartialEq)]
 pub enum Form {
     Flag,
+    /// A flag that may be given `= false`.
+    FlagOrBool,
     Expr,
     /// A type, or a string that names a built-in one.
     Type,
@@ -33,6 +35,7 @@ pub type Known = (&'static str, Form, &'static str);
 
 enum Value {
     None,
+    Bool(bool),
     Expr(Box<Expr>),
     Type(Box<Type>),
     List(TokenStream),
@@ -116,6 +119,10 @@ impl Options {
         self.name(option).is_some()
     }
 
+    pub fn flag(&self, option: &str) -> Option<bool> {
+        self.value(option).map(|value| !matches!(value, Value::Bool(false)))
+    }
+
     pub fn expr(&self, option: &str) -> Option<&Expr> {
         match self.value(option)? {
             Value::Expr(expr) => Some(expr),
@@ -179,7 +186,10 @@ impl Options {
 fn parse_value(input: ParseStream<'_>, form: Form) -> Result<Option<Value>> {
     let at_end = |input: ParseStream<'_>| input.is_empty() || input.peek(Token![,]);
     Ok(Some(match form {
-        Form::Flag | Form::FlagOrList if at_end(input) => Value::None,
+        Form::Flag | Form::FlagOrBool | Form::FlagOrList if at_end(input) => Value::None,
+        Form::FlagOrBool if input.parse::<Token![=]>().is_ok() && input.peek(LitBool) => {
+            Value::Bool(input.parse::<LitBool>()?.value)
+        }
         Form::List | Form::FlagOrList if input.peek(token::Paren) => {
             let content;
             parenthesized!(content in input);

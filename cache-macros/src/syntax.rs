@@ -104,12 +104,14 @@ pub fn as_borrow(ty: &Type) -> Option<&TypeReference> {
 #[derive(Default)]
 struct Contents {
     borrows: bool,
+    borrows_mutably: bool,
     impl_trait: bool,
 }
 
 impl<'a> Visit<'a> for Contents {
     fn visit_type(&mut self, ty: &'a Type) {
         self.borrows |= as_borrow(ty).is_some();
+        self.borrows_mutably |= matches!(ty, Type::Reference(it) if it.mutability.is_some());
         self.impl_trait |= matches!(ty, Type::ImplTrait(_));
         // Lifetimes inside these belong to a function's parameters, not to the value.
         if !matches!(ty, Type::FnPtr(_) | Type::ImplTrait(_)) {
@@ -133,6 +135,10 @@ fn contents(ty: &Type) -> Contents {
 
 pub fn borrows(ty: &Type) -> bool {
     contents(ty).borrows
+}
+
+pub fn borrows_mutably(ty: &Type) -> bool {
+    contents(ty).borrows_mutably
 }
 
 pub fn has_impl_trait(ty: &Type) -> bool {
@@ -160,6 +166,16 @@ pub fn replaced(ty: &Type, replace: impl Fn(&Type) -> Option<Type>) -> Type {
 /// `ty` as it can be written inside a body.
 pub fn nameable(ty: &Type) -> Type {
     replaced(ty, |part| matches!(part, Type::ImplTrait(_)).then(|| parse_quote!(_)))
+}
+
+/// Whether `ty` can be written inside a body as it is. A macro may hide an `impl Trait`.
+pub fn is_nameable(ty: &Type) -> bool {
+    let is_nameable = std::cell::Cell::new(true);
+    replaced(ty, |part| {
+        is_nameable.update(|so_far| so_far && !matches!(part, Type::ImplTrait(_) | Type::Macro(_)));
+        None
+    });
+    is_nameable.get()
 }
 
 /// `&T` for `&'a T`, and `Option<&T>` for `Option<&'a T>`.

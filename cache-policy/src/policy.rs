@@ -55,6 +55,8 @@ pub struct Policy {
     pub breaker: Option<Breaker>,
     /// Whether large values are compressed in the backend.
     pub compress: bool,
+    #[doc(hidden)]
+    pub has_ttl_from: bool,
 }
 
 impl Options {
@@ -90,6 +92,7 @@ impl Options {
             max_wait: self.max_wait,
             breaker: self.breaker,
             compress: self.compress,
+            has_ttl_from: self.has_ttl_from,
         }
     }
 }

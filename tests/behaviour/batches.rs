@@ -25,7 +25,7 @@ async fn get(db: Db, id: u64) -> Row {
     db.read(id).await
 }
 
-#[cached_batch(cache, keys = ids)]
+#[cached_batch(cache, keys = ids, skip(db))]
 async fn get_many(db: Db, ids: Vec<u64>) -> Rows {
     db.read_many(&ids).await
 }
@@ -117,7 +117,7 @@ async fn a_refused_batch_gets_its_fallback(_: &World, db: &Db) {
     async fn get(db: &Db, id: u64) -> Row {
         db.read(id).await
     }
-    #[cached_batch(cache, keys = ids, fallback = |why| Err(DbError::Refused(why)))]
+    #[cached_batch(cache, keys = ids, skip(db), fallback = |why| Err(DbError::Refused(why)))]
     async fn get_many(db: &Db, ids: &[u64]) -> Rows {
         db.read_many(ids).await
     }

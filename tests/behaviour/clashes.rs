@@ -149,7 +149,7 @@ async fn a_reload_whose_key_or_tags_read_a_task_local_is_left_to_a_caller(_: &Wo
     for name in ["by_key", "by_tag", "by_panic"] {
         assert!(seawall::cache(name).unwrap().stats().reloads_left_to_callers > 0, "{name}");
     }
-    assert_eq!(logs.count("pass that value as an argument"), 3);
+    assert_eq!(logs.count("or pass its value as an argument"), 3);
 }
 
 async fn a_value_that_would_come_back_unequal_stays_out_of_the_backend(world: &World, _: &Db) {

@@ -45,7 +45,7 @@ async fn page(db: Db, id: u64) -> Row {
     get(db, id).await
 }
 
-#[cached_batch(cache, keys = ids)]
+#[cached_batch(cache, keys = ids, skip(db))]
 async fn many(db: &Db, ids: &[u64]) -> Result<HashMap<u64, String>, DbError> {
     db.read_many(ids).await
 }

@@ -22,7 +22,7 @@ suite! { everywhere:
     a_call_with_a_key_that_is_too_long_is_followed,
     a_body_may_peek_at_the_value_that_it_replaces,
     a_local_only_entry_follows_a_shared_one,
-    past_the_bound_tracking_stops_and_says_so,
+    past_the_bound_a_value_is_provisional_and_says_so,
 }
 
 suite! { shared:
@@ -109,11 +109,11 @@ async fn hits_and_waits_are_dependencies_too(_: &World, db: &Db) {
 
 async fn batches_are_followed_from_both_sides(_: &World, db: &Db) {
     type Rows = Result<HashMap<u64, String>, DbError>;
-    #[cached_batch(roles, keys = ids)]
+    #[cached_batch(roles, keys = ids, skip(db))]
     async fn many_roles(db: &Db, ids: &[u64]) -> Rows {
         db.read_many(ids).await
     }
-    #[cached_batch(permissions, keys = ids)]
+    #[cached_batch(permissions, keys = ids, skip(db))]
     async fn many_permissions(db: &Db, ids: &[u64]) -> Rows {
         many_roles(db, ids).await
     }
@@ -307,7 +307,7 @@ async fn a_local_only_entry_follows_a_shared_one(world: &World, db: &Db) {
     }
 }
 
-async fn past_the_bound_tracking_stops_and_says_so(world: &World, _: &Db) {
+async fn past_the_bound_a_value_is_provisional_and_says_so(world: &World, _: &Db) {
     #[cached(ttl = "1h", local_only, capacity = 10, handle = numbers)]
     async fn number(n: u64) -> u64 {
         n
@@ -323,17 +323,16 @@ async fn past_the_bound_tracking_stops_and_says_so(world: &World, _: &Db) {
         sum
     }
     let logs = Logs::capture(tracing::Level::WARN);
-    sum(8_192).await;
+    // A cache that processes share counts as one more.
+    let most = 8_192 - u64::from(world.is_shared);
+    let fresh_for = async |count| seawall::observe(sum(count)).await.1[0].fresh_for;
+    assert!(fresh_for(most).await > secs(60));
     assert_eq!(sums().stats().dependency_overflows, 0);
-    for _ in 0..2 {
-        sum(8_193).await;
-    }
-    assert_eq!((sums().stats().dependency_overflows, sums().stats().loads), (1, 2));
+    assert!(fresh_for(most + 1).await <= secs(1));
+    assert_eq!(sums().stats().dependency_overflows, 1);
     assert_eq!(logs.count("more than 8192 dependencies"), 1);
-    if !world.is_shared {
-        numbers().invalidate(&8_191).await.unwrap();
-        assert_eq!([sums().peek(&8_192).await, sums().peek(&8_193).await], [None, None]);
-    }
+    numbers().invalidate(&(most - 1)).await.unwrap();
+    assert_eq!([sums().peek(&most).await, sums().peek(&(most + 1)).await], [None, None]);
 }
 
 async fn a_call_with_a_key_that_is_too_long_is_followed(world: &World, db: &Db) {

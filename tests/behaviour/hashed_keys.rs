@@ -71,7 +71,7 @@ async fn a_key_may_have_a_mebibyte(_: &World, db: &Db) {
 }
 
 async fn batches_and_the_filter_use_the_digest(_: &World, db: &Db) {
-    #[cached_batch(cache = cache, keys = ids)]
+    #[cached_batch(cache = cache, keys = ids, skip(db))]
     async fn many(
         cache: &Cache<u64, Option<String>>,
         db: &Db,

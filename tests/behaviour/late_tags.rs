@@ -141,7 +141,7 @@ async fn a_batch_that_always_has_a_new_tag_still_stores_its_other_keys(world: &W
     async fn post(_id: u64) -> Option<String> {
         None
     }
-    #[cached_batch(posts, keys = ids)]
+    #[cached_batch(posts, keys = ids, skip(db))]
     async fn many(db: &Db, ids: &[u64]) -> HashMap<u64, String> {
         let rows = db.read_many(ids).await.unwrap();
         for id in ids {

@@ -97,11 +97,14 @@ async fn it_sees_direct_calls_through_other_contexts(_: &World, db: &Db) {
         pages().expire(&3).await.unwrap();
         page(db, 3).await;
     };
-    assert_eq!(statuses(calls).await, [Loaded, Loaded, Bypassed, Hit, Bypassed, Loaded, Stale]);
+    assert_eq!(
+        statuses(calls).await,
+        [Loaded, Loaded, Bypassed, Bypassed, Bypassed, Loaded, Stale]
+    );
 }
 
 async fn a_batch_gives_one_for_each_key(_: &World, db: &Db) {
-    #[cached_batch(cache, keys = ids)]
+    #[cached_batch(cache, keys = ids, skip(db))]
     async fn many(db: &Db, ids: &[u64]) -> Result<HashMap<u64, String>, DbError> {
         db.read_many(ids).await
     }

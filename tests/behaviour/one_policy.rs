@@ -36,7 +36,7 @@ async fn get(db: &Db, id: u64) -> Row {
     db.read(id).await
 }
 
-#[cached_batch(cache, keys = ids)]
+#[cached_batch(cache, keys = ids, skip(db))]
 async fn get_many(db: &Db, ids: &[u64]) -> Result<HashMap<u64, String>, DbError> {
     db.read_many(ids).await
 }

@@ -263,11 +263,11 @@ async fn the_builder_has_it_too(_: &World, db: &Db) {
 }
 
 async fn a_batch_has_it_too(_: &World, db: &Db) {
-    #[cached_batch(cache, keys = ids, soft_timeout = "50ms")]
+    #[cached_batch(cache, keys = ids, skip(db), soft_timeout = "50ms")]
     async fn many(db: &Db, ids: &[u64]) -> Result<HashMap<u64, String>, DbError> {
         db.read_many(ids).await
     }
-    #[cached_batch(cache, keys = ids)]
+    #[cached_batch(cache, keys = ids, skip(db))]
     async fn borrowing(db: &Db, ids: &[u64]) -> Result<HashMap<u64, String>, DbError> {
         db.read_many(ids).await
     }

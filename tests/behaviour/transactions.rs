@@ -15,7 +15,7 @@ use crate::world::World;
 suite! { everywhere:
     a_read_before_the_commit_does_not_outlive_it,
     a_row_that_was_rolled_back_is_stored_nowhere,
-    hits_are_served_until_the_first_write,
+    its_loads_see_its_writes_and_store_nothing,
     a_load_inside_waits_for_nobody,
     nothing_is_reloaded_in_the_background,
     it_invalidates_however_it_ends,
@@ -62,7 +62,7 @@ async fn a_read_before_the_commit_does_not_outlive_it(_: &World, db: &Db) {
 }
 
 async fn a_row_that_was_rolled_back_is_stored_nowhere(world: &World, db: &Db) {
-    #[cached_batch(accounts, keys = ids)]
+    #[cached_batch(accounts, keys = ids, skip(db))]
     async fn many(db: &Db, ids: &[u64]) -> Result<HashMap<u64, String>, DbError> {
         db.read_many(ids).await
     }
@@ -80,14 +80,14 @@ async fn a_row_that_was_rolled_back_is_stored_nowhere(world: &World, db: &Db) {
     }
 }
 
-async fn hits_are_served_until_the_first_write(_: &World, db: &Db) {
+async fn its_loads_see_its_writes_and_store_nothing(_: &World, db: &Db) {
     account(db, 1).await.unwrap();
     account(db, 2).await.unwrap();
     let uncommitted = Db::new();
     transaction(async {
-        assert_eq!((account(&uncommitted, 1).await, uncommitted.queries()), (row("old"), 0));
+        assert_eq!((account(&uncommitted, 1).await, uncommitted.queries()), (row("old"), 1));
         assert_eq!(update(&uncommitted, 1, "own").await, row("own"), "from the start of its body");
-        assert_eq!((account(&uncommitted, 2).await, uncommitted.queries()), (row("old"), 2));
+        assert_eq!((account(&uncommitted, 2).await, uncommitted.queries()), (row("old"), 3));
         assert_eq!(accounts().peek(&2).await, None);
     })
     .await;

@@ -43,6 +43,14 @@ impl World {
         start(self.config.clone()).await
     }
 
+    pub fn config(&self) -> Config {
+        self.config.clone()
+    }
+
+    pub async fn peer_with(&self, change: impl FnOnce(Config) -> Config) -> Process {
+        start(change(self.config())).await
+    }
+
     /// What it gets is what the backend serves.
     pub async fn peer_without_copies(&self) -> Process {
         start(self.config.clone().mode(Mode::Redis)).await

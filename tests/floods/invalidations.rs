@@ -69,7 +69,7 @@ async fn a_queued_clear_among_many_keys() {
     while rows().stats().pending_invalidations > 0 {
         sleep(ms(50)).await;
     }
-    assert_eq!(flood.server.query::<u64>(&["DBSIZE"]), strangers + 1);
+    assert_eq!(flood.server.query::<u64>(&["DBSIZE"]), strangers + 3, "an entry, two generations");
     let remark = format!("{strangers} keys; another queued invalidation took {waited:.0?}");
     flood.finish(3, &[rows().stats(), others().stats()], &remark);
 }
@@ -104,6 +104,6 @@ async fn invalidate_many() {
     others().invalidate_many(0..keys).await.unwrap();
     let round_trips = flood.proxy.round_trips() - before;
     assert!(scale().is_some() || round_trips < 20, "{round_trips}");
-    assert_eq!(flood.server.keys(), [format!("cache:other:{keys}")]);
+    assert_eq!(flood.server.entry_keys(), [format!("cache:other:{keys}")]);
     flood.finish(3, &[others().stats()], &format!("{keys} keys"));
 }

@@ -16,7 +16,7 @@ async fn get(mut gate: Gate, id: u64) -> Option<u64> {
     gate.wait_for(|is_open| *is_open).await.ok().map(|_| id)
 }
 
-#[cached_batch(rows, keys = ids)]
+#[cached_batch(rows, keys = ids, skip(gate))]
 async fn get_many(mut gate: Gate, ids: Vec<u64>) -> HashMap<u64, u64> {
     gate.wait_for(|is_open| *is_open).await.unwrap();
     ids.into_iter().map(|id| (id, id)).collect()
@@ -37,7 +37,7 @@ where
     open.send(true).unwrap();
     work.await.unwrap();
     assert!(!lock.is_lost());
-    assert_eq!(flood.server.query::<u64>(&["DBSIZE"]), keys + 1);
+    assert_eq!(flood.server.query::<u64>(&["DBSIZE"]), keys + 2, "with the lock and a generation");
     flood.finish(loads, &[rows().stats()], &format!("all {keys} stored, and a lock kept"));
 }
 

@@ -141,3 +141,16 @@ async fn arguments_are_dropped_in_the_same_order() {
     assert_eq!(order!(with_cached), order!(bare));
     assert_eq!(order!(with_invalidates), order!(bare));
 }
+
+#[tokio::test]
+async fn a_tests_init_registers_its_task_locals() {
+    tokio::task_local!(static TENANT: u8);
+
+    #[cached(ttl = "1h")]
+    async fn tenant() -> u8 {
+        TENANT.get()
+    }
+    let _guard = isolate();
+    seawall::init(seawall::Config::new().task_local(&TENANT)).await.unwrap();
+    assert_eq!([TENANT.scope(1, tenant()).await, TENANT.scope(2, tenant()).await], [1, 2]);
+}

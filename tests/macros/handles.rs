@@ -39,7 +39,7 @@ impl<Storage: Store> Service<Storage> {
         Err(self.0.down())
     }
 
-    #[cached_batch(Self::cache, keys = ids)]
+    #[cached_batch(Self::cache, keys = ids, skip(self))]
     async fn get_many(&self, ids: &[u8]) -> Result<HashMap<u8, u8>, Storage::Error> {
         Ok(ids.iter().map(|id| (*id, 0)).collect())
     }

@@ -44,7 +44,7 @@ macro_rules! repository {
                 Ok(ran(Some(format!("{}{id}", self.prefix))))
             }
 
-            #[cached_batch(cache = self.names, keys = ids)]
+            #[cached_batch(cache = self.names, keys = ids, skip(suffix))]
             async fn names(&self, ids: &[u64], suffix: String) -> HashMap<u64, String> {
                 ran(ids.iter().map(|id| (*id, format!("{}{id}{suffix}", self.prefix))).collect())
             }

@@ -54,10 +54,10 @@ mod forbidden {
         #[cached(cache = self.0, skip(_pool))]
         pub async fn own(&self, _pool: &u8, id: u64) -> Option<u64> { Some(id) }
 
-        #[cached_batch(Self::cache, keys = _ids, fallback = |_| unreachable!())]
+        #[cached_batch(Self::cache, keys = _ids, skip(self, _owned), fallback = |_| unreachable!())]
         pub async fn many(&self, _ids: &[u64], _owned: String) -> HashMap<u64, u64> { HashMap::new() }
 
-        #[cached_batch(cache = self.0, keys = ids)]
+        #[cached_batch(cache = self.0, keys = ids, skip(_owned))]
         pub async fn own_many(&self, ids: Vec<u64>, _owned: String) -> HashMap<u64, u64> { HashMap::new() }
 
         #[invalidates(cache = self.0, keys = [a, b], key_from = |()| 0)]
@@ -106,7 +106,7 @@ mod kept {
     }
 
     #[expect(clippy::needless_return, clippy::ptr_arg)]
-    #[cached_batch(cache, keys = ids)]
+    #[cached_batch(cache, keys = ids, skip(scale))]
     async fn returns_a_batch(ids: &[u64], scale: &Vec<u64>) -> HashMap<u64, u64> {
         return ids.iter().copied().zip(scale.iter().copied()).collect();
     }

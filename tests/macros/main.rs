@@ -8,6 +8,7 @@ mod instances;
 mod lints;
 mod placement;
 mod returns;
+mod spawns;
 
 use std::cell::Cell;
 

@@ -173,7 +173,7 @@ impl<T: Value> Repository<T> {
         Ok(ran((id > 0).then(T::default)))
     }
 
-    #[cached_batch(Self::cache, keys = ids)]
+    #[cached_batch(Self::cache, keys = ids, skip(self))]
     async fn get_many(&self, ids: &[u8]) -> std::collections::HashMap<u8, T> {
         ran(ids.iter().map(|id| (*id, T::default())).collect())
     }

@@ -54,7 +54,7 @@ async fn an_error_needs_no_bounds_and_the_future_stays_send() {
     async fn ahead(text: &str) -> Result<u8, Box<dyn Error + Send + Sync>> {
         Ok(text.parse()?)
     }
-    #[cached_batch(cache, keys = texts)]
+    #[cached_batch(cache, keys = texts, skip(prefix))]
     async fn many(texts: &[String], prefix: String) -> Result<HashMap<String, u8>, Box<dyn Error>> {
         let text = prefix + &texts[0];
         Ok(HashMap::from([(texts[0].clone(), text.parse()?)]))
@@ -137,5 +137,7 @@ fn a_memory_cache_needs_no_runtime() {
         ran(n * 2)
     }
     let call = || futures_util::FutureExt::now_or_never(double(2));
-    assert_eq!((call(), call(), runs()), (Some(4), Some(4), 1));
+    // With the feature `redis`, nothing is stored before `init`.
+    let loads = if cfg!(feature = "redis") { 2 } else { 1 };
+    assert_eq!((call(), call(), runs()), (Some(4), Some(4), loads));
 }

@@ -55,9 +55,9 @@ async fn at_most_one_in_a_hundred_of_a_million_absent_ids_passes_the_filter() {
 /// 10,000 keys are written together, and each is then read every second.
 async fn peak_loads_a_second(cache: Cache<u32, u32>) -> u64 {
     let mut peak = 0;
-    for second in [0].into_iter().chain(199..=221) {
+    for second in [0].into_iter().chain(179..=201) {
         let before = cache.stats().loads;
-        advance(secs(if second == 199 { 199 } else { second.min(1) })).await;
+        advance(secs(if second == 179 { 179 } else { second.min(1) })).await;
         for id in 0..10_000 {
             cache.get_or_load(&id, move || async move { Ok::<_, Infallible>(id) }).await.unwrap();
         }

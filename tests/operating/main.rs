@@ -4,6 +4,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod defaults;
 mod defences;
 mod isolation;
 mod observing;

@@ -77,7 +77,7 @@ async fn databases_and_namespaces_stay_apart() {
     let (server, db) = (Server::start(), Db::new());
     let first = start(patient(format!("{}/3", server.url()))).await;
     first.run(get(&db, 1)).await.unwrap();
-    assert!(server.info("keyspace").contains("db3:keys=1,"));
+    assert!(server.info("keyspace").contains("db3:keys=2,"));
     db.set(1, "new");
     for config in [patient(server.url()), patient(format!("{}/3", server.url())).namespace("b")] {
         let other = start(config).await;

@@ -15,7 +15,7 @@ async fn text(length: usize) -> String {
 async fn only_large_values_are_compressed() {
     let server = Server::start();
     let _process = start(patient(server.url()).mode(Mode::Redis)).await.isolate();
-    for (length, codec) in [(1_000, " bincode "), (100_000, " bincode+zstd ")] {
+    for (length, codec) in [(1_000, " extbincode "), (100_000, " extbincode+zstd ")] {
         assert_eq!([text(length).await.len(), text(length).await.len()], [length; 2]);
         let stored = server.get(&format!("cache:text:v1:{length}")).unwrap();
         assert!(stored.contains(codec) && stored.len() < 1_200, "{stored:?}");
@@ -32,7 +32,7 @@ async fn the_size_limit_holds_for_writing_and_for_decompressing() {
     assert_eq!(text(100_000).await.len(), 100_000);
     let stats = texts().stats();
     assert_eq!([stats.decode_failures, stats.unstorable_values, stats.loads], [1, 1, 1]);
-    crate::support::until(async || server.keys().is_empty()).await;
+    crate::support::until(async || server.entry_keys().is_empty()).await;
 }
 
 #[tokio::test]
@@ -75,12 +75,12 @@ async fn a_codec_of_ones_own_needs_no_serde() {
     let _process = start(patient(server.url()).mode(Mode::Redis)).await.isolate();
     assert_eq!([point(b' ').await, point(b' ').await], [Point(32, 10), Point(32, 10)]);
     assert_eq!(points().stats().backend_hits, 1);
-    assert!(server.get("cache:point:32").unwrap().ends_with(" 0  \n"));
+    assert!(server.get("cache:point:32").unwrap().ends_with("\n \n"));
 
     let built = Cache::<u8, _>::builder("built").ttl(secs(60)).build_with::<TwoBytes>().unwrap();
     built.put(&1, Point(b'a', b'b')).await.unwrap();
     assert_eq!(built.peek(&1).await, Some(Point(b'a', b'b')));
-    assert!(server.get("cache:built:1").unwrap().ends_with(" ab"));
+    assert!(server.get("cache:built:1").unwrap().ends_with("\nab"));
 }
 
 #[tokio::test]
@@ -97,5 +97,5 @@ async fn the_builder_stores_bincode_or_keeps_its_values_local() {
         assert_eq!(cache.peek(&1).await.as_deref(), Some("tea"));
     }
     assert_eq!(server.keys(), ["cache:built.packed:v3:1"]);
-    assert!(server.get("cache:built.packed:v3:1").unwrap().ends_with(" \x03tea"));
+    assert!(server.get("cache:built.packed:v3:1").unwrap().ends_with("\n\x03tea"));
 }

@@ -30,15 +30,15 @@ async fn round_trips_do_not_grow_with_the_dependencies() {
     }
     second.run(role(&db, 0)).await.unwrap();
     first.run(roles().invalidate(&404)).await.unwrap();
-    assert_eq!(server.keys().len(), 100, "calls that nest nothing leave no other key");
+    assert_eq!(server.entry_keys().len(), 100, "calls that nest nothing leave no other key");
     proxy.delay_replies(ms(150));
 
     let mut before = proxy.round_trips();
     let mut taken = || proxy.round_trips() - std::mem::replace(&mut before, proxy.round_trips());
     first.run(all(&db, 100)).await.unwrap();
-    assert_eq!(taken(), 5, "the read, the lease, the tokens, the copies' records and the store");
+    assert_eq!(taken(), 5 + 3, "a cache's first load also makes its generation");
     first.run(all(&db, 99)).await.unwrap();
-    assert_eq!(taken(), 5);
+    assert_eq!(taken(), 5, "the read, the lease, the tokens, the copies' records and the store");
     second.run(all(&db, 100)).await.unwrap();
     assert_eq!((taken(), second.enter(|| lists().stats().backend_hits)), (2, 1));
     first.run(roles().invalidate(&0)).await.unwrap();

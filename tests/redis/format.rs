@@ -10,7 +10,7 @@ use test_servers::Server;
 use crate::patient;
 use crate::support::{Db, Logs, Row, begin, row, start};
 
-const FOREVER: &str = "9007199254740991";
+pub const FOREVER: &str = "9007199254740991";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Shop {
@@ -27,7 +27,7 @@ fn named(id: u64, name: &str) -> Option<Shop> {
     Some(Shop { id, name: name.into() })
 }
 
-/// The entry, with its deadlines as whole minutes from now and its token hidden.
+/// The entry, with its deadlines as whole minutes from now, and its token and generation hidden.
 pub fn outline(server: &Server, key: &str) -> String {
     let (now, _): (u64, u64) = server.query(&["TIME"]);
     let text = server.get(key).unwrap();
@@ -38,44 +38,12 @@ pub fn outline(server: &Server, key: &str) -> String {
         7 if field.len() == 16 && u64::from_str_radix(field, 16).is_ok() => "TOKEN".into(),
         _ => field.to_owned(),
     });
-    fields.collect::<Vec<_>>().join(" ")
-}
-
-#[tokio::test]
-async fn entries_are_written_as_pinned() {
-    #[cached(
-        name = "menu",
-        version = 2,
-        strategy = "logical_expire",
-        ttl = "5m",
-        jitter = "0s",
-        max_stale = "forever"
-    )]
-    async fn menu(city: &str, page: u32) -> Vec<String> {
-        vec![format!("{city} {page}")]
-    }
-    let (server, db) = (Server::start(), Db::new());
-    let _process = start(patient(server.url())).await.isolate();
-    shop(db.clone(), 1).await;
-    shop(db.clone(), 404).await;
-    menu("北京", 3).await;
-    let _gate = db.gate();
-    let _loading = begin(shop(db.clone(), 2)).await;
-    db.reaches(3).await;
-
-    let forever = format!(r#"sw1 - value json +5m {FOREVER} 0 TOKEN 0 ["北京 3"]"#);
-    let pinned = [
-        ("cache:menu:v2:北京:3", forever.as_str()),
-        ("cache:shop:1", r#"sw1 - value json +60m +60m 0 TOKEN 0 {"id":1,"name":"old"}"#),
-        ("cache:shop:2", "sw1 L none - 0 0 +0m TOKEN 0 "),
-        ("cache:shop:404", "sw1 - absent json +2m +2m 0 TOKEN 0 null"),
-    ];
-    assert_eq!(server.keys(), pinned.map(|(key, _)| key));
-    for (key, entry) in pinned {
-        assert_eq!(outline(&server, key), entry);
-    }
-    assert!((3_590..=3_600).contains(&server.query::<i64>(&["TTL", "cache:shop:1"])));
-    assert_eq!(server.query::<i64>(&["TTL", "cache:menu:v2:北京:3"]), -1);
+    let text = fields.collect::<Vec<_>>().join(" ");
+    let Some(start) = text.find("sig=").map(|at| at + text[at..].find('.').unwrap() + 1) else {
+        return text;
+    };
+    let end = start + text[start..].find([' ', '\n']).unwrap();
+    format!("{}GENERATION{}", &text[..start], &text[end..])
 }
 
 pub fn plant(server: &Server, key: &str, kind: &str, stamp: &str, payload: &[u8]) {
@@ -125,7 +93,7 @@ async fn the_bloom_filter_is_pinned_and_keeps_its_own_shape() {
     let (server, db) = (Server::start(), Db::new());
     let _process = start(patient(server.url())).await.isolate();
     few().rebuild_bloom(|| stream::iter([1, 2, 3].map(Ok::<_, Infallible>))).await.unwrap();
-    assert_eq!(server.keys(), ["cache:#bloom:{few}"]);
+    assert_eq!(server.entry_keys(), ["cache:#bloom:{few}"]);
     let stored: Vec<u8> = server.query(&["GET", "cache:#bloom:{few}"]);
     assert!(stored.starts_with(b"sw1 bloom 128 7 "));
     assert_eq!(stored[64..].escape_ascii().to_string(), BITS.escape_ascii().to_string());

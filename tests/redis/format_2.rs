@@ -7,6 +7,7 @@ use serde::Serialize;
 use test_servers::Server;
 
 use crate::format::{outline, plant};
+use crate::format_3::{ID_SIGNED, UNIT_SIGNED};
 use crate::patient;
 use crate::support::{Db, Row, row, start};
 
@@ -89,24 +90,25 @@ async fn entries_are_written_as_pinned() {
     for (key, pinned) in [
         (
             "cache:can:1",
-            format!("sw1 - value extjson +60m +120m 0 TOKEN 0 {DEPENDENCIES}\n\"old\""),
+            format!("sw1 - value extjson +60m +120m 0 TOKEN 0 {ID_SIGNED} {DEPENDENCIES}\n\"old\""),
         ),
-        ("cache:search:(text=tea)", format!("{header} digest={QUERY_DIGEST}\n1")),
-        ("cache:size:()", format!("{header} digest={IMPLEMENTOR_DIGEST}\n2")),
-        ("cache:sizes:()", format!("{header} digest={INSTANTIATION_DIGEST}\n3")),
+        (
+            "cache:search:(text=tea)",
+            format!("{header} digest={QUERY_DIGEST} sig=8ebd8e49-18d2ffba.GENERATION\n1"),
+        ),
+        ("cache:size:()", format!("{header} digest={IMPLEMENTOR_DIGEST} {UNIT_SIGNED}\n2")),
+        ("cache:sizes:()", format!("{header} digest={INSTANTIATION_DIGEST} {UNIT_SIGNED}\n3")),
         (
             "cache:user:()",
             format!(
-                "sw1 - value extjson +0m +60m 0 TOKEN 0 hint cache:#tag:user%3A7={late_token}\n"
+                "sw1 - value extjson +0m +60m 0 TOKEN 0 {UNIT_SIGNED} hint cache:#tag:user%3A7={late_token}\n"
             ),
         ),
     ] {
         assert_eq!(outline(&server, key), pinned);
     }
-    assert!(
-        outline(&server, "cache:role:v2:1").starts_with("sw1 - value json "),
-        "an inner entry is plain"
-    );
+    let inner = outline(&server, "cache:role:v2:1");
+    assert!(inner.ends_with(&format!(" {ID_SIGNED}\n\"old\"")), "it lists nothing: {inner}");
     assert!(
         server.query::<i64>(&["TTL", TOKENS[1].0]) > 2 * 3600,
         "a token outlasts what rests on it"
@@ -117,10 +119,12 @@ async fn entries_are_written_as_pinned() {
     assert!(expired.starts_with("00000000000000d1 ") && expired.len() == 33, "{expired}");
     db.fail(Some(crate::support::DbError::Down));
     can(&db, 1).await.unwrap();
-    let provisional = server.get("cache:can:1").unwrap();
+    let provisional = outline(&server, "cache:can:1");
     let expiry = expired[17..].trim_start_matches('0');
-    let line =
-        format!(" 0 provisional {}\n", DEPENDENCIES.replace("=d1", &format!("=d1.{expiry}")));
+    let line = format!(
+        " 0 {ID_SIGNED} provisional {}\n",
+        DEPENDENCIES.replace("=d1", &format!("=d1.{expiry}"))
+    );
     assert!(provisional.contains(&line), "{provisional}");
 }
 

@@ -36,7 +36,7 @@ async fn many_hits_at_once_and_a_clear_work_behind_the_rules() {
             assert_eq!((read_all().await.swap_remove(99), db.queries()), (row("old"), 500));
         }
         process.run(cache().clear()).await.unwrap();
-        assert_eq!(server.keys(), [""; 0]);
+        assert_eq!(server.entry_keys(), [""; 0]);
         expect_caching(&process).await;
         assert_eq!(process.enter(|| cache().stats()).backend_errors, 0);
         assert_eq!(host.violations().is_empty(), !refuses_mget);

@@ -11,6 +11,7 @@ mod dependencies;
 mod faults;
 mod format;
 mod format_2;
+mod format_3;
 mod golden;
 mod hosts;
 mod orderings;

@@ -26,7 +26,8 @@ async fn a_program_starts_without_redis_and_finds_it_later() {
     assert!(matches!(seawall::lock("brand").await, Err(Error::Backend(_))));
 
     server.restart();
-    until(async || get(&db, fastrand::u64(..)).await.is_ok() && !server.keys().is_empty()).await;
+    until(async || get(&db, fastrand::u64(..)).await.is_ok() && !server.entry_keys().is_empty())
+        .await;
 }
 
 #[tokio::test]
@@ -66,7 +67,7 @@ async fn the_attribute_reports_and_retries_what_redis_did_not_take() {
     assert_eq!(logs.count("being queued"), 1);
     assert!(server.get("cache:row:1").is_some() && seawall::shutdown().await.is_err());
     proxy.mend();
-    until(async || server.keys().is_empty()).await;
+    until(async || server.entry_keys().is_empty()).await;
 }
 
 #[cfg(feature = "metrics")]
@@ -117,9 +118,9 @@ async fn shutdown_gives_leases_back_and_sends_delayed_invalidations() {
     let _gate = db.gate();
     let _loading = begin(get(db.clone(), 2)).await;
     db.reaches(2).await;
-    assert_eq!(server.keys().len(), 2);
+    assert_eq!(server.entry_keys().len(), 2);
     seawall::shutdown().await.unwrap();
-    assert_eq!(server.keys(), [""; 0]);
+    assert_eq!(server.entry_keys(), [""; 0]);
 }
 
 #[tokio::test]
@@ -142,5 +143,5 @@ async fn a_lease_that_a_frozen_redis_grants_later_is_given_back() {
     server.freeze();
     assert!(seawall::lock("brand").await.is_err());
     server.thaw();
-    until(async || server.count("cmdstat_set") > 1 && server.keys().is_empty()).await;
+    until(async || server.count("cmdstat_set") > 1 && server.entry_keys().is_empty()).await;
 }

@@ -152,7 +152,7 @@ async fn a_rejected_key_and_a_peek_leave_nothing_and_an_absences_tag_is_brief() 
     build_filter().await;
     join_all((1_000..2_000).map(|id| guarded(&db, id))).await;
     join_all((0..100).map(async |id| assert_eq!(guarded_rows().peek(&id).await, None))).await;
-    assert_eq!((server.keys(), db.queries()), (vec!["cache:#bloom:{guarded}".to_owned()], 0));
+    assert_eq!((server.entry_keys(), db.queries()), (vec!["cache:#bloom:{guarded}".to_owned()], 0));
 
     assert_eq!([guarded(&db, 1).await, guarded(&db, 100).await], [row("old"), Ok(None)]);
     let life = |key: &str| server.query::<u64>(&["TTL", key]);

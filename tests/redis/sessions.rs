@@ -8,7 +8,8 @@ use serde::Serialize;
 use test_servers::{Proxy, Server};
 use tokio::time::{Instant, sleep};
 
-use crate::format::{outline, plant};
+use crate::format::{FOREVER, outline, plant};
+use crate::format_3::UNIT_SIGNED;
 use crate::patient;
 use crate::support::{Db, Logs, Row, ms, row, start, until};
 
@@ -39,15 +40,15 @@ async fn entries_are_written_as_pinned() {
     );
     assert_eq!(
         outline(&server, SESSION_KEY),
-        "sw1 - value extjson +24m +24m 0 TOKEN 0 idle=forever,forever\n\"old\""
+        "sw1 - value extjson +24m +24m 0 TOKEN 0 idle=forever,forever sig=9815f46d-951e7dc3.GENERATION\n\"old\""
     );
     assert_eq!(
         outline(&server, "cache:bounded:()"),
-        "sw1 - value extjson +24m +24m 0 TOKEN 0 idle=2160000,2220000\n7"
+        format!("sw1 - value extjson +24m +24m 0 TOKEN 0 idle=2160000,2220000 {UNIT_SIGNED}\n7")
     );
     assert_eq!(
         outline(&server, "cache:lasting:()"),
-        "sw1 - value json 9007199254740991 9007199254740991 0 TOKEN 0 7"
+        format!("sw1 - value extjson {FOREVER} {FOREVER} 0 TOKEN 0 {UNIT_SIGNED}\n7")
     );
     let life = |key| server.query::<i64>(&["TTL", key]);
     assert!(life("cache:lasting:()") == -1 && (1400..=1440).contains(&life(SESSION_KEY)));
@@ -67,7 +68,7 @@ async fn pinned_entries_keep_opening_and_sliding() {
     server.set(SESSION_KEY, entry.as_bytes());
     assert_eq!(session(&db, "hunter2").await, row("kept"));
     seawall::shutdown().await.unwrap();
-    let at_its_ttl = "sw1 - value json +15m +15m 0 TOKEN 0 \"kept\"";
+    let at_its_ttl = "sw1 - value extjson +15m +15m 0 TOKEN 0 idle=0,0\n\"kept\"";
     assert_eq!((&*outline(&server, SESSION_KEY), db.queries()), (at_its_ttl, 0));
 }
 
@@ -116,7 +117,7 @@ async fn no_part_of_a_hashed_key_reaches_redis() {
     users().rebuild_bloom(keys).await.unwrap();
     assert_eq!(page().await, Some(7));
     let entry = server.get(&SESSION_KEY.replace("session", "bearer")).unwrap();
-    assert!(entry.ends_with("digest=5b9b98e96d25a545\n7"), "{entry}");
+    assert!(entry.contains(" digest=5b9b98e96d25a545 ") && entry.ends_with("\n7"), "{entry}");
     assert!(server.keys().contains(&"cache:#bloom:{bearer}:sha256".to_owned()));
     seawall::refresh(user(Token("hunter2"))).await;
     users().expire(&Token("hunter2")).await.unwrap();

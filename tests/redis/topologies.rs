@@ -80,7 +80,7 @@ async fn clear_does_not_succeed_while_a_slot_is_moving() {
     assert!(!matches!(early, Ok(Ok(Ok(())))));
     cluster.end_migration(slot, from, (from + 1) % 3);
     until(async || clearing.is_finished() && cache().stats().pending_invalidations == 0).await;
-    assert!(cluster.nodes.iter().all(|node| node.keys().is_empty()));
+    assert!(cluster.nodes.iter().all(|node| node.entry_keys().is_empty()));
 }
 
 #[tokio::test]
@@ -99,7 +99,7 @@ async fn clear_touches_only_its_own_cache_on_every_node() {
     for key in awkward.map(String::from).into_iter().chain((0..300).map(|id| id.to_string())) {
         star(&key).await;
     }
-    let keys = || cluster.nodes.iter().flat_map(Server::keys).collect::<Vec<_>>();
+    let keys = || cluster.nodes.iter().flat_map(Server::entry_keys).collect::<Vec<_>>();
     assert_eq!(keys().len(), 4 + 9 + 300);
     starred().clear().await.unwrap();
     assert!(keys().len() == 4 && others.iter().all(|key| keys().contains(&key.to_string())));

@@ -1,4 +1,5 @@
-//! A backend whose notices arrive late: after a delay, and not at all while they are held.
+//! A backend whose notices arrive late: after a delay, and not at all while they are held. It can be
+//! cut off too.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,13 +17,40 @@ struct LateNotices {
     inner: Arc<dyn Backend>,
     delay: Duration,
     are_held: watch::Receiver<bool>,
+    is_cut_off: watch::Receiver<bool>,
+}
+
+impl LateNotices {
+    fn reach(&self) -> Result<&dyn Backend> {
+        if *self.is_cut_off.borrow() { Err(cut_off()) } else { Ok(&*self.inner) }
+    }
+}
+
+fn cut_off() -> BackendError {
+    BackendError::Unavailable("it is cut off".into())
 }
 
 /// Wraps the backend that `config` chooses. Sending true holds the notices back.
 pub fn with_late_notices(config: Config, delay: Duration) -> (Config, watch::Sender<bool>) {
-    let inner = config.clone().into_settings().unwrap().backend.unwrap();
     let (hold, are_held) = watch::channel(false);
-    (config.backend(LateNotices { inner, delay, are_held }), hold)
+    (wrap(config, delay, are_held, watch::channel(false).1), hold)
+}
+
+/// The same, where sending true cuts the backend off.
+#[allow(dead_code)]
+pub fn with_outages(config: Config) -> (Config, watch::Sender<bool>) {
+    let (cut, is_cut_off) = watch::channel(false);
+    (wrap(config, Duration::ZERO, watch::channel(false).1, is_cut_off), cut)
+}
+
+fn wrap(
+    config: Config,
+    delay: Duration,
+    are_held: watch::Receiver<bool>,
+    is_cut_off: watch::Receiver<bool>,
+) -> Config {
+    let inner = config.clone().into_settings().unwrap().backend.unwrap();
+    config.backend(LateNotices { inner, delay, are_held, is_cut_off })
 }
 
 #[async_trait]
@@ -37,58 +65,62 @@ impl Backend for LateNotices {
                 report(event);
             }
         };
+        let mut is_cut_off = self.is_cut_off.clone();
+        let cut = async { is_cut_off.wait_for(|is_cut_off| *is_cut_off).await.map(drop) };
         tokio::select! {
+            biased;
+            Ok(()) = cut => cut_off(),
             error = self.inner.listen(&post) => error,
             () = deliver => unreachable!("the sender is alive"),
         }
     }
 
     async fn check(&self) -> Result<()> {
-        self.inner.check().await
+        self.reach()?.check().await
     }
 
     async fn read(&self, key: &str) -> Result<Option<Found>> {
-        self.inner.read(key).await
+        self.reach()?.read(key).await
     }
 
     async fn claim(&self, key: &str, claim: &Claim) -> Result<Claimed> {
-        self.inner.claim(key, claim).await
+        self.reach()?.claim(key, claim).await
     }
 
     async fn renew(&self, key: &str, token: Token, lease: Duration) -> Result<bool> {
-        self.inner.renew(key, token, lease).await
+        self.reach()?.renew(key, token, lease).await
     }
 
     async fn release(&self, key: &str, token: Token, keep_record: bool) -> Result<()> {
-        self.inner.release(key, token, keep_record).await
+        self.reach()?.release(key, token, keep_record).await
     }
 
     async fn store(&self, key: &str, token: Token, record: &Record) -> Result<bool> {
-        self.inner.store(key, token, record).await
+        self.reach()?.store(key, token, record).await
     }
 
     async fn invalidate(&self, notice: &Notice) -> Result<()> {
-        self.inner.invalidate(notice).await
+        self.reach()?.invalidate(notice).await
     }
 
     async fn invalidate_all(&self, notice: &Notice, fences: &[Fence]) -> Result<()> {
-        self.inner.invalidate_all(notice, fences).await
+        self.reach()?.invalidate_all(notice, fences).await
     }
 
     async fn clear(&self, prefix: &Prefix, notice: &Notice) -> Result<()> {
-        self.inner.clear(prefix, notice).await
+        self.reach()?.clear(prefix, notice).await
     }
 
-    async fn tag(&self, key: &str, life: Duration) -> Result<Token> {
-        self.inner.tag(key, life).await
+    async fn lease_left(&self, key: &str) -> Result<Duration> {
+        self.reach()?.lease_left(key).await
     }
 
     async fn tags(&self, keys: &[String], life: Duration) -> Result<Vec<TagState>> {
-        self.inner.tags(keys, life).await
+        self.reach()?.tags(keys, life).await
     }
 
     async fn read_tags(&self, keys: &[String]) -> Result<Vec<Option<TagState>>> {
-        self.inner.read_tags(keys).await
+        self.reach()?.read_tags(keys).await
     }
 
     fn filters(&self) -> Option<&dyn FilterStore> {

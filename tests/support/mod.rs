@@ -10,7 +10,7 @@ mod map_backend;
 use std::time::Duration;
 
 pub use db::{Db, DbError, Row};
-pub use late_notices::with_late_notices;
+pub use late_notices::{with_late_notices, with_outages};
 pub use logs::Logs;
 pub use map_backend::MapBackend;
 use seawall::Config;

@@ -35,7 +35,7 @@ async fn no_map(ids: &[u64]) -> Result<Vec<u8>, ()> {
     Ok(Vec::new())
 }
 
-#[cached_batch(optional, keys = ids, soft_timeout = "1s")]
+#[cached_batch(optional, keys = ids, skip(pool), soft_timeout = "1s")]
 async fn not_copyable(pool: &Pool, ids: &[u64]) -> HashMap<u64, u8> {
     HashMap::new()
 }

@@ -7,7 +7,7 @@ fn not_async() {}
 #[cached(ttl = "20s", skip(bd))]
 async fn no_such_argument(db: u8) {}
 
-#[cached(ttl = "20s", strategy = "logical_expire")]
+#[cached(ttl = "20s", strategy = "logical_expire", skip(log))]
 async fn mutable(log: &mut String) {}
 
 #[invalidates(cache)]

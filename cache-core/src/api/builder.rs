@@ -7,10 +7,10 @@ use std::time::Duration;
 use cache_policy::{Bloom, Breaker, Options, Strategy, is_valid_name};
 
 use super::cache::Cache;
-use crate::codec::{Codec, Storable, none_of};
+use crate::codec::{Codec, Comparable, Storable, none_of};
 use crate::error::{BuildError, Refusal};
 use crate::hooks::{Cacheable, ErrorHooks, Fallback, Hooks, ValueHooks};
-use crate::registry::{Definition, Function, define_built, define_unnamed};
+use crate::registry::{Definition, Function, KeyDescription, define_built, define_unnamed};
 
 /// Makes a [`Cache`]. Each method is the option of `#[cached]` with the same name and default.
 ///
@@ -189,7 +189,7 @@ impl<K, V: Cacheable, Name> Builder<K, V, Name> {
 
     fn finish_with(
         self,
-        define: impl FnOnce(Name, &'static str, Options) -> Result<Arc<Definition>, BuildError>,
+        define: impl FnOnce(Name, KeyDescription, Options) -> Result<Arc<Definition>, BuildError>,
     ) -> Result<Cache<K, V>, BuildError> {
         let Self { name, mut options, values, mut hooks } = self;
         options.has_weigher = values.weigher.is_some();
@@ -201,7 +201,7 @@ impl<K, V: Cacheable, Name> Builder<K, V, Name> {
         hooks.none = values.none;
         super::export::keep_publishing();
         let function = Function {
-            definition: define(name, std::any::type_name::<K>(), options)?,
+            definition: define(name, KeyDescription::of_type::<K>(), options)?,
             values: Arc::new(values),
             digester: Default::default(),
         };
@@ -221,7 +221,7 @@ impl<K, V: Cacheable> Builder<K, V, Unnamed> {
         }
         self.options.local_only = true;
         self.values = self.values.detect_option();
-        self.finish_with(|Unnamed, key_type, options| Ok(define_unnamed(key_type, options)))
+        self.finish_with(|Unnamed, keys, options| Ok(define_unnamed(keys, options)))
     }
 }
 
@@ -229,7 +229,7 @@ impl<K, V: Cacheable> Builder<K, V> {
     /// Builds a cache that stores JSON.
     pub fn build(mut self) -> Result<Cache<K, V>, BuildError>
     where
-        V: Storable,
+        V: Storable + Comparable,
     {
         self.values = self.values.json();
         self.finish_with_serde()
@@ -239,7 +239,7 @@ impl<K, V: Cacheable> Builder<K, V> {
     #[cfg(feature = "bincode")]
     pub fn build_bincode(mut self) -> Result<Cache<K, V>, BuildError>
     where
-        V: Storable,
+        V: Storable + Comparable,
     {
         self.options.codec = Some(cache_policy::CodecKind::Bincode);
         self.values = self.values.bincode();
@@ -247,12 +247,16 @@ impl<K, V: Cacheable> Builder<K, V> {
     }
 
     /// Builds a cache that stores values with your codec.
-    pub fn build_with<C: Codec<V>>(mut self) -> Result<Cache<K, V>, BuildError> {
+    pub fn build_with<C: Codec<V>>(mut self) -> Result<Cache<K, V>, BuildError>
+    where
+        V: Comparable,
+    {
         self.values = self.values.detect_option().custom::<C>();
         self.finish()
     }
 
-    /// Builds a cache whose values never leave the process, and so need no serde.
+    /// Builds a cache whose values never leave the process, and so need no serde. It still sends and hears
+    /// invalidations, in which its keys are digests.
     pub fn build_local(mut self) -> Result<Cache<K, V>, BuildError> {
         self.options.local_only = true;
         self.values = self.values.detect_option();
@@ -274,7 +278,7 @@ impl<K, V: Cacheable> Builder<K, V> {
         if !is_valid_name(&self.name) {
             return Err(BuildError::InvalidName(self.name));
         }
-        self.finish_with(|name, key_type, options| define_built(&name, key_type, options))
+        self.finish_with(|name, keys, options| define_built(&name, keys, options))
     }
 }
 

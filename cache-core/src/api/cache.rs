@@ -8,6 +8,7 @@ use futures_util::Stream;
 use serde::Serialize;
 
 use super::named::NamedCache;
+use crate::call::caller::Caller;
 use crate::call::engine::Engine;
 use crate::call::explain::Asked;
 use crate::call::explanation::Explanation;
@@ -35,7 +36,7 @@ pub struct Cache<K, V> {
 impl<K, V: Cacheable> Cache<K, V> {
     /// Its name in the backend, logs and metrics. Every cache from [`Cache::local`] has `#local`.
     pub fn name(&self) -> &str {
-        &self.function.definition.name
+        self.function.definition.name()
     }
 
     /// Its options, with the defaults filled in.
@@ -134,7 +135,8 @@ impl<K, V: Cacheable> Cache<K, V> {
         };
         let (digest, tags) = (subject.digest().value(), Some(subject.tags().to_vec()));
         let values = Some(&*self.function.values);
-        Asked { engine, key: &subject.key, digest, tags, values }.explain().await
+        let has_secret_tags = self.function.definition.keys.has_secret_tags;
+        Asked { engine, key: &subject.key, digest, has_secret_tags, tags, values }.explain().await
     }
 
     /// `None` for a key that is never cached.
@@ -143,7 +145,7 @@ impl<K, V: Cacheable> Cache<K, V> {
         K: Clone,
     {
         let owned = Some(key.to_key()).filter(|key| self.hooks.is_valid(key))?;
-        let mut subject = self.function.subject(engine, key);
+        let mut subject = self.function.subject(engine, key, Caller::default());
         subject.set_tags(&self.hooks.tags_of(&owned), engine.keys);
         subject.error().is_none().then_some(subject)
     }
@@ -171,6 +173,6 @@ impl<K, V> Clone for Cache<K, V> {
 
 impl<K, V> fmt::Debug for Cache<K, V> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Cache").field(&self.function.definition.name).finish()
+        formatter.debug_tuple("Cache").field(self.function.definition.name()).finish()
     }
 }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
+use crate::call::carried::Carried;
 use crate::call::context::{self, Control, Frame};
 use crate::call::observer::{Observation, Observer};
 use crate::call::tracker;
@@ -17,10 +18,11 @@ use crate::process::Process;
 ///   them, they are logged and retried, as those of `#[invalidates]` are.
 /// - A load inside it may see rows that are not committed, so its value is the caller's alone. It is
 ///   stored nowhere, and waits for no other load and no `max_loads` permit.
-/// - Fresh hits are served until its first invalidation, or the start of its first `#[invalidates]`
-///   body. From then on every call runs its body, and so sees the transaction's own writes.
+/// - No hit is served, since the transaction may have written the row. Only a value that was `put` is,
+///   unless the transaction has invalidated it.
 ///
-/// Inside another transaction, it is part of that one. A task that it spawns is outside it.
+/// Inside another transaction of its task, it is part of that one. A task that it spawns is outside it, unless
+/// its future is given to [`carry`].
 pub async fn transaction<F: IntoFuture>(future: F) -> F::Output {
     /// Acts if the future panics or is dropped.
     struct EndOnDrop(Arc<Transaction>);
@@ -31,7 +33,7 @@ pub async fn transaction<F: IntoFuture>(future: F) -> F::Output {
         }
     }
 
-    let outer = context::transaction();
+    let outer = context::transaction().filter(|_| context::is_in_own_transaction());
     let own = outer.is_none().then(|| EndOnDrop(Arc::default()));
     let transaction = outer.or_else(|| Some(Arc::clone(&own.as_ref()?.0))).unwrap_or_default();
     let output = inside(Frame::Transaction(transaction), pin!(future.into_future())).await;
@@ -39,6 +41,17 @@ pub async fn transaction<F: IntoFuture>(future: F) -> F::Output {
         Box::pin(transaction.send()).await;
     }
     output
+}
+
+/// Keeps a future that is spawned part of the load and the [`transaction`] that it was made in, until
+/// each ends. The entry then follows the cached calls in it, and its invalidations wait for the commit.
+///
+/// The attributes do this for each `spawn` in a cached function's own body. Call it in a helper that
+/// spawns, as in `tokio::spawn(seawall::carry(role(user)))`. Elsewhere it changes nothing.
+pub fn carry<F: Future>(future: F) -> impl Future<Output = F::Output> {
+    // Boxed, or the result would have room for it twice.
+    let (mut carried, mut future) = (Carried::from_caller(), Box::pin(future));
+    std::future::poll_fn(move |context| carried.around(|| future.as_mut().poll(context)))
 }
 
 /// Hides the cached calls in `future` from the load around it, whose entry then outlives their

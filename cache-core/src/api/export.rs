@@ -99,7 +99,7 @@ pub fn publish_metrics() {
     for cache in caches() {
         let engine = cache.0.engine_if_started();
         let counters = engine.as_ref().map(|engine| &engine.scope.counters);
-        publish(&cache.0.name, counters, || cache.stats(), OF_CACHE.iter().chain(OF_BACKEND));
+        publish(cache.0.name(), counters, || cache.stats(), OF_CACHE.iter().chain(OF_BACKEND));
     }
     if let Some(process) = Process::current_if_started().filter(|process| process.client.is_some())
     {

@@ -10,12 +10,13 @@ use crate::client::HeldLease;
 use crate::clock::Time;
 use crate::error::Error;
 use crate::key::{Key, encode};
-use crate::process::Process;
+use crate::process::{Process, missing_init};
 
 /// Waits for the lock called `name`, which one holder among all processes has at a time.
 ///
 /// It is renewed while it is held, and passes on within the lease if its process dies. It is not
-/// re-entrant. While the backend is down it is an error; without a backend it covers this process.
+/// re-entrant. While the backend is down it is an error, and with the feature `redis` before `init` too.
+/// Without a backend it covers this process.
 /// Taken inside a cached function, it makes a group of keys load one at a time.
 pub fn lock<N: Display>(name: N) -> impl Future<Output = Result<LockGuard, Error>> + Send {
     let name = name.to_string();
@@ -31,7 +32,7 @@ pub fn lock<N: Display>(name: N) -> impl Future<Output = Result<LockGuard, Error
 
 async fn take_lease(process: &Process, name: &Key) -> Result<Option<HeldLease>, Error> {
     let Some(client) = &process.client else {
-        return Ok(None);
+        return if process.is_before_init() { Err(missing_init().into()) } else { Ok(None) };
     };
     let key = process.lock_scope.whole_key(name).into();
     let mut watch = client.wakeups.watch(&key);

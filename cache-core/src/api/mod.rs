@@ -1,5 +1,6 @@
 //! What users call.
 
+pub mod batches;
 pub mod builder;
 pub mod cache;
 pub mod context;

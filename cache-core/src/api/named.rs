@@ -36,12 +36,12 @@ pub struct NamedCache(pub(crate) Arc<Definition>);
 impl NamedCache {
     /// Its name in the backend, logs and metrics.
     pub fn name(&self) -> &str {
-        &self.0.name
+        self.0.name()
     }
 
     /// Its options, with the defaults filled in and the `ttl` that is in force.
     pub fn policy(&self) -> Policy {
-        let mut policy = self.0.policy.clone();
+        let mut policy = self.0.blueprint.policy.clone();
         policy.ttl = self.0.engine_if_started().map_or(policy.ttl, |engine| engine.lifetimes.ttl());
         policy
     }
@@ -66,8 +66,9 @@ impl NamedCache {
     ) -> Result<(), Error> {
         let engine = self.0.engine();
         let (spellings, mismatch) = self.spellings(&engine, key, given)?;
-        let targets =
-            spellings.into_iter().map(|key| Target::new(&engine.scope, Action::Remove(key)));
+        let targets = spellings
+            .into_iter()
+            .map(|key| Target::new(&engine.scope, Action::Remove(engine.public_key(&key))));
         write::invalidate(&engine.process, targets.collect()).await?;
         mismatch.map_or(Ok(()), Err)
     }
@@ -82,7 +83,7 @@ impl NamedCache {
         let (spellings, doubt) = match engine.keys.encode_unhashed(key) {
             Ok(key) => self.0.key_shape.spellings(&key, given),
             Err(KeyError::TooLong) => return Ok((vec![Key::UNUSABLE], None)),
-            Err(KeyError::Unserializable) => return Err(Error::UnserializableKey),
+            Err(_) => return Err(Error::UnserializableKey),
         };
         let mismatch = |problem| Error::KeyMismatch { cache: self.name().into(), problem };
         Ok((spellings.into_iter().map(|it| engine.keys.finish(it)).collect(), doubt.map(mismatch)))
@@ -121,8 +122,11 @@ impl NamedCache {
         };
         let mut first = None;
         for key in spellings.iter().filter(|key| **key != Key::UNUSABLE) {
-            let explanation =
-                Asked { engine, key, digest: None, tags: None, values: None }.explain().await;
+            let Ok(key) = &engine.task_locals.partition(key.clone()) else { continue };
+            let has_secret_tags = self.0.keys.has_secret_tags;
+            let asked =
+                Asked { engine, key, digest: None, has_secret_tags, tags: None, values: None };
+            let explanation = asked.explain().await;
             if explanation.has_found_anything() {
                 return explanation;
             }

@@ -4,14 +4,20 @@ use std::fmt::Display;
 
 use crate::call::write;
 use crate::error::{Error, InitError};
-use crate::process::{Process, install};
-use crate::registry::check_names;
+use crate::process::{self, Process, install};
+use crate::registry::{check_names, hide_declared_secrets};
 use crate::settings::{Mode, Settings};
+use crate::task_locals::TaskLocals;
 
 #[allow(missing_docs)]
-pub async fn init(settings: Result<Settings, InitError>) -> Result<(), InitError> {
+pub async fn init(
+    task_locals: TaskLocals,
+    settings: Result<Settings, InitError>,
+) -> Result<(), InitError> {
     check_names()?;
-    if Process::isolated().is_some() {
+    hide_declared_secrets();
+    if let Some(process) = Process::isolated() {
+        process.register_in_test(task_locals);
         return Ok(());
     }
     let settings = settings?;
@@ -45,11 +51,9 @@ pub fn invalidate_tag<T: Display>(tag: T) -> impl Future<Output = Result<(), Err
 ///
 /// It waits until the delayed ones are due: up to the longest `again_after`, or 5 s after a write
 /// that was cancelled. Those that are more than 30 s away are sent early, with a warning.
+/// The later repeats of a cancelled write, and those of a write through a connection, are sent at once.
 ///
 /// An error means that the backend still lacks some, which are lost if the program exits now.
 pub async fn shutdown() -> Result<(), Error> {
-    match Process::current_if_started() {
-        Some(process) => process.shutdown().await,
-        None => Ok(()),
-    }
+    process::shutdown().await
 }

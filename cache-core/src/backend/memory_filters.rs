@@ -40,6 +40,14 @@ impl MemoryFilters {
         }
     }
 
+    /// Moves the filter that `other` has under `other_key` here.
+    pub(crate) fn take_over(&self, key: &str, other: &Self, other_key: &str) {
+        let live = other.pairs.write().remove(other_key).and_then(|pair| pair.live);
+        // Its token is that of another store, so it gets one that no rebuild here has.
+        let live = live.map(|(_, filter)| (Token(u64::MAX), filter));
+        self.pairs.write().insert(key.to_owned(), Pair { live, next: None });
+    }
+
     pub(crate) fn forget(&self, key: &str) {
         self.pairs.write().remove(key);
     }

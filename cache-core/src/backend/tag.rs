@@ -43,9 +43,3 @@ impl TagState {
         TagVersion { token: self.token, expiry: self.expiry }
     }
 }
-
-impl TagVersion {
-    pub fn new(token: Token) -> Self {
-        Self { token, expiry: 0 }
-    }
-}

@@ -28,7 +28,6 @@ pub(super) fn answer<V: Cacheable, E, R, L>(
             Some(Step::Refused(fallback))
         })?;
         request.engine.report.counts().refused(refusal);
-        request.tracker.iter().for_each(|tracker| tracker.refused());
         Some(step)
     };
     failed::note(matches!(

@@ -26,6 +26,18 @@ pub(super) struct Attempt<'a> {
     timeout: Option<Pin<Box<Sleep>>>,
 }
 
+/// The frame of a body. If that is cancelled, the tasks that it has spawned are outside it from then on.
+struct Running(Frame);
+
+impl Drop for Running {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(lineage) = self.0.lineage().filter(|lineage| !lineage.is_finished()) {
+            lineage.finish();
+        }
+    }
+}
+
 impl<'a> Attempt<'a> {
     #[inline]
     pub fn new(engine: &'a Engine) -> Self {
@@ -49,20 +61,25 @@ impl<'a> Attempt<'a> {
         let span = self.start(requests, caused_by);
         let keys = requests.iter().map(|request| Some(request.flight.as_ref()?.key_hash()));
         let holds = (self.admission.has_permit(), requests.iter().any(|it| it.lease.is_some()));
-        let mut frame = Frame::Load(Load::new(self.engine, keys, holds, self.began));
+        let mut frame = Running(Frame::Load(Load::new(self.engine, keys, holds, self.began)));
+        // The requests of one run are made in one task, so all or none have a partition.
+        let has_partitions = requests.first().is_some_and(|it| it.subject.has_partition());
         let mut has_lineage = false;
         std::future::poll_fn(move |context| {
-            let polled = frame.around(|| {
+            let polled = frame.0.around(|| {
                 let _inside = span.as_deref().map(Span::enter);
                 body.as_mut().poll(context)
             });
-            if let Frame::Load(Load { lineage: Some(lineage), .. }) = &frame {
-                if !std::mem::replace(&mut has_lineage, true) {
+            if let Some(lineage) = frame.0.lineage() {
+                if !std::mem::replace(&mut has_lineage, true) && !has_partitions {
                     requests.iter_mut().for_each(|request| request.rest_on(lineage));
                 }
                 if polled.is_ready() {
                     self.finish_lineage(lineage, requests);
                 }
+            }
+            if polled.is_ready() && has_partitions {
+                self.finish_partitions(frame.0.lineage(), requests);
             }
             if polled.is_pending() {
                 self.watch_timeout(requests, context);
@@ -82,6 +99,16 @@ impl<'a> Attempt<'a> {
         let new = || Arc::new(Vouching { keys, answer: Default::default() });
         for grant in requests.iter_mut().filter_map(|request| request.lease.as_mut()) {
             grant.vouching = Some(Arc::clone(shared.get_or_insert_with(new)));
+        }
+    }
+
+    fn finish_partitions(&self, lineage: Option<&Arc<Lineage>>, requests: &mut [Request<'_>]) {
+        let keys = requests.len();
+        for request in requests {
+            request.finish_partition(lineage, self.began);
+            if let Some(grant) = &mut request.lease {
+                grant.vouching = Some(Arc::new(Vouching { keys, answer: Default::default() }));
+            }
         }
     }
 

@@ -1,10 +1,12 @@
 //! Reloads in a task of their own: of a stale entry, or of a key that `refresh_ahead` keeps warm.
 
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::slice;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
 use parking_lot::Mutex;
 use tracing::Span;
@@ -22,6 +24,7 @@ use super::{load, read};
 use crate::entry::Entry;
 use crate::hooks::{AnyValueHooks, Cacheable};
 use crate::reload::{Due, Ending, Next, Reservation};
+use crate::task_locals::Captured;
 
 /// Reloads a request's key with a copy of the body. The span is that of the call that caused it.
 pub(super) type Job =
@@ -75,10 +78,11 @@ pub(super) fn can_move<F: Future + Send>(
 ) -> BoxFuture<'static, bool> {
     let engine = Arc::clone(request.engine);
     let recheck = Recheck::against(request.subject.clone(), engine.keys);
-    let task = request.engine.process.spawn_here(async move {
-        let given = recheck.clone();
-        means_the_same(&engine, recheck.passes(pin!(async move { body(given).await })).await)
-    });
+    let task =
+        request.engine.process.spawn_here(request.engine.task_locals.capture().scope(async move {
+            let given = recheck.clone();
+            means_the_same(&engine, recheck.passes(pin!(async move { body(given).await })).await)
+        }));
     Box::pin(async { OptionFuture::from(task).await.is_some_and(|passed| passed.unwrap_or(false)) })
 }
 
@@ -87,7 +91,8 @@ fn means_the_same(engine: &Engine, passed: Result<bool, Panicked>) -> bool {
     let passed = passed.inspect_err(|_| engine.reloads.leave_all_to_callers()).unwrap_or(false);
     if !passed {
         let message = "a call's `key` or `tags` come out differently in a background task, as when \
-                       they read a task-local, so its next caller reloads it; pass that value as an argument";
+                       they read a task-local, so its next caller reloads it; register that with \
+                       `Config::task_local`, or pass its value as an argument";
         engine.report.warn(Trouble::ReloadLeftToCaller, message);
     }
     passed
@@ -125,11 +130,13 @@ fn needs_warming(Request { engine, key, .. }: &Request<'_>, entry: &Entry) -> bo
 pub(super) struct Reload {
     values: Arc<dyn AnyValueHooks>,
     subject: Subject,
+    task_locals: Captured,
 }
 
 impl Reload {
     pub fn of(request: &Request<'_>) -> Self {
-        Self { values: Arc::clone(request.values), subject: request.subject.clone() }
+        let (values, subject) = (Arc::clone(request.values), request.subject.clone());
+        Self { values, subject, task_locals: request.engine.task_locals.capture() }
     }
 
     pub fn spawn(
@@ -146,7 +153,13 @@ impl Reload {
             request.want = want;
             request.wait.can_be_refused = true;
             (request.waits_for_others, request.is_counted) = (false, true);
-            match job(&mut request, caused_by).await {
+            let reloaded = AssertUnwindSafe(job(&mut request, caused_by)).catch_unwind();
+            let Ok(reloaded) = self.task_locals.scope(reloaded).await else {
+                owned.report.panicked_in_background();
+                owned.schedule.set_due(request.key, None);
+                return Ending::LeftToCaller;
+            };
+            match reloaded {
                 // Its inputs are likely to be stale or refused for a while yet.
                 Ok(Some(entry)) if entry.meta.is_provisional() => Ending::Failed,
                 Ok(entry) => {
@@ -157,7 +170,11 @@ impl Reload {
                 }
                 Err(Ending::Failed) => {
                     owned.report.failed_in_background();
-                    Ending::Failed
+                    if matches!(want, Want::Replacing(_)) {
+                        Ending::FailedOnOldArguments
+                    } else {
+                        Ending::Failed
+                    }
                 }
                 Err(ending) => ending,
             }
@@ -169,7 +186,13 @@ impl Reload {
 /// The steps before a load, for a caller that waits for nobody. `Continue` if it is to load.
 async fn prepare(request: &mut Request<'_>, attempt: &mut Attempt<'_>) -> ControlFlow<Reloaded> {
     match read::decide(request).await {
-        Decision::Answer(Outcome::Fresh(entry)) => Break(Ok(Some(entry))),
+        // One that has ended on its way from the backend would take the key off the schedule.
+        Decision::Answer(Outcome::Fresh(entry)) => {
+            match entry.meta.is_kept(request.engine.clock().now()) {
+                true => Break(Ok(Some(entry))),
+                false => Break(Err(Ending::Busy)),
+            }
+        }
         Decision::Answer(Outcome::Filtered) => Break(Ok(None)),
         Decision::Answer(Outcome::Stale(_) | Outcome::Failed { .. } | Outcome::Refused(..))
         | Decision::Busy => Break(Err(Ending::Busy)),

@@ -4,7 +4,7 @@
 //! It loads and stores the keys that it owns before it waits for others', and owns none while it
 //! waits, so overlapping batches can't deadlock.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::pin;
@@ -14,12 +14,11 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
-use serde::Serialize;
 
 use super::attempt::Attempt;
 use super::detached::{self, Ended, Work};
 use super::engine::Engine;
-use super::load::{self, AT_ONCE};
+use super::load::{self, AT_ONCE, Failure};
 use super::outcome::{Decision, Outcome, Step};
 use super::request::Request;
 use super::shape::{Carrier, Shape};
@@ -28,37 +27,33 @@ use super::{answer, late_link, read};
 use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::hooks::{AnyValueHooks, Cacheable, ErrorHooks};
-use crate::key::Digester;
 
 /// What a batch's fallback gives for a key: a value for that key, or the result of the whole call.
 pub type Substitute<T, R> = ControlFlow<R, Option<T>>;
 
 /// A batch's keys after the fast path.
 pub(crate) struct Lookups<K, T> {
-    found: Vec<(K, T)>,
-    missed: Vec<(K, Subject)>,
+    pub found: Vec<(K, T)>,
+    pub missed: Vec<(K, Subject)>,
 }
 
-impl<K: Serialize + Hash + Eq + Clone, T: Cacheable> Lookups<K, T> {
-    pub fn new(
-        (engine, digester): (&Engine, &Digester),
-        keys: &[K],
-        is_valid: impl Fn(&K) -> bool,
-        tags_of: impl Fn(&K) -> Vec<String>,
-    ) -> Self {
-        let (mut found, mut missed, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-        let format = engine.keys;
-        for key in keys.iter().filter(|key| seen.insert(*key) && is_valid(key)) {
-            if let Some(value) = read::look_up::<Option<T>, K>(engine, digester, key) {
-                found.extend(value.map(|value| (key.clone(), value)));
-            } else {
-                let mut subject = Subject::new(key, digester, format);
-                subject.set_tags(&tags_of(key), format);
-                missed.push((key.clone(), subject));
-            }
-        }
-        Self { found, missed }
+impl<K, T> Default for Lookups<K, T> {
+    fn default() -> Self {
+        Self { found: Vec::new(), missed: Vec::new() }
     }
+}
+
+/// One value for each of `keys`, from what a run has returned. If that has a key which it wasn't asked
+/// for, such as one in another case, a key that it lacks may exist all the same, and gets no value.
+fn split<K: Hash + Eq, T, H: BuildHasher>(
+    keys: &[K],
+    loaded: &mut HashMap<K, T, H>,
+) -> Vec<Option<Option<T>>> {
+    let values: Vec<_> = keys.iter().map(|key| loaded.remove(key)).collect();
+    values
+        .into_iter()
+        .map(|value| (value.is_some() || loaded.is_empty()).then_some(value))
+        .collect()
 }
 
 pub struct Batch<'a, K, T, S: Shape> {
@@ -297,13 +292,12 @@ where
 
     /// Runs the body and stores what it gave. `Some` is the call's result: the body failed.
     pub async fn run(&mut self, body: impl Future<Output = S::Output>) -> Option<S::Output> {
-        let (hooks, body) = ((self.shape, self.errors), pin!(body));
-        let (values, now): (Vec<_>, _) =
+        let (hooks, body, copies) =
+            ((self.shape, self.errors), pin!(body), self.rechecked_copies());
+        let (values, now) =
             match load::run(&mut self.attempt, &mut self.owned, hooks, body, None).await {
-                Ok((mut loaded, now)) => {
-                    (self.owned_keys.iter().map(|key| loaded.remove(key)).collect(), now)
-                }
-                Err(failure) => return Some(self.shape.join(Err(failure.error))),
+                Ok((mut loaded, now)) => (split(&self.owned_keys, &mut loaded), now),
+                Err(failure) => return self.after_failure(failure, copies),
             };
         if self.owned.iter().any(|it| it.flight.is_some() && it.soft_deadline < now)
             && !self.can_detach
@@ -326,13 +320,14 @@ where
         S: 'static,
     {
         let (engine, keys) = (self.owned.first()?.engine, self.owned_keys.clone());
-        let split = move |mut loaded: S::Value| keys.iter().map(|key| loaded.remove(key)).collect();
+        let split = move |mut loaded: S::Value| split(&keys, &mut loaded);
+        let copies = self.rechecked_copies();
         let can_move = Box::pin(std::future::ready(true));
         let work = Work { hooks: (self.shape, self.errors), can_move, body, split };
         self.detaches = false;
         let (values, entries) = match detached::run(engine, &mut self.owned, work, carrier).await {
             Ended::Loaded(values, entries) => (values, entries),
-            Ended::Failed(failure) => return Some(self.shape.join(Err(failure.error))),
+            Ended::Failed(failure) => return self.after_failure(failure, copies),
             Ended::Refused(outcomes) => {
                 (self.unloaded, self.detaches) = (outcomes, true);
                 return None;
@@ -341,14 +336,47 @@ where
                 self.unloaded = outcomes;
                 return None;
             }
-            Ended::LeftToCaller => return None,
+            // Its flights have gone with the task, so each key is decided again.
+            Ended::LeftToCaller => {
+                let keys = self.take_owned();
+                self.open.extend(keys);
+                return None;
+            }
         };
         self.detaches = true;
         self.add_loaded(values, entries).await;
         None
     }
 
-    async fn add_loaded(&mut self, mut values: Vec<Option<T>>, entries: Vec<Option<Arc<Entry>>>) {
+    /// The old copy of each key, if the next run only rechecks those.
+    fn rechecked_copies(&self) -> Option<Vec<Arc<Entry>>> {
+        self.owned.iter().map(Request::rechecked_copy).collect()
+    }
+
+    /// A failure ends the call, unless it would have had no run with the backend up.
+    fn after_failure(
+        &mut self,
+        failure: Failure<S::Error>,
+        copies: Option<Vec<Arc<Entry>>>,
+    ) -> Option<S::Output> {
+        match copies.filter(|_| failure.is_failure) {
+            Some(copies) => {
+                self.unloaded = copies
+                    .into_iter()
+                    .map(|it| Outcome::Refused(Refusal::LoadFailed, Some(it)))
+                    .collect();
+                None
+            }
+            None => Some(self.shape.join(Err(failure.error))),
+        }
+    }
+
+    async fn add_loaded(
+        &mut self,
+        values: Vec<Option<Option<T>>>,
+        entries: Vec<Option<Arc<Entry>>>,
+    ) {
+        let mut values: Vec<_> = values.into_iter().map(Option::flatten).collect();
         let mut links = Vec::new();
         for ((request, value), entry) in self.owned.iter_mut().zip(&mut values).zip(entries) {
             if request.unlinked.is_some() && entry.is_some() {

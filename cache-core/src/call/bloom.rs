@@ -8,16 +8,29 @@ use futures_util::{Stream, StreamExt};
 use serde::Serialize;
 
 use super::engine::Engine;
+use super::signature;
 use crate::backend::{self, BackendError, Filter, FilterHash, FilterShape, FilterStore, Presence};
 use crate::client::{BULK_TIMEOUT, Client};
 use crate::error::{BoxError, Error};
 use crate::key::Key;
+use crate::process::missing_init;
 
 #[inline]
 pub(super) fn rejects_locally(engine: &Engine, key: &Key) -> bool {
     let is_unseen =
         |(filter_key, hash)| engine.local_filter.presence(filter_key, hash) == Presence::Absent;
-    engine.scope.filter_entry(key).filter(|_| engine.client().is_none()).is_some_and(is_unseen)
+    engine.scope.filter_key.is_some()
+        && engine.client().is_none()
+        && engine.scope.filter_entry(&engine.public_key(key)).is_some_and(is_unseen)
+}
+
+/// While the cache is loaded with another signature too, its filter may have been built with that one.
+pub(super) fn unless_foreign(engine: &Engine, presence: Presence) -> Presence {
+    let (generation, own) = (signature::known_generation(engine), engine.scope.signer.signature());
+    match generation.flatten().is_none_or(|generation| generation.signature.agrees_with(own)) {
+        true => presence,
+        false => Presence::NoFilter,
+    }
 }
 
 /// What the backend's filter says of the key. `None` without either.
@@ -55,6 +68,13 @@ where
     let (Some(filter_key), Some(shape)) = (&engine.scope.filter_key, shape) else {
         return Err(Error::NoBloomFilter(engine.report.name.to_string()));
     };
+    match engine.client() {
+        Some(client) => drop(signature::join(engine, client).await?),
+        None if engine.scope.in_backend && engine.process.is_before_init() => {
+            return Err(missing_init().into());
+        }
+        None => {}
+    }
     let store: &dyn FilterStore = match engine.client() {
         None => &engine.local_filter,
         Some(client) => client
@@ -70,7 +90,8 @@ where
     loop {
         let hash = match keys.next().await {
             Some(Ok(key)) => {
-                engine.keys.encode(&key).map(|key| key.as_ref().with_text(FilterHash::of))
+                let key = engine.keys.encode(&key).map(|key| engine.public_key(&key));
+                key.map(|key| key.as_ref().with_text(FilterHash::of))
             }
             Some(Err(error)) => return Err(Error::BloomSource(error.into())),
             None => break,

@@ -1,7 +1,8 @@
 //! The context of a call: the loads that it is inside, and futures such as `transaction` and `refresh`.
 //!
 //! A future polls the calls that it makes, so those are exactly the ones that this thread is polling
-//! now. Each is on a stack for the length of a poll. A spawned task starts with an empty one.
+//! now. Each is on a stack for the length of a poll. A spawned task starts with an empty one,
+//! unless it is carried (`carried.rs`).
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -29,6 +30,8 @@ thread_local! {
 pub(crate) enum Frame {
     Load(Load),
     Transaction(Arc<Transaction>),
+    /// The transaction that a task was spawned in.
+    CarriedTransaction(Arc<Transaction>),
     Untracked,
     Control(Control),
     Observe(Arc<Observer>),
@@ -160,6 +163,11 @@ impl Frame {
         poll()
     }
 
+    #[inline]
+    pub(super) fn lineage(&self) -> Option<&Arc<Lineage>> {
+        self.as_load()?.lineage.as_ref()
+    }
+
     fn as_load(&self) -> Option<&Load> {
         if let Self::Load(load) = self { Some(load) } else { None }
     }
@@ -202,7 +210,7 @@ impl Stack {
                 inherited.holds_permit |= load.holds_permit;
                 inherited.reaches_backend |= load.has_lease;
             }
-            Frame::Transaction(_) => inherited.transaction = depth,
+            Frame::Transaction(_) | Frame::CarriedTransaction(_) => inherited.transaction = depth,
             Frame::Untracked => (inherited.tracker, inherited.reaches_backend) = (None, false),
             Frame::Control(control) => inherited.control = inherited.control.max(*control),
             Frame::Observe(_) => inherited.observer = depth,
@@ -253,13 +261,19 @@ impl Stack {
     }
 
     fn transaction(&mut self) -> Option<Arc<Transaction>> {
-        let Frame::Transaction(it) = self.frame(self.inherited().transaction)? else { return None };
-        Some(Arc::clone(it))
+        match self.frame(self.inherited().transaction)? {
+            Frame::Transaction(it) | Frame::CarriedTransaction(it) => Some(Arc::clone(it)),
+            _ => None,
+        }
     }
 
     fn observer(&mut self) -> Option<Arc<Observer>> {
         let Frame::Observe(it) = self.frame(self.inherited().observer)? else { return None };
         Some(Arc::clone(it))
+    }
+
+    fn copies_of_loads(&self) -> Vec<Frame> {
+        self.loads().map(|load| Frame::Load(Load { lineage: None, ..load.clone() })).collect()
     }
 
     fn loads(&self) -> impl Iterator<Item = &Load> {
@@ -296,6 +310,13 @@ pub(crate) fn transaction() -> Option<Arc<Transaction>> {
     with_stack(Stack::transaction)?
 }
 
+/// Whether the caller's own task has begun one. Another task's may end before the caller's commit.
+pub(crate) fn is_in_own_transaction() -> bool {
+    with_stack(|stack| {
+        matches!(stack.frame(stack.inherited().transaction), Some(Frame::Transaction(_)))
+    }) == Some(true)
+}
+
 pub(crate) fn observer() -> Option<Arc<Observer>> {
     with_stack(Stack::observer)?
 }
@@ -311,12 +332,38 @@ pub(super) fn forbids_stores() -> bool {
 pub(super) struct Enclosing(Vec<Frame>);
 
 impl Enclosing {
+    /// They don't depend on the task's calls.
     pub fn of_caller() -> Self {
-        let copy = |load: &Load| Frame::Load(Load { lineage: None, ..load.clone() });
-        Self(with_stack(|stack| stack.loads().map(copy).collect()).unwrap_or_default())
+        Self(with_stack(|stack| stack.copies_of_loads()).unwrap_or_default())
     }
 
-    /// Runs `poll` inside them. They don't depend on its calls.
+    /// The same loads, which depend on the task's calls as they would on the caller's. With them comes
+    /// the innermost one's lineage, which tells when it has ended.
+    pub fn of_load() -> Option<(Self, Arc<Lineage>)> {
+        with_stack(|stack| {
+            let (mut frames, inherited) = (stack.copies_of_loads(), stack.inherited());
+            let innermost =
+                stack.levels.iter_mut().rev().find_map(|level| match &mut level.frame {
+                    Frame::Load(load) => Some(load),
+                    _ => None,
+                })?;
+            let lineage = Arc::clone(innermost.lineage.get_or_insert_default());
+            *frames.last_mut()? = Frame::Load(innermost.clone());
+            // A body may spawn any number of tasks, so each must wait for its permits as others do.
+            for frame in &mut frames {
+                if let Frame::Load(load) = frame {
+                    load.holds_permit = false;
+                }
+            }
+            frames.extend(inherited.tracker.is_none().then_some(Frame::Untracked));
+            frames.extend(
+                (inherited.control == Control::Bypass).then_some(Frame::Control(Control::Bypass)),
+            );
+            Some((Self(frames), lineage))
+        })?
+    }
+
+    /// Runs `poll` inside them.
     pub fn around<R>(&self, poll: impl FnOnce() -> R) -> R {
         struct PopTo(usize);
 

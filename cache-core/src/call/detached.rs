@@ -5,6 +5,7 @@
 //! that isn't `Send` can't come back from one, so then the caller polls it, and spawns it on leaving.
 
 use std::future::poll_fn;
+use std::panic::AssertUnwindSafe;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
@@ -30,18 +31,19 @@ use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::hooks::{Cacheable, ErrorHooks};
 use crate::process::Process;
+use crate::reload::Handover;
 
 /// How a detached load ended for its caller. Each list has one item for each request.
 pub(super) enum Ended<V, E> {
-    /// The values, and the entries of those that were stored.
-    Loaded(Vec<V>, Vec<Option<Arc<Entry>>>),
+    /// The values, and the entries of those that were stored. A batch may have none for a key.
+    Loaded(Vec<Option<V>>, Vec<Option<Arc<Entry>>>),
     Failed(Failure<E>),
     /// It was not admitted, or it goes on past the caller's `soft_timeout`.
     Refused(Vec<Outcome>),
     /// At `load_timeout`. A caller with nothing else to return must load for itself, or it could
     /// start such loads for ever.
     Cancelled(Vec<Outcome>),
-    /// It can't run in a task. The requests lead again, and the caller loads.
+    /// It can't run in a task, or has panicked there. The caller decides again, and loads itself.
     LeftToCaller,
 }
 
@@ -75,6 +77,9 @@ pub(super) fn is_possible(requests: &[Request<'_>]) -> bool {
     !rests_on_outer_permit
         && !first.engine.reloads.are_left_to_callers()
         && Handle::try_current().is_ok()
+        && requests
+            .iter()
+            .all(|it| it.engine.reloads.falls_to_caller(it.key) != Some(Handover::Asked))
 }
 
 /// Whether it has something to return at its `soft_timeout`.
@@ -90,7 +95,7 @@ pub(super) async fn run<S, V, Held>(
     work: Work<
         S,
         impl Future<Output = S::Output> + Send + 'static,
-        impl FnOnce(S::Value) -> Vec<V> + Send + 'static,
+        impl FnOnce(S::Value) -> Vec<Option<V>> + Send + 'static,
     >,
     carrier: Carrier<S::Error, Held>,
 ) -> Ended<V, S::Error>
@@ -109,6 +114,7 @@ where
     let take_lead = |request| Lead::take_from(request, may_wait);
     let (caller, leads) = (Arc::new(()), requests.iter_mut().map(take_lead).collect());
     let load = work.run(Arc::clone(engine), leads, Arc::downgrade(&caller)).in_current_span();
+    let load = engine.task_locals.capture().scope(load);
     let mut running = pin!(match carrier.is_usable {
         true => Either::Left(in_task(&engine.process, (load, Arc::downgrade(&caller)), carrier)),
         false => Either::Right(SpawnOnDrop::new(&engine.process, Box::pin(load))),
@@ -127,7 +133,7 @@ impl<S, Body, Split, V> Work<S, Body, Split>
 where
     S: Shape,
     Body: Future<Output = S::Output>,
-    Split: FnOnce(S::Value) -> Vec<V>,
+    Split: FnOnce(S::Value) -> Vec<Option<V>>,
     V: Cacheable,
 {
     async fn run(
@@ -153,18 +159,26 @@ where
 
         let warn_if_alone =
             || (caller.strong_count() == 0).then(|| engine.report.failed_in_background());
-        let loads_of = |requests: &[Request<'_>], attempt: &Attempt<'_>| {
-            requests.iter().map(|request| request.loaded(attempt.began)).collect()
+        let loads_of = |requests: &[Request<'_>], attempt: &Attempt<'_>, has_failed| -> Vec<_> {
+            requests.iter().map(|request| request.loaded(attempt.began, has_failed)).collect()
         };
         let (values, now) = {
             let body = pin!(body);
-            let run = load::run(&mut attempt, requests, hooks, body, None);
+            let run = AssertUnwindSafe(load::run(&mut attempt, requests, hooks, body, None))
+                .catch_unwind();
             match clock.before(clock.now() + timeout, run).await {
-                Some(Ok((value, now))) => (split(value), now),
-                Some(Err(failure)) => {
+                Some(Ok(Ok((value, now)))) => (split(value), now),
+                // It may lack something that its caller's task has, so a caller runs it there.
+                Some(Err(_panic)) => {
+                    attempt.finish(true);
+                    engine.report.panicked_in_background();
+                    requests.iter().for_each(|request| engine.reloads.leave_to_caller(request.key));
+                    return Report::new(Ended::LeftToCaller);
+                }
+                Some(Ok(Err(failure))) => {
                     failure.is_failure.then(warn_if_alone);
                     return Report {
-                        loads: loads_of(requests, &attempt),
+                        loads: loads_of(requests, &attempt, failure.is_failure),
                         ..Report::new(Ended::Failed(failure))
                     };
                 }
@@ -174,7 +188,11 @@ where
                 }
             }
         };
-        let loads = loads_of(requests, &attempt);
+        let mut loads = loads_of(requests, &attempt, false);
+        for ((load, request), value) in loads.iter_mut().zip(&*requests).zip(&values) {
+            load.deadline =
+                value.as_ref().map_or(Time::NEVER, |it| load::deadline(request, it, now));
+        }
         let entries = load::store_each(requests, &values, now).await;
         Report { loads, ..Report::new(Ended::Loaded(values, entries)) }
     }
@@ -184,7 +202,7 @@ where
 fn cancel(attempt: &mut Attempt<'_>, requests: &mut [Request<'_>]) -> Vec<Outcome> {
     attempt.finish(true);
     let fail = |request: &mut Request<'_>| {
-        let (stale, load) = (request.stale(), Arc::new(request.loaded(attempt.began)));
+        let (stale, load) = (request.stale(), Arc::new(request.loaded(attempt.began, true)));
         let outcome = Outcome::Failed { error: None, is_failure: true, stale, load };
         request.land(|| outcome.clone(), LocalCopy::Leave);
         outcome
@@ -224,7 +242,7 @@ impl<V, E> Report<V, E> {
     }
 }
 
-/// Spawns the load now. A panic in it goes on in its caller.
+/// Spawns the load now. A panic outside its body, as in a weigher, goes on in its caller.
 fn in_task<V: Cacheable, E: 'static, Held: Send + 'static>(
     process: &Arc<Process>,
     (load, caller): (impl Future<Output = Report<V, E>> + Send + 'static, Weak<()>),

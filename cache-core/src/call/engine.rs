@@ -5,23 +5,26 @@ use std::sync::Arc;
 
 use cache_policy::Policy;
 
+use super::digests::Digests;
 use super::lifetimes::Lifetimes;
 use super::outcome::Outcome;
 use super::report::{Reporter, Trouble};
 use crate::backend::MemoryFilters;
 use crate::client::Client;
 use crate::clock::Clock;
+use crate::dependency::Basis;
 use crate::entry::Entry;
 use crate::flight::Flights;
-use crate::key::{Key, KeyFormat};
+use crate::key::{Key, KeyFormat, Signer, digest_of};
 use crate::limits::Limits;
 use crate::local::{Local, Removed};
-use crate::process::{Holder, Process};
+use crate::process::Process;
 use crate::reload::{Planned, Reloads, Schedule};
-use crate::scope::{Action, Scope};
+use crate::scope::{Action, Scope, UNNAMED};
 use crate::settings::Mode;
 use crate::stats::Stats;
 use crate::sync::atomic::{AtomicBool, Ordering};
+use crate::task_locals::TaskLocals;
 
 /// Starts the reload of a key that is kept warm.
 pub(super) type WarmJob = Arc<dyn Fn(&Arc<Engine>, Planned) + Send + Sync>;
@@ -31,6 +34,11 @@ pub(crate) struct Engine {
     pub process: Arc<Process>,
     pub scope: Arc<Scope>,
     pub keys: KeyFormat,
+    pub task_locals: TaskLocals,
+    /// False where a hit must hash its key, or find its partition.
+    pub has_plain_keys: bool,
+    /// Set where keys leave the process only as digests.
+    pub(super) digests: Option<Digests>,
     pub lifetimes: Lifetimes,
     pub report: Reporter,
     /// `None` with Redis alone.
@@ -46,28 +54,44 @@ pub(crate) struct Engine {
     enabled: AtomicBool,
 }
 
+/// What a cache is in every process.
+pub(crate) struct Blueprint {
+    pub name: Arc<str>,
+    /// Its name among all keys. Caches from `Cache::local` are numbered.
+    pub scope_name: String,
+    pub policy: Policy,
+    pub signer: Arc<Signer>,
+    /// Whether it was asked to be `local_only`. One that Seawall has made so shares its keys with a
+    /// function of the same name.
+    pub hides_keys: bool,
+}
+
 impl Engine {
-    /// A `local_only` cache with `shares_invalidations` keeps its values here, and still sends and
-    /// hears invalidations.
-    pub fn new(
-        name: &Arc<str>,
-        policy: &Policy,
-        shares_invalidations: bool,
-        process: Arc<Process>,
-    ) -> Arc<Self> {
+    pub fn new(blueprint: &Blueprint, process: Arc<Process>) -> Arc<Self> {
+        let Blueprint { name, scope_name, policy, signer, hides_keys, .. } = blueprint;
         let Process { settings, env, .. } = &*process;
         let in_backend = process.client.is_some() && !policy.local_only;
-        let is_shared = in_backend || (process.client.is_some() && shares_invalidations);
-        let mut scope = Scope::new(&settings.namespace, name, policy.version, is_shared);
+        let is_shared = process.tag_scope.in_backend && &**name != UNNAMED;
+        let mut scope = Scope::new(&settings.namespace, scope_name, policy.version, is_shared);
         // The braces keep the filter's keys in one Cluster slot. A filter of unhashed keys would
         // reject every hashed one.
         let kind = if policy.hash_key { ":sha256" } else { "" };
         let filter_key = format!("{}:#bloom:{{{name}}}{kind}", settings.namespace);
         scope.filter_key = policy.bloom.map(|_| filter_key);
+        (scope.signer, scope.is_local_only) = (Arc::clone(signer), *hides_keys);
         let scope = Arc::new(scope);
-        let keeps_copies = !in_backend || settings.mode == Mode::Tiered;
+        // It would hear no other process's invalidations.
+        let lacks_init = is_shared && process.is_before_init();
+        if lacks_init {
+            tracing::warn!(cache = &**name, "nothing is cached until `seawall::init` is called");
+        }
+        let keeps_copies = !lacks_init && (!in_backend || settings.mode == Mode::Tiered);
+        let task_locals = process.task_locals.lock().clone();
         let engine = Arc::new(Self {
             policy: policy.clone(),
+            has_plain_keys: !policy.hash_key && task_locals.is_empty(),
+            task_locals,
+            digests: (is_shared && *hides_keys && !policy.hash_key).then(Digests::default),
             keys: KeyFormat { limit: settings.max_key_bytes, is_hashed: policy.hash_key },
             lifetimes: Lifetimes::new(policy, in_backend, Arc::clone(env)),
             report: Reporter::new(name, &scope, env.clock.clone()),
@@ -104,6 +128,22 @@ impl Engine {
             && !self.process.has_shut_down()
     }
 
+    /// The key as invalidations and dependencies name it.
+    #[inline]
+    pub fn public_key(&self, key: &Key) -> Key {
+        if self.digests.is_some() && *key != Key::UNUSABLE { digest_of(key) } else { key.clone() }
+    }
+
+    /// Lets invalidations find a key that has just got a flight or a copy.
+    #[inline]
+    pub(super) fn index(&self, key: &Key) {
+        if let Some(digests) = &self.digests {
+            // In this order, since a flight becomes a copy.
+            let has_copy = |key: &Key| self.local.as_ref().is_some_and(|it| it.get(key).is_some());
+            digests.add(digest_of(key), key, |key| self.flights.has(key) || has_copy(key));
+        }
+    }
+
     /// Warns of an entry that [`Engine::set_copy`] will refuse. Call it outside the flight's lock.
     #[inline]
     pub(super) fn check_weight(&self, entry: &Entry) {
@@ -125,8 +165,8 @@ impl Engine {
 
     /// As [`Engine::set_copy`], for a value that was refreshed in a cache with no backend.
     pub(super) fn replace_copy(&self, entry: &Arc<Entry>, removed: &mut Removed) {
-        let removal = Action::Remove(entry.key.clone());
-        if !entry.meta.absent {
+        let removal = Action::Remove(self.public_key(&entry.key));
+        if !entry.meta.is_absent() {
             self.announce_to_local_filter(&removal);
         }
         self.set_copy(&entry.key, Some(entry), removed);
@@ -146,15 +186,16 @@ impl Engine {
         };
         match action.key().and_then(|key| self.scope.filter_entry(key)) {
             Some((_, hash)) => self.local_filter.insert(filter_key, hash),
+            None if *action == Action::ClearLoaded => {}
             None => self.local_filter.forget(filter_key),
         }
     }
 
-    fn drop_copies(&self) {
+    pub(super) fn drop_copies(&self, remove: impl FnOnce(&Local) -> Removed) {
         // Earlier flights must not store behind the removal.
         self.flights.detach_all();
         if let Some(local) = &self.local {
-            let removed = local.clear();
+            let removed = remove(local);
             // Flights that began meanwhile may have picked up a copy, and must not hand it on.
             self.flights.detach_all();
             drop(removed);
@@ -180,7 +221,27 @@ impl Engine {
         }
         if !enabled {
             self.schedule.clear();
-            self.drop_copies();
+            self.drop_copies(Local::clear);
+        }
+    }
+
+    /// Goes on from the engine that the cache had before `init`. An entry that has a tag or a
+    /// dependency stays behind, since nothing in this process would end it.
+    pub fn take_over_from(&self, early: &Self) {
+        self.lifetimes.set_ttl(early.lifetimes.ttl());
+        self.enabled.store(early.enabled.load(Ordering::SeqCst), Ordering::SeqCst);
+        early.retire();
+        early.flights.detach_all();
+        if let Some(local) = &early.local {
+            let has_flags = |it: &Entry| it.meta.basis.as_deref().is_some_and(Basis::has_flags);
+            let entries = local.entries(|entry| !has_flags(entry));
+            drop(local.clear());
+            entries.iter().for_each(|entry| self.overwrite_copy(&entry.key, Some(entry)));
+        }
+        if let Some((own, other)) =
+            self.scope.filter_key.as_ref().zip(early.scope.filter_key.as_ref())
+        {
+            self.local_filter.take_over(own, &early.local_filter, other);
         }
     }
 
@@ -193,34 +254,6 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         self.process.invalidator.holders.forget_dropped(&self.scope);
-    }
-}
-
-/// An invalidation's last step, whichever process it came from.
-impl Holder for Engine {
-    fn apply(&self, action: &Action) {
-        self.announce_to_local_filter(action);
-        match action {
-            Action::Remove(key) => self.overwrite_copy(key, None),
-            Action::Expire(key) => self.flights.detach(key, || {
-                if let Some(local) = &self.local {
-                    local.expire(key, self.clock().now());
-                }
-            }),
-            Action::Clear => self.drop_copies(),
-        }
-    }
-
-    fn drop_copy(&self, key: &Key) {
-        self.set_copy(key, None, &mut Removed::default());
-    }
-
-    fn apply_gap(&self) {
-        self.drop_copies();
-    }
-
-    fn scope(&self) -> &Scope {
-        &self.scope
     }
 }
 

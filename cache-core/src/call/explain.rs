@@ -11,21 +11,23 @@ use super::{bloom, record};
 use crate::backend::{Presence, Record, Result, TagState};
 use crate::client::Client;
 use crate::clock::Time;
-use crate::codec::Extras;
+use crate::codec::{Extras, Origin};
 use crate::dependency::{Basis, Dependency, MOST_DEPENDENCIES, Source};
 use crate::entry::Meta;
 use crate::hooks::AnyValueHooks;
-use crate::key::Key;
+use crate::key::{FunctionId, Key};
 use crate::scope::Cause;
+use crate::secrets::HIDDEN;
 use crate::stats::BreakerState;
 
-const OTHER_ARGUMENTS: &str = "it is for other arguments that have the same key";
+const OTHER_ARGUMENTS: &str = "it is for other arguments or another function, with the same key";
 
 /// A key, with what is known of it. A caller by name knows less than a handle.
 pub(crate) struct Asked<'a> {
     pub engine: &'a Engine,
     pub key: &'a Key,
     pub digest: Option<u64>,
+    pub has_secret_tags: bool,
     pub tags: Option<Vec<Key>>,
     pub values: Option<&'a dyn AnyValueHooks>,
 }
@@ -61,9 +63,12 @@ impl Asked<'_> {
     pub async fn explain(mut self) -> Explanation {
         let Self { engine, key, .. } = self;
         let mut it = Explanation::of_no_entry(&engine.report.name, String::new());
-        (it.key, it.loading_here) = (Some(engine.scope.whole_key(key)), engine.flights.has(key));
+        (it.key, it.loading_here) =
+            (Some(Source::new(&engine.scope, Some(key)).shown()), engine.flights.has(key));
         it.local = self.look_locally();
-        it.tags = self.tags.iter().flatten().map(|tag| tag.as_ref().unescaped()).collect();
+        let shown =
+            |tag: &Key| if self.has_secret_tags { HIDDEN.into() } else { tag.as_ref().unescaped() };
+        it.tags = self.tags.iter().flatten().map(shown).collect();
         let mut is_filtered = bloom::rejects_locally(engine, key);
         if let Some(client) = engine.client() {
             match self.look_in_backend(client).await {
@@ -87,7 +92,7 @@ impl Asked<'_> {
         self.tags.get_or_insert_with(|| own_tags.collect());
         let unless_never = |time: Time| (time < Time::NEVER).then(|| Span(time - now));
         let held = Held {
-            absence: meta.absent,
+            absence: meta.is_absent(),
             fresh_for_ms: Span(if meta.is_fresh(now) {
                 meta.fresh_until.get() - now
             } else {
@@ -100,7 +105,8 @@ impl Asked<'_> {
             provisional: meta.is_provisional(),
             dependencies: basis.map(inputs_of).unwrap_or_default(),
         };
-        let is_for_others = basis.is_some_and(|basis| !basis.is_for(|| self.digest));
+        let is_for_others =
+            basis.is_some_and(|it| !it.is_for(|| self.digest) || it.function != FunctionId::OWNER);
         let flaw = basis.and_then(Basis::invalidated_by).map(invalidated_by);
         Tier::holding(held, flaw.or(is_for_others.then(|| OTHER_ARGUMENTS.into())))
     }
@@ -136,11 +142,7 @@ impl Asked<'_> {
     }
 
     async fn judge(&self, client: &Client, mut record: Record) -> Result<Tier> {
-        let extras = if Extras::are_in(&record) {
-            Extras::take_from(&mut record)
-        } else {
-            Some(Extras::default())
-        };
+        let extras = Extras::take_from(&mut record);
         let Some(extras) = extras else { return Ok(Tier::new(State::Invalid, "it is damaged")) };
         let kept_for = Span(record.keep_for);
         extras.reserve.iter().for_each(|reserve| reserve.give_back(&mut record));
@@ -161,8 +163,8 @@ impl Asked<'_> {
                 .await?;
         let mut is_input_invalidated = false;
         for ((source, version), state) in listed.iter().zip(states) {
-            let is_invalidated = client.backlog.covers_source(source)
-                || state.is_none_or(|it| it.token != version.token);
+            let is_invalidated =
+                client.backlog.covers_source(source) || source.is_invalidated(**version, state);
             let changed = is_invalidated || state.is_some_and(|it| it.version() != **version);
             is_input_invalidated |= is_invalidated;
             if changed {
@@ -170,7 +172,7 @@ impl Asked<'_> {
             }
             // A whole cache is listed for its `clear`, which is worth showing only once it has come.
             if source.key.is_some() || changed {
-                held.dependencies.push(Input { key: source.address(), changed });
+                held.dependencies.push(Input { key: source.shown(), changed });
             }
         }
         let tag_keys = self
@@ -180,19 +182,36 @@ impl Asked<'_> {
             .map(|tag| self.engine.process.tag_scope.whole_key(tag))
             .collect();
         let tokens: Option<Vec<_>> =
-            read_tags(client, tag_keys).await?.into_iter().map(|it| Some(it?.token)).collect();
-        let has_other_stamp = tokens.is_none_or(|tokens| record::stamp(&tokens) != record.stamp);
+            read_tags(client, tag_keys).await?.into_iter().map(|it| Some(it?.version())).collect();
+        let has_other_stamp =
+            tokens.is_none_or(|tokens| record::stamp(&tokens, &extras.origin) != record.stamp);
         let can_decode = |values| {
             record::decode(
                 (self.engine, values),
                 self.key,
-                &record,
+                (&record, &extras.origin),
                 Meta::new(Time::ZERO, Time::ZERO, record.absent),
             )
             .is_some()
         };
+        let signed = if let Origin::Loaded(signed) = &extras.origin { Some(signed) } else { None };
+        let generation = client.link.read_generation(&self.engine.scope).await?;
+        let (stamp, signer) =
+            (generation.map(|it| it.stamp(record.absent)), &self.engine.scope.signer);
+        let owners = [FunctionId::OWNER, signer.owner()];
         let flaw = match () {
             () if extras.is_hint => Some("it only tells the next load which tokens to take".into()),
+            () if signed.is_some_and(|it| !it.signature.agrees_with(signer.signature())) => {
+                Some("it was loaded for key arguments with other names or types".into())
+            }
+            () if signed.is_some_and(|it| Some(it.generation) != stamp) => {
+                Some("the cache's loaded entries have been ended since".into())
+            }
+            () if signed.is_some_and(|it| !owners.contains(&it.function))
+                && signer.owner() != FunctionId::OWNER =>
+            {
+                Some(OTHER_ARGUMENTS.into())
+            }
             () if has_other_stamp && self.tags.is_some() => Some(invalidated_by(Cause::Tag)),
             () if is_input_invalidated => Some(invalidated_by(Cause::Dependency)),
             () if extras.digest.zip(self.digest).is_some_and(|(stored, own)| stored != own) => {
@@ -216,8 +235,12 @@ impl Asked<'_> {
     fn verdict(&self, it: &Explanation, is_filtered: bool) -> (Option<&'static str>, &'static str) {
         let engine = self.engine;
         let is_checked = |held: &Held| held.checked_for_ms.is_none_or(|left| !left.0.is_zero());
-        let may_use_copy = it.local.entry.as_ref().is_some_and(is_checked)
-            || it.backend.state == State::Unavailable;
+        let is_alone = matches!(it.backend.state, State::Unavailable | State::Unused);
+        let is_put = || {
+            engine.local.as_ref().and_then(|it| it.get(self.key)).is_some_and(|it| it.meta.is_put())
+        };
+        let may_use_copy =
+            it.local.entry.as_ref().is_some_and(is_checked) || (is_alone && is_put());
         let local = if may_use_copy { it.local.state } else { State::Empty };
         let (in_local, in_backend, takes_stale) =
             (Some("local"), Some("backend"), engine.reloads_in_background());
@@ -226,6 +249,10 @@ impl Asked<'_> {
             _ if !engine.is_enabled() => {
                 (None, "a call runs the body, since the cache is switched off")
             }
+            _ if is_alone && !may_use_copy && it.local.state == State::Fresh => (
+                None,
+                "a call loads, since the backend can't confirm the copy, and gets that only if the load fails or must wait",
+            ),
             (State::Fresh, _) => (in_local, "a call gets the fresh local copy"),
             (State::Stale, _) if takes_stale => {
                 (in_local, "a call gets the stale local copy, and has it reloaded")
@@ -264,11 +291,11 @@ fn inputs_of(basis: &Basis) -> Vec<Input> {
     let mut add = |Dependency { flag, .. }: &mut Dependency, _: &_| {
         let changed = flag.is_invalidated();
         if (flag.source.key.is_some() || changed) && seen.insert(Arc::as_ptr(flag).addr()) {
-            inputs.push(Input { key: flag.source.address(), changed });
+            inputs.push(Input { key: flag.source.shown(), changed });
         }
         inputs.len() < MOST_DEPENDENCIES
     };
-    basis.lineage.iter().for_each(|lineage| lineage.visit_all(&mut add));
+    basis.lineage.iter().for_each(|lineage| lineage.visit(&mut add));
     inputs
 }
 

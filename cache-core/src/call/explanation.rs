@@ -147,7 +147,8 @@ impl Display for Tier {
             span.map_or(Ok(()), |span| write!(formatter, ", {before} {span}{after}"))?;
         }
         if held.provisional {
-            formatter.write_str(", provisional since an input was stale or a fallback")?;
+            formatter
+                .write_str(", provisional since an input was stale, failed or is not followed")?;
         }
         write_list(formatter, "\n    dependencies", &held.dependencies)
     }

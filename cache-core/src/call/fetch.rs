@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use futures_util::future::{join3, try_join3};
+use futures_util::future::{join4, try_join4};
 
 use super::engine::Engine;
 use super::grant::Grant;
 use super::report::Trouble;
 use super::request::Request;
 use super::standing::{self, Checked, Standing};
-use super::{bloom, record, tags, usage, vouch};
-use crate::backend::{self, Claim, Found, Presence, Result, Token};
+use super::{bloom, record, signature, tags, usage, vouch};
+use crate::backend::{self, Claim, Found, Presence, Result, TagVersion, Token};
 use crate::client::Client;
 use crate::clock::Time;
-use crate::codec::Extras;
+use crate::codec::{Extras, Origin, Signed};
 use crate::dependency::{Basis, Flag};
 use crate::entry::{Entry, Meta};
 use crate::scope::Cause;
@@ -60,13 +60,22 @@ impl<'a> Fetch<'a> {
         let Self { engine, client, .. } = *self;
         self.asked_at = engine.clock().now();
         let found = client.link.call(client.link.backend.read(&self.address));
-        let (found, tag_tokens, presence) = match (request.tags(), &engine.scope.filter_key) {
-            ([], None) => (found.await?, Some(Vec::new()), None),
+        let knows_generation = signature::known_generation(engine).is_some();
+        let (found, tag_tokens, presence, ()) = match (request.tags(), &engine.scope.filter_key) {
+            ([], None) if knows_generation => (found.await?, Some(Vec::new()), None, ()),
             _ => {
                 let presence = bloom::look_up_in_backend(engine, client, request.key);
-                Box::pin(try_join3(found, tags::read(request, client), presence)).await?
+                let generation = async {
+                    if !knows_generation {
+                        client.link.read_generation(&engine.scope).await?;
+                    }
+                    Ok(())
+                };
+                Box::pin(try_join4(found, tags::read(request, client), presence, generation))
+                    .await?
             }
         };
+        let presence = presence.map(|presence| bloom::unless_foreign(engine, presence));
         // A tag may be missing only because it was read a moment before the load that made it. So
         // its record is left for the claim to judge.
         let Some(tag_tokens) = tag_tokens else { return Ok((None, presence)) };
@@ -86,15 +95,17 @@ impl<'a> Fetch<'a> {
         let Self { engine, client, .. } = *self;
         self.asked_at = engine.clock().now();
         let claimed = client.leases.claim(address, claim);
-        let for_outer_load =
+        let mut sources =
             request.tracker.as_ref().map(|it| it.lacking_tokens()).unwrap_or_default();
-        let (claimed, tag_tokens, ()) = join3(
+        sources.extend(request.plain_flag(false));
+        let (claimed, tag_tokens, generation, ()) = join4(
             claimed,
             tags::take(request, client, tags::life_for_load(engine)),
-            take_early(engine, client, &for_outer_load),
+            signature::join(engine, client),
+            take_early(engine, client, &sources),
         )
         .await;
-        let ((claimed, held), tag_tokens) = (claimed?, tag_tokens?);
+        let ((claimed, held), tag_tokens, generation) = (claimed?, tag_tokens?, generation?);
         if let Some(held) = &held {
             held.renew_until(engine.clock().now() + engine.policy.load_timeout);
         }
@@ -109,6 +120,7 @@ impl<'a> Fetch<'a> {
             let grant = Grant {
                 held,
                 tag_tokens,
+                generation,
                 follows_hint: self.found_hint,
                 _earlier: earlier,
                 vouching: None,
@@ -124,15 +136,20 @@ impl<'a> Fetch<'a> {
         &mut self,
         request: &Request<'_>,
         found: Option<Found>,
-        tag_tokens: &[Token],
+        tag_tokens: &[TagVersion],
     ) -> Result<Option<Arc<Entry>>> {
         let Some(Found { mut record, token }) = found else { return Ok(None) };
         let (asked_at, engine) = (self.asked_at, self.engine);
-        let mut extras = Extras::are_in(&record).then(|| Extras::take_from(&mut record));
+        let Some(mut extras) = Extras::take_from(&mut record) else {
+            self.report_unreadable();
+            return Ok(None);
+        };
+        let origin = extras.origin;
+        if !self.is_for(request, &extras, record.absent).await? {
+            return Ok(None);
+        }
         let mut idle_until = Time::NEVER;
-        if let Some(Some(extras)) = &mut extras
-            && let Some(reserve) = extras.reserve.take()
-        {
+        if let Some(reserve) = extras.reserve.take() {
             idle_until = asked_at + record.keep_for;
             reserve.give_back(&mut record);
         }
@@ -141,39 +158,83 @@ impl<'a> Fetch<'a> {
         meta.checked_until.set(engine.lifetimes.checked_until(asked_at));
         meta.record = token.short();
         meta.basis = request.basis_with(tag_tokens);
-        if let Some(extras) = extras
-            && !Box::pin(self.apply_extras(request, extras, &mut meta)).await?
-        {
+        match origin {
+            Origin::Loaded(Signed { deadline_after: Some(span), .. }) => {
+                let deadline = Some(meta.keep_until.get() + span);
+                meta.basis = Some(Basis::changed(meta.basis.as_deref(), asked_at, |it| {
+                    it.deadline = deadline
+                }));
+            }
+            // An older release's may be a session.
+            Origin::Unknown if engine.policy.idle.is_some() => meta.mark_as_put(),
+            Origin::Put => meta.mark_as_put(),
+            Origin::Loaded(_) | Origin::Unknown => {}
+        }
+        if !meta.is_put() && self.awaits_repeat(request, record.absent) {
             return Ok(None);
-        } else if record.stamp != record::stamp(tag_tokens) {
+        }
+        let has_inputs = !extras.dependencies.is_empty() || extras.is_provisional;
+        let is_served = match has_inputs {
+            true => Box::pin(self.check_inputs(request, extras, &mut meta)).await?,
+            false => !extras.is_hint,
+        };
+        if !is_served {
+            return Ok(None);
+        } else if record.stamp != record::stamp(tag_tokens, &origin) {
             engine.report.found_invalidated(request.key, Cause::Tag);
             return Ok(None);
         }
         usage::follow(engine, &mut meta, (asked_at, idle_until));
-        let entry = record::decode((engine, &**request.values), request.key, &record, meta);
+        let entry =
+            record::decode((engine, &**request.values), request.key, (&record, &origin), meta);
         if entry.is_none() {
             self.report_unreadable();
         }
         Ok(entry)
     }
 
+    /// Whether this process has queued a repeat that will end the record, had that been loaded.
+    fn awaits_repeat(&self, request: &Request<'_>, is_absent: bool) -> bool {
+        let (Engine { scope, process, .. }, backlog) = (self.engine, &self.client.backlog);
+        backlog.covers_loaded(scope, request.key, is_absent)
+            || request
+                .tags()
+                .iter()
+                .any(|tag| backlog.covers_loaded(&process.tag_scope, tag, is_absent))
+    }
+
+    /// Whether the record is for this caller's arguments, function and signature.
+    async fn is_for(
+        &self,
+        request: &Request<'_>,
+        extras: &Extras,
+        is_absent: bool,
+    ) -> Result<bool> {
+        let signed = if let Origin::Loaded(signed) = &extras.origin { Some(signed) } else { None };
+        if let Some(signed) = signed
+            && !signature::is_current(self.engine, self.client, signed, is_absent).await?
+        {
+            return Ok(false);
+        }
+        let function = request.subject.caller().function;
+        let clashes =
+            extras.digest.zip(request.digest()).is_some_and(|(stored, own)| stored != own)
+                || signed.is_some_and(|signed| !signature::is_own(self.engine, function, signed));
+        if clashes {
+            request.report_clash();
+        }
+        Ok(!clashes)
+    }
+
     /// False if the record is not to be served.
-    async fn apply_extras(
+    async fn check_inputs(
         &mut self,
         request: &Request<'_>,
-        extras: Option<Extras>,
+        extras: Extras,
         meta: &mut Meta,
     ) -> Result<bool> {
-        let Some(extras) = extras.map(Arc::new) else {
-            self.report_unreadable();
-            return Ok(false);
-        };
-        if extras.digest.zip(request.digest()).is_some_and(|(stored, own)| stored != own) {
-            request.report_clash();
-            return Ok(false);
-        } else if extras.dependencies.is_empty() && !extras.is_provisional {
-            return Ok(!extras.is_hint);
-        }
+        // The records of one batch are then equal, and share one check.
+        let extras = Arc::new(Extras { digest: None, origin: Origin::Unknown, ..extras });
         let shared = request.batch_checks.as_deref();
         let Some(checked) = standing::check(self.engine, self.client, &extras, shared).await?
         else {
@@ -214,16 +275,16 @@ async fn take_early(engine: &Engine, client: &Client, flags: &[Arc<Flag>]) {
     }
 }
 
-/// A leader takes its tags, and the tokens for the load around it, with its claim. These requests
-/// make none.
+/// A leader takes its tags, and the tokens for the load around it, with its claim. A request that
+/// has no flight, or is `local_only`, makes none.
 pub(super) async fn take_tokens_of_lone_loads(engine: &Engine, requests: &[Request<'_>]) {
     let mut flags = Vec::new();
-    for request in requests.iter().filter(|request| request.flight.is_none()) {
+    for request in requests.iter().filter(|it| it.flight.is_none() || engine.client().is_none()) {
         let Some(tracker) = &request.tracker else { continue };
         flags.extend(tracker.lacking_tokens());
         flags.extend(tracker.lacking_among(request.basis.iter().flat_map(|basis| &basis.tags)));
     }
-    if let Some(client) = engine.client() {
+    if let Some(client) = &engine.process.client {
         take_early(engine, client, &flags).await;
     }
 }

@@ -6,13 +6,15 @@ use tokio::sync::OnceCell;
 
 use super::standing::Checked;
 use super::vouch::Vouched;
-use crate::backend::Token;
+use crate::backend::TagVersion;
 use crate::client::HeldLease;
+use crate::generation::Generation;
 
 pub(super) struct Grant {
     pub held: HeldLease,
     /// The tokens of the key's tags from before the load.
-    pub tag_tokens: Vec<Token>,
+    pub tag_tokens: Vec<TagVersion>,
+    pub generation: Generation,
     /// Keeps alive what the flags of the last record's dependencies know of their tokens.
     pub _earlier: Option<Arc<Checked>>,
     /// Whether the last load left a hint, and so has made the tokens that this one needs.

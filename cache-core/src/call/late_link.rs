@@ -5,7 +5,6 @@
 
 use super::outcome::Outcome;
 use super::request::Request;
-use super::tracker::Tracker;
 use super::want::Want;
 use super::{answer, read};
 use crate::hooks::Cacheable;
@@ -22,15 +21,14 @@ pub(super) async fn value_after<V: Cacheable>(request: &mut Request<'_>, loaded:
 /// A failed refresh has ended nothing, so a load that gets over it rests on the key as usual.
 pub(super) fn after_failure(request: &mut Request<'_>) {
     if let Some(unlinked) = request.unlinked.take() {
-        request.tracker =
-            unlinked.load().map(|load| Tracker::new(load, request.engine, request.key));
+        request.tracker = unlinked.load().map(|load| request.new_tracker(load));
         unlinked.dismiss();
     }
 }
 
 async fn link_and_read<V: Cacheable>(request: &mut Request<'_>) -> Option<V> {
     let (engine, unlinked) = (request.engine, request.unlinked.take()?);
-    request.tracker = Some(Tracker::new(unlinked.load()?, engine, request.key));
+    request.tracker = Some(request.new_tracker(unlinked.load()?));
     request.want = Want::Fresh;
     request.begin(engine.clock().now());
     let (outcome @ Outcome::Fresh(_), _) = read::peek(request).await? else { return None };

@@ -55,23 +55,30 @@ impl Request<'_> {
 
     /// Its body has ended.
     #[inline]
-    pub(super) fn end_load(&mut self, began: Moment) {
+    pub(super) fn end_load(&mut self, began: Moment, has_failed: bool) {
         self.began_at = began.time;
         if let Some(grant) = &self.lease {
             self.basis = self.basis_with(&grant.tag_tokens);
         }
+        self.keep_load_private();
         if let Some(tracker) = &self.tracker {
-            tracker.loaded(&self.loaded(began));
+            if self.engine.client().is_none() && self.engine.scope.in_backend {
+                // No record will show how old its value is, to the loads that read it later.
+                self.basis = Some(Basis::changed(self.basis.as_deref(), began.time, |it| {
+                    it.began_at = began.time
+                }));
+            }
+            tracker.loaded(&self.loaded(began, has_failed));
         }
         if self.observed.is_some() {
-            let is_unused =
-                self.bypasses_cache || self.transaction.is_some() || !self.engine.is_enabled();
+            let is_unused = self.bypasses_cache || self.is_private() || !self.engine.is_enabled();
             self.observe(if is_unused { Status::Bypassed } else { Status::Loaded }, None);
         }
     }
 
-    pub(super) fn loaded(&self, began: Moment) -> Loaded {
-        Loaded { began, basis: self.basis.clone(), record: self.short_token() }
+    pub(super) fn loaded(&self, began: Moment, has_failed: bool) -> Loaded {
+        let (basis, record) = (self.basis.clone(), self.short_token());
+        Loaded { began, basis, record, has_failed, deadline: Time::NEVER }
     }
 
     #[inline]

@@ -8,11 +8,12 @@ use cache_policy::Policy;
 use parking_lot::RwLock;
 
 use crate::clock::{ShortTime, Time, nanos};
+use crate::dependency::Basis;
 use crate::entry::Meta;
 use crate::environment::Environment;
 use crate::hooks::Verdict;
 
-/// How long a value that was computed from a stale one or a fallback is fresh at most.
+/// How long a value is fresh at most that went without one of its inputs.
 const PROVISIONAL_FOR: Duration = Duration::from_secs(1);
 /// After this many provisional values in a row, a cache's loads are patient (`patience.rs`).
 const PATIENT_AFTER: u32 = 3;
@@ -28,6 +29,7 @@ pub(crate) struct Lifetimes {
     null_ttl: Duration,
     max_stale: Duration,
     idle: Option<Duration>,
+    has_ttl_from: bool,
     /// `None` without a backend to ask.
     local_ttl: Option<Duration>,
     provisional_in_a_row: AtomicU32,
@@ -46,6 +48,7 @@ impl Lifetimes {
             null_ttl: policy.null_ttl,
             max_stale: policy.max_stale,
             idle: policy.idle,
+            has_ttl_from: policy.has_ttl_from,
             local_ttl: in_backend.then_some(policy.local_ttl),
             provisional_in_a_row: AtomicU32::new(0),
         }
@@ -57,6 +60,9 @@ impl Lifetimes {
     }
 
     pub fn set_ttl(&self, ttl: Duration) {
+        if ttl == self.ttl() {
+            return;
+        }
         *self.changed_ttl.get_or_init(|| RwLock::new(ttl)).write() = ttl;
     }
 
@@ -78,6 +84,29 @@ impl Lifetimes {
             meta.keep_until.set(fresh_until + meta.stale_for());
             meta.fresh_until.set(fresh_until);
         }
+    }
+
+    /// The `ttl_from` deadline of a value that is new at `now`. Its plain `ttl` doesn't shorten that.
+    pub fn own_deadline(verdict: &Verdict, now: Time) -> Time {
+        verdict.own_ttl.map_or(Time::NEVER, |own_ttl| now + own_ttl.min(CENTURY))
+    }
+
+    /// Has a new entry end at `deadline` at the latest, fresh or stale, and pass that on.
+    pub fn end_by(&self, meta: &mut Meta, deadline: Time, began_at: Time) {
+        meta.fresh_until.lower(deadline);
+        meta.keep_until.lower(deadline);
+        // Most values with `ttl_from` end at their deadline, and so need no basis to tell it.
+        if self.deadline_of(meta) != deadline {
+            meta.basis = Some(Basis::changed(meta.basis.as_deref(), began_at, |it| {
+                it.deadline = Some(deadline)
+            }));
+        }
+    }
+
+    /// When whatever is computed from the entry must end.
+    pub fn deadline_of(&self, meta: &Meta) -> Time {
+        let own = (self.has_ttl_from && !meta.is_absent()).then(|| meta.keep_until.get());
+        meta.basis.as_ref().and_then(|basis| basis.deadline).or(own).unwrap_or(Time::NEVER)
     }
 
     /// Notes a load that has dependencies.

@@ -33,13 +33,15 @@ pub(super) async fn admit(
     if requests.first().is_some_and(|first| first.tracker.is_some()) {
         Box::pin(fetch::take_tokens_of_lone_loads(engine, requests)).await;
     }
-    if let Some(first) = requests.first()
-        && !engine.limits.is_unlimited()
-        && engine.is_enabled()
-        && first.transaction.is_none()
-    {
+    let Some(first) = requests.first() else { return Ok(()) };
+    if requests.iter().all(|request| request.rechecked_copy().is_some()) {
+        attempt.admission = engine.limits.admit_recheck()?;
+    } else if !engine.limits.is_unlimited() && engine.is_enabled() && first.transaction.is_none() {
         let still_waiting = |wait| requests.iter().for_each(|request| request.hold_through(wait));
         attempt.admission = Box::pin(engine.limits.admit(first.wait, still_waiting)).await?;
+    }
+    for request in requests.iter().filter(|request| request.rechecked_copy().is_some()) {
+        engine.limits.rechecks.begin(request.key, engine.clock().now());
     }
     Ok(())
 }
@@ -76,7 +78,7 @@ pub(super) async fn run<S: Shape>(
     let is_failure = result.as_ref().is_err_and(|error| errors.is_failure(error));
     failed::note(is_failure);
     let now = attempt.finish(is_failure);
-    requests.iter_mut().for_each(|request| request.end_load(attempt.began));
+    requests.iter_mut().for_each(|request| request.end_load(attempt.began, is_failure));
     let error = match result {
         Ok(value) => return Ok((value, now)),
         Err(error) => error,
@@ -85,7 +87,7 @@ pub(super) async fn run<S: Shape>(
     for request in requests {
         // A failure leaves the old value to be served. Any other error shows that it is out of date.
         stale = request.stale().filter(|_| is_failure);
-        let load = Arc::new(request.loaded(attempt.began));
+        let load = Arc::new(request.loaded(attempt.began, is_failure));
         if let Some(lease) = request.lease.take_if(|_| !is_failure) {
             lease.held.discard_record();
         }
@@ -106,17 +108,48 @@ pub(super) fn entry<V: Cacheable>(
     value: &V,
     now: Time,
 ) -> Option<Arc<Entry>> {
+    if let Some(tracker) = &request.tracker {
+        tracker.end_by(deadline(request, value, now));
+    }
     let lifetimes = request.flight.as_ref().map(|_| &request.engine.lifetimes)?;
     let (key, value) = (request.key.clone(), value.clone());
-    let meta = lifetimes.of_value(&request.values.judge(&value), now);
-    if request.basis.as_ref().is_some_and(|basis| basis.is_provisional()) {
+    let verdict = request.values.judge(&value);
+    let (basis, record) = (request.basis.clone(), request.short_token());
+    let checked_until = checked_until(request).into();
+    let mut meta = Meta { basis, record, checked_until, ..lifetimes.of_value(&verdict, now) };
+    if meta.is_provisional() {
         Lifetimes::make_provisional(&meta, now);
     }
-    let (basis, record) = (request.basis.clone(), request.short_token());
-    let checked_until = lifetimes.checked_until(request.began_at).into();
-    let mut meta = Meta { basis, record, checked_until, ..meta };
+    let of_inputs = request.lineage().map_or(Time::NEVER, |lineage| lineage.deadline.get());
+    let deadline = of_inputs.min(Lifetimes::own_deadline(&verdict, now));
+    if deadline < Time::NEVER {
+        lifetimes.end_by(&mut meta, deadline, request.began_at);
+    }
     usage::follow_new(request, &mut meta, now);
     Some(Entry::new(key, meta, value))
+}
+
+/// The `ttl_from` deadline of a value that the request has loaded, whether or not it is stored.
+pub(super) fn deadline<V: Cacheable>(request: &Request<'_>, value: &V, now: Time) -> Time {
+    match request.engine.policy.has_ttl_from {
+        true => Lifetimes::own_deadline(&request.values.judge(value), now),
+        false => Time::NEVER,
+    }
+}
+
+/// Until when the value of the request's load may be used, unless the backend confirms it. It is no
+/// more current than the copies that it was computed from.
+#[inline]
+fn checked_until(request: &Request<'_>) -> Time {
+    let engine = request.engine;
+    let relies_on_backend = engine.client().is_some()
+        || (engine.process.invalidator.holders.has_lost_notices()
+            && engine.relies_on_notices(request.basis.as_deref()));
+    if !relies_on_backend {
+        return Time::NEVER;
+    }
+    let of_inputs = request.lineage().map_or(Time::NEVER, |lineage| lineage.checked_until.get());
+    of_inputs.min(request.began_at + engine.policy.local_ttl)
 }
 
 /// Stores a loaded value under the lease, then locally, and answers the waiters. Returns its entry
@@ -132,7 +165,7 @@ pub(super) async fn store(
         Some(entry) => {
             let is_fenced = request.lease.is_some()
                 && matches!(
-                    Box::pin(store::in_backend(request, entry, now)).await,
+                    Box::pin(store_in_backend(request, entry, now)).await,
                     Stored::Fenced | Stored::Overtaken
                 );
             let is_kept = entry.meta.is_kept(now) && !is_fenced;
@@ -147,17 +180,29 @@ pub(super) async fn store(
     entry.filter(|_| is_stored).inspect(|entry| request.observe(Status::Loaded, Some(entry)))
 }
 
-/// As [`store`], for one value for each request.
+/// If the call is dropped meanwhile, the load around it goes on without this value.
+async fn store_in_backend(request: &mut Request<'_>, entry: &Entry, now: Time) -> Stored {
+    request.tracker.iter().for_each(|tracker| tracker.not_answered_yet());
+    let stored = store::in_backend(request, entry, now).await;
+    request.tracker.iter().for_each(|tracker| tracker.answered());
+    stored
+}
+
+/// As [`store`], for one value for each request. A request with no value stores nothing, and a caller
+/// that waits for it loads for itself.
 pub(super) async fn store_each<V: Cacheable>(
     requests: &mut [Request<'_>],
-    values: &[V],
+    values: &[Option<V>],
     now: Time,
 ) -> Vec<Option<Arc<Entry>>> {
     let mut entries = Vec::with_capacity(values.len());
     for (requests, values) in requests.chunks_mut(AT_ONCE).zip(values.chunks(AT_ONCE)) {
         let mut stores = Vec::with_capacity(values.len());
         for (request, value) in requests.iter_mut().zip(values) {
-            let entry = entry(request, value, now);
+            let entry = value.as_ref().and_then(|value| entry(request, value, now));
+            if value.is_none() {
+                request.let_go();
+            }
             stores.push(store(request, entry, now));
         }
         entries.extend(join_all(stores).await);

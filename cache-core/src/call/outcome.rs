@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::clock::Time;
 use crate::dependency::{Basis, Moment, Serial};
 use crate::entry::Entry;
 use crate::error::Refusal;
@@ -35,6 +36,9 @@ pub(crate) struct Loaded {
     pub basis: Option<Arc<Basis>>,
     /// The short form of its lease's token, or 0.
     pub record: u32,
+    pub has_failed: bool,
+    /// The `ttl_from` deadline of its value, once that is known.
+    pub deadline: Time,
 }
 
 impl Outcome {

@@ -18,7 +18,7 @@ use super::leading::LocalCopy;
 use super::outcome::{Decision, Outcome};
 use super::request::{AnsweredBy, Request};
 use super::want::Want;
-use super::{bloom, context, refresh};
+use super::{bloom, context, refresh, signature};
 use crate::backend::{self, Claim, ClaimMode, Lease, Presence};
 use crate::client::{Client, LONGEST_PAUSE};
 use crate::clock::Time;
@@ -27,7 +27,7 @@ use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::flight::{Role, Terms, Waiter};
 use crate::hooks::Cacheable;
-use crate::key::{Digester, Key, KeyRef, with_key};
+use crate::key::{Digester, FunctionId, Key, KeyRef, with_key};
 
 /// A leader that sees the lease change hands this often loads without it, so that a key that is
 /// written faster than it loads starves nobody.
@@ -46,19 +46,19 @@ where
     Q: Serialize + Hash + ?Sized,
 {
     let digest = || digester.digest(key, engine.keys).value();
-    if engine.keys.is_hashed {
-        return hashed_hit(engine, engine.keys.encode(key).ok()?, &digest);
+    if !engine.has_plain_keys {
+        return hit_by_owned_key(engine, engine.keys.encode(key).ok()?, &digest);
     }
     with_key(key, engine.keys.limit, |key| hit(engine, key, digest)).ok()?
 }
 
 #[inline(never)]
-fn hashed_hit<V: Cacheable>(
+fn hit_by_owned_key<V: Cacheable>(
     engine: &Engine,
     key: Key,
     digest: &dyn Fn() -> Option<u64>,
 ) -> Option<V> {
-    hit(engine, key.as_ref(), digest)
+    hit(engine, engine.task_locals.partition(key).ok()?.as_ref(), digest)
 }
 
 /// The value of a fresh local copy. This is the fast path: it allocates and awaits nothing. A call
@@ -78,6 +78,7 @@ fn hit<V: Cacheable>(
         let is_unfit = |basis: &Basis| {
             basis.has_changed()
                 || !clock.is_before(basis.usage.note_at.get(), recent)
+                || basis.function != FunctionId::OWNER
                 || !basis.is_for(digest)
         };
         if !clock.is_before(meta.usable_until(), recent)
@@ -96,32 +97,38 @@ fn hit<V: Cacheable>(
 /// Decides what the caller does. It may wait for another's load, but runs none.
 pub(super) async fn decide(request: &mut Request<'_>) -> Decision {
     // Waits and round trips are boxed, so that a plain miss in memory has a small future.
-    if request.transaction.is_some() {
-        return Box::pin(decide_in_transaction(request)).await;
-    } else if request.flight.is_some() {
+    if request.flight.is_some() {
         // It was given its flight back by a load that could not be detached.
         return Decision::Load;
+    } else if request.check_holds(None) || request.is_private() {
+        return Box::pin(decide_privately(request)).await;
     }
-    loop {
+    let decision = loop {
         let waiting = match join_flight(request) {
-            Joined::Decided(decision) => return decision,
+            Joined::Decided(decision) => break decision,
             Joined::AsWaiter(waiter) => Box::pin(wait(request, waiter)),
-            Joined::AsLeader => break,
+            Joined::AsLeader if request.engine.process.client.is_none() => {
+                break must_load(request);
+            }
+            Joined::AsLeader => break Box::pin(lead(request)).await,
         };
         if let Some(decision) = waiting.await {
-            return decision;
+            break decision;
         }
+    };
+    // Only its entry shows what a derived value was computed from.
+    match &decision {
+        Decision::Answer(outcome)
+            if outcome.entry().is_some_and(|it| request.check_holds(it.meta.basis.as_deref())) =>
+        {
+            Box::pin(decide_privately(request)).await
+        }
+        _ => decision,
     }
-    if let Some(client) = request.trusted_client()
-        && let Some(decision) = Box::pin(ask_backend(request, client)).await
-    {
-        return decision;
-    }
-    must_load(request)
 }
 
-/// A transaction joins no flight, and reads no cache once it may have changed what that holds.
-async fn decide_in_transaction(request: &mut Request<'_>) -> Decision {
+/// A private call joins no flight.
+async fn decide_privately(request: &mut Request<'_>) -> Decision {
     request.begin(request.engine.clock().now());
     match peek(request).await {
         Some((outcome, by)) => answered(request, outcome, by),
@@ -174,6 +181,7 @@ fn join_flight<'a>(request: &mut Request<'a>) -> Joined<'a> {
                 request.report_clash();
             }
             request.flight = Some(leader);
+            engine.index(key);
         }
     }
     // Looked up again, since another flight may have landed before this one began.
@@ -188,7 +196,8 @@ fn join_flight<'a>(request: &mut Request<'a>) -> Joined<'a> {
 fn usable_copy(request: &Request<'_>, want: Want, now: Time) -> Option<Arc<Entry>> {
     request.local_copy(now).filter(|copy| {
         want.is_met_by(&copy.meta, now)
-            && (copy.meta.is_checked(now) || request.trusted_client().is_none())
+            && (copy.meta.is_checked(now)
+                || (copy.meta.is_put() && request.trusted_client().is_none()))
     })
 }
 
@@ -266,7 +275,32 @@ fn share_copy(request: &mut Request<'_>, copy: Arc<Entry>, now: Time) -> Option<
 
 // 3. Ask the backend
 
-/// A leader asks the backend before it loads. `None` tells it to load.
+/// What a leader does before it loads, in a process that has a backend.
+async fn lead(request: &mut Request<'_>) -> Decision {
+    let decision = match request.trusted_client() {
+        Some(client) => ask_backend(request, client).await,
+        None => without_backend(request),
+    };
+    if decision.is_none() && request.engine.client().is_none() {
+        signature::announce(request.engine).await;
+    }
+    decision.unwrap_or_else(|| must_load(request))
+}
+
+/// Nobody can say whether the copy is current. `None` tells the leader to load, and if it has a copy
+/// to recheck that.
+fn without_backend(request: &mut Request<'_>) -> Option<Decision> {
+    let now = request.engine.clock().now();
+    let kept = request.stale().filter(|stale| stale.meta.is_alive(now));
+    let copy = request.local_copy(now).or(kept)?;
+    if request.may_skip_recheck(&copy, now) {
+        return share_copy(request, copy, now);
+    }
+    request.set_stale(Some(copy));
+    None
+}
+
+/// `None` tells the leader to load.
 async fn ask_backend<'a>(request: &mut Request<'a>, client: &'a Client) -> Option<Decision> {
     let set_accepts_stale = |request: &Request<'_>, accepts| {
         let flight = request.flight.iter().filter(|_| request.want == Want::Kept);
@@ -276,12 +310,8 @@ async fn ask_backend<'a>(request: &mut Request<'a>, client: &'a Client) -> Optio
     let claimed = read_or_claim(request, client).await;
     set_accepts_stale(request, false);
     let Ok(decision) = claimed else {
-        // While the backend is down, a copy is used however long ago it was checked.
         request.engine.report.counts().backend_errors.increment();
-        let now = request.engine.clock().now();
-        let kept = request.stale().filter(|stale| stale.meta.is_alive(now));
-        let copy = request.local_copy(now).or(kept)?;
-        return share_copy(request, copy, now);
+        return without_backend(request);
     };
     if let Decision::Answer(outcome) = decision.as_ref()? {
         request.count(outcome, AnsweredBy::Backend);
@@ -379,23 +409,25 @@ async fn claim<'a>(
 /// nothing.
 pub(crate) async fn peek(request: &Request<'_>) -> Option<(Outcome, AnsweredBy)> {
     let (engine, want) = (request.engine, request.want);
-    let has_written = request.transaction.as_ref().is_some_and(|it| it.has_written());
-    if has_written || request.bypasses_cache || request.is_refresh() || !engine.is_enabled() {
+    if request.bypasses_cache || request.is_refresh() || !engine.is_enabled() {
         return None;
     }
     let found = |entry: Option<Arc<Entry>>, by, at| {
-        entry.filter(|it| want.is_met_by(&it.meta, at)).map(|it| (served(want, it, at), by))
+        let may_get = |it: &Entry| !request.is_private() || request.may_get_privately(it);
+        let entry = entry.filter(|it| want.is_met_by(&it.meta, at) && may_get(it))?;
+        Some((served(want, entry, at), by))
     };
     let now = engine.clock().now();
     if let Some(copy) = usable_copy(request, want, now) {
-        return Some((served(want, copy, now), AnsweredBy::Local));
+        return found(Some(copy), AnsweredBy::Local, now);
     }
     let mut fetch = Fetch::new(request, request.trusted_client()?);
     match fetch.read(request).await {
         Ok((entry, _)) => found(entry, AnsweredBy::Backend, fetch.asked_at),
         Err(_) => {
             engine.report.counts().backend_errors.increment();
-            found(request.local_copy(engine.clock().now()), AnsweredBy::Local, now)
+            let copy = request.local_copy(engine.clock().now());
+            found(copy.filter(|copy| copy.meta.is_put()), AnsweredBy::Local, now)
         }
     }
 }

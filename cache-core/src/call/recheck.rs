@@ -37,7 +37,7 @@ impl Recheck {
 
     pub fn has_key<Q: Serialize + Hash + ?Sized>(&self, key: &Q) -> bool {
         self.0.as_deref().is_none_or(|Expected { subject, keys, .. }| {
-            keys.encode(key).is_ok_and(|key| key == subject.key)
+            keys.encode(key).is_ok_and(|key| key == subject.key.without_partition())
                 && subject.digest().hash.is_none_or(|hash| hash == hash_of(key, *keys))
         })
     }

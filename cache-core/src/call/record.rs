@@ -6,23 +6,23 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::engine::Engine;
 use super::report::Trouble;
-use crate::backend::{Record, Token};
+use crate::backend::{Record, TagVersion};
 use crate::clock::Time;
-use crate::codec::{CodecError, Extras, Reserve, compression};
+use crate::codec::{CodecError, Extras, Origin, Reserve, compression};
 use crate::entry::{Entry, Meta};
 use crate::hooks::AnyValueHooks;
 use crate::key::Key;
 
 /// A record of format 1 with no lifetime yet, or `None`, counted, for a value that the backend must not get.
 pub(super) fn encode(engine: &Engine, values: &dyn AnyValueHooks, entry: &Entry) -> Option<Record> {
-    let why = match values.encode(entry.value(), entry.meta.absent) {
+    let why = match values.encode(entry.value(), entry.meta.is_absent()) {
         Ok(plain) if plain.len() <= engine.process.settings.max_value_bytes => {
             let packed = engine.policy.compress.then(|| compression::compress(&plain)).flatten();
             let record = Record {
                 compressed: packed.is_some(),
                 payload: packed.unwrap_or(plain),
                 codec: values.codec().into(),
-                absent: entry.meta.absent,
+                absent: entry.meta.is_absent(),
                 ..Record::default()
             };
             return Some(record);
@@ -50,20 +50,21 @@ pub(super) fn set_lifetime(
     Reserve::cut_from(record, meta.idle_until() - now)
 }
 
-/// What the entry needs format 2 for, apart from its dependencies and its lifetime.
-pub(super) fn extras_of(Entry { meta, .. }: &Entry) -> Extras {
+/// The entry's extras, apart from its dependencies and its lifetime.
+pub(super) fn extras_of(Entry { meta, .. }: &Entry, origin: Origin) -> Extras {
     let digest = meta.basis.as_ref().and_then(|basis| basis.digest);
-    Extras { digest, is_provisional: meta.is_provisional(), ..Extras::default() }
+    Extras { digest, origin, is_provisional: meta.is_provisional(), ..Extras::default() }
 }
 
-/// The entry in a record of format 1.
+/// The entry in a record whose extras have been taken out. `None` too if its type has a field that
+/// the writer's lacked.
 pub(super) fn decode(
     (engine, values): (&Engine, &dyn AnyValueHooks),
     key: &Key,
-    record: &Record,
+    (record, origin): (&Record, &Origin),
     meta: Meta,
 ) -> Option<Arc<Entry>> {
-    if record.codec != values.codec() {
+    let entry = if record.codec != values.codec() {
         None
     } else if record.compressed {
         let plain =
@@ -71,10 +72,15 @@ pub(super) fn decode(
         values.decode(key, &plain.ok()?, meta).ok()
     } else {
         values.decode(key, &record.payload, meta).ok()
-    }
+    }?;
+    let Origin::Loaded(signed) = origin else { return Some(entry) };
+    [0, signed.omissions].contains(&values.omissions(entry.value())).then_some(entry)
 }
 
-/// A digest of an entry's tags' tokens. A record whose stamp differs was invalidated by tag.
-pub(super) fn stamp(tag_tokens: &[Token]) -> u64 {
-    tag_tokens.iter().fold(0, |digest, token| xxh3_64_with_seed(&token.0.to_le_bytes(), digest))
+/// A digest of an entry's tags' tokens. A record whose stamp differs was invalidated by tag. For one
+/// that was loaded, a tag's expiry counts too.
+pub(super) fn stamp(tag_tokens: &[TagVersion], origin: &Origin) -> u64 {
+    let is_loaded = matches!(origin, Origin::Loaded(_));
+    let tokens = tag_tokens.iter().map(|it| it.token.0 ^ if is_loaded { it.expiry } else { 0 });
+    tokens.fold(0, |digest, token| xxh3_64_with_seed(&token.to_le_bytes(), digest))
 }

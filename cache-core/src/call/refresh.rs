@@ -18,7 +18,7 @@ use crate::process::{Unsent, Write};
 use crate::scope::{Action, Target};
 
 fn removal(Request { engine, key, .. }: &Request<'_>) -> Target {
-    Target::new(&engine.scope, Action::Remove((*key).clone()))
+    Target::new(&engine.scope, Action::Remove(engine.public_key(key)))
 }
 
 /// Takes the lease from a load that began before this call. The cell's record is stale or missing,
@@ -57,20 +57,22 @@ pub(super) async fn replace(
         return false;
     };
     let outcome = || Outcome::Fresh(Arc::clone(entry));
-    if !engine.scope.in_backend && entry.meta.is_kept(now) {
+    if engine.client().is_none() && entry.meta.is_kept(now) {
         let old = request.stale();
         let is_stored = request.land(outcome, LocalCopy::Replace(entry));
         let is_newer = |copy: Arc<Entry>| old.is_none_or(|old| !Arc::ptr_eq(&old, &copy));
-        // A later `put` has done all that is needed, and its value must stay.
+        // A later `put` has done all that is needed here, and its value must stay.
         if is_stored || request.local_copy(now).is_some_and(is_newer) {
-            unsent.dismiss();
+            let _ = unsent.send_to_others().await;
         }
         return is_stored;
     }
     let token = request.lease.as_ref().filter(|it| !it.held.is_lost()).map(|it| it.held.token());
     let stored = store::in_backend(request, entry, now).await;
     let spread = match engine.client().zip(token) {
-        Some((client, token)) => spread(client, &target, (stored, token), entry.meta.absent).await,
+        Some((client, token)) => {
+            spread(client, &target, (stored, token), entry.meta.is_absent()).await
+        }
         None => Ok(false),
     };
     match spread {

@@ -7,6 +7,7 @@ use crate::clock::{AtomicTime, Clock};
 use crate::dependency::MOST_DEPENDENCIES;
 use crate::key::{Key, KeyError, KeyFormat, KeyRef};
 use crate::scope::{Cause, Scope};
+use crate::secrets;
 use crate::stats::Counts;
 
 /// Troubles that can come with every call, and so are logged once a minute.
@@ -24,13 +25,14 @@ pub(crate) enum Trouble {
     LostFilter,
     FailedInBackground,
     IgnoredOption,
+    ComputedFromUnnamedCache,
 }
 
 pub(crate) struct Reporter {
     pub name: Arc<str>,
     scope: Arc<Scope>,
     clock: Clock,
-    next_warning: [AtomicTime; 12],
+    next_warning: [AtomicTime; 13],
 }
 
 impl Reporter {
@@ -55,12 +57,14 @@ impl Reporter {
 
     #[cold]
     fn log_trace(&self, key: KeyRef<'_>, what: &str) {
+        let key = secrets::shown(&self.scope.prefix, key);
         tracing::debug!(cache = &*self.name, %key, "{what}");
     }
 
     /// If the error is not about the `key`, it is about a tag.
     pub fn unusable_key(&self, error: &KeyError, key: &Key, format: KeyFormat) {
         let (problem, fix) = match error {
+            KeyError::Misuse(message) => return self.misuse(message),
             KeyError::Unserializable => (error.to_string(), ""),
             _ if *key != Key::UNUSABLE => ("a tag is too long".into(), "; raise `max_key_bytes`"),
             _ if format.is_hashed => (error.to_string(), "; with `hash_key` the limit is 1 MiB"),
@@ -69,18 +73,33 @@ impl Reporter {
         self.warn(Trouble::UnusableKey, &format!("{problem}, so the call bypasses the cache{fix}"));
     }
 
+    /// A mistake in an annotated function that the compiler could not see.
+    pub fn misuse(&self, message: &str) {
+        self.counts().unusable_keys.increment();
+        if self.may_log(Trouble::UnusableKey) {
+            tracing::error!(cache = &*self.name, "{message}. Until then, its loads are not stored");
+        }
+    }
+
+    pub fn put_in_transaction(&self) {
+        let message = "a `put` inside `seawall::transaction` or `bypass` only invalidates its key; put a \
+                       value that lives only in the cache, such as a session, after the commit";
+        self.warn(Trouble::IgnoredOption, message);
+    }
+
     pub fn key_clash(&self) {
         let message = "two calls that differ have one key, so each misses the other's entry. If serde \
                        hides part of an argument, as `skip` and `untagged` do, write `key = …` with \
                        all that decides the result. If implementors or instantiations share a `name` or a \
-                       `handle`, give each a function of its own";
+                       `handle`, give each a function of its own. If two functions share a \
+                       `cache = …`, give each a cache of its own";
         self.warn(Trouble::KeyClash, message);
     }
 
     pub fn too_many_dependencies(&self) {
         let message = format!(
-            "a load has more than {MOST_DEPENDENCIES} dependencies, and its entry doesn't follow the \
-             rest; call them inside `seawall::untracked`, and give the entry a tag instead"
+            "a load has more than {MOST_DEPENDENCIES} dependencies, which can't all be followed, so its \
+             value is fresh for a second; call them inside `seawall::untracked`, and give the entry a tag instead"
         );
         self.warn(Trouble::TooManyDependencies, &message);
     }
@@ -113,6 +132,19 @@ impl Reporter {
         self.warn(Trouble::ReloadLeftToCaller, message);
     }
 
+    pub fn panicked_in_background(&self) {
+        let message = "a load has panicked in the background, so its key's next caller loads it; if it \
+                       reads a task-local, register that with `Config::task_local`";
+        self.warn(Trouble::ReloadLeftToCaller, message);
+    }
+
+    pub fn computed_from_unnamed_cache(&self) {
+        let message = "a value was computed from a `Cache::local()`, whose invalidations no other process \
+                       hears, so it is not stored in the backend; build that cache with \
+                       `Cache::builder(name)` and `build_local()`, or read it in `seawall::untracked`";
+        self.warn(Trouble::ComputedFromUnnamedCache, message);
+    }
+
     pub fn failed_in_background(&self) {
         let message = "a background reload failed, and callers get the old value while there is one; \
                        `load_failures` counts these, and the function's body can log their errors";
@@ -122,7 +154,7 @@ impl Reporter {
     /// A read has met an entry that something other than its own key's invalidation has ended.
     #[cold]
     pub fn found_invalidated(&self, key: &Key, cause: Cause) {
-        let key = key.as_ref();
+        let key = secrets::shown(&self.scope.prefix, key.as_ref());
         tracing::debug!(cache = &*self.name, %key, %cause, "an entry was found invalidated");
     }
 
@@ -161,11 +193,15 @@ impl Reporter {
             | Trouble::UnusableFallback
             | Trouble::NewTagsAgain
             | Trouble::FailedInBackground
-            | Trouble::IgnoredOption => {}
+            | Trouble::IgnoredOption
+            | Trouble::ComputedFromUnnamedCache => {}
         }
-        let next_warning = &self.next_warning[trouble as usize];
-        if next_warning.claim_period(self.clock.now(), Duration::from_secs(60)) {
+        if self.may_log(trouble) {
             tracing::warn!(cache = &*self.name, "{message}");
         }
+    }
+
+    fn may_log(&self, trouble: Trouble) -> bool {
+        self.next_warning[trouble as usize].claim_period(self.clock.now(), Duration::from_secs(60))
     }
 }

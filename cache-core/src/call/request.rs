@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::context::{self, Context, Control};
+use super::context::{self, Context, Control, Tracking};
 use super::engine::Engine;
 use super::failed;
 use super::grant::Grant;
@@ -15,15 +15,16 @@ use super::subject::Subject;
 use super::tracker::{Tracker, Unlinked};
 use super::transaction::Transaction;
 use super::want::Want;
-use crate::backend::Token;
+use crate::backend::TagVersion;
 use crate::client::Client;
 use crate::clock::Time;
-use crate::dependency::{Basis, Serial};
+use crate::dependency::{Basis, Lineage, Serial, Source};
 use crate::entry::Entry;
 use crate::flight::Leader;
 use crate::hooks::AnyValueHooks;
-use crate::key::Key;
+use crate::key::{FunctionId, Key};
 use crate::limits::WaitLimits;
+use crate::process::Process;
 
 /// Where an answer came from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,6 +57,8 @@ pub(crate) struct Request<'a> {
 
     /// It runs the body, and neither reads nor stores an entry.
     pub(super) bypasses_cache: bool,
+    /// A write that may be uncommitted holds what it reads, or its caller must store nothing.
+    pub(super) is_held: bool,
     /// The fast path has just found no local copy that would answer it.
     pub(super) has_just_missed: bool,
     /// It has waited for another caller or process.
@@ -107,6 +110,7 @@ impl<'a> Request<'a> {
             observed: None,
             batch_checks: None,
             bypasses_cache: is_unusable,
+            is_held: subject.caller().must_not_store,
             has_just_missed: false,
             has_waited: false,
             waits_for_breaker: false,
@@ -155,8 +159,12 @@ impl<'a> Request<'a> {
             Some(load) if self.is_refresh() => {
                 self.unlinked = Some(Unlinked::new(load, self.engine))
             }
-            load => self.tracker = load.map(|load| Tracker::new(load, self.engine, self.key)),
+            load => self.tracker = load.map(|load| self.new_tracker(load)),
         }
+    }
+
+    pub(super) fn new_tracker(&self, load: Tracking) -> Box<Tracker> {
+        Tracker::new(load, self.engine, self.key, self.plain_flag(false))
     }
 
     #[inline]
@@ -206,9 +214,10 @@ impl<'a> Request<'a> {
         self.observe(status, outcome.entry().map(Arc::as_ref));
     }
 
-    /// For a body that looks at the value that it is to replace. Were that a dependency, each value
-    /// would be provisional because the last was stale.
+    /// For `peek`, which can't fail. A body may look at the value that it is to replace: were that a
+    /// dependency, each value would be provisional because the last was stale.
     pub fn ignore_own_load(&mut self) {
+        self.tracker.iter().for_each(|tracker| tracker.answered());
         self.tracker.take_if(|_| context::is_loading(self.engine, self.key));
     }
 
@@ -226,11 +235,32 @@ impl<'a> Request<'a> {
     #[inline]
     pub fn begin(&mut self, now: Time) {
         self.began_at = now;
-        self.basis = self.engine.process.basis(self.tags(), self.digest(), now);
+        self.basis = (!self.subject.is_plain()).then(|| self.new_basis(now, false)).flatten();
+    }
+
+    /// The basis of a value that is read or put from `now` on, unless it needs none.
+    pub(super) fn new_basis(&self, now: Time, is_put: bool) -> Option<Arc<Basis>> {
+        let Process { flags, tag_scope, .. } = &*self.engine.process;
+        let flag = |tag| flags.flag_for(Source::new(tag_scope, Some(tag)), is_put);
+        let basis = Basis {
+            tags: self.tags().iter().map(flag).collect(),
+            lineage: self.new_partition_lineage(is_put),
+            digest: self.digest(),
+            function: self.subject.caller().function,
+            began_at: now,
+            ..Basis::default()
+        };
+        let is_needed =
+            basis.has_flags() || basis.digest.is_some() || basis.function != FunctionId::OWNER;
+        is_needed.then(|| Arc::new(basis))
+    }
+
+    pub(super) fn lineage(&self) -> Option<&Arc<Lineage>> {
+        self.basis.as_ref()?.lineage.as_ref()
     }
 
     /// Its basis, for a value that the backend has under these tokens of its tags.
-    pub(super) fn basis_with(&self, tag_tokens: &[Token]) -> Option<Arc<Basis>> {
+    pub(super) fn basis_with(&self, tag_tokens: &[TagVersion]) -> Option<Arc<Basis>> {
         let basis = self.basis.as_ref()?;
         Some(match tag_tokens {
             [] => Arc::clone(basis),
@@ -243,6 +273,11 @@ impl<'a> Request<'a> {
     pub(super) fn local_copy(&self, now: Time) -> Option<Arc<Entry>> {
         let copy =
             self.engine.local.as_ref()?.get(self.key).filter(|copy| copy.meta.is_kept(now))?;
+        let function = Basis::function_of(copy.meta.basis.as_deref());
+        if function != self.subject.caller().function && !copy.meta.is_put() {
+            self.report_clash();
+            return None;
+        }
         let Some(basis) = &copy.meta.basis else { return Some(copy) };
         if let Some(cause) = basis.invalidated_by() {
             // Only a leader logs it, so that a crowd doesn't.
@@ -289,7 +324,7 @@ impl<'a> Request<'a> {
         let counts = self.engine.report.counts();
         match outcome {
             Outcome::Stale(_) => counts.stale_hits.increment(),
-            Outcome::Fresh(entry) if entry.meta.absent && by != AnsweredBy::Flight => {
+            Outcome::Fresh(entry) if entry.meta.is_absent() && by != AnsweredBy::Flight => {
                 counts.absence_hits.increment();
             }
             _ => {}

@@ -86,7 +86,8 @@ impl<'a, S: Shape> Call<'a, S> {
         request.has_just_missed = request.want == Want::Fresh
             && engine.client().is_none()
             && context::is_plain()
-            && !usage::is_followed(engine);
+            && !usage::is_followed(engine)
+            && request.subject.is_plain();
         let detaches = can_reload && engine.policy.soft_timeout.is_some();
         Call { request, returns, attempt: Attempt::new(engine), served: None, detaches }
     }
@@ -147,6 +148,7 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
         if handover == Some(Handover::NoRuntime) {
             request.engine.report.reload_without_runtime();
         }
+        self.detaches &= handover != Some(Handover::Asked);
         handover.inspect(|_| request.want = Want::Fresh).is_some()
     }
 
@@ -207,7 +209,13 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
                 self.serve(served, body).await
             }
             None => {
-                self.run_then(pin!(async move { body(Recheck::default()).await }), keep_warm).await
+                let loaded = |request: &Request<'_>, entry: &Entry| {
+                    if request.engine.policy.strategy.plan().keeps_warm {
+                        request.engine.reloads.end_backoff(request.key);
+                    }
+                    keep_warm(request, entry);
+                };
+                self.run_then(pin!(async move { body(Recheck::default()).await }), loaded).await
             }
         }
     }
@@ -261,12 +269,14 @@ impl<S: Shape<Value: Cacheable>> Call<'_, S> {
             hooks: (shape, errors),
             can_move: background::can_move(&self.request, body.clone()),
             body: async move { own(Recheck::default()).await },
-            split: |value| vec![value],
+            split: |value| vec![Some(value)],
         };
         let (engine, requests) = (self.request.engine, slice::from_mut(&mut self.request));
         self.detaches = false;
         let (value, entry) = match detached::run(engine, requests, work, carrier).await {
-            Ended::Loaded(mut values, mut entries) => (values.pop(), entries.pop().flatten()),
+            Ended::Loaded(mut values, mut entries) => {
+                (values.pop().flatten(), entries.pop().flatten())
+            }
             Ended::Failed(failure) => return Break(self.after_failure(failure)),
             Ended::Refused(mut outcomes) => {
                 self.detaches = true;

@@ -89,7 +89,7 @@ async fn compare(
     let (mut expired, mut lacking_tokens) = (HashMap::new(), Vec::new());
     for ((flag, (_, version)), state) in flags.iter().zip(listed).zip(one_for_each(&flags, states)?)
     {
-        is_invalidated |= state.is_none_or(|state| state.token != version.token);
+        is_invalidated |= flag.source.is_invalidated(*version, state);
         let Some(state) = state else {
             lacking_tokens.push(Arc::clone(flag));
             continue;

@@ -9,10 +9,10 @@ use super::grant::{Grant, Vouching};
 use super::lifetimes::Lifetimes;
 use super::request::Request;
 use super::vouch::{self, Vouched};
-use super::{record, tags};
-use crate::backend::Record;
-use crate::client::{Client, HeldLease};
+use super::{record, signature, tags};
+use crate::client::Client;
 use crate::clock::Time;
+use crate::codec::{Origin, Signed};
 use crate::entry::Entry;
 
 /// What became of an entry on its way to the backend.
@@ -45,10 +45,17 @@ pub(super) async fn in_backend(request: &mut Request<'_>, entry: &Entry, now: Ti
         return Stored::No;
     };
     let vouched = vouched(engine, client, &grant, entry, entry.meta.kept_until() - now).await;
-    let mut extras = record::extras_of(entry);
-    if extras.is_provisional {
-        Lifetimes::make_provisional(&entry.meta, now);
+    let meta = &entry.meta;
+    let deadline = meta.basis.as_ref().and_then(|basis| basis.deadline);
+    if meta.is_provisional() {
+        Lifetimes::make_provisional(meta, now);
     }
+    let signed = Signed {
+        omissions: request.values.omissions(entry.value()),
+        deadline_after: deadline.map(|deadline| deadline - meta.keep_until.get()),
+        ..signature::sign(request, grant.generation, meta.is_absent())
+    };
+    let mut extras = record::extras_of(entry, Origin::Loaded(signed));
     match vouched {
         None => {}
         Some(Vouched::Yes(listed)) => extras.dependencies.clone_from(listed),
@@ -69,11 +76,26 @@ pub(super) async fn in_backend(request: &mut Request<'_>, entry: &Entry, now: Ti
     if extras.is_hint {
         record.fresh_for = Duration::ZERO;
     }
-    record.stamp = record::stamp(&grant.tag_tokens);
+    record.stamp = record::stamp(&grant.tag_tokens, &extras.origin);
     extras.add_to(&mut record);
     let life = tags::life_for(engine, &record);
-    let stored = write(engine, grant.held, &record, entry, now);
-    join(stored, tags::take(request, client, life)).await.0
+    let stored = join(grant.held.store(&record), tags::take(request, client, life)).await.0;
+    match stored {
+        Ok(true) if extras.is_hint => {}
+        // The store shows that the key was not invalidated until now. A tag or a dependency may have
+        // been, since that takes no lease away, so such a copy still counts from the start of its load.
+        Ok(true) => {
+            let has_flags = meta.basis.as_ref().is_some_and(|basis| basis.has_flags());
+            let confirmed_at = if has_flags { request.began_at } else { now };
+            meta.checked_until.set(engine.lifetimes.checked_until(confirmed_at));
+        }
+        Ok(false) => return Stored::Fenced,
+        Err(_) => {
+            engine.report.counts().backend_errors.increment();
+            return Stored::No;
+        }
+    }
+    Stored::Yes
 }
 
 /// `None` for an entry that depends on nothing. The keys of one batch share the answer.
@@ -96,23 +118,4 @@ async fn vouched<'g>(
         })
     };
     Some(Box::pin(answer.get_or_init(ask)).await)
-}
-
-async fn write(
-    engine: &Engine,
-    lease: HeldLease,
-    record: &Record,
-    entry: &Entry,
-    now: Time,
-) -> Stored {
-    let stored = lease.store(record).await;
-    let has_flags = entry.meta.basis.as_ref().is_some_and(|basis| basis.has_flags());
-    match stored {
-        // The store shows that the key was not invalidated until now. A tag or a dependency may have
-        // been, since that takes no lease away, so such a copy still counts from the start of its load.
-        Ok(true) if !has_flags => entry.meta.checked_until.set(engine.lifetimes.checked_until(now)),
-        Ok(_) => {}
-        Err(_) => engine.report.counts().backend_errors.increment(),
-    }
-    stored.map_or(Stored::No, |is_stored| if is_stored { Stored::Yes } else { Stored::Fenced })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::engine::Engine;
 use super::request::Request;
 use super::vouch::one_for_each;
-use crate::backend::{Record, Result, TagState, Token};
+use crate::backend::{Record, Result, TagState, TagVersion};
 use crate::client::Client;
 
 /// Leaves room for the wait for a permit.
@@ -30,7 +30,7 @@ pub(super) fn keys_of<'r>(request: &'r Request<'_>) -> impl Iterator<Item = Stri
 pub(super) async fn read(
     request: &Request<'_>,
     Client { link, .. }: &Client,
-) -> Result<Option<Vec<Token>>> {
+) -> Result<Option<Vec<TagVersion>>> {
     let keys: Vec<_> = keys_of(request).collect();
     if keys.is_empty() {
         return Ok(Some(Vec::new()));
@@ -40,10 +40,14 @@ pub(super) async fn read(
     let flags = request.basis.iter().filter(|_| request.tracker.is_some()).flat_map(|it| &it.tags);
     for (flag, state) in flags.zip(&states) {
         if let Some(state) = state {
-            request.engine.process.flags.saw_token(flag, TagState::new(state.token));
+            request
+                .engine
+                .process
+                .flags
+                .saw_token(flag, TagState { age: Duration::ZERO, ..*state });
         }
     }
-    Ok(states.into_iter().map(|state| Some(state?.token)).collect())
+    Ok(states.into_iter().map(|state| Some(state?.version())).collect())
 }
 
 /// Makes any that is missing, and keeps each for `life` at least.
@@ -51,11 +55,11 @@ pub(super) async fn take(
     request: &Request<'_>,
     Client { link, .. }: &Client,
     life: Duration,
-) -> Result<Vec<Token>> {
+) -> Result<Vec<TagVersion>> {
     if request.tags().is_empty() {
         return Ok(Vec::new());
     }
     let keys: Vec<_> = keys_of(request).collect();
     let states = one_for_each(&keys, link.call(link.backend.tags(&keys, life)).await?)?;
-    Ok(states.into_iter().map(|state| state.token).collect())
+    Ok(states.into_iter().map(TagState::version).collect())
 }

@@ -2,50 +2,59 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
+use crate::dependency::Source;
 use crate::process::Write;
 use crate::scope::{Action, Target};
 
 #[derive(Default)]
 pub(crate) struct Transaction {
-    has_written: AtomicBool,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    /// One for each `again_after`.
+    /// One for each set of repeats.
     writes: Vec<Write>,
     /// Each target's place in `writes`, its address, and whether it only expires.
     seen: HashSet<(usize, String, bool)>,
+    /// The addresses of its writes, from when each begins.
+    written: HashSet<String>,
     has_ended: bool,
 }
 
 impl Transaction {
-    /// From now on the caches may hold what the transaction has changed, so it must not read them.
-    pub fn begin_writing(&self) {
-        self.has_written.store(true, Relaxed);
+    pub fn begin_writing(&self, target: &Target) {
+        self.state.lock().written.insert(target.address());
     }
 
-    pub fn has_written(&self) -> bool {
-        self.has_written.load(Relaxed)
+    /// Whether it has begun to write the source, or its whole cache.
+    pub fn covers(&self, source: &Source) -> bool {
+        let written = &self.state.lock().written;
+        written.contains(&*source.prefix) || written.contains(&source.address())
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.state.lock().has_ended
     }
 
     /// Takes over a write's targets, unless the transaction has ended.
     pub fn hold(&self, write: &mut Write) {
-        self.begin_writing();
-        let State { writes, seen, has_ended: false } = &mut *self.state.lock() else { return };
-        let is_alike =
-            |it: &Write| it.process.id == write.process.id && it.again_after == write.again_after;
-        let place = writes.iter().position(is_alike).unwrap_or_else(|| {
-            writes.push(Write::new(Arc::clone(&write.process), write.again_after));
-            writes.len() - 1
-        });
+        let State { writes, seen, written, has_ended: false } = &mut *self.state.lock() else {
+            return;
+        };
+        written.extend(write.targets.iter().map(Target::address));
+        let repeats = |it: &Write| (it.process.id, it.again_after, it.was_cut_off);
+        let place =
+            writes.iter().position(|it| repeats(it) == repeats(write)).unwrap_or_else(|| {
+                let mut alike = Write::new(Arc::clone(&write.process), write.again_after);
+                alike.was_cut_off = write.was_cut_off;
+                writes.push(alike);
+                writes.len() - 1
+            });
         let is_new = |it: &Target| {
             seen.insert((place, it.address(), matches!(it.action, Action::Expire(_))))
         };

@@ -49,13 +49,13 @@ pub(super) fn follow_new(request: &Request<'_>, meta: &mut Meta, now: Time) {
 
 /// Starts to follow the reads of an entry that is no older than `began_at`.
 pub(super) fn follow(engine: &Engine, meta: &mut Meta, (began_at, idle_until): (Time, Time)) {
-    let note_at = match engine.policy.strategy.plan().keeps_warm && !meta.absent {
+    let note_at = match engine.policy.strategy.plan().keeps_warm && !meta.is_absent() {
         true => Time::ZERO,
         false if idle_until == Time::NEVER => return,
         false => next_note(engine, idle_until),
     };
     let usage = Usage { note_at: note_at.into(), idle_until: idle_until.into() };
-    meta.basis = Some(Basis::with_usage(meta.basis.as_deref(), usage, began_at));
+    meta.basis = Some(Basis::changed(meta.basis.as_deref(), began_at, |it| it.usage = usage));
 }
 
 /// From then on a read would leave the entry less than `idle` to live.

@@ -12,11 +12,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{try_join, try_join_all};
+use tokio::sync::OnceCell;
 
 use super::engine::Engine;
 use crate::backend::{BackendError, Presence, Result, TagVersion};
 use crate::client::Client;
+use crate::codec::{Extras, Origin};
 use crate::dependency::{Dependency, Evidence, Flag, Lineage, MOST_DEPENDENCIES, Proof};
 use crate::scope::Action;
 
@@ -97,6 +99,10 @@ pub(super) async fn vouch(
     lineage: &Arc<Lineage>,
     (keys, life): (usize, Duration),
 ) -> Result<Vouched> {
+    if lineage.any(|dependency| matches!(dependency.proof, Proof::LocalOnly)) {
+        engine.report.computed_from_unnamed_cache();
+        return Ok(Vouched::LocalOnly);
+    }
     let mut tokens = Tokens::default();
     let mut is_whole = true;
     lineage.visit(|dependency, _| {
@@ -141,7 +147,7 @@ fn read_anew(engine: &Engine, Doubt { flag, evidence, owner }: &Doubt, own: &Arc
         (None, _) | (_, Evidence::LateTag) => {}
         (Some(key), _) if !flag.source.is_tag() => holders.drop_copies(&flag.source.prefix, key),
         // Only the tag's flag leads to the copies that have it.
-        (Some(tag), _) => flags.apply(&flag.source.prefix, &Action::Remove(tag.clone())),
+        (Some(tag), _) => flags.apply(&flag.source.prefix, &Action::RemoveLoaded(tag.clone())),
     }
 }
 
@@ -208,11 +214,22 @@ impl Tokens {
 /// The doubts that are left once the backend has been asked. An invalidation changes a key's cell
 /// and filter before its token, so if they are still as they were read, none came before the token.
 async fn unresolved(Client { link, .. }: &Client, mut doubts: Vec<Doubt>) -> Result<Vec<Doubt>> {
+    let generations: HashMap<_, _> =
+        doubts.iter().map(|it| (Arc::clone(&it.flag.source.prefix), OnceCell::new())).collect();
     let still_holds = async |Doubt { flag, evidence, .. }: &Doubt| match evidence {
         Evidence::None | Evidence::LateTag => Ok(false),
         Evidence::Record(token) => {
-            let found = link.call(link.backend.read(&flag.source.address())).await?;
-            Ok(found.is_some_and(|found| found.token.short() == *token))
+            let (address, prefix) = (flag.source.address(), &flag.source.prefix);
+            let generation = generations[prefix].get_or_try_init(|| link.generation_under(prefix));
+            let (found, generation) =
+                try_join(link.call(link.backend.read(&address)), generation).await?;
+            let Some(mut found) = found.filter(|found| found.token.short() == *token) else {
+                return Ok(false);
+            };
+            let origin = Extras::take_from(&mut found.record).map(|extras| extras.origin);
+            // The end of a generation leaves its records where they are.
+            let Some(Origin::Loaded(signed)) = origin else { return Ok(true) };
+            Ok(generation.is_some_and(|it| it.stamp(found.record.absent) == signed.generation))
         }
         Evidence::Filtered(scope) => {
             let entry = flag.source.key.as_ref().and_then(|key| scope.filter_entry(key));

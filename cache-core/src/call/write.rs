@@ -9,10 +9,10 @@ use serde::Serialize;
 use super::engine::Engine;
 use super::request::Request;
 use super::subject::Subject;
-use super::{context, record, tags, usage};
+use super::{context, record, tags, usage, vouch};
 use crate::backend::{self, BackendError, Claim, ClaimMode, Record};
 use crate::client::Client;
-use crate::codec::Extras;
+use crate::codec::{Extras, Origin};
 use crate::entry::Entry;
 use crate::error::Error;
 use crate::hooks::{AnyValueHooks, Cacheable};
@@ -29,9 +29,9 @@ pub(crate) fn target(
     action: KeyAction,
 ) -> Result<Target, Error> {
     match engine.keys.encode(key) {
-        Ok(key) => Ok(Target::new(&engine.scope, action(key))),
+        Ok(key) => Ok(Target::new(&engine.scope, action(engine.public_key(&key)))),
         Err(KeyError::TooLong) => Ok(Target::new(&engine.scope, action(Key::UNUSABLE))),
-        Err(KeyError::Unserializable) => Err(Error::UnserializableKey),
+        Err(_) => Err(Error::UnserializableKey),
     }
 }
 
@@ -59,57 +59,66 @@ pub(crate) async fn put<V: Cacheable>(
 ) -> Result<(), Error> {
     let process = &engine.process;
     if context::forbids_stores() || !engine.is_enabled() {
+        if engine.policy.idle.is_some() && engine.is_enabled() {
+            engine.report.put_in_transaction();
+        }
         return invalidate(process, vec![target]).await;
     }
-    let unsent = Unsent::new(&process.invalidator, vec![target.clone()]);
-    let subject = subject();
-    let request = subject.as_ref().map(|subject| Request::new(engine, values, subject));
-    let entry = request.as_ref().and_then(|request| entry_to_put(request, value));
-    if let Some((request, entry)) = request.zip(entry) {
-        let Some(client) = engine.client() else {
-            return put_locally(&request, &entry, unsent).await;
-        };
-        if let Some(mut record) = record::encode(engine, &**values, &entry) {
-            let reserve = record::set_lifetime(&mut record, &entry, engine.clock().now());
-            Extras { reserve, ..record::extras_of(&entry) }.add_to(&mut record);
-            if let Err(error) = Box::pin(overwrite(&request, client, &target, record)).await {
-                engine.report.counts().backend_errors.increment();
-                return Err(Error::Queued(error));
-            }
-            // The local copy is dropped, not filled: of two writers, the backend alone knows which
-            // came last.
-            unsent.mark_sent();
-            return Ok(());
-        }
+    let unsent = Unsent::new(&process.invalidator, vec![target]);
+    let Some(subject) = subject() else { return unsent.send().await };
+    let request = Request::new(engine, values, &subject);
+    if !subject.has_partition() {
+        return replace(&request, value, unsent).await;
     }
-    unsent.send().await
+    // The key's entries end in every partition, and then this one gets the value.
+    let sent = unsent.send().await;
+    let unsent = Unsent::new(&process.invalidator, vec![own_target(&request)]);
+    sent.and(replace(&request, value, unsent).await)
+}
+
+fn own_target(Request { engine, key, .. }: &Request<'_>) -> Target {
+    Target::new(&engine.scope, Action::Remove(engine.public_key(key)))
+}
+
+async fn replace<V: Cacheable>(
+    request: &Request<'_>,
+    value: V,
+    unsent: Unsent<'_>,
+) -> Result<(), Error> {
+    let engine = request.engine;
+    let Some(entry) = entry_to_put(request, value) else { return unsent.send().await };
+    let Some(client) = engine.client() else {
+        put_locally(request, &entry);
+        return unsent.send_to_others().await;
+    };
+    let Some(record) = record::encode(engine, &**request.values, &entry) else {
+        return unsent.send().await;
+    };
+    if let Err(error) = Box::pin(overwrite(request, client, &entry, record)).await {
+        engine.report.counts().backend_errors.increment();
+        return Err(Error::Queued(error));
+    }
+    // The local copy is dropped, not filled: of two writers, the backend alone knows which came last.
+    unsent.mark_sent();
+    Ok(())
 }
 
 fn entry_to_put<V: Cacheable>(request: &Request<'_>, value: V) -> Option<Arc<Entry>> {
     let (engine, now) = (request.engine, request.engine.clock().now());
     let mut meta = engine.lifetimes.of_value(&request.values.judge(&value), now);
-    meta.basis = engine.process.basis(request.tags(), request.digest(), now);
+    meta.mark_as_put();
+    meta.basis = request.new_basis(now, true);
     usage::follow_new(request, &mut meta, now);
     meta.is_kept(now).then(|| Entry::new(request.key.clone(), meta, value))
 }
 
-async fn put_locally(
-    request: &Request<'_>,
-    entry: &Arc<Entry>,
-    unsent: Unsent<'_>,
-) -> Result<(), Error> {
-    let Request { engine, key, .. } = *request;
-    if engine.scope.in_backend {
-        // Its values stay here, but other processes have their own.
-        return unsent.send().await;
-    }
-    let removal = Action::Remove(key.clone());
+fn put_locally(request: &Request<'_>, entry: &Arc<Entry>) {
+    let (Request { engine, key, .. }, removal) = (request, own_target(request).action);
     engine.announce_to_local_filter(&removal);
     engine.check_weight(entry);
     engine.overwrite_copy(key, Some(entry));
+    engine.index(key);
     engine.process.flags.apply(&engine.scope.prefix, &removal);
-    unsent.dismiss();
-    Ok(())
 }
 
 /// Seizes the key's cell and stores under its token, so that a `put` that arrives late is fenced
@@ -117,20 +126,29 @@ async fn put_locally(
 async fn overwrite(
     request: &Request<'_>,
     client: &Client,
-    target: &Target,
+    entry: &Entry,
     mut record: Record,
 ) -> backend::Result<()> {
-    let link = &client.link;
+    let (engine, link, target) = (request.engine, &client.link, &own_target(request));
     link.health.require_up()?;
+    let reserve = record::set_lifetime(&mut record, entry, engine.clock().now());
+    let mut extras = Extras { reserve, ..record::extras_of(entry, Origin::Put) };
+    let life = tags::life_for(engine, &record);
+    if let Some(flag) = request.plain_flag(true) {
+        let versions =
+            vouch::take_tokens(engine, client, std::slice::from_ref(&flag), life).await?;
+        extras.dependencies.extend(versions.into_iter().map(|it| (flag.source.address(), it)));
+    }
+    extras.add_to(&mut record);
     let address = target.address().into();
     let seize = Claim::new(ClaimMode::Seize(link.notice(target)), client.leases.length);
     let seized = try_join3(
         client.leases.claim(&address, &seize),
-        tags::take(request, client, tags::life_for(request.engine, &record)),
+        tags::take(request, client, life),
         link.announce_to_filter(target),
     );
     let ((_, held), tag_tokens, ()) = seized.await?;
-    record.stamp = record::stamp(&tag_tokens);
+    record.stamp = record::stamp(&tag_tokens, &extras.origin);
     let stored = async {
         let not_granted = || BackendError::Refused("it did not grant a seized cell".into());
         held.ok_or_else(not_granted)?.store(&record).await

@@ -31,6 +31,15 @@ struct Pending {
     serial: u64,
 }
 
+impl Pending {
+    async fn deliver(&self, link: &Link) -> Result<()> {
+        match self.target.action.spares_puts() {
+            true => link.deliver_to_all(&self.target).await,
+            false => link.deliver(&self.target).await,
+        }
+    }
+}
+
 #[derive(Default)]
 struct Queue {
     by_address: BTreeMap<String, Pending>,
@@ -53,9 +62,20 @@ impl Queues {
         if is_clear { &mut self.clears } else { &mut self.keys }
     }
 
-    fn covers(&self, prefix: &str, address: impl FnOnce() -> String) -> bool {
-        self.clears.contains_key(prefix)
-            || self.keys.get(prefix).is_some_and(|it| it.by_address.contains_key(&address()))
+    /// Whether an invalidation that `counts` waits for the key at `address`, or for its whole cache.
+    fn has(
+        &self,
+        prefix: &str,
+        address: impl FnOnce() -> String,
+        counts: impl Fn(&Action) -> bool,
+    ) -> bool {
+        let counts = |pending: &Pending| counts(&pending.target.action);
+        self.clears.get(prefix).is_some_and(|queue| queue.by_address.values().any(counts))
+            || self
+                .keys
+                .get(prefix)
+                .and_then(|queue| queue.by_address.get(&address()))
+                .is_some_and(counts)
     }
 }
 
@@ -78,8 +98,13 @@ impl Backlog {
             match keys.by_address.get(&address) {
                 Some(earlier) => target.absorb(&earlier.target),
                 None if keys.by_address.len() >= limit => {
+                    let spares_puts = target.action.spares_puts()
+                        && keys.by_address.values().all(|it| it.target.action.spares_puts());
                     replaced = queues.keys.remove(&prefix);
                     target.action = Action::Clear;
+                    if spares_puts {
+                        target = target.sparing_puts();
+                    }
                 }
                 None => {}
             }
@@ -95,12 +120,32 @@ impl Backlog {
         self.added.notify_one();
     }
 
+    /// Empties it, for a caller that takes them elsewhere.
+    pub fn take_all(&self) -> Vec<Target> {
+        let mut queues = self.queues.lock();
+        let Queues { keys, clears } = std::mem::take(&mut *queues);
+        self.in_use.store(false, Ordering::SeqCst);
+        let all = keys
+            .into_values()
+            .chain(clears.into_values())
+            .flat_map(|it| it.by_address.into_values());
+        all.map(|pending| pending.target).collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         !self.in_use.load(Ordering::SeqCst)
     }
 
+    /// Whether one waits that ends whatever the backend has for `key`.
     pub fn covers(&self, scope: &Scope, key: &Key) -> bool {
-        !self.is_empty() && self.queues.lock().covers(&scope.prefix, || scope.whole_key(key))
+        let ends_all = |action: &Action| !action.spares_puts();
+        !self.is_empty() && self.queues.lock().has(&scope.prefix, || scope.whole_key(key), ends_all)
+    }
+
+    /// The same for a value or an absence that was loaded, which a repeat ends too.
+    pub fn covers_loaded(&self, scope: &Scope, key: &Key, is_absent: bool) -> bool {
+        let ends_it = |action: &Action| is_absent || *action != Action::ClearAbsences;
+        !self.is_empty() && self.queues.lock().has(&scope.prefix, || scope.whole_key(key), ends_it)
     }
 
     /// The same for a dependency, which a neighbouring version may have recorded.
@@ -108,7 +153,7 @@ impl Backlog {
         !self.is_empty()
             && with_neighbours(prefix).into_iter().any(|prefix| {
                 let address = || Source { prefix: Arc::clone(&prefix), key: key.clone() }.address();
-                self.queues.lock().covers(&prefix, address)
+                self.queues.lock().has(&prefix, address, |_| true)
             })
     }
 
@@ -156,7 +201,7 @@ impl Backlog {
         while !queued.is_empty() {
             let group;
             (group, queued) = queued.split_at(queued.len().min(link.at_once()));
-            let sent = join_all(group.iter().map(|pending| link.deliver(&pending.target))).await;
+            let sent = join_all(group.iter().map(|pending| pending.deliver(link))).await;
             let all_failed = sent.iter().all(Result::is_err);
             for (pending, result) in group.iter().zip(sent) {
                 match result {

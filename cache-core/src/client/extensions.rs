@@ -140,7 +140,7 @@ fn extended(
     Extension { until, slack, tags, .. }: &Extension,
 ) -> Option<(Record, Vec<String>)> {
     let is_needed = asked_at + record.keep_for + *slack < *until;
-    if !is_needed || !Extras::are_in(&record) {
+    if !is_needed {
         return None;
     }
     let mut extras = Extras::take_from(&mut record)?;

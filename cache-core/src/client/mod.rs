@@ -3,7 +3,9 @@
 
 mod backlog;
 mod deadline;
+mod delivery;
 mod extensions;
+mod generations;
 mod health;
 mod jobs;
 mod leases;
@@ -16,9 +18,9 @@ mod wakeups;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use futures_util::future::join3;
+use futures_util::future::join4;
 
-use self::backlog::Backlog;
+pub(crate) use self::backlog::Backlog;
 pub(crate) use self::extensions::Extension;
 use self::extensions::Extensions;
 pub(crate) use self::leases::HeldLease;
@@ -67,12 +69,13 @@ impl Client {
     }
 
     pub async fn send_backlog(&self) -> Result<()> {
-        self.backlog.send(&self.link).await
+        self.backlog.send(&self.link).await.and(self.link.check_signatures().await)
     }
 
     /// Runs for as long as the process uses the backend.
     pub async fn maintain(self: Arc<Self>) {
         let (probe, retry) = (self.link.keep_probing(), self.backlog.keep_retrying(&self.link));
-        join3(probe, retry, self.leases.keep_renewing()).await;
+        join4(probe, retry, self.leases.keep_renewing(), self.link.keep_checking_signatures())
+            .await;
     }
 }

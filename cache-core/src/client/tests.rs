@@ -37,12 +37,14 @@ impl Recorder {
         Ok(answer)
     }
 
-    /// The calls since the last time, apart from probes and those for tokens or other versions.
+    /// The calls since the last time, apart from probes and those for tokens, generations or other versions.
     fn take_calls(&self) -> Vec<String> {
         self.calls
             .lock()
             .drain(..)
-            .filter(|call| !["check", "#dep", ":v"].iter().any(|it| call.contains(it)))
+            .filter(|call| {
+                !["check", "#dep", "#generation", ":v"].iter().any(|it| call.contains(it))
+            })
             .collect()
     }
 }
@@ -53,8 +55,8 @@ impl Backend for Recorder {
         self.answer("check", ()).await
     }
 
-    async fn read(&self, _: &str) -> Result<Option<Found>> {
-        self.answer("read", None).await
+    async fn read(&self, key: &str) -> Result<Option<Found>> {
+        self.answer(format!("read {key}"), None).await
     }
 
     async fn claim(&self, _: &str, _: &Claim) -> Result<Claimed> {
@@ -89,8 +91,13 @@ impl Backend for Recorder {
         self.answer("read_tags", vec![None; keys.len()]).await
     }
 
-    async fn invalidate_all(&self, notice: &Notice, _: &[Fence]) -> Result<()> {
-        self.invalidate(notice).await
+    async fn invalidate_all(&self, notice: &Notice, fences: &[Fence]) -> Result<()> {
+        for Fence { cell, tag } in fences {
+            for key in cell.iter().chain([tag]) {
+                self.invalidate(&notice.about(notice.change, key)).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn lease_left(&self, _: &str) -> Result<Duration> {
@@ -308,7 +315,9 @@ async fn an_invalidation_changes_the_filter_and_then_the_cell_and_then_the_token
     let calls_of = async |action| {
         client.link.deliver(&Target::new(&scope, action)).await.unwrap();
         let calls = std::mem::take(&mut *backend.calls.lock()).into_iter();
-        calls.filter(|call| !call.contains("v4") && !call.contains("v6")).collect::<Vec<_>>()
+        let is_own =
+            |call: &String| !["v4", "v6", "#generation"].iter().any(|it| call.contains(it));
+        calls.filter(is_own).collect::<Vec<_>>()
     };
     let of_key = ["add", "Invalidated cache:a:v5:1", "Invalidated cache:#dep:{cache:a:v5:1}"];
     assert_eq!(calls_of(Action::Remove(KEY)).await, of_key);

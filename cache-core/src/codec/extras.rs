@@ -1,17 +1,19 @@
-//! Format 2: a line before a record's value, with what format 1 has no field for.
+//! Formats 2 and 3: a line before a record's value, with what format 1 has no field for.
 //!
 //! ```text
-//! digest=9f3c provisional cache:role:7=65f1a2b3c4d5e001 cache:role:=65f1a2b3c4d5e002⏎<value>
+//! digest=9f3c sig=5e1-7a2.c0ffee cache:role:7=65f1a2b3c4d5e001 cache:role:=65f1a2b3c4d5e002⏎<value>
 //! ```
 //!
-//! Such a record has its own codec name, so that a release that knows only format 1 takes it for a
-//! miss, and never for a value that depends on nothing.
+//! A release takes a record with a word that it doesn't know for a miss. A value that was put may be
+//! the only copy, so it has only the words of format 2.
 
 use std::borrow::Cow;
 use std::fmt::Write;
+use std::time::Duration;
 
 use super::reserve::Reserve;
 use crate::backend::{Record, TagVersion, Token};
+use crate::key::{FunctionId, Signature};
 
 const CODEC_PREFIX: &str = "ext";
 
@@ -19,11 +21,64 @@ const CODEC_PREFIX: &str = "ext";
 pub(crate) struct Extras {
     pub digest: Option<u64>,
     pub reserve: Option<Reserve>,
+    pub origin: Origin,
     pub is_provisional: bool,
     /// No value follows. The record only tells the next load which tokens to take before it begins.
     pub is_hint: bool,
     /// Each source's address, with its token from when it was read.
     pub dependencies: Vec<(String, TagVersion)>,
+}
+
+/// Where a record's value came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Origin {
+    /// A release that wrote format 1 or 2 has loaded or put it.
+    #[default]
+    Unknown,
+    /// It has the word `idle` and no signature.
+    Put,
+    Loaded(Signed),
+}
+
+/// What a load says of its record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Signed {
+    pub signature: Signature,
+    /// The stamp of the cache's generation from before the load.
+    pub generation: u64,
+    pub function: FunctionId,
+    /// A digest of the value's fields that its encoding doesn't show.
+    pub omissions: u64,
+    /// How long after the record's own end comes the `ttl_from` deadline of its value or an input.
+    pub deadline_after: Option<Duration>,
+}
+
+impl Signed {
+    fn write_to(&self, line: &mut String) -> std::fmt::Result {
+        write!(line, "sig={}.{:x} ", self.signature, self.generation)?;
+        if self.function != FunctionId::OWNER {
+            write!(line, "by={:x} ", self.function.0)?;
+        }
+        if self.omissions != 0 {
+            write!(line, "omits={:x} ", self.omissions)?;
+        }
+        self.deadline_after.map_or(Ok(()), |span| write!(line, "ends={} ", span.as_millis()))
+    }
+
+    /// Reads one of the words that follow `sig`.
+    fn read(&mut self, word: &str, text: &str) -> Option<()> {
+        match word {
+            "by" => self.function = FunctionId(hex(text)?),
+            "omits" => self.omissions = hex(text)?,
+            "ends" => self.deadline_after = Some(Duration::from_millis(text.parse().ok()?)),
+            _ => return None,
+        }
+        Some(())
+    }
+}
+
+fn hex(text: &str) -> Option<u64> {
+    u64::from_str_radix(text, 16).ok()
 }
 
 impl Extras {
@@ -33,7 +88,11 @@ impl Extras {
             return;
         }
         let mut line = self.digest.map(|it| format!("digest={it:x} ")).unwrap_or_default();
-        line.extend(self.reserve.map(|reserve| format!("idle={reserve} ")));
+        let reserve = self.reserve.or((self.origin == Origin::Put).then_some(Reserve::NOTHING));
+        line.extend(reserve.map(|reserve| format!("idle={reserve} ")));
+        if let Origin::Loaded(signed) = &self.origin {
+            let _ = signed.write_to(&mut line);
+        }
         line.extend(self.is_provisional.then_some("provisional "));
         line.extend(self.is_hint.then_some("hint "));
         for (address, TagVersion { token, expiry }) in &self.dependencies {
@@ -47,31 +106,44 @@ impl Extras {
         record.codec = format!("{CODEC_PREFIX}{}", record.codec).into();
     }
 
-    pub fn are_in(record: &Record) -> bool {
-        record.codec.starts_with(CODEC_PREFIX)
-    }
-
-    /// Takes them out of a record of format 2, which leaves one of format 1. `None` if it is damaged.
+    /// Takes them out of a record, which leaves one of format 1. `None` if it is damaged.
     pub fn take_from(record: &mut Record) -> Option<Self> {
+        let codec = match record.codec.strip_prefix(CODEC_PREFIX) {
+            None => return Some(Self::default()),
+            Some("json") => Cow::Borrowed("json"),
+            Some(other) => Cow::Owned(other.to_owned()),
+        };
         let end = record.payload.iter().position(|byte| *byte == b'\n')?;
-        let hex = |text| u64::from_str_radix(text, 16).ok();
         let mut extras = Self::default();
         for word in str::from_utf8(&record.payload[..end]).ok()?.split(' ') {
             match word.rsplit_once('=') {
                 None if word == "provisional" => extras.is_provisional = true,
                 None if word == "hint" => extras.is_hint = true,
                 Some(("digest", digest)) => extras.digest = Some(hex(digest)?),
-                Some(("idle", reserve)) => extras.reserve = Some(Reserve::parse(reserve)?),
+                Some(("idle", reserve)) => {
+                    extras.reserve =
+                        Some(Reserve::parse(reserve)?).filter(|it| *it != Reserve::NOTHING);
+                    extras.origin = Origin::Put;
+                }
+                Some(("sig", text)) => {
+                    let (signature, generation) = text.split_once('.')?;
+                    let (signature, generation) = (Signature::parse(signature)?, hex(generation)?);
+                    extras.origin =
+                        Origin::Loaded(Signed { signature, generation, ..Signed::default() });
+                }
                 Some((address, version)) if address.contains(':') => {
                     let (token, expiry) = version.split_once('.').unwrap_or((version, "0"));
                     let version = TagVersion { token: Token(hex(token)?), expiry: hex(expiry)? };
                     extras.dependencies.push((address.to_owned(), version));
                 }
+                Some((word, text)) if let Origin::Loaded(signed) = &mut extras.origin => {
+                    signed.read(word, text)?
+                }
                 _ => return None,
             }
         }
         record.payload.drain(..=end);
-        record.codec = Cow::Owned(record.codec.strip_prefix(CODEC_PREFIX)?.to_owned());
+        record.codec = codec;
         Some(extras)
     }
 }
@@ -93,6 +165,7 @@ mod tests {
         let extras = Extras {
             digest: Some(0x9f3c),
             reserve: Reserve::parse("500,forever"),
+            origin: Origin::Put,
             is_provisional: true,
             is_hint: true,
             dependencies: vec![
@@ -111,8 +184,31 @@ mod tests {
     }
 
     #[test]
+    fn format_3_is_pinned() {
+        let signed = Signed {
+            signature: Signature::parse("5e1-7a2").unwrap(),
+            generation: 0xc0ffee,
+            function: FunctionId(0xf1),
+            omissions: 0xab,
+            deadline_after: Some(Duration::from_secs(2)),
+        };
+        let lines: [(_, &[u8]); 2] = [
+            (Origin::Loaded(signed), b"sig=5e1-7a2.c0ffee by=f1 omits=ab ends=2000\n7"),
+            (Origin::Put, b"idle=0,0\n7"),
+        ];
+        for (origin, pinned) in lines {
+            let (extras, mut written) =
+                (Extras { origin, ..Extras::default() }, record("json", b"7"));
+            extras.add_to(&mut written);
+            assert_eq!(written, record("extjson", pinned));
+            assert_eq!(Extras::take_from(&mut written), Some(extras));
+        }
+    }
+
+    #[test]
     fn any_line_is_extras_or_nothing() {
-        let lines = "((digest=|idle=|hint|provisional|a:b=|[0-9a-g.,=]{0,18}) ?){0,6}\n?";
+        let lines =
+            "((digest=|idle=|sig=1-|by=|ends=|hint|provisional|a:b=|[0-9a-g.,=]{0,18}) ?){0,6}\n?";
         let check = |line: String| {
             let mut read = record("extjson", line.as_bytes());
             if let Some(extras) = Extras::take_from(&mut read) {

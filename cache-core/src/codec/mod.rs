@@ -5,13 +5,14 @@ mod error;
 mod extras;
 mod fields;
 mod fingerprint;
+mod omissions;
 mod reserve;
 
 use serde::Serialize;
 use serde::de::{DeserializeOwned, Deserializer, Visitor};
 
 pub use self::error::CodecError;
-pub(crate) use self::extras::Extras;
+pub(crate) use self::extras::{Extras, Origin, Signed};
 pub(crate) use self::reserve::Reserve;
 
 /// A format of your own for a cache's values, such as Protobuf.
@@ -38,6 +39,29 @@ pub trait Storable: Serialize + DeserializeOwned {}
 #[diagnostic::do_not_recommend]
 impl<V: Serialize + DeserializeOwned> Storable for V {}
 
+/// What a value needs to go to Redis.
+#[diagnostic::on_unimplemented(
+    message = "with the feature `redis`, a cached value needs `PartialEq`, and `{Self}` lacks it",
+    label = "derive `PartialEq` for it, or add `local_only`",
+    note = "Seawall compares a value with its decoded copy, so that a field that serde skips never comes back changed",
+    note = "with the builder, `build_local()` and `Cache::local()` need no `PartialEq`"
+)]
+pub trait Comparable {
+    #[doc(hidden)]
+    const EQUALS: Option<fn(&Self, &Self) -> bool>;
+}
+
+#[cfg(feature = "redis")]
+#[diagnostic::do_not_recommend]
+impl<V: PartialEq> Comparable for V {
+    const EQUALS: Option<Equals<V>> = Some(V::eq);
+}
+
+#[cfg(not(feature = "redis"))]
+impl<V> Comparable for V {
+    const EQUALS: Option<Equals<V>> = None;
+}
+
 /// A type's own `PartialEq`.
 pub(crate) type Equals<V> = fn(&V, &V) -> bool;
 
@@ -53,6 +77,8 @@ pub(crate) struct Format<V> {
     looks_equal: Option<Check<V, V>>,
     /// Whether the bytes had every field of the value that they were decoded into.
     has_all_fields: Option<Check<[u8], V>>,
+    /// A digest of the fields that its bytes don't show.
+    pub omissions: fn(&V) -> u64,
 }
 
 impl<V> Format<V> {
@@ -66,6 +92,7 @@ impl<V> Format<V> {
             decode: from_json,
             looks_equal: Some(fingerprint::looks_equal),
             has_all_fields: Some(fields::has_all),
+            omissions: omissions::digest,
         }
     }
 
@@ -80,6 +107,7 @@ impl<V> Format<V> {
             decode: |bytes, _| from_bincode(bytes),
             looks_equal: Some(fingerprint::looks_equal),
             has_all_fields: None,
+            omissions: |_| 0,
         }
     }
 
@@ -90,6 +118,7 @@ impl<V> Format<V> {
             decode: |bytes, _| C::decode(bytes),
             looks_equal: None,
             has_all_fields: None,
+            omissions: |_| 0,
         }
     }
 

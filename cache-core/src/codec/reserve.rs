@@ -14,6 +14,8 @@ pub(crate) struct Reserve {
 }
 
 impl Reserve {
+    pub(super) const NOTHING: Self = Self { fresh_for: Duration::ZERO, keep_for: Duration::ZERO };
+
     /// Has the record end within `idle_for`. `None` if it does so anyway.
     pub fn cut_from(record: &mut Record, idle_for: Duration) -> Option<Self> {
         let cut = |span: &mut Duration| {

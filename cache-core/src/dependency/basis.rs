@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::flags::{Flag, Moment};
 use super::lineage::{Evidence, Lineage, Proof};
 use super::signal::Serial;
-use crate::backend::{TagVersion, Token};
+use crate::backend::TagVersion;
 use crate::clock::{AtomicTime, Time};
+use crate::key::FunctionId;
 use crate::scope::Cause;
 
 #[derive(Clone, Default)]
@@ -15,10 +16,14 @@ pub(crate) struct Basis {
     /// They are read on each hit, so that invalidating a tag takes constant time.
     pub tags: Vec<Arc<Flag>>,
     /// The tags' tokens from before the load, in the same order. Empty if the backend wasn't asked.
-    pub tag_tokens: Vec<Token>,
+    pub tag_tokens: Vec<TagVersion>,
     pub lineage: Option<Arc<Lineage>>,
     /// Tells apart the callers whose keys encode alike.
     pub digest: Option<u64>,
+    /// Tells apart the functions that share a cache.
+    pub function: FunctionId,
+    /// The `ttl_from` deadline of its value or of an input. What is computed from it ends then too.
+    pub deadline: Option<Time>,
     /// The value is no older than this.
     pub began_at: Time,
     pub usage: Usage,
@@ -40,14 +45,23 @@ impl Default for Usage {
 }
 
 impl Basis {
-    pub fn with_lineage(basis: Option<&Self>, lineage: &Arc<Lineage>, began_at: Time) -> Arc<Self> {
-        let basis = basis.cloned().unwrap_or_else(|| Self { began_at, ..Self::default() });
-        Arc::new(Self { lineage: Some(Arc::clone(lineage)), ..basis })
+    /// `basis` with a change. Where there is none yet, its value is no older than `began_at`.
+    pub fn changed(
+        basis: Option<&Self>,
+        began_at: Time,
+        change: impl FnOnce(&mut Self),
+    ) -> Arc<Self> {
+        let mut basis = basis.cloned().unwrap_or_else(|| Self { began_at, ..Self::default() });
+        change(&mut basis);
+        Arc::new(basis)
     }
 
-    pub fn with_usage(basis: Option<&Self>, usage: Usage, began_at: Time) -> Arc<Self> {
-        let basis = basis.cloned().unwrap_or_else(|| Self { began_at, ..Self::default() });
-        Arc::new(Self { usage, ..basis })
+    pub fn with_lineage(basis: Option<&Self>, lineage: &Arc<Lineage>, began_at: Time) -> Arc<Self> {
+        Self::changed(basis, began_at, |it| it.lineage = Some(Arc::clone(lineage)))
+    }
+
+    pub fn function_of(basis: Option<&Self>) -> FunctionId {
+        basis.map_or(FunctionId::OWNER, |basis| basis.function)
     }
 
     pub fn has_flags(&self) -> bool {
@@ -93,7 +107,7 @@ impl Basis {
     pub fn pass_on(&self, outer: &Lineage, as_of: Moment, was_fresh: bool) {
         for (place, tag) in self.tags.iter().enumerate() {
             let proof = match self.tag_tokens.get(place) {
-                Some(token) => Proof::Token(TagVersion::new(*token)),
+                Some(version) => Proof::Token(*version),
                 None => Proof::AsOf(as_of, Evidence::None),
             };
             outer.add(tag, proof);

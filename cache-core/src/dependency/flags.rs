@@ -27,6 +27,7 @@ pub(crate) struct Moment {
 pub(crate) struct Flag {
     pub(super) signal: Signal,
     pub source: Source,
+    is_for_puts: bool,
     /// The last token that the backend showed for it, and since when that has been there.
     token: Mutex<Option<(TagVersion, Moment)>>,
     flags: Weak<Flags>,
@@ -39,9 +40,12 @@ pub(crate) struct Flags {
     clock: Clock,
 }
 
+/// A source's key, and whether the flag is the one for puts.
+type Slot = (Option<Key>, bool);
+
 #[derive(Default)]
 struct State {
-    by_prefix: HashMap<Arc<str>, HashMap<Option<Key>, Weak<Flag>>>,
+    by_prefix: HashMap<Arc<str>, HashMap<Slot, Weak<Flag>>>,
     recent_tags: RecentTags,
 }
 
@@ -63,13 +67,18 @@ impl Flags {
 
     /// The flag that the source's next invalidation will mark.
     pub fn flag(self: &Arc<Self>, source: Source) -> Arc<Flag> {
+        self.flag_for(source, false)
+    }
+
+    /// Values that were put have a flag of their own, which the invalidations that spare them pass over.
+    pub fn flag_for(self: &Arc<Self>, source: Source, is_for_puts: bool) -> Arc<Flag> {
         let mut state = self.state.lock();
         let of_scope = state.by_prefix.entry(Arc::clone(&source.prefix)).or_default();
-        let place = of_scope.entry(source.key.clone()).or_default();
+        let place = of_scope.entry((source.key.clone(), is_for_puts)).or_default();
         place.upgrade().unwrap_or_else(|| {
             let (signal, token, flags) =
                 (Signal::default(), Mutex::new(None), Arc::downgrade(self));
-            let flag = Arc::new(Flag { signal, source, token, flags });
+            let flag = Arc::new(Flag { signal, source, is_for_puts, token, flags });
             *place = Arc::downgrade(&flag);
             flag
         })
@@ -97,12 +106,20 @@ impl Flags {
                 }
             }
             let Some(of_scope) = state.by_prefix.get_mut(prefix) else { return Vec::new() };
+            let is_reached = |is_for_puts: &bool| !(*is_for_puts && action.spares_puts());
+            let Some(key) = action.key() else {
+                return of_scope
+                    .extract_if(|(_, it), _| is_reached(it))
+                    .map(|(_, flag)| flag)
+                    .collect();
+            };
+            let slots =
+                [false, true].into_iter().filter(is_reached).map(|it| (Some(key.clone()), it));
             match action {
-                Action::Remove(key) => of_scope.remove(&Some(key.clone())).into_iter().collect(),
-                Action::Expire(key) => {
-                    of_scope.get(&Some(key.clone())).into_iter().cloned().collect()
+                Action::Expire(_) => {
+                    slots.filter_map(|slot| of_scope.get(&slot).cloned()).collect()
                 }
-                Action::Clear => std::mem::take(of_scope).into_values().collect(),
+                _ => slots.filter_map(|slot| of_scope.remove(&slot)).collect(),
             }
         })
     }
@@ -188,8 +205,9 @@ impl Drop for Flag {
         let Some(flags) = self.flags.upgrade() else { return };
         let (Source { prefix, key }, mut state) = (&self.source, flags.state.lock());
         let Some(of_scope) = state.by_prefix.get_mut(prefix) else { return };
-        if of_scope.get(key).is_some_and(|flag| flag.strong_count() == 0) {
-            of_scope.remove(key);
+        let slot = (key.clone(), self.is_for_puts);
+        if of_scope.get(&slot).is_some_and(|flag| flag.strong_count() == 0) {
+            of_scope.remove(&slot);
         }
         if of_scope.is_empty() {
             state.by_prefix.remove(prefix);

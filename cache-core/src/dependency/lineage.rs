@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::flags::{Flag, Flags, Moment};
 use super::signal::{Serial, Signal};
 use crate::backend::TagVersion;
+use crate::clock::{AtomicTime, Time};
 use crate::scope::Scope;
 use crate::sync::Mutex;
 use crate::sync::atomic::AtomicBool;
@@ -27,7 +28,7 @@ pub(crate) struct Dependency {
 /// What shows that the backend's token for a source stands for the state that was read.
 #[derive(Clone)]
 pub(crate) enum Proof {
-    /// The backend knows nothing of the source.
+    /// The backend knows nothing of the source, so what is computed from it can't go there.
     LocalOnly,
     /// No value came from it, so any token will do.
     Unneeded,
@@ -49,11 +50,24 @@ pub(crate) enum Evidence {
     Filtered(Arc<Scope>),
 }
 
-#[derive(Default)]
 pub(crate) struct Lineage {
     pub(super) signal: Arc<Signal>,
     is_provisional: AtomicBool,
+    /// Set under the lock of `inputs`. A task that its load has spawned may go on, and adds no more.
+    is_finished: AtomicBool,
+    /// The first `ttl_from` deadline among its inputs.
+    pub deadline: AtomicTime,
+    /// Until when all the copies that it read could be used without asking the backend.
+    pub checked_until: AtomicTime,
     inputs: Mutex<Inputs>,
+}
+
+impl Default for Lineage {
+    fn default() -> Self {
+        let (signal, is_provisional, is_finished, inputs) = Default::default();
+        let (deadline, checked_until) = (Time::NEVER.into(), Time::NEVER.into());
+        Self { signal, is_provisional, is_finished, deadline, checked_until, inputs }
+    }
 }
 
 #[derive(Default)]
@@ -77,6 +91,9 @@ impl Lineage {
     /// From now on the source's invalidation reaches this. Add it before reading from the source.
     pub fn add(&self, flag: &Arc<Flag>, proof: Proof) {
         let inputs = &mut *self.inputs.lock();
+        if self.is_finished() {
+            return;
+        }
         let known = if let Proof::Token(version) = proof { Some(version) } else { None };
         if let Some(&place) = inputs.places.get(&(address(flag), known)) {
             let earlier = &mut inputs.dependencies[place].proof;
@@ -98,11 +115,15 @@ impl Lineage {
     /// Adds all that another value was computed from. If that value was taken for fresh, an
     /// `expire` that has reached it since reaches this too.
     pub fn add_nested(&self, nested: &Arc<Self>, was_fresh: bool) {
+        let depth = nested.inputs.lock().depth + 1;
+        let inputs = &mut *self.inputs.lock();
+        if self.is_finished() {
+            return;
+        }
         if nested.is_provisional() {
             self.make_provisional();
         }
-        let depth = nested.inputs.lock().depth + 1;
-        let inputs = &mut *self.inputs.lock();
+        self.deadline.lower(nested.deadline.get());
         if depth > MOST_DEPENDENCIES || inputs.nested.len() >= MOST_DEPENDENCIES {
             inputs.is_cut_short = true;
         } else if inputs.nested_seen.insert(address(nested)) {
@@ -129,14 +150,22 @@ impl Lineage {
         self.is_provisional.store(true, Relaxed);
     }
 
-    /// Whether a stale value or a fallback went into it.
+    /// Whether it went without an input: one was stale, failed or was refused, or isn't followed.
     pub fn is_provisional(&self) -> bool {
         self.is_provisional.load(Relaxed)
     }
 
-    /// Frees what only the load needed.
+    pub fn is_finished(&self) -> bool {
+        self.is_finished.load(Relaxed)
+    }
+
+    /// Its load has ended. That frees what only the load needed.
     pub fn finish(&self) {
         let inputs = &mut *self.inputs.lock();
+        self.is_finished.store(true, Relaxed);
+        if inputs.is_cut_short {
+            self.make_provisional();
+        }
         (inputs.places, inputs.nested_seen) = Default::default();
         inputs.dependencies.shrink_to_fit();
     }
@@ -156,14 +185,19 @@ impl Lineage {
         self.inputs.lock().entries += count;
     }
 
-    /// As [`Lineage::visit_all`], for the dependencies in the backend.
-    pub fn visit(self: &Arc<Self>, mut visit: impl FnMut(&mut Dependency, &Arc<Self>) -> bool) {
-        self.visit_all(|it, owner| matches!(it.proof, Proof::LocalOnly) || visit(it, owner));
+    /// Whether any of its dependencies, at any depth, passes `test`.
+    pub fn any(self: &Arc<Self>, test: impl Fn(&Dependency) -> bool) -> bool {
+        let mut is_found = false;
+        self.visit(|dependency, _| {
+            is_found = test(dependency);
+            !is_found
+        });
+        is_found
     }
 
     /// Lets `visit` see and change the proofs of the dependencies, at every depth and nearest first,
     /// until it returns false. It is also given the lineage that lists each.
-    pub fn visit_all(self: &Arc<Self>, mut visit: impl FnMut(&mut Dependency, &Arc<Self>) -> bool) {
+    pub fn visit(self: &Arc<Self>, mut visit: impl FnMut(&mut Dependency, &Arc<Self>) -> bool) {
         let (mut lineages, mut seen) = (vec![Arc::clone(self)], HashSet::new());
         let mut next = 0;
         while let Some(lineage) = lineages.get(next).cloned() {

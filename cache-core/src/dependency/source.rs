@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::backend::{TagState, TagVersion};
 use crate::key::Key;
 use crate::scope::{Action, Scope, is_tag_prefix};
+use crate::secrets;
 
 /// A tag, one key of a cache, or with no key the whole cache, which `clear` invalidates.
 #[derive(Clone)]
@@ -40,6 +42,13 @@ impl Source {
         }
     }
 
+    /// Its address as it may be shown.
+    pub fn shown(&self) -> String {
+        let key =
+            self.key.as_ref().map(|key| secrets::shown(&self.prefix, key.as_ref()).to_string());
+        format!("{}{}", self.prefix, key.unwrap_or_default())
+    }
+
     /// Where the backend keeps its token. The braces put a key's token in that key's Cluster slot.
     pub fn token_key(&self) -> String {
         let namespace = self.prefix.split(':').next().unwrap_or_default();
@@ -49,8 +58,16 @@ impl Source {
         }
     }
 
-    /// The invalidation that ends whatever rests on it.
+    /// Whether the backend's state for it ends what was computed under `version`. A key's expiry only
+    /// leaves that stale.
+    pub fn is_invalidated(&self, version: TagVersion, state: Option<TagState>) -> bool {
+        state.is_none_or(|now| {
+            now.token != version.token || (self.is_tag() && now.version() != version)
+        })
+    }
+
+    /// The invalidation that ends whatever was computed from it.
     pub fn removal(&self) -> Action {
-        self.key.clone().map_or(Action::Clear, Action::Remove)
+        self.key.clone().map_or(Action::ClearLoaded, Action::Remove)
     }
 }

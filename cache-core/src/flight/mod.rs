@@ -9,7 +9,7 @@
 //! invalidate:                     detach, remove copy, return
 //! ```
 //!
-//! Callers whose keys encode alike but have different digests get a flight each.
+//! Callers whose keys encode alike, but who differ in their digest or function, get a flight each.
 //!
 //! A flight lives in its table, and allocates nothing until a second caller joins it.
 
@@ -158,6 +158,12 @@ impl<O> Flights<O> {
         write();
     }
 
+    /// Runs `write` under the key's lock, and leaves its flights alone.
+    pub fn hold(&self, key: &Key, write: impl FnOnce()) {
+        let _table = self.locate(key).0.lock();
+        write();
+    }
+
     pub fn detach_all(&self) {
         for Shard(shard) in &self.shards {
             shard.lock().flights.retain(|flight| {
@@ -173,12 +179,11 @@ impl Terms {
         self.basis.as_ref().is_some_and(|basis| basis.has_changed())
     }
 
-    fn is_for(&self, digest: Option<u64>) -> bool {
-        self.basis.as_ref().is_none_or(|basis| basis.is_for(|| digest))
-    }
-
-    fn digest(&self) -> Option<u64> {
-        self.basis.as_ref()?.digest
+    /// Whether the two callers want the same value.
+    fn is_for(&self, other: &Self) -> bool {
+        let (own, other) = (self.basis.as_deref(), other.basis.as_deref());
+        Basis::function_of(own) == Basis::function_of(other)
+            && own.is_none_or(|own| own.is_for(|| other?.digest))
     }
 }
 
@@ -191,7 +196,7 @@ impl<O> Table<O> {
         terms: &Terms,
         now: Time,
     ) -> Option<Waiter<'a, O>> {
-        let is_same = |it: &Flight<O>| it.key == *key && it.terms.is_for(terms.digest());
+        let is_same = |it: &Flight<O>| it.key == *key && it.terms.is_for(terms);
         let flight = self.flights.find_mut(hash, |it| it.is_attached && is_same(it))?;
         let is_overdue = now >= flight.terms.overdue_at;
         let wants_less = (terms.wants_fresh && flight.accepts_stale)

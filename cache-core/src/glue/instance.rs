@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::guest::Guest;
 use crate::api::cache::Cache;
 use crate::call::engine::Engine;
 use crate::call::request::Request;
 use crate::call::shape::{Returns, Shape};
-use crate::call::single::Call;
+use crate::call::single::{Call, Miss};
 use crate::call::subject::Subject;
 use crate::error::Refusal;
 use crate::hooks::{Cacheable, ErrorHooks, MakeError, MakeNone};
@@ -30,13 +31,42 @@ pub struct InstanceMiss<K, V> {
 #[inline]
 pub fn look_up<K: Clone + 'static, V: Cacheable, How>(
     cache: &Cache<K, V>,
+    guest: &Guest,
     key: &(impl AsKey<K, How> + ?Sized),
 ) -> Result<V, Box<InstanceMiss<K, V>>> {
-    cache.lookup(key).map_err(|miss| {
-        let (key, engine, mut subject) = (key.to_key(), Arc::clone(&miss.engine), miss.subject);
+    let found = match cache.function.definition.blueprint.signer.owner() == guest.plain_owner {
+        true => cache.lookup(key),
+        false => look_up_as(cache, guest, key),
+    };
+    found.map_err(|miss| InstanceMiss::new(cache, guest, key, miss))
+}
+
+#[inline(never)]
+fn look_up_as<'c, K: Clone + 'static, V: Cacheable, How>(
+    cache: &'c Cache<K, V>,
+    guest: &Guest,
+    key: &(impl AsKey<K, How> + ?Sized),
+) -> Result<V, Miss<'c>> {
+    cache.lookup_as(guest.enter(&cache.function), key)
+}
+
+impl<K: Clone, V> InstanceMiss<K, V> {
+    #[inline(never)]
+    fn new<How>(
+        cache: &Cache<K, V>,
+        guest: &Guest,
+        key: &(impl AsKey<K, How> + ?Sized),
+        miss: Miss<'_>,
+    ) -> Box<Self> {
+        let (key, engine) = (key.to_key(), Arc::clone(&miss.engine));
+        let mut subject = miss.subject;
+        if cache.function.definition.blueprint.signer.owner() == guest.plain_owner {
+            // A record may have made it the owner before its first call.
+            guest.enter(&cache.function);
+        }
         subject.set_tags(&cache.hooks.tags_of(&key), engine.keys);
-        Box::new(InstanceMiss { cache: cache.clone(), key, engine, subject })
-    })
+        Box::new(Self { cache: cache.clone(), key, engine, subject })
+    }
 }
 
 impl<K, V: Cacheable> InstanceMiss<K, V> {

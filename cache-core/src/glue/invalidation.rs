@@ -17,33 +17,67 @@ use crate::scope::{Action, Target};
 pub struct Invalidation {
     write: Write,
     key_action: KeyAction,
+    /// What stands in for the keys that only the result could have named.
+    if_cut_off: Option<Target>,
+    /// The function, until it has a result for `tags_from`.
+    lacks_tags: Option<&'static str>,
     /// Kept from the start, since a future is dropped outside its context.
     transaction: Option<Arc<Transaction>>,
 }
 
 impl Invalidation {
-    pub fn new(function: &str, soft: bool, again_after: Option<Duration>) -> Self {
+    pub fn new(
+        function: &str,
+        soft: bool,
+        again_after: Option<Duration>,
+        has_connection: bool,
+    ) -> Self {
         let key_action = if soft { Action::Expire } else { Action::Remove };
-        let transaction = context::transaction().inspect(|it| it.begin_writing());
-        Self { write: Write::new(Process::current(function), again_after), key_action, transaction }
+        let (mut write, transaction) =
+            (Write::new(Process::current(function), again_after), context::transaction());
+        write.may_be_uncommitted = has_connection && transaction.is_none();
+        if write.may_be_uncommitted {
+            write.process.explain_holds(function);
+        }
+        Self { write, key_action, if_cut_off: None, lacks_tags: None, transaction }
+    }
+
+    fn add(&mut self, target: Target) {
+        self.transaction.iter().for_each(|transaction| transaction.begin_writing(&target));
+        self.write.add(target);
     }
 
     pub fn key<K, V, How>(&mut self, cache: &Cache<K, V>, key: &(impl AsKey<K, How> + ?Sized)) {
-        let engine = cache.function.definition.engine();
         // A key that fails to serialize was never cached.
-        self.write.targets.extend(write::target(&engine, key, self.key_action).ok());
+        if let Ok(target) = write::target(&cache.function.definition.engine(), key, self.key_action)
+        {
+            self.add(target);
+        }
     }
 
     pub fn all<K, V>(&mut self, cache: &Cache<K, V>) {
+        self.add(Target::new(&cache.function.definition.engine().scope, Action::Clear));
+    }
+
+    /// For `key_from`. If the write is cut off, any key that is absent may exist now.
+    pub fn expect_new_key<K, V>(&mut self, cache: &Cache<K, V>) {
         let scope = &cache.function.definition.engine().scope;
-        self.write.targets.push(Target::new(scope, Action::Clear));
+        self.if_cut_off = Some(Target::new(scope, Action::ClearAbsences));
+    }
+
+    pub fn expect_tags(&mut self, function: &'static str) {
+        self.lacks_tags = Some(function);
     }
 
     pub fn tag(&mut self, tag: &dyn Display) {
-        self.write.targets.push(self.write.process.tag_target(&tag.to_string()));
+        self.add(self.write.process.tag_target(&tag.to_string()));
     }
 
-    /// Gives `key_from` its parameter's type.
+    pub fn tags(&mut self, tags: impl Tags) {
+        tags.visit(|tag| self.tag(tag));
+    }
+
+    /// Gives `key_from` and `tags_from` their parameter's type.
     pub fn with_value<S: Shape>(
         &mut self,
         shape: S,
@@ -65,6 +99,7 @@ impl Invalidation {
         output: S::Output,
         carrier: Carrier<S::Error, Held>,
     ) -> Result<impl Future<Output = S::Output>, S::Output> {
+        (self.if_cut_off, self.lacks_tags) = (None, None);
         self.leave_to_transaction();
         let held = match shape.split(output).map_err(carrier.pack) {
             Ok(value) => Ok(value),
@@ -93,7 +128,30 @@ impl Invalidation {
 
 impl Drop for Invalidation {
     fn drop(&mut self) {
-        self.write.expect_late_commit();
+        if let Some(function) = self.lacks_tags {
+            tracing::warn!(
+                function,
+                "a write was cancelled or has panicked, so the tags of `tags_from` are unknown and not \
+                 invalidated; spawn such a write, or give it `tags` too"
+            );
+        }
+        self.write.was_cut_off = true;
+        self.write.targets.extend(self.if_cut_off.take());
         self.leave_to_transaction();
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`tags_from` gives a list of tags, and `{Self}` is none",
+    label = "put them in an array or a `Vec`, as in `tags_from = |row| [format!(\"forum:{{}}\", row.forum)]`"
+)]
+pub trait Tags {
+    fn visit(self, each: impl FnMut(&dyn Display));
+}
+
+#[diagnostic::do_not_recommend]
+impl<I: IntoIterator<Item: Display>> Tags for I {
+    fn visit(self, mut each: impl FnMut(&dyn Display)) {
+        self.into_iter().for_each(|tag| each(&tag));
     }
 }

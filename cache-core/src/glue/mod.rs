@@ -2,27 +2,37 @@
 #![allow(missing_docs, clippy::new_without_default)]
 
 mod arguments;
+mod batch_keys;
+mod connection;
+mod guest;
 mod handle;
 mod instance;
 mod invalidation;
 mod keepers;
+mod missing_name;
 mod named_cache;
 mod probe;
 mod site;
+mod spawn;
 
 use std::convert::Infallible;
 
 use crate::call::batch::Substitute;
 use crate::error::Refusal;
 pub use arguments::*;
+pub use batch_keys::*;
+pub use connection::has_connection;
+pub use guest::{Guest, GuestSource, Secret};
 pub use handle::*;
 pub use instance::*;
-pub use invalidation::Invalidation;
+pub use invalidation::{Invalidation, Tags};
 pub use inventory;
 pub use keepers::*;
+pub use missing_name::require_name;
 pub use named_cache::*;
 pub use probe::*;
-pub use site::{Handle, Site, own_type_name};
+pub use site::{Handle, Owner, Site, own_type_name};
+pub use spawn::Spawned;
 
 pub use cache_policy::Options;
 
@@ -30,7 +40,7 @@ pub use crate::call::outcome::Step;
 pub use crate::call::recheck::Recheck;
 pub use crate::call::shape::{Plain, Returns, Shape};
 pub use crate::hooks::ValueHooks;
-pub use crate::registry::{Declared, Function, Origin};
+pub use crate::registry::{Declared, Function, KeyDescription, Origin};
 
 /// Imported by every expansion, for the methods that apply where the inherent ones don't.
 pub mod fallbacks {
@@ -42,6 +52,7 @@ pub mod fallbacks {
     pub use crate::glue::probe::{
         NotClone as _, NotOption as _, NotPartialEq as _, NotResult as _, NotSend as _,
     };
+    pub use crate::glue::spawn::NotFuture as _;
 }
 
 /// The fallback of a function that has none.

@@ -2,14 +2,10 @@
 //! message.
 
 use std::collections::HashMap;
-use std::hash::Hash;
 
-use serde::Serialize;
-
+use crate::api::batches::BatchStart;
 use crate::api::cache::Cache;
-use crate::api::loading::BatchStart;
 use crate::call::shape::{Fallible, Plain};
-use crate::hooks::Cacheable;
 
 /// What was written where a handle belongs. Anything else falls to [`NotHandle`], which reports it.
 pub struct Given<F>(pub F);
@@ -64,15 +60,6 @@ impl<T> BatchValue<T> for Option<T> {
     }
 }
 
-pub fn start_batch<'c, K, V, T>(cache: &'c Cache<K, V>, keys: &[K]) -> BatchStart<'c, K, T>
-where
-    K: Serialize + Hash + Eq + Clone + 'static,
-    V: BatchValue<T>,
-    T: Cacheable,
-{
-    V::optional(cache).start_batch(keys)
-}
-
 #[diagnostic::on_unimplemented(
     message = "a batch returns the value of each key that it has found",
     label = "return `HashMap<{K}, {T}>`, in a `Result` or not"
@@ -95,8 +82,8 @@ impl<K, T, H> BatchShape<K, T, Self> for Plain<HashMap<K, T, H>> {
     }
 }
 
-pub fn batch_shape<K, T, S: BatchShape<K, T, Checked>, Checked>(
-    _: &BatchStart<'_, K, T>,
+pub fn batch_shape<K, Id, T, S: BatchShape<Id, T, Checked>, Checked>(
+    _: &BatchStart<'_, K, Id, T>,
     shape: S,
 ) -> Checked {
     shape.checked()

@@ -1,14 +1,19 @@
 //! The `static` inside an annotated function, and the name that its cache gets.
 
 use std::any::{Any, TypeId, type_name};
+use std::hash::Hash;
 use std::sync::{Arc, OnceLock};
 
 use cache_policy::Options;
+use serde::Serialize;
 
+use super::connection::has_connection;
 use crate::api::cache::Cache;
 use crate::api::export;
+use crate::call::caller::Caller;
+use crate::call::single::Miss;
 use crate::hooks::{Cacheable, ValueHooks};
-use crate::key::{Digester, is_standard};
+use crate::key::{Digester, FunctionId, is_standard};
 use crate::registry::{Definition, Function, Origin, define_function, shared_definition};
 
 /// One `T` for each implementor and instantiation of a function, which all share its statics.
@@ -73,6 +78,44 @@ impl Function {
     }
 }
 
+/// A function whose attribute defines its cache.
+pub struct Owner {
+    function: Function,
+    has_connection: bool,
+}
+
+impl Owner {
+    /// `arguments` are the type names of its arguments that are outside the key.
+    pub fn new(function: Function, arguments: &[&str]) -> Self {
+        Self { function, has_connection: has_connection(arguments) }
+    }
+
+    #[inline]
+    pub fn lookup<V: Cacheable, Q: Serialize + Hash + ?Sized>(
+        &self,
+        key: &Q,
+    ) -> Result<V, Miss<'_>> {
+        self.function.lookup(key)
+    }
+
+    /// For a function that has arguments outside its key.
+    #[inline]
+    pub fn lookup_with_others<V: Cacheable, Q: Serialize + Hash + ?Sized>(
+        &self,
+        key: &Q,
+    ) -> Result<V, Miss<'_>> {
+        match self.has_connection {
+            true => self.function.lookup_as(Caller::WITH_CONNECTION, key),
+            false => self.function.lookup(key),
+        }
+    }
+
+    #[inline]
+    pub fn note_invalid_key(&self) {
+        self.function.note_invalid_key();
+    }
+}
+
 /// The name of a key's type, or none for a standard one, so that `&str` and `String` share entries.
 pub fn own_type_name<T: ?Sized>(_: &T) -> &'static str {
     Some(type_name::<T>()).filter(|name| !is_standard(name)).unwrap_or_default()
@@ -81,11 +124,12 @@ pub fn own_type_name<T: ?Sized>(_: &T) -> &'static str {
 impl Origin {
     fn define(self, path: &str, has_handle: bool, options: fn() -> Options) -> Arc<Definition> {
         let define = |name: &str, path: &str| {
-            let mut options = options();
-            // Closures as type arguments all have one name, which another process may give to
-            // another of them.
-            options.local_only |= path.contains("{{closure}}>") || path.contains("{{closure}},");
-            define_function((name, path), self.key_type, options)
+            let place = Some((self.module, self.location, self.body));
+            // The library and a program of one package have one crate name.
+            let file = self.location.rsplitn(3, ':').last().unwrap_or_default();
+            let owner =
+                self.name.map_or_else(|| function_id(path, &[file], place), |_| FunctionId::NAMED);
+            define_function((name, path), self.keys, options(), owner)
         };
         if self.name.is_none() && !has_handle {
             return define(&default_name(path), path);
@@ -96,8 +140,27 @@ impl Origin {
     }
 }
 
+/// Tells a function from any other that could use its cache. `place` is its module, its location and a
+/// digest of its body.
+pub(super) fn function_id(
+    path: &str,
+    details: &[&str],
+    place: Option<(&str, &str, u64)>,
+) -> FunctionId {
+    // Only inside another item can two functions have one path. Elsewhere a line more above it, or a
+    // change to its body, must not end its entries.
+    let is_nested = |module: &str| {
+        let (outer, is_type) = (parent(path), |it: &str| it.starts_with(char::is_uppercase));
+        let is_method = parent(outer) == module && outer.rsplit("::").next().is_some_and(is_type);
+        outer != module && !is_method && (!outer.contains('<') || outer.contains("{{closure}}::"))
+    };
+    let place = place.filter(|(module, ..)| is_nested(module));
+    let place = place.map(|(_, location, body)| format!("{location} {body:x}")).unwrap_or_default();
+    FunctionId::of([path, &place].into_iter().chain(details.iter().copied()))
+}
+
 /// `path` without its last segment and that segment's type arguments.
-fn parent(path: &str) -> &str {
+pub(super) fn parent(path: &str) -> &str {
     let mut depth = 0;
     for (index, character) in path.char_indices().rev() {
         match character {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::size::{self, Sizable};
-use crate::codec::{Codec, CodecError, Equals, Format, Storable, is_option};
+use crate::codec::{Codec, CodecError, Comparable, Equals, Format, Storable, is_option};
 use crate::entry::{Entry, Meta, Value};
 use crate::key::Key;
 
@@ -34,6 +34,8 @@ pub(crate) struct Verdict {
 pub(crate) trait AnyValueHooks: Send + Sync {
     fn judge(&self, value: &Value) -> Verdict;
     fn codec(&self) -> &'static str;
+    /// A digest of the value's fields that its encoding doesn't show.
+    fn omissions(&self, value: &Value) -> u64;
     fn encode(&self, value: &Value, absent: bool) -> Result<Vec<u8>, CodecError>;
     fn decode(&self, key: &Key, bytes: &[u8], meta: Meta) -> Result<Arc<Entry>, CodecError>;
 }
@@ -124,7 +126,7 @@ impl<V> ValueHooks<V> {
 
     pub fn json(self) -> Self
     where
-        V: Storable,
+        V: Storable + Comparable,
     {
         self.format(Format::json())
     }
@@ -132,16 +134,23 @@ impl<V> ValueHooks<V> {
     #[cfg(feature = "bincode")]
     pub fn bincode(self) -> Self
     where
-        V: Storable,
+        V: Storable + Comparable,
     {
         self.format(Format::bincode())
     }
 
-    pub fn custom<C: Codec<V>>(self) -> Self {
+    pub fn custom<C: Codec<V>>(self) -> Self
+    where
+        V: Comparable,
+    {
         self.format(Format::custom::<C>())
     }
 
-    fn format(mut self, format: Format<V>) -> Self {
+    fn format(mut self, format: Format<V>) -> Self
+    where
+        V: Comparable,
+    {
+        self.equals = self.equals.or(V::EQUALS);
         self.format = Some(format);
         self
     }
@@ -189,14 +198,21 @@ impl<V: Cacheable> AnyValueHooks for ValueHooks<V> {
         self.format.as_ref().map_or("none", |format| format.name)
     }
 
+    fn omissions(&self, value: &Value) -> u64 {
+        self.format
+            .as_ref()
+            .zip(value.downcast_ref())
+            .map_or(0, |(it, value)| (it.omissions)(value))
+    }
+
     fn encode(&self, value: &Value, absent: bool) -> Result<Vec<u8>, CodecError> {
         let value = value.downcast_ref().ok_or(CodecError::Lossy)?;
         self.stored_format()?.encode(value, self.is_some(absent), self.equals)
     }
 
     fn decode(&self, key: &Key, bytes: &[u8], mut meta: Meta) -> Result<Arc<Entry>, CodecError> {
-        let value = self.stored_format()?.decode(bytes, self.is_some(meta.absent))?;
-        meta.weight = self.weight(&value, meta.absent).into();
+        let value = self.stored_format()?.decode(bytes, self.is_some(meta.is_absent()))?;
+        meta.weight = self.weight(&value, meta.is_absent()).into();
         Ok(Entry::new(key.clone(), meta, value))
     }
 }

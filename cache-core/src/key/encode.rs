@@ -16,15 +16,35 @@ pub(crate) enum KeyError {
     TooLong,
     #[error("the key could not be serialized")]
     Unserializable,
+    /// A mistake in an annotated function that only run time can see. The text names its fix.
+    #[error("{0}")]
+    Misuse(std::sync::Arc<str>),
 }
 
-impl ser::Error for KeyError {
+/// The encoder's part of [`KeyError`]. It is one byte, since each step of a hit returns one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", KeyError::from(*self))]
+pub(crate) enum EncodeError {
+    TooLong,
+    Unserializable,
+}
+
+impl From<EncodeError> for KeyError {
+    fn from(error: EncodeError) -> Self {
+        match error {
+            EncodeError::TooLong => Self::TooLong,
+            EncodeError::Unserializable => Self::Unserializable,
+        }
+    }
+}
+
+impl ser::Error for EncodeError {
     fn custom<T>(_: T) -> Self {
         Self::Unserializable
     }
 }
 
-type Written = Result<(), KeyError>;
+type Written = Result<(), EncodeError>;
 
 /// Encodes `value` on the stack and lends the key to `read`, once.
 #[inline]
@@ -32,7 +52,7 @@ pub(crate) fn with_key<Q: Serialize + Hash + ?Sized, R>(
     value: &Q,
     limit: usize,
     read: impl Fn(KeyRef<'_>) -> R,
-) -> Result<R, KeyError> {
+) -> Result<R, EncodeError> {
     let (mut text, mut read_in_place) = (SmallVec::new(), None);
     let mut encoder = Encoder {
         text: &mut text,
@@ -59,7 +79,7 @@ pub(crate) fn encode<Q: Serialize + Hash + ?Sized>(
     value: &Q,
     limit: usize,
 ) -> Result<Key, KeyError> {
-    with_key(value, limit, |key| key.to_key())
+    Ok(with_key(value, limit, |key| key.to_key())?)
 }
 
 /// Whether the first part of `key` reads as `v` and a number.
@@ -116,6 +136,12 @@ const RESERVED: [bool; 256] = {
     reserved
 };
 
+/// Out of line, so that the rest of the encoder is small enough to be inlined into a hit.
+#[inline(never)]
+fn has_reserved(word: &str) -> bool {
+    word.bytes().fold(false, |any, byte| any | RESERVED[usize::from(byte)])
+}
+
 fn percent(byte: u8) -> [u8; 3] {
     let digit = |nibble: u8| b"0123456789ABCDEF"[usize::from(nibble)];
     [b'%', digit(byte >> 4), digit(byte & 15)]
@@ -137,9 +163,14 @@ impl<'t> Encoder<'t> {
     #[inline]
     fn raw(&mut self, bytes: &[u8]) -> Written {
         if self.text.len() + bytes.len() > self.limit {
-            return Err(KeyError::TooLong);
+            return Err(EncodeError::TooLong);
         }
-        self.text.extend_from_slice(bytes);
+        // Most punctuation is a constant, for which this compiles to a store or to nothing.
+        match bytes {
+            [] => {}
+            [byte] => self.text.push(*byte),
+            _ => self.text.extend_from_slice(bytes),
+        }
         Ok(())
     }
 
@@ -157,10 +188,7 @@ impl<'t> Encoder<'t> {
     /// Whether `word` stands in a key as it is.
     #[inline]
     fn is_plain(&self, word: &str) -> bool {
-        let reserved = |any: bool, byte: u8| any | RESERVED[usize::from(byte)];
-        (1..=self.limit).contains(&word.len())
-            && !word.bytes().fold(false, reserved)
-            && !self.needs_mark(word)
+        (1..=self.limit).contains(&word.len()) && !has_reserved(word) && !self.needs_mark(word)
     }
 
     #[inline]
@@ -168,7 +196,6 @@ impl<'t> Encoder<'t> {
         self.mark_text && reads_as_scalar(word)
     }
 
-    #[inline]
     fn word(&mut self, word: &str) -> Written {
         if self.is_plain(word) { self.raw(word.as_bytes()) } else { self.awkward_word(word) }
     }
@@ -176,7 +203,7 @@ impl<'t> Encoder<'t> {
     #[cold]
     fn awkward_word(&mut self, word: &str) -> Written {
         if word.len() > self.limit {
-            return Err(KeyError::TooLong);
+            return Err(EncodeError::TooLong);
         }
         let quote: &[u8] = if word.is_empty() || self.needs_mark(word) { b"\"" } else { b"" };
         self.raw(quote)?;
@@ -212,11 +239,11 @@ macro_rules! integers {
 }
 
 type Name = &'static str;
-type Opened<'a, 't> = Result<List<'a, 't>, KeyError>;
+type Opened<'a, 't> = Result<List<'a, 't>, EncodeError>;
 
 impl<'a, 't> ser::Serializer for &'a mut Encoder<'t> {
     type Ok = ();
-    type Error = KeyError;
+    type Error = EncodeError;
     type SerializeSeq = List<'a, 't>;
     type SerializeTuple = List<'a, 't>;
     type SerializeTupleStruct = List<'a, 't>;
@@ -249,8 +276,10 @@ impl<'a, 't> ser::Serializer for &'a mut Encoder<'t> {
 
     #[inline]
     fn serialize_str(self, text: &str) -> Written {
-        if self.nested || starts_with_version(text.as_bytes()) || !self.is_plain(text) {
+        if self.nested {
             return self.word(text);
+        } else if starts_with_version(text.as_bytes()) || !self.is_plain(text) {
+            return self.awkward_word(text);
         }
         (self.read_in_place)(text.as_bytes());
         Ok(())
@@ -369,7 +398,7 @@ macro_rules! lists {
     ($($trait:ident { $($method:ident($($name:ident)?) => $write:ident)* })*) => {$(
         impl ser::$trait for List<'_, '_> {
             type Ok = ();
-            type Error = KeyError;
+            type Error = EncodeError;
 
             $(#[inline]
             fn $method<T: Serialize + ?Sized>(&mut self, $($name: Name,)? value: &T) -> Written {

@@ -5,6 +5,9 @@ use std::hash::{Hash, Hasher};
 
 use smol_str::SmolStr;
 
+/// Stands between a key and its partition. No value encodes to text that holds it.
+const PARTITION_MARK: &str = "#in-";
+
 /// An encoded key. Text that is a plain number is always held as `Number`, so that the commonest
 /// key is hashed and compared without being formatted.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +64,27 @@ impl Key {
     /// Stands for every key or tag that can't be encoded. Nothing is stored under it, but what was
     /// computed from a call with such a key depends on it. No value encodes to it.
     pub const UNUSABLE: Self = Self::Text(SmolStr::new_inline("#unusable"));
+
+    /// Where the key's entry is kept for one value of the registered task-locals.
+    pub fn in_partition(&self, partition: &str) -> Self {
+        Self::Text(self.as_ref().with_text(|key| [key, PARTITION_MARK, partition].concat()).into())
+    }
+
+    /// Undoes [`Key::in_partition`].
+    pub fn split_partition(&self) -> (Self, Option<&str>) {
+        let parts =
+            if let Self::Text(text) = self { text.rsplit_once(PARTITION_MARK) } else { None };
+        match parts {
+            Some((key, partition)) => {
+                (KeyRef::from_encoded(key.as_bytes()).to_key(), Some(partition))
+            }
+            None => (self.clone(), None),
+        }
+    }
+
+    pub fn without_partition(&self) -> Self {
+        self.split_partition().0
+    }
 
     /// The memory that it owns: for long text, an `Arc` with its counts and the allocator's header.
     pub fn heap_bytes(&self) -> usize {

@@ -43,6 +43,17 @@ impl KeyFormat {
     }
 }
 
+/// The form that a key has under `hash_key`, in the same partition.
+pub(crate) fn digest_of(key: &Key) -> Key {
+    let (key, partition) = key.split_partition();
+    let digest = hashed(key.as_ref()).unwrap_or(Key::UNUSABLE);
+    partition.map(|partition| digest.in_partition(partition)).unwrap_or(digest)
+}
+
+pub(crate) fn is_digest(key: KeyRef<'_>) -> bool {
+    matches!(key, KeyRef::Text(text) if text.starts_with(MARK))
+}
+
 #[inline(never)]
 fn encode_hashed<Q: Serialize + Hash + ?Sized>(value: &Q) -> Result<Key, KeyError> {
     // An escaped byte takes three.

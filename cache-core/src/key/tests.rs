@@ -89,7 +89,7 @@ fn a_number_and_its_text_are_one_key() {
 #[test]
 fn a_key_past_the_limit_is_refused() {
     assert_eq!(with_key(&"x".repeat(1024), 1024, |_| ()), Ok(()));
-    let too_long = Err(KeyError::TooLong);
+    let too_long = Err(super::encode::EncodeError::TooLong);
     assert_eq!(with_key(&"x".repeat(1025), 1024, |_| ()), too_long);
     assert_eq!(with_key(&":".repeat(400), 1024, |_| ()), too_long);
     assert_eq!(with_key(&vec![1; 600], 1024, |_| ()), too_long);

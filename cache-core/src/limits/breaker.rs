@@ -143,10 +143,11 @@ impl CircuitBreaker {
 }
 
 impl Pass<'_> {
-    /// Whether its load has taken much longer than those that succeed.
+    /// Whether its load has taken much longer than those that succeed. A probe only leaves its turn to
+    /// the next, so that one caller who hangs up doesn't keep the breaker open.
     pub fn is_hanging(&self, now: Time) -> bool {
         let usual = self.breaker.usual_load_time.lock().unwrap_or_default();
-        now - self.admitted_at >= SHORTEST_HANG.max(usual.saturating_mul(2))
+        self.probe.is_none() && now - self.admitted_at >= SHORTEST_HANG.max(usual.saturating_mul(2))
     }
 
     pub fn record(mut self, failed: bool, now: Time) {

@@ -1,7 +1,9 @@
-//! What may hold a load back: the permits of `max_loads`, and the function's breaker.
+//! What may hold a load back: the permits of `max_loads`, the function's breaker, and the pace of
+//! rechecks.
 
 mod breaker;
 mod permits;
+mod rechecks;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +14,7 @@ use cache_policy::Policy;
 
 use self::breaker::{CircuitBreaker, Pass};
 use self::permits::{Permit, Permits};
+use self::rechecks::Rechecks;
 use crate::clock::{Clock, Time};
 use crate::error::Refusal;
 use crate::stats::BreakerState;
@@ -32,6 +35,9 @@ pub(crate) struct Limits {
     clock: Clock,
     permits: Option<Permits>,
     breaker: Option<CircuitBreaker>,
+    pub rechecks: Rechecks,
+    /// In place of `permits`, for rechecks.
+    recheck_permits: Permits,
 }
 
 /// The permission to run one load. Dropping it frees the permit, and tells the breaker nothing.
@@ -39,6 +45,8 @@ pub(crate) struct Limits {
 #[derive(Default)]
 pub(crate) struct Admission<'a> {
     permit: Option<Permit<'a>>,
+    /// Nobody waits for one of these.
+    recheck_permit: Option<Permit<'a>>,
     pass: Option<Pass<'a>>,
 }
 
@@ -48,6 +56,8 @@ impl Limits {
         Self {
             permits: policy.max_loads.map(|most| Permits::new(most, timeout, clock.clone())),
             breaker: policy.breaker.map(|it| CircuitBreaker::new(cache, it, timeout)),
+            rechecks: Rechecks::default(),
+            recheck_permits: Permits::new(rechecks::MOST_AT_ONCE, timeout, clock.clone()),
             clock,
         }
     }
@@ -93,6 +103,20 @@ impl Limits {
         Ok(admission)
     }
 
+    /// As [`Limits::admit`], for a caller that has a copy to return, and so waits for nothing.
+    pub fn admit_recheck(&self) -> Result<Admission<'_>, Refusal> {
+        let mut admission = Admission::default();
+        let (permits, permit) = match &self.permits {
+            Some(permits) => (permits, &mut admission.permit),
+            None => (&self.recheck_permits, &mut admission.recheck_permit),
+        };
+        *permit = Some(permits.try_take().ok_or(Refusal::Overloaded)?);
+        if let Some(breaker) = &self.breaker {
+            admission.pass = Some(breaker.admit(self.clock.now()).ok_or(Refusal::BreakerOpen)?);
+        }
+        Ok(admission)
+    }
+
     /// Waits until the breaker would admit a load.
     pub async fn wait_for_breaker(&self) {
         if let Some(breaker) = &self.breaker {
@@ -123,6 +147,6 @@ impl Admission<'_> {
         if let Some(pass) = self.pass.take() {
             pass.record(failed, now);
         }
-        self.permit = None;
+        (self.permit, self.recheck_permit) = (None, None);
     }
 }

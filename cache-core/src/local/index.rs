@@ -103,7 +103,7 @@ impl Index {
                 owned.as_ref()?
             }
         };
-        clone_value(entry).inspect(|_| view.hits[usize::from(entry.meta.absent)].increment())
+        clone_value(entry).inspect(|_| view.hits[usize::from(entry.meta.is_absent())].increment())
     }
 
     /// How often `read` has given a value, and how often an absence.

@@ -104,6 +104,16 @@ impl Local {
         self.tier.expire(key, now);
     }
 
+    pub fn remove_matching(&self, should_go: impl Fn(&Entry) -> bool) -> Removed {
+        self.tier.remove_matching(should_go)
+    }
+
+    /// The entries that `is_wanted` picks.
+    pub fn entries(&self, is_wanted: impl Fn(&Entry) -> bool) -> Vec<Arc<Entry>> {
+        let keys = self.tier.scan(|entry| is_wanted(entry).then(|| entry.key.clone()));
+        keys.iter().filter_map(|key| self.get(key)).filter(|entry| is_wanted(entry)).collect()
+    }
+
     pub fn clear(&self) -> Removed {
         self.tier.clear()
     }

@@ -15,6 +15,7 @@ use super::tier::Tier;
 use crate::clock::Time;
 use crate::dependency::Flags;
 use crate::dependency::tests::{TAGS, tagged};
+use crate::entry::Kind;
 use crate::entry::{Entry, Meta};
 use crate::key::Key;
 use crate::scope::Action;
@@ -115,7 +116,8 @@ fn a_key_in_use_outlasts_many_that_are_read_once<E: Eviction>() {
 fn absences_evict_no_value<E: Eviction>() {
     let tier = tier::<E>(10);
     (0..10).for_each(|key| drop(store(&tier, key, lasting())));
-    (10..1_000).for_each(|key| drop(store(&tier, key, Meta { absent: true, ..lasting() })));
+    (10..1_000)
+        .for_each(|key| drop(store(&tier, key, Meta { kind: Kind::loaded(true), ..lasting() })));
     assert_eq!((held(&tier, 0..10).len(), tier.len()), (10, 20));
 }
 
@@ -215,13 +217,21 @@ fn any_mix_of_changes_keeps_the_accounts<E: Eviction>() {
         let (tier, mut now) = (tier::<E>(CAPACITY), 0);
         let mut model = HashMap::<Key, Arc<Entry>>::new();
         let weight_of = |model: &HashMap<Key, Arc<Entry>>, absent: bool| -> u64 {
-            model.values().filter(|it| it.meta.absent == absent).map(|it| it.meta.weight()).sum()
+            model
+                .values()
+                .filter(|it| it.meta.is_absent() == absent)
+                .map(|it| it.meta.weight())
+                .sum()
         };
         for change in changes {
             let mut removed = Removed::default();
             match change {
                 Change::Store { key, weight, absent, life } => {
-                    let meta = Meta { weight: weight.into(), absent, ..until(now + life) };
+                    let meta = Meta {
+                        weight: weight.into(),
+                        kind: Kind::loaded(absent),
+                        ..until(now + life)
+                    };
                     let entry = Entry::new(Key::Number(key), meta, key);
                     tier.insert(&entry, &mut removed);
                     model.insert(entry.key.clone(), Arc::clone(&entry));

@@ -56,7 +56,7 @@ struct State<E> {
 
 #[inline]
 fn kind(entry: &Entry) -> usize {
-    entry.meta.absent.into()
+    entry.meta.is_absent().into()
 }
 
 impl<E: Eviction> Tier<E> {
@@ -110,7 +110,8 @@ impl<E: Eviction> Tier<E> {
     /// Whether the entry is light enough to be stored at all.
     #[inline]
     pub fn fits(&self, entry: &Entry) -> bool {
-        let capacity = if entry.meta.absent { self.budget.absences } else { self.budget.values };
+        let capacity =
+            if entry.meta.is_absent() { self.budget.absences } else { self.budget.values };
         self.budget.weigh(entry, E::BYTES_PER_ENTRY) <= capacity
     }
 
@@ -160,6 +161,26 @@ impl<E: Eviction> Tier<E> {
             entry.meta.expire(now);
             self.watch_deadline(state, &entry);
         }
+    }
+
+    /// Shows `should_go` each entry, and removes those that it picks.
+    pub fn remove_matching(&self, should_go: impl Fn(&Entry) -> bool) -> Removed {
+        let mut removed = Removed::default();
+        for ids in self.index.scan(|entry| should_go(entry).then(|| EntryId::of(entry))) {
+            let state = &mut *self.writes.state.lock();
+            for entry in
+                ids.into_iter().flatten().filter_map(|id| self.index.remove_if(id, &should_go))
+            {
+                self.forget(state, &entry);
+                removed.push(entry);
+            }
+        }
+        removed
+    }
+
+    /// `describe` runs under a lock of the index.
+    pub fn scan<T>(&self, describe: impl Fn(&Entry) -> Option<T>) -> Vec<T> {
+        self.index.scan(describe).flatten().flatten().collect()
     }
 
     pub fn clear(&self) -> Removed {

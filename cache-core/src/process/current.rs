@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 
 use super::state::Process;
 use crate::environment::Environment;
-use crate::error::InitError;
+use crate::error::{Error, InitError};
 use crate::settings::Settings;
 
 struct Global {
@@ -18,6 +18,8 @@ struct Global {
 }
 
 static GLOBAL: OnceLock<Global> = OnceLock::new();
+/// With the feature `redis`, it stands in until `init` has set [`GLOBAL`].
+static BEFORE_INIT: OnceLock<Arc<Process>> = OnceLock::new();
 
 /// Starts the program's own process.
 pub(crate) async fn install(settings: Settings) -> Result<(), InitError> {
@@ -30,14 +32,31 @@ pub(crate) async fn install(settings: Settings) -> Result<(), InitError> {
     }
     let process = Process::start(settings, Environment::real()).await?;
     let global = GLOBAL.get_or_init(|| Global { process: Arc::clone(&process), started_by: None });
-    match global.process.id == process.id {
-        true => Ok(()),
-        false => Err(taken(global)),
+    if global.process.id != process.id {
+        return Err(taken(global));
     }
+    // Made even now, for a caller that has just found no `GLOBAL`.
+    if cfg!(feature = "redis") {
+        process.take_over_from(BEFORE_INIT.get_or_init(Process::before_init)).await;
+    }
+    Ok(())
+}
+
+/// Shuts the caller's process down.
+pub(crate) async fn shutdown() -> Result<(), Error> {
+    if let Some(process) = Process::isolated() {
+        return process.shutdown().await;
+    }
+    // Its repeats go to the program's own, so it comes first.
+    for process in BEFORE_INIT.get().into_iter().chain(GLOBAL.get().map(|it| &it.process)) {
+        process.shutdown().await?;
+    }
+    Ok(())
 }
 
 impl Process {
-    /// The caller's process. Without `init`, `user` starts one in memory.
+    /// The caller's process. Without `init`, `user` starts one in memory, or with the feature `redis`
+    /// one that stands in until `init`.
     pub fn current(user: &str) -> Arc<Self> {
         Self::isolated().unwrap_or_else(|| Self::global(user))
     }
@@ -45,21 +64,19 @@ impl Process {
     pub fn global(user: &str) -> Arc<Self> {
         #[cfg(feature = "testing")]
         isolation::forbid_sharing(user);
-        let global = GLOBAL.get_or_init(|| {
-            if cfg!(feature = "expect-init") {
-                let kept = if crate::local::IS_BUILT_IN { "only in memory" } else { "nothing" };
-                tracing::warn!(used = user, "`seawall::init` was not called; caching {kept}");
-            }
-            Global {
-                process: Self::new(Settings::default(), Environment::real()),
-                started_by: Some(user.to_owned()),
-            }
+        if cfg!(feature = "redis") && GLOBAL.get().is_none() {
+            return Arc::clone(BEFORE_INIT.get_or_init(Self::before_init));
+        }
+        let global = GLOBAL.get_or_init(|| Global {
+            process: Self::new(Settings::default(), Environment::real()),
+            started_by: Some(user.to_owned()),
         });
         Arc::clone(&global.process)
     }
 
     pub fn current_if_started() -> Option<Arc<Self>> {
-        Self::isolated().or_else(|| GLOBAL.get().map(|global| Arc::clone(&global.process)))
+        let own = || GLOBAL.get().map(|global| &global.process).or(BEFORE_INIT.get()).cloned();
+        Self::isolated().or_else(own)
     }
 
     pub fn isolated() -> Option<Arc<Self>> {
@@ -98,6 +115,15 @@ impl Process {
                 select(pin!(shutdown), pin!(task)).await;
             }
         });
+    }
+}
+
+/// Runs `poll` in a test's process, if its caller was in one.
+pub(crate) fn inside<R>(process: Option<&Arc<Process>>, poll: impl FnOnce() -> R) -> R {
+    match process {
+        #[cfg(feature = "testing")]
+        Some(process) => isolation::OF_TASK.sync_scope(Arc::clone(process), poll),
+        _ => poll(),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Who in this process holds values under which scope, so that an invalidation can reach them.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 use crate::dependency::Flags;
@@ -17,6 +18,8 @@ pub(crate) trait Holder: Send + Sync {
 
     /// Drops every copy, since a missed notice could have been about any.
     fn apply_gap(&self);
+    /// Notices have stopped, so no copy that relies on them may be used for long.
+    fn lose_notices(&self);
 
     fn scope(&self) -> &Scope;
 }
@@ -27,11 +30,12 @@ type WeakHolder = Weak<dyn Holder>;
 pub(crate) struct Holders {
     by_prefix: RwLock<BTreeMap<Arc<str>, Vec<WeakHolder>>>,
     pub flags: Arc<Flags>,
+    has_lost_notices: AtomicBool,
 }
 
 impl Holders {
     pub fn new(flags: Arc<Flags>) -> Self {
-        Self { by_prefix: RwLock::default(), flags }
+        Self { by_prefix: RwLock::default(), flags, has_lost_notices: AtomicBool::new(false) }
     }
 
     /// Has invalidations in `scope`, from this process or another, applied to `holder`.
@@ -57,6 +61,28 @@ impl Holders {
         self.flags.apply(prefix, action);
     }
 
+    /// As [`Holders::apply`], for each version of a cache, whose prefixes all start alike.
+    pub fn apply_to_versions(&self, start: &str, action: &Action) {
+        let by_prefix = self.by_prefix.read();
+        let prefixes: Vec<_> =
+            by_prefix.keys().filter(|it| it.starts_with(start)).cloned().collect();
+        drop(by_prefix);
+        prefixes.iter().for_each(|prefix| self.apply(prefix, action));
+    }
+
+    /// True from the end of a subscription until the next has begun.
+    #[inline]
+    pub fn has_lost_notices(&self) -> bool {
+        self.has_lost_notices.load(SeqCst)
+    }
+
+    pub fn lose_notices(&self) {
+        if !self.has_lost_notices.swap(true, SeqCst) {
+            let holders = alive(self.by_prefix.read().values().flatten());
+            holders.iter().for_each(|holder| holder.lose_notices());
+        }
+    }
+
     pub fn drop_copies(&self, prefix: &str, key: &Key) {
         let holders = alive(self.by_prefix.read().get(prefix).into_iter().flatten());
         holders.iter().for_each(|holder| holder.drop_copy(key));
@@ -74,6 +100,7 @@ impl Holders {
             holder.apply_gap();
         }
         self.flags.after_gap(|prefix| shared.contains(prefix) || !private.contains(prefix));
+        self.has_lost_notices.store(false, SeqCst);
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
+use super::before_init::{BeforeInit, missing_init};
 use super::holders::Holders;
 use crate::client::Client;
 use crate::dependency::Flags;
@@ -17,6 +18,8 @@ use crate::scope::{Cause, Target, is_tag_prefix};
 pub(crate) struct Invalidator {
     pub holders: Holders,
     client: Option<Arc<Client>>,
+    /// Set in the process that stands in until `init`.
+    pub before_init: Option<BeforeInit>,
 }
 
 /// Invalidations that the backend does not have yet. Any that are left when this drops, by failure
@@ -35,9 +38,31 @@ impl<'a> Unsent<'a> {
         self.invalidator.invalidate(std::mem::take(&mut self.targets)).await
     }
 
-    /// For a caller that has done their work in another way.
-    pub fn dismiss(mut self) {
-        self.targets.drain(..).for_each(|target| log(&target));
+    /// For a cache whose values stay here, and that has the new one already. Other processes drop theirs.
+    pub async fn send_to_others(mut self) -> Result<(), Error> {
+        let Invalidator { holders, client, .. } = self.invalidator;
+        if self.targets.iter().all(|target| !target.scope.in_backend) {
+            self.targets.drain(..).for_each(|target| log(&target));
+            return Ok(());
+        }
+        let Some(client) = client else { return self.send().await };
+        let mut outcome = Ok(());
+        while let Some(target) = self.targets.last() {
+            let sent = async {
+                client.link.health.require_up()?;
+                client.link.deliver(target).await
+            };
+            if let Err(error) = sent.await {
+                target.scope.counters.own().queued_invalidations.increment();
+                client.queue(target.clone());
+                outcome = Err(Error::Queued(error));
+            }
+            log(target);
+            // An entry that rests on the old value may have been copied from the backend meanwhile.
+            holders.flags.apply(&target.scope.prefix, &target.action);
+            self.targets.pop();
+        }
+        outcome
     }
 
     pub fn mark_sent(mut self) {
@@ -56,8 +81,12 @@ impl Drop for Unsent<'_> {
 }
 
 impl Invalidator {
-    pub fn new(client: Option<Arc<Client>>, flags: Arc<Flags>) -> Self {
-        Self { holders: Holders::new(flags), client }
+    pub fn new(
+        client: Option<Arc<Client>>,
+        flags: Arc<Flags>,
+        before_init: Option<BeforeInit>,
+    ) -> Self {
+        Self { holders: Holders::new(flags), client, before_init }
     }
 
     pub async fn invalidate(&self, targets: Vec<Target>) -> Result<(), Error> {
@@ -65,7 +94,11 @@ impl Invalidator {
         Unsent::new(self, local).mark_sent();
         let mut unsent = Unsent::new(self, in_backend);
         let Some(client) = &self.client else {
-            return Ok(());
+            return if unsent.targets.is_empty() {
+                Ok(())
+            } else {
+                Err(Error::Queued(missing_init()))
+            };
         };
         while !unsent.targets.is_empty() {
             client.link.health.require_up().map_err(Error::Queued)?;
@@ -105,6 +138,9 @@ impl Invalidator {
     fn apply(&self, target: &Target) {
         log(target);
         target.scope.versions.iter().for_each(|prefix| self.holders.apply(prefix, &target.action));
+        if let Some(before_init) = &self.before_init {
+            before_init.add(target);
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use crate::backend::{BackendError, Change, Event, Notice};
 use crate::client::Client;
 use crate::clock::AtomicTime;
 use crate::dependency::Source;
-use crate::scope::{Action, Cause, Scope, with_neighbours};
+use crate::scope::{Action, Cause, ONLY_LOADED, Scope, is_tag_prefix, with_neighbours};
 
 const RESUBSCRIBE_AFTER: Duration = Duration::from_millis(100);
 /// The pause doubles up to this while the backend refuses.
@@ -41,6 +41,7 @@ pub(super) async fn keep_listening(client: &Client, holders: &Holders, has_tried
     loop {
         let ended = AssertUnwindSafe(link.backend.listen(&report)).catch_unwind().await.ok();
         client.subscription_failures.fetch_add(1, Relaxed);
+        holders.lose_notices();
         let error = ended.as_ref().map(tracing::field::display);
         let had_subscribed = hearing.swap(false, Relaxed);
         if had_subscribed {
@@ -76,10 +77,19 @@ fn apply(holders: &Holders, notice: &Notice) {
     if let Some(source) = Source::from_token_key(&notice.key) {
         let (versions, removal) = (with_neighbours(&source.prefix), source.removal());
         return versions.iter().for_each(|prefix| holders.flags.apply(prefix, &removal));
+    } else if let Some((start, action)) = Action::on_all_versions(&notice.key) {
+        if notice.change == Change::Invalidated {
+            action.log(&start, Cause::Notice);
+            holders.apply_to_versions(&start, &action);
+        }
+        return;
     }
-    let Some((prefix, key)) = Scope::split(&notice.key) else { return };
+    let only_loaded = notice.key.strip_suffix(ONLY_LOADED);
+    let Some((prefix, key)) = Scope::split(only_loaded.unwrap_or(&notice.key)) else { return };
     let action = match notice.change {
+        Change::Invalidated if only_loaded.is_some() => Action::RemoveLoaded(key.to_key()),
         Change::Invalidated => Action::Remove(key.to_key()),
+        Change::Expired if is_tag_prefix(prefix) => Action::RemoveLoaded(key.to_key()),
         Change::Expired => Action::Expire(key.to_key()),
         Change::Cleared => Action::Clear,
         Change::Settled => return,

@@ -4,26 +4,29 @@
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Once, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
+use super::before_init::{BeforeInit, missing_init};
+use super::holds::Holds;
 use super::invalidation::Invalidator;
 use super::notices::keep_listening;
 use super::repeats::Repeats;
 use crate::backend::BackendError;
 use crate::client::Client;
 use crate::clock::Time;
-use crate::dependency::{Basis, Flags, Source};
+use crate::dependency::Flags;
 use crate::environment::Environment;
 use crate::error::{Error, InitError};
 use crate::key::{Key, encode};
 use crate::scope::{Action, Scope, TAGS, Target};
 use crate::settings::Settings;
 use crate::stats::{BreakerState, Stats};
+use crate::task_locals::TaskLocals;
 
 /// How long `shutdown` waits for delayed invalidations. Few hosts give a process longer to stop.
 const LONGEST_SHUTDOWN: Duration = Duration::from_secs(30);
@@ -47,6 +50,13 @@ pub(crate) struct Process {
     pub isolated_engines: Mutex<BTreeMap<u64, Arc<dyn Any + Send + Sync>>>,
     /// Made with the task that sends them, when the first is added.
     repeats: OnceLock<Arc<Repeats>>,
+    /// The same for the repeats that are only a precaution. `shutdown` doesn't wait for these.
+    late_repeats: OnceLock<Arc<Repeats>>,
+    pub holds: Arc<Holds>,
+    sends_holds: Once,
+    explains_holds: Once,
+    /// A test's `init` sets them after its process was made.
+    pub task_locals: Mutex<TaskLocals>,
     pub(super) is_shut_down: AtomicBool,
     pub(super) on_shutdown: Notify,
     pub(super) tasks: Mutex<Vec<AbortHandle>>,
@@ -54,21 +64,42 @@ pub(crate) struct Process {
 
 impl Process {
     pub fn new(settings: Settings, env: Environment) -> Arc<Self> {
+        Self::with(settings, env, None)
+    }
+
+    /// The process that stands in until `init`. Only its unnamed caches store anything.
+    pub fn before_init() -> Arc<Self> {
+        // `init` may allow longer keys than the default, and their invalidations must be kept.
+        let settings = Settings { max_key_bytes: 1 << 20, ..Settings::default() };
+        Self::with(settings, Environment::real(), Some(BeforeInit::default()))
+    }
+
+    fn with(settings: Settings, env: Environment, before_init: Option<BeforeInit>) -> Arc<Self> {
         static IDS: AtomicU64 = AtomicU64::new(0);
         let env = Arc::new(env);
         let backend = settings.backend.clone();
         let client = backend.map(|backend| Arc::new(Client::new(backend, &settings, &env)));
-        let scope = |name| Scope::new(&settings.namespace, name, None, client.is_some());
+        let is_shared = client.is_some() || before_init.is_some();
+        let scope = |name| Scope::new(&settings.namespace, name, None, is_shared);
         let flags = Flags::new(env.clock.clone());
         Arc::new(Self {
             id: IDS.fetch_add(1, Ordering::Relaxed),
-            invalidator: Arc::new(Invalidator::new(client.clone(), Arc::clone(&flags))),
+            invalidator: Arc::new(Invalidator::new(
+                client.clone(),
+                Arc::clone(&flags),
+                before_init,
+            )),
             flags,
             tag_scope: Arc::new(scope(TAGS)),
             lock_scope: scope("#lock"),
             lock_queues: Mutex::default(),
             isolated_engines: Mutex::default(),
             repeats: OnceLock::new(),
+            late_repeats: OnceLock::new(),
+            holds: Arc::default(),
+            sends_holds: Once::new(),
+            explains_holds: Once::new(),
+            task_locals: Mutex::new(settings.task_locals.clone()),
             is_shut_down: AtomicBool::new(false),
             on_shutdown: Notify::new(),
             tasks: Mutex::default(),
@@ -114,14 +145,29 @@ impl Process {
         self.tasks.lock().extend(self.env.spawn_upkeep(task));
     }
 
-    /// The basis of a value that is read from `now` on, unless it needs none.
-    #[inline]
-    pub fn basis(&self, tags: &[Key], digest: Option<u64>, now: Time) -> Option<Arc<Basis>> {
-        (!tags.is_empty() || digest.is_some()).then(|| {
-            let flag = |tag| self.flags.flag(Source::new(&self.tag_scope, Some(tag)));
-            let tags = tags.iter().map(flag).collect();
-            Arc::new(Basis { tags, digest, began_at: now, ..Basis::default() })
-        })
+    /// A cache that has been used already starts anew, since its entries are not parted.
+    pub fn register_in_test(&self, task_locals: TaskLocals) {
+        if !task_locals.is_empty() {
+            *self.task_locals.lock() = task_locals;
+            let engines = std::mem::take(&mut *self.isolated_engines.lock());
+            drop(engines);
+        }
+    }
+
+    pub fn is_before_init(&self) -> bool {
+        self.invalidator.before_init.is_some()
+    }
+
+    /// Sends what `early` has queued, and whatever is still to come from it.
+    pub(super) async fn take_over_from(&self, early: &Self) {
+        let Some(before_init) = &early.invalidator.before_init else { return };
+        let (invalidator, namespace) =
+            (Arc::clone(&self.invalidator), self.settings.namespace.clone());
+        before_init.hand_over(namespace, self.client.is_some(), move |it| invalidator.queue(it));
+        if let Some(client) = self.client.as_ref().filter(|client| client.link.health.is_up()) {
+            // What fails is retried.
+            let _ = client.send_backlog().await;
+        }
     }
 
     pub fn tag_target(&self, tag: &str) -> Target {
@@ -130,14 +176,43 @@ impl Process {
     }
 
     pub fn invalidate_after(&self, delay: Duration, target: Target) {
-        let repeats = self.repeats.get_or_init(|| {
-            let repeats = Arc::new(Repeats::default());
-            let (due, clock) = (Arc::clone(&repeats), self.env.clock.clone());
-            let invalidator = Arc::clone(&self.invalidator);
-            self.spawn(async move { due.keep_sending(&clock, |it| invalidator.queue(it)).await });
-            repeats
-        });
+        let invalidator = Arc::clone(&self.invalidator);
+        let repeats =
+            self.repeats.get_or_init(|| self.start_repeats(move |it| invalidator.queue(it)));
         repeats.add(self.env.now(), delay, target);
+    }
+
+    /// The same as a precaution, which spares the values that have been put by then.
+    pub fn invalidate_loaded_after(&self, delay: Duration, target: Target) {
+        let invalidator = Arc::clone(&self.invalidator);
+        let start = || self.start_repeats(move |it| invalidator.queue(it.sparing_puts()));
+        self.late_repeats.get_or_init(start).add(self.env.now(), delay, target);
+    }
+
+    fn start_repeats(&self, send: impl Fn(Target) + Send + Sync + 'static) -> Arc<Repeats> {
+        let repeats = Arc::new(Repeats::default());
+        let (due, clock) = (Arc::clone(&repeats), self.env.clock.clone());
+        self.spawn(async move { due.keep_sending(&clock, send).await });
+        repeats
+    }
+
+    /// Tells, once, how to do without holds.
+    pub fn explain_holds(&self, function: &str) {
+        self.explains_holds.call_once(|| tracing::warn!(function,
+"a write is handed a connection or a transaction, so its commit may come later, and what it \
+                 invalidates is hardly cached for 10 s. To be exact, wrap it in `seawall::transaction`, \
+                 from the begin to the commit"));
+    }
+
+    pub fn hold(&self, target: Target, span: Duration) {
+        self.sends_holds.call_once(|| {
+            let (holds, clock) = (Arc::clone(&self.holds), self.env.clock.clone());
+            let invalidator = Arc::clone(&self.invalidator);
+            self.spawn(
+                async move { holds.keep_sending(&clock, |it| invalidator.invalidate(it)).await },
+            );
+        });
+        self.holds.add(target, self.env.now() + span);
     }
 
     /// A scope's counts, and what the backend still lacks of it.
@@ -179,12 +254,17 @@ impl Process {
                 repeats.hand_over(Time::NEVER, send);
             }
         }
+        if let Some(repeats) = self.late_repeats.get() {
+            repeats.hand_over(Time::NEVER, |it| self.invalidator.queue(it.sparing_puts()));
+        }
+        self.holds.due(Time::NEVER).into_iter().flatten().for_each(|it| self.invalidator.queue(it));
         self.flush().await
     }
 
     async fn flush(&self) -> Result<(), Error> {
         let Some(client) = &self.client else {
-            return Ok(());
+            let is_unsent = self.invalidator.before_init.as_ref().is_some_and(|it| !it.is_empty());
+            return if is_unsent { Err(Error::Queued(missing_init())) } else { Ok(()) };
         };
         let sent = client.send_backlog().await.map_err(Error::Queued);
         if client.link.health.is_up() {

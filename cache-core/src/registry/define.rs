@@ -5,11 +5,13 @@ use std::sync::{Arc, OnceLock};
 use cache_policy::Options;
 use parking_lot::Mutex;
 
-use super::definition::Definition;
+use super::definition::{Definition, KeyDescription};
 use super::names;
 use crate::error::{BuildError, InitError};
+use crate::key::FunctionId;
 use crate::process::Process;
-use crate::scope::UNNAMED;
+use crate::scope::{TAGS, UNNAMED};
+use crate::secrets;
 
 /// An annotated function, as the macro describes it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,11 +19,12 @@ use crate::scope::UNNAMED;
 pub struct Origin {
     pub name: Option<&'static str>,
     pub function: &'static str,
-    /// The key's type as it is written, with `_` for a part whose type isn't, and `type` for the
-    /// path of a type parameter.
-    pub key_type: &'static str,
+    pub keys: KeyDescription,
+    pub module: &'static str,
     /// The attribute's file, line and column.
     pub location: &'static str,
+    /// A digest of the function's body.
+    pub body: u64,
 }
 
 /// A function with a `name`, collected before `main` runs.
@@ -74,45 +77,49 @@ pub(crate) fn shared_definition(
 /// logged: a broken rule, or a taken name, which keeps the cache local.
 pub(crate) fn define_function(
     names: (&str, &str),
-    key_type: &'static str,
-    mut options: Options,
+    keys: KeyDescription,
+    options: Options,
+    owner: FunctionId,
 ) -> Arc<Definition> {
     let (cache, function) = names;
     if let Err(problem) = options.validate() {
         tracing::error!(cache, "{}", problem.message);
     }
-    names::add_unique(Definition::new(names, key_type, options.clone(), None)).unwrap_or_else(|| {
+    let new = |stays_here: bool| {
+        let mut definition = Definition::new(names, keys, options.clone(), owner);
+        definition.blueprint.policy.local_only |= stays_here;
+        definition
+    };
+    // Closures as type arguments all have one name, which another process may give to another of them.
+    let has_closure = function.contains("{{closure}}>") || function.contains("{{closure}},");
+    names::add_unique(new(has_closure)).unwrap_or_else(|| {
         tracing::error!(
             cache,
             function,
             "another function or implementor has this name, so this one is cached locally only; \
              without `name`, each has its own cache",
         );
-        // In another process this one may have come first, and have its values in the backend.
-        let shares_invalidations = !std::mem::replace(&mut options.local_only, true);
-        let mut definition = Definition::new(names, key_type, options, None);
-        definition.shares_invalidations = shares_invalidations;
-        names::add(definition)
+        names::add(new(true))
     })
 }
 
 pub(crate) fn define_built(
     name: &str,
-    key_type: &'static str,
+    keys: KeyDescription,
     options: Options,
 ) -> Result<Arc<Definition>, BuildError> {
     let taken = || BuildError::NameTaken(name.to_owned());
     if declarations().any(|declared| declared.origin.name == Some(name)) {
         return Err(taken());
     }
-    let private_to = Process::isolated().map(|process| process.id);
-    names::add_unique(Definition::new((name, name), key_type, options, private_to))
-        .ok_or_else(taken)
+    let mut definition = Definition::new((name, name), keys, options, FunctionId::OWNER);
+    definition.private_to = Process::isolated().map(|process| process.id);
+    names::add_unique(definition).ok_or_else(taken)
 }
 
 /// A cache from `Cache::local`, which no list holds.
-pub(crate) fn define_unnamed(key_type: &'static str, options: Options) -> Arc<Definition> {
-    Arc::new(Definition::new((UNNAMED, "Cache::local"), key_type, options, None))
+pub(crate) fn define_unnamed(keys: KeyDescription, options: Options) -> Arc<Definition> {
+    Arc::new(Definition::new((UNNAMED, "Cache::local"), keys, options, FunctionId::OWNER))
 }
 
 fn declarations() -> impl Iterator<Item = &'static Declared> {
@@ -123,11 +130,22 @@ fn declarations() -> impl Iterator<Item = &'static Declared> {
 pub(crate) fn definitions() -> Vec<Arc<Definition>> {
     for &Declared { origin, options } in declarations() {
         if let (Some(name), Some(options)) = (origin.name, options) {
-            let define = || define_function((name, origin.function), origin.key_type, options());
+            let define = || {
+                define_function((name, origin.function), origin.keys, options(), FunctionId::NAMED)
+            };
             shared_definition(origin, None, define);
         }
     }
     names::visible_to(Process::isolated().map(|process| process.id))
+}
+
+/// A notice may be about a cache that this process never uses.
+pub(crate) fn hide_declared_secrets() {
+    let secret = declarations().filter(|declared| declared.origin.keys.has_secret);
+    secret.filter_map(|declared| declared.origin.name).for_each(secrets::hide_keys_of);
+    if declarations().any(|declared| declared.origin.keys.has_secret_tags) {
+        secrets::hide_keys_of(TAGS);
+    }
 }
 
 pub(crate) fn check_names() -> Result<(), InitError> {

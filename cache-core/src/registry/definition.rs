@@ -3,45 +3,97 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use cache_policy::{Options, Policy};
+use cache_policy::Options;
 
-use crate::call::engine::{Engine, EngineRef};
-use crate::key::KeyShape;
+use crate::call::engine::{Blueprint, Engine, EngineRef};
+use crate::key::{FunctionId, KeyShape, Signature, Signer};
 use crate::process::{Process, is_isolating};
+use crate::scope::{TAGS, UNNAMED};
+use crate::secrets;
 
 /// A cache's name and policy. It gets its engine at first use, so it can be made before `init`.
 pub(crate) struct Definition {
     id: u64,
-    pub name: Arc<str>,
-    pub policy: Policy,
+    pub blueprint: Blueprint,
+    pub keys: KeyDescription,
     pub key_shape: KeyShape,
-    /// Set for a second implementor under one name, whose values stay in this process.
-    pub(super) shares_invalidations: bool,
     /// What an error calls it: the function, or else the name.
     label: String,
     /// The isolated process that it was built in, and that alone sees it.
     pub(super) private_to: Option<u64>,
     engine: OnceLock<Arc<Engine>>,
+    /// With the feature `redis`, the one that it had before `init`.
+    early_engine: OnceLock<Arc<Engine>>,
+}
+
+/// What the source says of a cache's keys.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct KeyDescription {
+    /// The key's type as it is written, with `_` for a part whose type isn't, and `type` for the
+    /// path of a type parameter.
+    pub written_type: &'static str,
+    /// The types that each part is made from.
+    pub types: &'static str,
+    /// What each part is called. A cache from the builder has no names.
+    pub names: Option<&'static [&'static str]>,
+    /// Whether a part is the path of a type parameter, which another compiler may spell differently.
+    pub has_type_paths: bool,
+    pub has_secret: bool,
+    pub has_secret_tags: bool,
+}
+
+impl KeyDescription {
+    pub(crate) fn of_type<K>() -> Self {
+        let key_type = std::any::type_name::<K>();
+        Self { written_type: key_type, types: key_type, ..Self::default() }
+    }
+
+    fn signature(&self, options: &Options) -> Signature {
+        let hashed = if options.hash_key || options.local_only { "hashed" } else { "" };
+        let compiler = if self.has_type_paths { env!("SEAWALL_COMPILER") } else { "" };
+        let place = if options.local_only { "local" } else { "" };
+        Signature::new(self.types, self.names, &[hashed, compiler, place])
+    }
 }
 
 impl Definition {
     pub(super) fn new(
         (name, label): (&str, &str),
-        key_type: &'static str,
+        keys: KeyDescription,
         options: Options,
-        private_to: Option<u64>,
+        owner: FunctionId,
     ) -> Self {
         static IDS: AtomicU64 = AtomicU64::new(0);
-        Self {
-            id: IDS.fetch_add(1, Ordering::Relaxed),
-            name: name.into(),
-            policy: options.into_policy(),
-            key_shape: KeyShape::new(key_type),
-            shares_invalidations: false,
-            label: label.to_owned(),
-            private_to,
-            engine: OnceLock::new(),
+        let id = IDS.fetch_add(1, Ordering::Relaxed);
+        if keys.has_secret {
+            secrets::hide_keys_of(name);
         }
+        // Nothing tells which cache a tag is from, so all are hidden.
+        if keys.has_secret_tags {
+            secrets::hide_keys_of(TAGS);
+        }
+        let blueprint = Blueprint {
+            name: name.into(),
+            scope_name: if name == UNNAMED { format!("{name}{id}") } else { name.to_owned() },
+            signer: Arc::new(Signer::new(keys.signature(&options), owner)),
+            hides_keys: options.local_only,
+            policy: options.into_policy(),
+        };
+        Self {
+            id,
+            blueprint,
+            keys,
+            key_shape: KeyShape::new(keys.written_type),
+            label: label.to_owned(),
+            private_to: None,
+            engine: OnceLock::new(),
+            early_engine: OnceLock::new(),
+        }
+    }
+
+    pub fn name(&self) -> &Arc<str> {
+        &self.blueprint.name
     }
 
     /// The engine, without a lock or a reference count, once the cache is in use outside tests.
@@ -52,15 +104,22 @@ impl Definition {
 
     #[cold]
     pub fn engine(&self) -> Arc<Engine> {
-        let start =
-            |process| Engine::new(&self.name, &self.policy, self.shares_invalidations, process);
+        let start = |process| Engine::new(&self.blueprint, process);
         let isolated = Process::isolated().and_then(|process| {
             let mut engines = process.isolated_engines.lock();
             let engine = engines.entry(self.id).or_insert_with(|| start(process.clone()));
             Arc::clone(engine).downcast().ok()
         });
         isolated.unwrap_or_else(|| {
-            Arc::clone(self.engine.get_or_init(|| start(Process::global(&self.label))))
+            let process = Process::global(&self.label);
+            if process.is_before_init() {
+                return Arc::clone(self.early_engine.get_or_init(|| start(process)));
+            }
+            Arc::clone(self.engine.get_or_init(|| {
+                let engine = start(process);
+                self.early_engine.get().into_iter().for_each(|early| engine.take_over_from(early));
+                engine
+            }))
         })
     }
 
@@ -77,9 +136,17 @@ impl Definition {
 
 impl Drop for Definition {
     fn drop(&mut self) {
+        if &**self.name() == UNNAMED {
+            secrets::forget(&self.blueprint.scope_name);
+        }
         let isolated =
             Process::isolated().and_then(|it| it.isolated_engines.lock().remove(&self.id));
         let isolated = isolated.and_then(|engine| engine.downcast().ok());
-        self.engine.get().into_iter().chain(&isolated).for_each(|engine| engine.retire());
+        self.engine
+            .get()
+            .into_iter()
+            .chain(self.early_engine.get())
+            .chain(&isolated)
+            .for_each(|engine| engine.retire());
     }
 }

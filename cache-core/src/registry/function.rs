@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::definition::Definition;
+use crate::call::caller::Caller;
 use crate::call::engine::{Engine, EngineRef};
 use crate::call::observer::{Observation, Status};
 use crate::call::single::Miss;
@@ -32,8 +33,8 @@ impl Function {
     {
         match self.definition.running_engine() {
             Some(engine) => read::look_up(engine, &self.digester, key)
-                .ok_or_else(|| self.miss(EngineRef::Borrowed(engine), key)),
-            None => self.start_and_look_up(key),
+                .ok_or_else(|| self.miss(EngineRef::Borrowed(engine), key, Caller::default())),
+            None => self.start_and_look_up(Caller::default(), key),
         }
     }
 
@@ -41,28 +42,55 @@ impl Function {
     #[inline]
     pub fn note_invalid_key(&self) {
         if let Some(observer) = (!context::is_plain()).then(context::observer).flatten() {
-            observer.add(&Observation::new(&self.definition.name, Status::Hit));
+            observer.add(&Observation::new(self.definition.name(), Status::Hit));
+        }
+    }
+
+    /// [`Function::lookup`] for any caller.
+    #[inline]
+    pub fn lookup_as<V, Q>(&self, caller: Caller, key: &Q) -> Result<V, Miss<'_>>
+    where
+        V: Cacheable,
+        Q: Serialize + Hash + ?Sized,
+    {
+        match self.definition.running_engine() {
+            Some(engine) => self
+                .hit(engine, caller, key)
+                .ok_or_else(|| self.miss(EngineRef::Borrowed(engine), key, caller)),
+            None => self.start_and_look_up(caller, key),
         }
     }
 
     #[cold]
-    fn start_and_look_up<V, Q>(&self, key: &Q) -> Result<V, Miss<'_>>
+    fn start_and_look_up<V, Q>(&self, caller: Caller, key: &Q) -> Result<V, Miss<'_>>
     where
         V: Cacheable,
         Q: Serialize + Hash + ?Sized,
     {
         let engine = self.definition.engine();
-        read::look_up(&engine, &self.digester, key)
-            .ok_or_else(|| self.miss(EngineRef::Owned(engine), key))
+        self.hit(&engine, caller, key)
+            .ok_or_else(|| self.miss(EngineRef::Owned(engine), key, caller))
+    }
+
+    /// The fast path is for the cache's owner, and for no call that may have to be private.
+    #[inline]
+    pub(crate) fn hit<V, Q>(&self, engine: &Engine, caller: Caller, key: &Q) -> Option<V>
+    where
+        V: Cacheable,
+        Q: Serialize + Hash + ?Sized,
+    {
+        let is_usual = engine.scope.signer.is_owned_by(caller.function)
+            && (!caller.has_connection || engine.process.holds.is_empty());
+        is_usual.then(|| read::look_up(engine, &self.digester, key))?
     }
 
     /// Encodes the key again, which keeps owned keys off the fast path.
     #[inline(never)]
-    fn miss<'f, Q>(&'f self, engine: EngineRef<'f>, key: &Q) -> Miss<'f>
+    fn miss<'f, Q>(&'f self, engine: EngineRef<'f>, key: &Q, caller: Caller) -> Miss<'f>
     where
         Q: Serialize + Hash + ?Sized,
     {
-        Miss { subject: self.subject(&engine, key), engine, values: &self.values }
+        Miss { subject: self.subject(&engine, key, caller), engine, values: &self.values }
     }
 
     #[inline]
@@ -70,8 +98,9 @@ impl Function {
         &self,
         engine: &Engine,
         key: &Q,
+        caller: Caller,
     ) -> Subject {
-        let subject = Subject::new(key, &self.digester, engine.keys);
+        let subject = Subject::new(engine, key, &self.digester, caller);
         if subject.error().is_none() {
             self.definition.key_shape.learn(key, engine.keys);
         }

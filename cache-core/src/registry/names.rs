@@ -21,7 +21,7 @@ pub(super) fn add_unique(definition: Definition) -> Option<Arc<Definition>> {
     listed.retain(|other| other.strong_count() > 0);
     let alive = alive(&listed);
     let mut visible = alive.iter().filter(|other| is_visible(other, definition.private_to));
-    let is_free = visible.all(|other| other.name != definition.name);
+    let is_free = visible.all(|other| other.name() != definition.name());
     if is_free {
         listed.push(Arc::downgrade(&definition));
     }
@@ -34,8 +34,8 @@ pub(super) fn add_unique(definition: Definition) -> Option<Arc<Definition>> {
 pub(super) fn visible_to(process: Option<u64>) -> Vec<Arc<Definition>> {
     let mut definitions = alive(&DEFINITIONS.lock());
     definitions.retain(|definition| is_visible(definition, process));
-    definitions.sort_by(|left, right| left.name.cmp(&right.name));
-    definitions.dedup_by(|later, first| later.name == first.name);
+    definitions.sort_by(|left, right| left.name().cmp(right.name()));
+    definitions.dedup_by(|later, first| later.name() == first.name());
     definitions
 }
 

@@ -66,6 +66,8 @@ pub(crate) enum Ending {
     Failed,
     /// By its next caller, in the foreground.
     LeftToCaller,
+    /// Both: it ran on the arguments of a caller that may be long gone, and they may be why it failed.
+    FailedOnOldArguments,
 }
 
 /// The right to run the one reload of a key. Dropping it counts as a failure.
@@ -107,11 +109,29 @@ impl Reloads {
             return Some(Handover::NoRuntime);
         }
         let mut keys = self.keys.lock();
-        let backoff = keys.get(key)?;
-        let is_stalled = backoff.polled_by.as_ref().is_some_and(|time| now > time.get());
-        let handover = backoff.left_to_caller.or(is_stalled.then_some(Handover::NoRuntime))?;
-        keys.remove(key);
-        Some(handover)
+        let backoff = keys.get_mut(key)?;
+        if backoff.polled_by.as_ref().is_some_and(|time| now > time.get()) {
+            keys.remove(key);
+            return Some(Handover::NoRuntime);
+        }
+        // The pause stays, so that an origin that is down is not asked ever more often.
+        backoff.left_to_caller.take()
+    }
+
+    /// For a load in the background that had no reservation.
+    pub fn leave_to_caller(&self, key: &Key) {
+        let mut keys = self.keys.lock();
+        if keys.len() < MOST_KEYS {
+            keys.entry(key.clone()).or_default().left_to_caller = Some(Handover::Asked);
+        }
+    }
+
+    /// A caller has loaded the key, so its next reload need not wait.
+    pub fn end_backoff(&self, key: &Key) {
+        let mut keys = self.keys.lock();
+        if keys.get(key).is_some_and(|backoff| backoff.polled_by.is_none()) {
+            keys.remove(key);
+        }
     }
 
     /// `None` if the key is being reloaded already, or is backing off.
@@ -134,7 +154,7 @@ impl Reloads {
             backoff.failures = 0;
         }
         let polled_by = Arc::new(AtomicTime::from(now + RESTING_AFTER));
-        (backoff.not_before, backoff.left_to_caller) = (Time::NEVER, None);
+        backoff.not_before = Time::NEVER;
         backoff.polled_by = Some(Arc::clone(&polled_by));
         let (reloads, key) = (Arc::clone(self), key.clone());
         Some(Reservation { reloads, key, ending: Some(Ending::Failed), polled_by })
@@ -180,7 +200,9 @@ impl Drop for Reservation {
             Ending::LeftToCaller => {
                 (backoff.not_before, backoff.left_to_caller) = (now, Some(Handover::Asked));
             }
-            Ending::Failed => {
+            Ending::Failed | Ending::FailedOnOldArguments => {
+                let is_left = matches!(ending, Ending::FailedOnOldArguments);
+                backoff.left_to_caller = is_left.then_some(Handover::Asked);
                 let pause = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(backoff.failures));
                 backoff.not_before = now + pause.min(LONGEST_BACKOFF);
                 backoff.failures = backoff.failures.saturating_add(1);

@@ -31,7 +31,7 @@ impl Due {
     pub fn of(meta: &Meta, ttl: Duration, now: Time) -> Option<Self> {
         let ends = meta.fresh_until.get();
         let delay = (ends - now) - (ends - now).min(ttl) / 5;
-        (!meta.absent && meta.is_kept(now))
+        (!meta.is_absent() && meta.is_kept(now))
             .then(|| Self { at: now + delay.max(SHORTEST_DELAY), ends })
     }
 

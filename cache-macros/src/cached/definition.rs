@@ -19,7 +19,7 @@ pub struct Definition {
 }
 
 impl Definition {
-    pub fn parse(context: &Context<'_>, policy: &Policy, key_type: &str) -> Result<Self> {
+    pub fn parse(context: &Context<'_>, policy: &Policy, keys: &TokenStream) -> Result<Self> {
         let Context { options, function, glue, .. } = context;
         let name = options.string("name")?;
         if let Some(name) = name.filter(|name| !is_valid_name(&name.value())) {
@@ -31,11 +31,14 @@ impl Definition {
             (quote!(::core::option::Option::Some), quote!(::core::option::Option::None));
         let name_field = name.map_or_else(|| none.clone(), |name| quote!(#some(#name)));
         let function_name = syn::ext::IdentExt::unraw(function.name()).to_string();
+        let body = function.body_digest();
         let origin = quote! {
             #glue::Origin {
                 name: #name_field,
                 function: #function_name,
-                key_type: #key_type,
+                keys: #keys,
+                module: ::core::module_path!(),
+                body: #body,
                 location: ::core::concat!(::core::file!(), ":", ::core::line!(), ":", ::core::column!()),
             }
         };

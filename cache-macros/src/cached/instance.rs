@@ -9,15 +9,17 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Error, Expr, Result};
+use syn::{Error, Expr, Ident, Result};
 
-use super::background;
 use super::context::Context;
 use super::key::KeyPlan;
+use super::{background, signature};
 use crate::argument::Argument;
 use crate::copies::inner_name;
 use crate::function::anchor;
+use crate::guest::{self, LoadsFor, Secret};
 use crate::options::Options;
 use crate::portable::Portable;
 use crate::syntax::{local, mentions};
@@ -26,7 +28,11 @@ use crate::syntax::{local, mentions};
 const OF_FUNCTION: [&str; 4] = ["cache", "skip", "key", "crate"];
 
 pub fn reject_policy(options: &Options) -> Result<()> {
-    let Some(name) = options.names().find(|name| !OF_FUNCTION.iter().any(|own| name == own)) else {
+    let is_own = |name: &Ident| {
+        OF_FUNCTION.iter().any(|own| name == own)
+            || (name == "hash_key" && options.flag("hash_key") == Some(false))
+    };
+    let Some(name) = options.names().find(|name| !is_own(name)) else {
         return Ok(());
     };
     let fix = match name.to_string().as_str() {
@@ -48,6 +54,14 @@ pub fn reject_policy(options: &Options) -> Result<()> {
         _ => format!("`{name}` goes on its builder: `.{name}(…)`"),
     };
     Err(Error::new(name.span(), format!("with `cache = …`, {fix}")))
+}
+
+pub fn secret(options: &Options, key: &KeyPlan<'_>) -> Secret {
+    match signature::secret(key) {
+        None => Secret::None,
+        Some(_) if options.has("hash_key") => Secret::MayBeStored,
+        Some(_) => Secret::MustBeHashed,
+    }
 }
 
 pub fn expand(context: &Context<'_>, cache: &Expr, is_portable: bool) -> Result<TokenStream> {
@@ -89,6 +103,18 @@ pub fn expand(context: &Context<'_>, cache: &Expr, is_portable: bool) -> Result<
     };
 
     let name = function.name().to_string();
+    let guest = {
+        let (own, is_method) =
+            (function.name().unraw().to_string(), function.arguments.iter().any(Argument::is_self));
+        let loads_for = LoadsFor {
+            function: Some(&own),
+            key_names: signature::names(&signature::parts(context, &key)),
+            secret: secret(options, &key),
+            has_place: !is_method,
+        };
+        guest::site(function, &loads_for, &key.left_out, glue)
+    };
+    let guest_name = local("guest");
     let (prelude, anchor) = (function.prelude(glue), anchor(glue));
     let (errors, make_own_error) = function.errors_with(&quote!(&#miss.cache), glue);
     let (views, key_views, key) = (function.views(cache), key.views(context), key.value(context));
@@ -97,10 +123,11 @@ pub fn expand(context: &Context<'_>, cache: &Expr, is_portable: bool) -> Result<
     let (cache, key) = (quote_spanned!(at=> &(#cache)), quote_spanned!(at=> &*#key));
     Ok(quote! {
         #prelude
+        #guest
         let #miss = {
             #views
             #key_views
-            match #glue::look_up(#glue::cache_for(#shape, #cache), #key) {
+            match #glue::look_up(#glue::cache_for(#shape, #cache), #guest_name, #key) {
                 ::core::result::Result::Ok(#value) => {
                     return #shape.join(::core::result::Result::Ok(#value));
                 }

@@ -2,16 +2,14 @@
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
-use syn::ext::IdentExt;
-use syn::parse::{ParseStream, Parser};
-use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{Error, Expr, GenericParam, Ident, Lit, Result, Token, Type};
+use syn::{Expr, GenericParam, Ident, Lit, Result, Type};
 
 use super::context::Context;
 use super::key_part;
 use crate::argument::Argument;
-use crate::options::{literal, unknown};
+use crate::key_arguments;
+use crate::options::literal;
 use crate::syntax::{borrowed_key, mentions};
 
 pub enum Source<'a> {
@@ -23,6 +21,7 @@ pub struct KeyPlan<'a> {
     pub source: Source<'a>,
     /// The type and const parameters that decide the result, where instantiations share a cache.
     pub parameters: Vec<(&'a Ident, &'a GenericParam)>,
+    pub left_out: Vec<&'a Argument>,
 }
 
 impl<'a> KeyPlan<'a> {
@@ -38,18 +37,7 @@ impl<'a> KeyPlan<'a> {
         let message = "with `handle`, `key` needs its type, as in `key_type = u64`";
         options.reject("key", options.has("handle") && !options.has("key_type"), message)?;
 
-        let skipped = skipped_names(context)?;
-        // Each instance has a cache of its own. Any other argument that leads to the cache may also
-        // decide the result, and so has to be skipped by name.
-        let holds_cache = |argument: &Argument| match options.expr("cache") {
-            Some(Expr::Path(path)) => path.path.is_ident(&argument.ident),
-            cache => argument.is_self() && argument.is_mentioned_in(&cache),
-        };
-        let (left_out, kept): (Vec<_>, Vec<_>) = function.arguments.iter().partition(|argument| {
-            options.has("key")
-                || argument.names.iter().any(|name| skipped.contains(name))
-                || holds_cache(argument)
-        });
+        let (left_out, kept) = key_arguments::split(options, function)?;
         let shares_cache = ["name", "handle", "cache"].iter().any(|option| options.has(option));
         let parameters = function.generics().filter(|(name, _)| {
             let is_left_out = left_out.iter().any(|argument| mentions(&argument.ty, name));
@@ -58,6 +46,7 @@ impl<'a> KeyPlan<'a> {
         Ok(Self {
             parameters: parameters.collect(),
             source: options.expr("key").map_or(Source::Arguments(kept), Source::Expression),
+            left_out,
         })
     }
 
@@ -133,26 +122,4 @@ impl<'a> KeyPlan<'a> {
             _ => quote!(&(#(#parts,)*)),
         }
     }
-}
-
-fn skipped_names(Context { options, function, .. }: &Context<'_>) -> Result<Vec<Ident>> {
-    let parse = |input: ParseStream<'_>| {
-        Punctuated::<Ident, Token![,]>::parse_terminated_with(input, Ident::parse_any)
-    };
-    let skipped: Vec<_> =
-        parse.parse2(options.list("skip").unwrap_or_default())?.into_iter().collect();
-    for name in &skipped {
-        let Some(argument) = function.arguments.iter().find(|it| it.names.contains(name)) else {
-            let names = function.arguments.iter().flat_map(|argument| &argument.names);
-            let names: Vec<_> = names.map(Ident::to_string).collect();
-            let names = names.iter().map(String::as_str);
-            return Err(unknown("argument", &name.to_string(), name.span(), names));
-        };
-        if let Some(other) = argument.names.iter().find(|other| !skipped.contains(other)) {
-            let message =
-                format!("`{name}` and `{other}` are one argument; skip both, or write `key = …`");
-            return Err(Error::new(name.span(), message));
-        }
-    }
-    Ok(skipped)
 }

@@ -6,6 +6,7 @@ use syn::{Ident, Type};
 
 use super::context::Context;
 use crate::argument::Argument;
+use crate::key_arguments;
 use crate::syntax::{arguments_of, as_borrow, local, option_of, owned_type};
 
 /// A reference to the argument, which is one of `all` that make the key.
@@ -26,13 +27,10 @@ pub fn of_argument(context: &Context<'_>, argument: &Argument, all: &[&Argument]
 
 /// Each fix is written out whole, so that it compiles beside the other options.
 fn advice(Context { options, .. }: &Context<'_>, argument: &Argument, all: &[&Argument]) -> String {
-    let already =
-        options.list("skip").into_iter().flatten().map(|it| it.to_string()).filter(|it| it != ",");
-    let skip =
-        already.chain(argument.names.iter().map(Ident::to_string)).collect::<Vec<_>>().join(", ");
+    let skip = key_arguments::skip_with(options, argument);
     if argument.is_self() {
         return format!(
-            "write `skip({skip})` if all instances share their entries, `cache = self.users` if each has \
+            "write `{skip}` if all instances share their entries, `cache = self.users` if each has \
              its own, or `key = …`"
         );
     }
@@ -59,7 +57,7 @@ fn advice(Context { options, .. }: &Context<'_>, argument: &Argument, all: &[&Ar
             format!("a float is not `Hash`; write `key = {key}{key_type}`{instead}")
         }
     };
-    format!("{fix}, or `skip({skip})` if the result does not depend on it")
+    format!("{fix}, or `{skip}` if the result does not depend on it")
 }
 
 /// For a float or an optional one, the call that gives its bits, and their type.

@@ -24,8 +24,12 @@ mod instance;
 mod instantiation;
 mod key;
 mod key_part;
+mod known;
+mod missing_name;
 mod misuse;
 mod policy;
+mod signature;
+mod single;
 
 use cache_policy::Plan;
 use proc_macro2::TokenStream;
@@ -36,56 +40,21 @@ use self::context::Context;
 use self::definition::Definition;
 pub use self::hooks::Refusable;
 use self::key::KeyPlan;
+use self::known::KNOWN;
 pub use self::misuse::is_in_trait_impl;
 use self::policy::Policy;
+pub use self::single::{Found, Single};
+use crate::argument::type_names;
 use crate::function::{Function, anchor};
-use crate::options::{Form, Known, Options};
+use crate::options::Options;
 use crate::portable::Portable;
 use crate::syntax::local;
-
-const KNOWN: &[Known] = &[
-    ("ttl", Form::Expr, " = \"20s\""),
-    ("idle", Form::Expr, " = \"20m\""),
-    ("strategy", Form::Expr, " = \"logical_expire\""),
-    ("jitter", Form::Expr, " = \"2s\""),
-    ("null_ttl", Form::Expr, " = \"2m\""),
-    ("max_stale", Form::Expr, " = \"1h\""),
-    ("keep_warm", Form::Expr, " = \"10m\""),
-    ("local_ttl", Form::Expr, " = \"10s\""),
-    ("local_only", Form::Flag, ""),
-    ("capacity", Form::Expr, " = 10_000"),
-    ("max_bytes", Form::Expr, " = \"64MiB\""),
-    ("weigher", Form::Expr, " = |value| …"),
-    ("name", Form::Expr, " = \"shop\""),
-    ("version", Form::Expr, " = 2"),
-    ("skip", Form::List, "(a, b)"),
-    ("key", Form::Expr, " = shop.id"),
-    ("key_type", Form::Type, " = u64"),
-    ("hash_key", Form::Flag, ""),
-    ("handle", Form::Expr, " = cache"),
-    ("null_if", Form::Expr, " = |value| …"),
-    ("cache_if", Form::Expr, " = |value| …"),
-    ("ttl_from", Form::Expr, " = |value| …"),
-    ("failure_if", Form::Expr, " = |error| …"),
-    ("valid_if", Form::Expr, " = id > 0"),
-    ("bloom", Form::List, "(capacity = 1_000_000, error_rate = 0.01)"),
-    ("max_loads", Form::Expr, " = 10"),
-    ("load_timeout", Form::Expr, " = \"30s\""),
-    ("soft_timeout", Form::Expr, " = \"100ms\""),
-    ("max_wait", Form::Expr, " = \"1s\""),
-    ("breaker", Form::FlagOrList, "(failure_rate = 0.3)"),
-    ("fallback", Form::Expr, " = |refusal| …"),
-    ("tags", Form::Expr, " = [a, b]"),
-    ("codec", Form::Type, " = \"json\""),
-    ("compress", Form::Flag, ""),
-    ("cache", Form::Expr, " = self.users"),
-    ("crate", Form::Expr, " = path"),
-];
 
 pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStream> {
     let options = Options::from_tokens(function.adopt(options), KNOWN)?;
     let root = options.root()?;
     let glue = quote!(#root::__private);
+    function.carry_spawns(&glue);
     if let Some(cache) = options.expr("cache") {
         instance::reject_policy(&options)?;
         misuse::reject(&options, &function)?;
@@ -105,7 +74,7 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
     }
     let context = Context { options: &options, function: &function, root: root.clone(), glue };
     let key = KeyPlan::parse(&context)?;
-    let definition = Definition::parse(&context, &policy, &key.type_text(&context))?;
+    let definition = Definition::parse(&context, &policy, &signature::describe(&context, &key)?)?;
     let body = body(&context, &key, &definition, copies_arguments.then_some(policy.plan))?;
     let handle = handle::expand(&context, &key, &definition)?;
     let function = function.finish(&root, body);
@@ -159,20 +128,24 @@ fn body(
     let (prelude, anchor, can_reload) = (function.prelude(glue), anchor(glue), plan.is_some());
     let (Definition { declaration, define }, instantiation) =
         (definition, instantiation::mark(context, key));
+    let lookup = if key.left_out.is_empty() { quote!(lookup) } else { quote!(lookup_with_others) };
+    let (others, missing_name) =
+        (type_names(key.left_out.iter().copied()), missing_name::check(context));
     let (checks, key_views, key) = (type_checks(context), key.views(context), key.value(context));
     let (valid_if, tags, errors) =
         (hooks::valid_if(context), hooks::tags(context)?, hooks::errors(context));
     Ok(quote! {
         #declaration
-        static __SEAWALL_SITE: #glue::Site<#glue::Function> = #glue::Site::new();
+        #missing_name
+        static __SEAWALL_SITE: #glue::Site<#glue::Owner> = #glue::Site::new();
         #prelude
         let #absence = #glue::value_of(#shape).absence();
         #checks
-        let #cache = __SEAWALL_SITE.get(|#closure| #define #instantiation);
+        let #cache = __SEAWALL_SITE.get(|#closure| #glue::Owner::new(#define #instantiation, #others));
         #valid_if
         let mut #miss = {
             #key_views
-            match #cache.lookup(#key) {
+            match #cache.#lookup(#key) {
                 ::core::result::Result::Ok(#value) => {
                     return #shape.join(::core::result::Result::Ok(#value));
                 }

@@ -61,7 +61,7 @@ impl Policy {
             codec: codec(options)?,
             local_only: options.has("local_only"),
             compress: options.has("compress"),
-            hash_key: options.has("hash_key"),
+            hash_key: options.flag("hash_key") == Some(true),
             has_weigher: options.has("weigher"),
             has_ttl_from: options.has("ttl_from"),
             has_fallback: options.has("fallback"),

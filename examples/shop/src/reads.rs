@@ -39,7 +39,7 @@ impl Shops {
     }
 
     /// Shares `get`'s entries, and asks for the missing ones in one query.
-    #[cached_batch(Self::details, keys = ids, fallback = |refusal| Err(refusal.into()))]
+    #[cached_batch(Self::details, keys = ids, skip(self), fallback = |refusal| Err(refusal.into()))]
     pub async fn get_many(&self, ids: &[i64]) -> Result<HashMap<i64, Shop>> {
         let query = query_as("SELECT * FROM shops WHERE id IN (SELECT value FROM json_each(?))");
         let ids = serde_json::json!(ids).to_string();

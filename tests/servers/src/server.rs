@@ -110,6 +110,11 @@ impl Server {
         keys
     }
 
+    /// The keys apart from the caches' generations, which outlast their entries.
+    pub fn entry_keys(&self) -> Vec<String> {
+        self.keys().into_iter().filter(|key| !key.contains(":#generation:")).collect()
+    }
+
     pub fn info(&self, section: &str) -> String {
         self.try_run(&["INFO", section]).unwrap_or_default()
     }

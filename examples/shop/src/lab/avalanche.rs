@@ -13,7 +13,7 @@ use crate::model::Shop;
 const SECOND: Duration = Duration::from_secs(1);
 
 /// On a simulated clock, 10,000 keys with a `ttl` of 30 minutes are written together. From a
-/// second before it ends, each is read once a second.
+/// second before jitter can end the first, each is read once a second.
 pub async fn mass_expiry(probe: &Probe, defended: bool, keys: i64) -> Result<()> {
     #[cached(ttl = "30m", skip(probe))]
     async fn jittered(probe: &Probe, id: i64) -> Result<Option<Shop>> {
@@ -33,7 +33,7 @@ pub async fn mass_expiry(probe: &Probe, defended: bool, keys: i64) -> Result<()>
     };
     read_all().await;
     probe.reset();
-    advance(SECOND * (30 * 60 - 1)).await;
+    advance(SECOND * (27 * 60 - 1)).await;
     for _ in 0..=3 * 60 + 1 {
         read_all().await;
         advance(SECOND).await;
@@ -43,8 +43,8 @@ pub async fn mass_expiry(probe: &Probe, defended: bool, keys: i64) -> Result<()>
 
 #[cached(
     name = "shop.lab.avalanche.jittered",
-    ttl = "5s",
-    jitter = "5s",
+    ttl = "8s",
+    jitter = "4s",
     skip(probe),
     handle = jittered_cache,
 )]
@@ -54,7 +54,7 @@ pub async fn jittered(probe: Probe, id: i64) -> Result<Option<Shop>> {
 
 #[cached(
     name = "shop.lab.avalanche.even",
-    ttl = "5s",
+    ttl = "8s",
     jitter = "0s",
     skip(probe),
     handle = even_cache,
@@ -63,7 +63,7 @@ pub async fn even(probe: Probe, id: i64) -> Result<Option<Shop>> {
     probe.shop(id).await
 }
 
-/// As [`mass_expiry`] in real time, small enough to watch: 1,000 keys that live for 5 seconds.
+/// As [`mass_expiry`] in real time, small enough to watch: 1,000 keys that live for 8 seconds.
 pub async fn short_mass_expiry(probe: &Probe, defended: bool) -> Result<()> {
     let cache = if defended { jittered_cache() } else { even_cache() };
     let ids: Vec<_> = (1..=1_000).collect();

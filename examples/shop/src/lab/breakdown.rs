@@ -20,7 +20,7 @@ pub async fn plain(probe: Probe, id: i64) -> Result<Option<Shop>> {
     probe.shop(id).await
 }
 
-#[cached_batch(cache, keys = ids)]
+#[cached_batch(cache, keys = ids, skip(probe))]
 async fn many(probe: &Probe, ids: &[i64]) -> Result<HashMap<i64, Shop>> {
     probe.shops(ids).await
 }

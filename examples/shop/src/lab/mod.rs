@@ -57,7 +57,15 @@ pub async fn run(database: &Path, quick: bool) -> std::result::Result<(), Fatal>
     lab.absent_keys().await?;
     lab.many_keys().await?;
     lab.simulated().await?;
-    Ok(clear_caches().await?)
+    clear_caches().await?;
+    #[cfg(feature = "redis")]
+    for cache in seawall::caches() {
+        // A `clear` leaves these, and one beside a Bloom filter never expires.
+        lab.redis
+            .delete(&format!("{NAMESPACE}:#generation:{}", cache.name()))
+            .ok_or(Fatal::LabUrl)?;
+    }
+    Ok(())
 }
 
 async fn clear_caches() -> Result<()> {

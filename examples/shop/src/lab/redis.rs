@@ -28,7 +28,15 @@ impl Redis {
     }
 
     pub fn length_of(&self, key: &str) -> Option<u64> {
+        self.run("STRLEN", key)
+    }
+
+    pub fn delete(&self, key: &str) -> Option<u64> {
+        self.run("DEL", key)
+    }
+
+    fn run(&self, command: &str, key: &str) -> Option<u64> {
         let mut connection = redis::Client::open(&*self.url).ok()?.get_connection().ok()?;
-        redis::cmd("STRLEN").arg(key).query(&mut connection).ok()
+        redis::cmd(command).arg(key).query(&mut connection).ok()
     }
 }

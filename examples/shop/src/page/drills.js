@@ -39,7 +39,7 @@ const DRILLS = [
   {
     name: "mass_expiry",
     title: "Mass expiry (avalanche)",
-    story: "1,000 entries are stored together, to last 5 s. Jitter adds up to 5 s to each. This takes 20 s.",
+    story: "1,000 entries are stored together, to last 8 s. Jitter takes up to 4 s off each. This takes 20 s.",
     defence: "jitter",
     figure: PEAK,
   },

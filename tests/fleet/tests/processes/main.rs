@@ -1,5 +1,6 @@
 //! Real processes on a real Redis.
 
+mod defaults;
 mod revocations;
 mod set_up;
 mod single_flight;

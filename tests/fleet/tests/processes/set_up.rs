@@ -50,18 +50,11 @@ fn each_mistake_is_named() {
         ("put", &[secure, ("SEAWALL_TLS_CERT", "client.pem")], "SEAWALL_TLS_KEY: it is not set"),
         ("put", &[secure, ("SSL_CERT_FILE", "/nowhere.pem")], "SSL_CERT_FILE: the trusted"),
         ("put", &[secure, ("SEAWALL_PASSWORD_FILE", "/nowhere")], "the file can't be read"),
-        ("early", &[memory], "gated` was used before `seawall::init`"),
         ("twice", &[memory], "called twice"),
     ] {
         let (output, log) = run(job, variables);
         assert!(output.is_empty() && log.contains(message), "{message}: {log}");
     }
-}
-
-#[test]
-fn without_init_it_caches_in_memory_and_warns_once() {
-    let (output, log) = run("no-init", &[]);
-    assert_eq!((&*output, log.matches("`seawall::init` was not called").count()), (STORED, 1));
 }
 
 #[test]

@@ -48,7 +48,8 @@ fn check_keys(server: &Server, seconds: u64) {
     let first = settled.next().copied().unwrap_or_default();
     assert!(settled.all(|count| *count < first * 5 / 4), "the keys grow");
 
-    let keys: Vec<_> = server.keys().into_iter().filter(|key| key.contains("churn")).collect();
+    let keys: Vec<_> =
+        server.entry_keys().into_iter().filter(|key| key.contains("churn")).collect();
     assert!(keys.len() > 20);
     for key in keys {
         let millis: i64 = server.query(&["PTTL", &key]);

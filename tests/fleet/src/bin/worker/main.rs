@@ -3,6 +3,7 @@
 
 mod churn;
 mod database;
+mod defaults;
 #[path = "../../../../support/late_notices.rs"]
 mod late_notices;
 mod revocations;
@@ -97,9 +98,8 @@ async fn soak(database: Database) {
 }
 
 async fn run(job: &[&str]) -> Result<(), Box<dyn Error>> {
-    if let ["early" | "no-init"] = job {
-        hot().peek(&1).await;
-        hot().peek(&2).await;
+    if job == ["late-init"] {
+        return defaults::late_init().await;
     }
     if job != ["no-init"] {
         let mut config = Config::from_env()?.lease(Duration::from_secs(1));
@@ -118,6 +118,9 @@ async fn run(job: &[&str]) -> Result<(), Box<dyn Error>> {
         ["forked"] => hot().put(&u64::from(std::process::id()), "put".into()).await?,
         ["size", "u8"] => println!("{}", Repo::<u8>::size().await),
         ["size", "u16"] => println!("{}", Repo::<u16>::size().await),
+        ["may-read"] => println!("{}", defaults::may_read(1, 2).await),
+        ["revoke" | "no-init"] => defaults::revoke().await,
+        ["twin", which] => println!("{}", defaults::twin(*which == "first").await),
         ["twice"] => seawall::init(Config::from_env()?).await?,
         _ => {
             hot().put(&1, "put".into()).await?;

@@ -1,0 +1,74 @@
+//! A cache's generation: one small record in the backend, on which all of its loaded records rest.
+//!
+//! To remove it ends them all in one step, and spares the values that were put. It also tells which
+//! signature the cache's loads have had, so that a writer can tell when its keys would miss them.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::clock::Time;
+use crate::key::Signature;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Generation {
+    /// Random, so that one that has ended never comes back.
+    pub id: u64,
+    /// Changed to end only the absences.
+    pub absences: u64,
+    pub signature: Signature,
+}
+
+impl Generation {
+    /// What a record of this generation carries.
+    pub fn stamp(self, is_absent: bool) -> u64 {
+        if is_absent { self.id ^ self.absences } else { self.id }
+    }
+
+    pub fn encode(self) -> Vec<u8> {
+        format!("{:x} {:x} {}", self.id, self.absences, self.signature).into()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut words = str::from_utf8(bytes).ok()?.split(' ');
+        let mut number = || u64::from_str_radix(words.next()?, 16).ok();
+        let (id, absences) = (number()?, number()?);
+        Some(Self { id, absences, signature: Signature::parse(words.next()?)? })
+    }
+}
+
+/// What this process last read of a cache's generation. Hits rely on it, so they read only their key.
+#[derive(Default)]
+pub(crate) struct KnownGeneration(Mutex<Known>);
+
+#[derive(Default)]
+struct Known {
+    /// What was read, and when that read began.
+    last: Option<(Option<Generation>, Time)>,
+    /// How often it was forgotten. A read that began before the last time may be out of date.
+    epoch: u64,
+}
+
+impl KnownGeneration {
+    /// The outer `None` tells that it was not read within `age`, and the inner that there is none.
+    pub fn within(&self, age: Duration, now: Time) -> Option<Option<Generation>> {
+        let (generation, asked_at) = self.0.lock().last?;
+        (now - asked_at < age).then_some(generation)
+    }
+
+    /// Call it before a read, and give the result what was read.
+    pub fn begin_read(&self, now: Time) -> impl FnOnce(Option<Generation>) + Send {
+        let epoch = self.0.lock().epoch;
+        move |generation| {
+            let mut known = self.0.lock();
+            if known.epoch == epoch && known.last.is_none_or(|(_, asked_at)| asked_at <= now) {
+                known.last = Some((generation, now));
+            }
+        }
+    }
+
+    pub fn forget(&self) {
+        let mut known = self.0.lock();
+        *known = Known { last: None, epoch: known.epoch + 1 };
+    }
+}
