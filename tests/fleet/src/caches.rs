@@ -1,22 +1,20 @@
-//! One cache for each strategy, and one each with a Bloom filter, late tags, `idle`, `soft_timeout`
-//! and a `version` that differs among the processes. Each has its own rows.
+//! One cache for each strategy, and one each with a Bloom filter, late tags, `idle`, `soft_timeout`,
+//! wide jitter, `ttl_from`, a connection, and a `version` that differs among the processes. Each has
+//! its own rows.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use seawall::{Cache, Policy, Strategy, cached, cached_batch, invalidates};
+use seawall::{Cache, cached, cached_batch, invalidates};
 
 use crate::client::{Client, Failed};
 use crate::history::{ROWS_PER_CACHE, Value, late_tag};
 
-pub const CACHES: usize = 9;
+pub const CACHES: usize = 12;
 pub const ROWS: usize = CACHES * ROWS_PER_CACHE;
 
-/// A batch can give a row both. The first use of each may cost one more load.
-const LATE_TAGS: usize = 2;
-const LONGER_THAN_ANY_RUN: Duration = Duration::from_secs(3600);
-const VERSIONED_TTL: Duration = Duration::from_secs(120);
-const VERSIONED_LOCAL_TTL: Duration = Duration::from_secs(1);
+pub const VERSIONED_TTL: Duration = Duration::from_secs(120);
+pub const VERSIONED_LOCAL_TTL: Duration = Duration::from_secs(1);
 
 type Answer = Result<Option<Value>, Failed>;
 type Answers = Result<HashMap<usize, Value>, Failed>;
@@ -117,6 +115,32 @@ async fn get_soft(client: &Client, row: usize) -> Answer {
     client.load_one(row).await
 }
 
+/// It has no stale values, so each answer shows how long an entry is fresh.
+#[cached(name = "brief", ttl = "600ms", jitter = "300ms", local_ttl = "250ms", skip(client), handle = brief)]
+async fn get_brief(client: &Client, row: usize) -> Answer {
+    client.load_one(row).await
+}
+
+#[cached(
+    name = "token",
+    ttl = "800ms",
+    ttl_from = |value| value.map_or(Duration::MAX, |value| value.lasts()),
+    local_ttl = "300ms",
+    skip(client),
+    handle = token,
+)]
+async fn get_token(client: &Client, row: usize) -> Answer {
+    client.load_one(row).await
+}
+
+/// Seawall takes it for a connection by its name.
+pub struct DbConn;
+
+#[cached(name = "connected", ttl = "1h", local_ttl = "100ms", skip(client, _conn), handle = connected)]
+async fn get_connected(client: &Client, _conn: &mut DbConn, row: usize) -> Answer {
+    client.load_one(row).await
+}
+
 /// Call it in the process that is to use it.
 pub fn versioned(version: Option<u32>) -> Cache<usize, Option<Value>> {
     let builder = Cache::builder("versioned").ttl(VERSIONED_TTL).local_ttl(VERSIONED_LOCAL_TTL);
@@ -124,12 +148,12 @@ pub fn versioned(version: Option<u32>) -> Cache<usize, Option<Value>> {
     version.into_iter().fold(builder, |builder, number| builder.version(number)).build().unwrap()
 }
 
-#[cached_batch(mutex, keys = rows)]
+#[cached_batch(mutex, keys = rows, skip(client))]
 async fn get_many_mutex(client: &Client, rows: &[usize]) -> Answers {
     client.load(rows).await
 }
 
-#[cached_batch(soft, keys = rows, soft_timeout = "30ms")]
+#[cached_batch(soft, keys = rows, skip(client), soft_timeout = "30ms")]
 async fn get_many_soft(client: &Client, rows: &[usize]) -> Answers {
     client.load(rows).await
 }
@@ -139,9 +163,41 @@ pub async fn commit(client: &Client, row: usize) -> Result<(), Failed> {
     client.work().await
 }
 
+/// As [`commit`], for a row's own cache, but inside a transaction that is still open afterwards.
+pub async fn update(client: &Client, conn: &mut DbConn, row: usize) -> Result<(), Failed> {
+    #[invalidates(mutex, key = row)]
+    async fn in_mutex(client: &Client, _conn: &mut DbConn, row: usize) -> Result<(), Failed> {
+        client.work().await
+    }
+    #[invalidates(logical, key = row)]
+    async fn in_logical(client: &Client, _conn: &mut DbConn, row: usize) -> Result<(), Failed> {
+        client.work().await
+    }
+    #[invalidates(ahead, key = row)]
+    async fn in_ahead(client: &Client, _conn: &mut DbConn, row: usize) -> Result<(), Failed> {
+        client.work().await
+    }
+    #[invalidates(connected, key = row)]
+    async fn in_connected(client: &Client, _conn: &mut DbConn, row: usize) -> Result<(), Failed> {
+        client.work().await
+    }
+    match cache_of(client, row).name() {
+        "mutex" => in_mutex(client, conn, row).await,
+        "logical" => in_logical(client, conn, row).await,
+        "ahead" => in_ahead(client, conn, row).await,
+        _ => in_connected(client, conn, row).await,
+    }
+}
+
+/// Only its result tells which row it has written.
+#[invalidates(filtered, key_from = |row| *row)]
+pub async fn insert(body: impl Future<Output = usize>) -> usize {
+    body.await
+}
+
 /// `None` for the versioned one.
-fn annotated(row: usize) -> Option<&'static Cache<usize, Option<Value>>> {
-    [mutex, pass, logical, ahead, filtered, late, idle, soft]
+pub fn annotated(row: usize) -> Option<&'static Cache<usize, Option<Value>>> {
+    [mutex, pass, logical, ahead, filtered, late, idle, soft, brief, token, connected]
         .get(row / ROWS_PER_CACHE)
         .map(|handle| handle())
 }
@@ -174,6 +230,9 @@ pub async fn get(client: &Client, row: usize) -> Answer {
         5 => get_late(client, row).await,
         6 => get_idle(client, row).await,
         7 => get_soft(client, row).await,
+        8 => get_brief(client, row).await,
+        9 => get_token(client, row).await,
+        10 => get_connected(client, &mut DbConn, row).await,
         _ => client.versioned.get_or_load_scoped(&row, || client.load_one(row)).await,
     };
     call.end(answer.is_ok());
@@ -193,55 +252,4 @@ pub async fn get_many(client: &Client, rows: &[usize]) -> Answers {
 
 pub fn pending_invalidations() -> u64 {
     seawall::caches().iter().map(|cache| cache.stats().pending_invalidations).sum()
-}
-
-/// What the checker needs of a policy.
-#[derive(Clone, Copy, Default)]
-pub struct Lifetimes {
-    /// How long after a load no other is due.
-    pub quiet: Duration,
-    pub longest_fresh: Duration,
-    pub max_stale: Duration,
-    pub local: Duration,
-    pub loads_per_process: bool,
-    pub loads_per_release: bool,
-    /// Whether its loads name tags.
-    pub has_late_tags: bool,
-    /// How many more loads than one it may take to store a value.
-    pub spare_loads: usize,
-    pub idle: Option<Duration>,
-    /// Whether a load is stored though its caller has left.
-    pub outlasts_callers: bool,
-}
-
-impl Lifetimes {
-    pub fn of(policy: &Policy) -> Self {
-        Self {
-            quiet: policy.ttl.min(policy.null_ttl).min(policy.idle.unwrap_or(Duration::MAX)) / 2,
-            longest_fresh: (policy.ttl + policy.jitter).min(LONGER_THAN_ANY_RUN),
-            idle: policy.idle,
-            outlasts_callers: policy.soft_timeout.is_some(),
-            max_stale: policy.max_stale,
-            local: if policy.local_only { LONGER_THAN_ANY_RUN } else { policy.local_ttl },
-            loads_per_process: policy.strategy == Strategy::PassThrough,
-            ..Self::default()
-        }
-    }
-
-    pub fn of_row(row: usize) -> Self {
-        match annotated(row) {
-            Some(cache) => {
-                let has_late_tags = late_tag(row).is_some();
-                let spare_loads = if has_late_tags { LATE_TAGS } else { 0 };
-                Self { has_late_tags, spare_loads, ..Self::of(&cache.policy()) }
-            }
-            None => Self {
-                quiet: VERSIONED_TTL / 2,
-                longest_fresh: VERSIONED_TTL,
-                local: VERSIONED_LOCAL_TTL,
-                loads_per_release: true,
-                ..Self::default()
-            },
-        }
-    }
 }

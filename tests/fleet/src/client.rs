@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use seawall::Cache;
 use tokio::time::sleep;
 
-use crate::history::{Event, Load, Span, Value, exists_at};
+use crate::history::{Event, Kind, Load, Span, Value, exists_at};
+use crate::policies::Lifetimes;
 
 /// The clock, the database and the history, which all processes share.
 #[async_trait]
@@ -106,7 +107,8 @@ impl Client {
 
     pub(crate) fn value(&self, row: usize, version: u64) -> Option<Value> {
         let (made_at, is_from_transaction) = (self.world.now(), self.transaction.is_some());
-        exists_at(version).then_some(Value { row, version, made_at, is_from_transaction })
+        let value = Value { row, version, made_at, is_from_transaction, is_put: false };
+        exists_at(version).then_some(value)
     }
 
     /// The slow and fallible part of a body.
@@ -129,19 +131,21 @@ impl Client {
         &self,
         mut rows: Vec<usize>,
     ) -> OnExit<'_, impl FnMut(Span, bool) -> Vec<Event>> {
-        rows.retain(|row| crate::caches::Lifetimes::of_row(*row).idle.is_some());
+        rows.retain(|row| Lifetimes::of_row(*row).idle.is_some());
         self.on_exit(move |span, ok| {
             let counts = ok && self.transaction.is_none();
             rows.iter().map(|&row| Event::Call { row, span, counts }).collect()
         })
     }
 
-    pub(crate) fn note_pair_load(
+    pub(crate) fn note_derived_load(
         &self,
-        row: usize,
+        kind: Kind,
+        rows: Vec<usize>,
     ) -> OnExit<'_, impl FnMut(Span, bool) -> Vec<Event>> {
         self.on_exit(move |span, ok| {
-            self.as_load(row, span, ok).map(Event::PairLoad).into_iter().collect()
+            let loads = rows.iter().filter_map(|&row| self.as_load(row, span, ok));
+            loads.map(|load| Event::DerivedLoad(kind, load)).collect()
         })
     }
 

@@ -7,6 +7,9 @@ mod checker;
 mod client;
 mod derived;
 mod history;
+mod policies;
+mod reads;
+mod unseen_commits;
 mod workload;
 mod writes;
 

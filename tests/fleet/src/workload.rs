@@ -1,4 +1,4 @@
-//! Random operations, and the reads among them, which note what they saw.
+//! Random operations, and the accidents that strike them.
 
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
@@ -10,14 +10,12 @@ use tokio::time::{sleep, timeout};
 
 use crate::caches::{self, CACHES, ROWS, cache_of, siblings};
 use crate::client::{Client, Mix, Planned};
-use crate::derived::{self, Derived};
 use crate::history::{
-    Answer, Event, Invalidation, Kind, ROWS_PER_CACHE, Read, Seen, Span, Value, exists_at,
+    Answer, Event, Invalidation, KINDS, ROWS_PER_CACHE, Reach, Span, Value, exists_at,
 };
 
 /// Far longer than any chain of leases and loads.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
-const KINDS: [Kind; 4] = [Kind::Pair, Kind::View, Kind::Page, Kind::Private];
 
 impl Client {
     /// A pause, and one random operation.
@@ -49,20 +47,29 @@ impl Client {
     }
 
     async fn bearing_accidents(&self, row: usize, operation: impl Future<Output = ()>) {
+        let operation = AssertUnwindSafe(Box::pin(operation)).catch_unwind();
+        if let Some(Err(panic)) = self.unless_cancelled(row, operation).await {
+            assert!(panic.is::<Planned>(), "the library panicked");
+        }
+    }
+
+    pub(crate) async fn unless_cancelled<F: Future>(
+        &self,
+        row: usize,
+        call: F,
+    ) -> Option<F::Output> {
         let cancels = self.happens(self.mix.accidents);
         let longest = if self.happens(30) { 300 } else { 30 };
         let patience = if cancels { self.up_to_millis(longest) } else { STUCK_AFTER };
         let began = self.world.now();
-        match timeout(patience, AssertUnwindSafe(Box::pin(operation)).catch_unwind()).await {
-            Ok(Ok(())) => {}
-            Ok(Err(panic)) => assert!(panic.is::<Planned>(), "the library panicked"),
-            Err(_) => {
-                let span = Span { began, ended: self.world.now() };
-                for row in siblings(row) {
-                    self.world.record(Event::GaveUp { row, span, stuck: !cancels });
-                }
+        let output = timeout(patience, call).await.ok();
+        if output.is_none() {
+            let span = Span { began, ended: self.world.now() };
+            for row in siblings(row) {
+                self.world.record(Event::GaveUp { row, span, stuck: !cancels });
             }
         }
+        output
     }
 
     pub(crate) async fn read(&self, row: usize) {
@@ -82,30 +89,6 @@ impl Client {
         }
     }
 
-    async fn get(&self, row: usize) {
-        let began = self.world.now();
-        if let Ok(value) = caches::get(self, row).await {
-            self.note_reads(began, &[(row, value)], Seen::Itself, false).await;
-        }
-    }
-
-    async fn peek(&self, row: usize) {
-        let began = self.world.now();
-        if let Some(value) = cache_of(self, row).peek(&row).await {
-            self.note_reads(began, &[(row, value)], Seen::Itself, self.sees_backend).await;
-        }
-    }
-
-    async fn get_many(&self, row: usize) {
-        let mut rows: Vec<_> = siblings(row).filter(|it| *it == row || self.happens(60)).collect();
-        self.random.lock().shuffle(&mut rows);
-        let began = self.world.now();
-        if let Ok(values) = caches::get_many(self, &rows).await {
-            let rows: Vec<_> = rows.iter().map(|row| (*row, values.get(row).copied())).collect();
-            self.note_reads(began, &rows, Seen::Itself, false).await;
-        }
-    }
-
     /// One that succeeds must act as an invalidation of what the row was before.
     pub(crate) async fn refresh(&self, row: usize) {
         let rows: Vec<_> = siblings(row).filter(|it| *it == row || self.happens(15)).collect();
@@ -121,7 +104,7 @@ impl Client {
                         row,
                         span,
                         floor,
-                        only_expires: false,
+                        reach: Reach::Removes,
                         confirmed,
                     })
                 });
@@ -143,47 +126,6 @@ impl Client {
             (value.map_or(Answer::Absent(versions[*row]), Answer::Value), confirmed)
         };
         answers.lock().extend(values.into_iter().flatten().zip(&rows).map(answer));
-    }
-
-    async fn get_derived(&self, kind: Kind, row: usize) {
-        let began = self.world.now();
-        for Derived { rows, made_at } in
-            derived::get(self, kind, row, self.happens(50)).await.into_iter().flatten()
-        {
-            self.note_reads(began, &rows, Seen::In { kind, made_at }, false).await;
-        }
-    }
-
-    async fn peek_derived(&self, kind: Kind, row: usize) {
-        let (began, from_backend) = (self.world.now(), self.sees_backend && kind != Kind::Private);
-        if let Some(Some(Derived { rows, made_at })) = derived::cache_of(kind).peek(&row).await {
-            self.note_reads(began, &rows, Seen::In { kind, made_at }, from_backend).await;
-        }
-    }
-
-    async fn note_reads(
-        &self,
-        began: Duration,
-        rows: &[(usize, Option<Value>)],
-        seen: Seen,
-        from_backend: bool,
-    ) {
-        let span = Span { began, ended: self.world.now() };
-        let versions = self.world.versions().await;
-        for &(row, value) in rows {
-            let has_written = self.transaction.is_some_and(|open| open.written == Some(row));
-            let read = Read {
-                process: self.process,
-                row,
-                span,
-                answer: value.map_or(Answer::Absent(versions[row]), Answer::Value),
-                seen,
-                from_backend,
-                in_transaction: self.transaction.is_some(),
-                own_write: has_written.then(|| versions[row] + 1),
-            };
-            self.world.record(Event::Read(read));
-        }
     }
 
     async fn rebuild_filter(&self, row: usize) {

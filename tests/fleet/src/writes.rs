@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 
 use crate::caches::{self, ROWS, cache_of, siblings, tag_of};
 use crate::client::{Client, Open};
-use crate::history::{Event, Invalidation, Span, late_tag};
+use crate::history::{Event, Invalidation, Reach, Span, Value, late_tag};
 
 #[derive(Clone, Copy, PartialEq)]
 enum How {
@@ -22,6 +22,12 @@ enum How {
 impl Client {
     pub(crate) async fn write(&self, row: usize) {
         use How::*;
+        match cache_of(self, row).name() {
+            "connected" if self.happens(50) => return self.commit_late(row).await,
+            "mutex" | "logical" | "ahead" if self.happens(5) => return self.commit_late(row).await,
+            "filtered" if self.happens(25) => return self.insert(row).await,
+            _ => {}
+        }
         let how =
             match [Key, Key, Put, Put, Expire, Many, Clear, Tag, Tag, Attribute][self.below(10)] {
                 Tag if tag_of(row).is_none() => Key,
@@ -80,18 +86,16 @@ impl Client {
             How::Tag => (0..ROWS).filter(|it| tag_of(*it) == tag_of(row)).collect(),
             _ => vec![row],
         };
-        let (process, only_expires) = (self.process, how == How::Expire);
+        let process = self.process;
+        let reach = match how {
+            How::Expire => Reach::Expires,
+            How::Put => Reach::Puts,
+            _ => Reach::Removes,
+        };
         move |span, confirmed| {
             let of = |&row: &usize| {
                 let floor = floors[row].load(Relaxed);
-                Event::Invalidation(Invalidation {
-                    process,
-                    row,
-                    span,
-                    floor,
-                    only_expires,
-                    confirmed,
-                })
+                Event::Invalidation(Invalidation { process, row, span, floor, reach, confirmed })
             };
             rows.iter().map(of).collect()
         }
@@ -102,7 +106,10 @@ impl Client {
         let cache = cache_of(self, row);
         match how {
             How::Key => cache.invalidate(&row).await.is_ok(),
-            How::Put => cache.put(&row, self.value(row, version)).await.is_ok(),
+            How::Put => {
+                let value = self.value(row, version).map(|it| Value { is_put: true, ..it });
+                cache.put(&row, value).await.is_ok()
+            }
             How::Expire => cache.expire(&row).await.is_ok(),
             How::Many => cache.invalidate_many(siblings(row)).await.is_ok(),
             How::Clear => cache.clear().await.is_ok(),

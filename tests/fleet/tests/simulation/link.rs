@@ -7,7 +7,7 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 use seawall::backend::{
     Backend, BackendError, Claim, Claimed, Event, Fence, Filter, FilterHash, FilterShape,
-    FilterStore, Found, Notice, Prefix, Record, Result, TagState, Token, async_trait,
+    FilterStore, Found, Notice, Prefix, Presence, Record, Result, TagState, Token, async_trait,
 };
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::{oneshot, watch};
@@ -16,8 +16,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::map_backend::MapBackend;
 
 pub const LONGEST_NOTICE: Duration = Duration::from_millis(40);
+pub const LONGEST_DELAY: u64 = 4;
 /// Past the engine's deadline, so that requests take effect after their callers have left.
-const LONGEST_FLAKY_DELAY: u64 = 400;
+pub const LONGEST_FLAKY_DELAY: u64 = 400;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Health {
@@ -85,7 +86,7 @@ impl Link {
     ) -> Result<T> {
         let health = *self.0.health.lock();
         let flaky = |percent| health == Health::Flaky && self.0.random.lock().u8(..100) < percent;
-        let delay = || self.up_to(if flaky(20) { LONGEST_FLAKY_DELAY } else { 4 });
+        let delay = || self.up_to(if flaky(20) { LONGEST_FLAKY_DELAY } else { LONGEST_DELAY });
         let broken = || Err(BackendError::Unavailable("the link broke".into()));
         if health == Health::Refusing {
             return Err(BackendError::Refused("out of memory".into()));
@@ -172,8 +173,17 @@ impl Backend for Link {
         within_a_second(cleared).await
     }
 
-    async fn tag(&self, key: &str, life: Duration) -> Result<Token> {
-        send!(self, |store, key| store.tag(&key, life))
+    async fn lease_left(&self, key: &str) -> Result<Duration> {
+        send!(self, |store, key| store.lease_left(&key))
+    }
+
+    async fn read_tags(&self, keys: &[String]) -> Result<Vec<Option<TagState>>> {
+        let mut states = send!(self, |store, keys| store.read_tags(&keys))?;
+        states
+            .iter_mut()
+            .flatten()
+            .for_each(|state| state.age = scaled(state.age, self.0.store_rate));
+        Ok(states)
     }
 
     async fn tags(&self, keys: &[String], life: Duration) -> Result<Vec<TagState>> {
@@ -184,7 +194,7 @@ impl Backend for Link {
 
     /// As on Redis, the tag may be removed a while after the cell, with others' calls between.
     async fn invalidate_all(&self, notice: &Notice, fences: &[Fence]) -> Result<()> {
-        let between = self.up_to(4);
+        let between = self.up_to(LONGEST_DELAY);
         let apply = async move |store: MapBackend, notice: Notice, mut fences: Vec<Fence>| {
             for cell in fences.iter_mut().filter_map(|fence| fence.cell.take()) {
                 store.fence_silently(&cell, notice.change);
@@ -230,8 +240,8 @@ async fn within_a_second<T>(work: impl Future<Output = Result<T>>) -> Result<T> 
 
 #[async_trait]
 impl FilterStore for Link {
-    async fn may_contain(&self, key: &str, hash: FilterHash) -> Result<bool> {
-        send!(self, |store, key| filters(&store).may_contain(&key, hash))
+    async fn look_up(&self, key: &str, hash: FilterHash) -> Result<Presence> {
+        send!(self, |store, key| filters(&store).look_up(&key, hash))
     }
 
     async fn add(&self, key: &str, hash: FilterHash) -> Result<()> {

@@ -7,15 +7,22 @@ mod link;
 #[path = "../../../../examples/custom_backend.rs"]
 mod map_backend;
 mod outage;
+mod reloads;
 mod run;
 
 use std::ops::Range;
 
 use fleet::{Coverage, check};
 
-/// Seeds that have found a fault. A change of the workload gives them other histories, so each fault
-/// has a test of its own in `tests/behaviour` too.
-const HARD_SEEDS: [u64; 1] = [
+/// Seeds that have found a fault. A change of the workload gives them other histories, so a fault
+/// also needs a test of its own.
+const HARD_SEEDS: [u64; 7] = [
+    205,     // An inner call was dropped during its store, and the outer value was not provisional.
+    823,     // The same, and that value was read seconds later.
+    254,     // A queued end of absences did not hold in its own process.
+    5_100,   // Nor did a queued repeat after an unseen commit.
+    5_324,   // A batch replaced the flight of a reload in an outage.
+    2_400,   // Jitter and the store's clock together more than halved a lifetime.
     539_760, // `expire` passed over an idle copy, which a slow batch then revived.
 ];
 
@@ -42,10 +49,10 @@ fn every_history_keeps_the_guarantees() {
         });
         breaches.extend(verdict.err().map(|breach| format!("SEEDS={seed} breaks {breach}")));
     }
+    println!("{coverage:?}");
     let first = breaches[..breaches.len().min(5)].join("\n");
     assert!(breaches.is_empty(), "{} seeds fail:\n{first}", breaches.len());
 
-    println!("{coverage:?}");
     let counts = [
         coverage.own_writes,
         coverage.backend_reads,
@@ -56,8 +63,20 @@ fn every_history_keeps_the_guarantees() {
         coverage.reads_of_own_writes_in_transactions,
         coverage.refreshes,
         coverage.idle_reads,
+        coverage.near_ttl,
+        coverage.after_unseen_commits,
+        coverage.old_copies.just_loaded,
     ];
-    assert!(chosen_seeds().is_some() || coverage.extended_loads > 0);
+    let rare_counts = [
+        coverage.extended_loads,
+        coverage.after_cut_off_inserts,
+        coverage.under_deadline,
+        coverage.lacking_input,
+        coverage.old_copies.reload_failed,
+        coverage.reloads,
+        coverage.loads_at_limit,
+    ];
+    assert!(chosen_seeds().is_some() || rare_counts.iter().all(|count| *count > 0));
     assert!(chosen_seeds().is_some() || counts.iter().all(|count| *count > 100));
 }
 

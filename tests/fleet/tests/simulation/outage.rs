@@ -18,7 +18,7 @@ async fn start(link: &Link) -> Process {
     Process::start(Config::new().backend(link.clone()).into_settings().unwrap(), 0).await.unwrap()
 }
 
-async fn linked() -> (Link, Process, Isolation) {
+pub async fn linked() -> (Link, Process, Isolation) {
     let store = MapBackend::default();
     let link = Link::new(&store, 1.0, 0);
     (link.clone(), start(&Link::new(&store, 1.0, 1)).await, start(&link).await.isolate())
@@ -38,9 +38,9 @@ async fn a_call_waits_one_timeout_and_none_once_the_breaker_is_open() {
     assert_eq!(waits, [250, 250, 250, 0, 0]);
 
     sleep(Duration::from_secs(50 * 60)).await;
-    assert_eq!(get(0, "loaded").await, "copy", "a copy outlasts `local_ttl` during an outage");
-    sleep(Duration::from_secs(20 * 60)).await;
-    assert_eq!(get(0, "loaded").await, "loaded", "but not its `ttl`");
+    let started = Instant::now();
+    assert_eq!(get(0, "loaded").await, "loaded", "`local_ttl` holds during an outage");
+    assert_eq!(started.elapsed(), Duration::ZERO);
 }
 
 #[tokio::test(start_paused = true)]

@@ -15,7 +15,7 @@ use seawall::{Config, Mode};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use crate::link::{Health, LONGEST_NOTICE, Link};
+use crate::link::{Health, LONGEST_DELAY, LONGEST_FLAKY_DELAY, LONGEST_NOTICE, Link};
 use crate::map_backend::MapBackend;
 
 pub const BOUNDS: Bounds = Bounds {
@@ -26,6 +26,8 @@ pub const BOUNDS: Bounds = Bounds {
 /// One run in eight is long enough for every lifetime to end. The others are cheap, and have races.
 const LONG_RUN: Duration = Duration::from_secs(6);
 const SHORT_RUN: Duration = Duration::from_secs(1);
+/// In another one of eight the backend is gone for this long, so that copies come due more than once.
+const BLACKOUT: Duration = Duration::from_millis(2_200);
 const RESUBSCRIBING: Duration = Duration::from_millis(250);
 
 struct World {
@@ -86,6 +88,9 @@ struct Run {
     store: MapBackend,
     mix: Mix,
     busy_for: Duration,
+    has_blackout: bool,
+    /// How far the store's clock may run fast or slow. With none, lifetimes are checked most closely.
+    drift: f64,
     /// The lower of the two versions that are deployed.
     version: u32,
     is_busy: Arc<AtomicBool>,
@@ -98,7 +103,9 @@ impl Run {
     }
 
     async fn start_node(&mut self) -> Node {
-        let store_rate = 0.9 + self.random.f64() * 0.2;
+        let store_rate = 1.0 + (self.random.f64() * 2.0 - 1.0) * self.drift;
+        let [delay, flaky_delay] = [LONGEST_DELAY, LONGEST_FLAKY_DELAY].map(Duration::from_millis);
+        self.world.record(Event::Link { store_rate, delay, flaky_delay });
         let link = Link::new(&self.store, store_rate, self.random.u64(..));
         let sees_backend = self.random.u8(..3) == 0;
         let mode = if sees_backend { Mode::Redis } else { Mode::Tiered };
@@ -151,14 +158,20 @@ impl Run {
             6 => (Health::Refusing, false),
             _ => (Health::Flaky, self.random.bool()),
         };
-        let struck = if self.random.u8(..4) == 0 { nodes } else { &mut nodes[place..=place] };
-        for node in &*struck {
+        let struck = if self.random.u8(..4) == 0 { nodes } else { &nodes[place..=place] };
+        let span = self.up_to(self.busy_for.as_millis() as u64 / 2);
+        self.strike(struck, (health, deaf), span).await;
+    }
+
+    async fn strike(&self, struck: &[Node], (health, deaf): (Health, bool), span: Duration) {
+        let began = self.world.now();
+        for node in struck {
             node.link.set_health(health);
             node.link.set_deaf(deaf);
         }
-        sleep(self.up_to(self.busy_for.as_millis() as u64 / 2)).await;
+        sleep(span).await;
         let span = Span { began, ended: self.world.now() };
-        for node in &*struck {
+        for node in struck {
             node.link.set_health(Health::Good);
             node.link.set_deaf(false);
             let process = Some(node.client.process);
@@ -169,6 +182,10 @@ impl Run {
             if health != Health::Good {
                 self.world.record(Event::Cut { process, span });
             }
+            if matches!(health, Health::Silent | Health::Refusing) {
+                let (process, keeps_copies) = (node.client.process, !node.client.sees_backend);
+                self.world.record(Event::Severed { process, span, keeps_copies });
+            }
         }
     }
 
@@ -176,6 +193,11 @@ impl Run {
         let mut nodes = Vec::new();
         for _ in 0..self.random.u8(2..=4) {
             nodes.push(self.start_node().await);
+        }
+        if self.has_blackout {
+            sleep(SHORT_RUN / 2).await;
+            let fault = self.random.choice([(Health::Silent, true), (Health::Refusing, false)]);
+            self.strike(&nodes, fault.unwrap(), BLACKOUT).await;
         }
         let has_faults = self.random.u8(..5) != 0;
         while self.world.started.elapsed() < self.busy_for {
@@ -216,8 +238,9 @@ pub fn history(seed: u64) -> Vec<Event> {
                 },
             },
             busy_for: if seed.is_multiple_of(8) { LONG_RUN } else { SHORT_RUN },
-            // The first draw is spare. Without it, `HARD_SEEDS` would have other histories.
-            version: (random.u8(..4), random.u32(..3)).1,
+            has_blackout: seed % 8 == 4,
+            drift: random.choice([0.0, 0.1]).unwrap(),
+            version: random.u32(..3),
             random,
             world: Arc::new(World { started: Instant::now(), state: Mutex::default() }),
             store: MapBackend::default(),
