@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 
-use seawall::{cached, depends_on, invalidates, transaction};
+use seawall::{Mode, cached, depends_on, invalidates, transaction};
 use tokio::time::sleep;
 use tracing::Level;
 
-use crate::support::{Db, Logs, Row, begin, ms, row, secs, until};
+use crate::support::{Db, Logs, Row, begin, ms, row, secs, start, until, with_outages};
 use crate::world::World;
 
 suite! { everywhere:
@@ -19,6 +19,10 @@ suite! { everywhere:
     an_insert_that_was_cut_off_ends_the_absences,
     a_transaction_takes_no_hit_but_a_value_that_was_put,
     the_result_can_name_tags,
+}
+
+suite! { shared:
+    a_repeat_that_is_queued_holds_in_its_own_process,
 }
 
 /// Its writes are its own until it commits.
@@ -271,4 +275,16 @@ async fn the_result_can_name_tags(_: &World, db: &Db) {
     for id in 1..=5 {
         assert_eq!(get(conn, id).await, row(if id < 5 { "new" } else { "old" }));
     }
+}
+
+async fn a_repeat_that_is_queued_holds_in_its_own_process(world: &World, db: &Db) {
+    let (config, cut) = with_outages(world.config().mode(Mode::Redis));
+    let (writer, mut conn) = (start(config).await, DbConn::to(db));
+    writer.run(by_key(&mut conn, 1)).await;
+    assert_eq!(get(&mut DbConn::to(db), 1).await, row("old"));
+    cut.send(true).unwrap();
+    conn.commit();
+    until(async || writer.enter(|| cache().stats()).pending_invalidations > 0).await;
+    cut.send(false).unwrap();
+    assert_eq!(writer.run(cache().peek(&1)).await, None);
 }

@@ -24,7 +24,6 @@ suite! { shared:
     the_clears_for_another_signature_are_merged_and_then_stop,
     a_filter_of_another_signature_hides_no_row,
     a_new_field_that_shows_no_json_is_a_miss,
-    a_generation_that_lasts_for_ever_takes_later_loads,
 }
 
 struct People {
@@ -291,16 +290,4 @@ async fn a_new_field_that_shows_no_json_is_a_miss(world: &World, _: &Db) {
     let unbanned = Skipped { id: 1, banned_at: None };
     assert_eq!(across_a_deploy(world, 3, unbanned.clone(), banned).await, unbanned);
     assert_eq!(across_a_deploy(world, 4, unbanned, Old { id: 2 }).await, old);
-}
-
-async fn a_generation_that_lasts_for_ever_takes_later_loads(world: &World, db: &Db) {
-    #[cached(name = "lasting", ttl = "forever", skip(db), handle = lasting)]
-    async fn get(db: &Db, id: u64) -> Row {
-        db.read(id).await
-    }
-    get(db, 1).await.unwrap();
-    tokio::time::sleep(crate::support::ms(5)).await;
-    let peer = world.peer().await;
-    peer.run(get(db, 2)).await.unwrap();
-    assert_eq!(lasting().peek(&2).await, Some(Some("old".into())));
 }

@@ -16,11 +16,9 @@ use fleet::{Coverage, check};
 
 /// Seeds that have found a fault. A change of the workload gives them other histories, so a fault
 /// also needs a test of its own.
-const HARD_SEEDS: [u64; 7] = [
+const HARD_SEEDS: [u64; 5] = [
     205,     // An inner call was dropped during its store, and the outer value was not provisional.
     823,     // The same, and that value was read seconds later.
-    254,     // A queued end of absences did not hold in its own process.
-    5_100,   // Nor did a queued repeat after an unseen commit.
     5_324,   // A batch replaced the flight of a reload in an outage.
     2_400,   // Jitter and the store's clock together more than halved a lifetime.
     539_760, // `expire` passed over an idle copy, which a slow batch then revived.
