@@ -75,7 +75,10 @@ impl<'a> Fetch<'a> {
                     .await?
             }
         };
-        let presence = presence.map(|presence| bloom::unless_foreign(engine, presence));
+        let presence = presence.map(|presence| match self.awaits_repeat(request, true) {
+            true => Presence::NoFilter,
+            false => bloom::unless_foreign(engine, presence),
+        });
         // A tag may be missing only because it was read a moment before the load that made it. So
         // its record is left for the claim to judge.
         let Some(tag_tokens) = tag_tokens else { return Ok((None, presence)) };
@@ -193,7 +196,7 @@ impl<'a> Fetch<'a> {
         Ok(entry)
     }
 
-    /// Whether this process has queued a repeat that will end the record, had that been loaded.
+    /// Whether this process has queued a repeat that will end a loaded value or absence of the key.
     fn awaits_repeat(&self, request: &Request<'_>, is_absent: bool) -> bool {
         let (Engine { scope, process, .. }, backlog) = (self.engine, &self.client.backlog);
         backlog.covers_loaded(scope, request.key, is_absent)

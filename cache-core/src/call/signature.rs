@@ -12,7 +12,7 @@ use crate::generation::Generation;
 use crate::key::FunctionId;
 
 /// How long hits rely on the generation as it was last read. Normally a notice ends that sooner.
-const TRUSTED_FOR: Duration = Duration::from_secs(1);
+pub(super) const TRUSTED_FOR: Duration = Duration::from_secs(1);
 
 /// The generation as this process knows it, if that is recent.
 pub(super) fn known_generation(engine: &Engine) -> Option<Option<Generation>> {

@@ -16,10 +16,11 @@ use futures_util::future::{try_join, try_join_all};
 use tokio::sync::OnceCell;
 
 use super::engine::Engine;
+use super::signature;
 use crate::backend::{BackendError, Presence, Result, TagVersion};
 use crate::client::Client;
 use crate::codec::{Extras, Origin};
-use crate::dependency::{Dependency, Evidence, Flag, Lineage, MOST_DEPENDENCIES, Proof};
+use crate::dependency::{Dependency, Evidence, Flag, Lineage, MOST_DEPENDENCIES, Moment, Proof};
 use crate::scope::Action;
 
 /// Bounds the calls in flight. Where each has a deadline, more would spend it queueing.
@@ -137,6 +138,16 @@ pub(super) async fn vouch(
     Ok(Vouched::Yes(listed))
 }
 
+/// A load reads its cache's generation before it begins, but a hit may rely on one that was read earlier.
+fn generation_known_at(moment: Moment, evidence: &Evidence) -> Moment {
+    let is_hit = moment.serial == 0 && matches!(evidence, Evidence::Record(_));
+    if is_hit {
+        Moment { time: moment.time.minus(signature::TRUSTED_FOR), ..moment }
+    } else {
+        moment
+    }
+}
+
 /// Drops what was read before its token, so that the next load reads it after.
 fn read_anew(engine: &Engine, Doubt { flag, evidence, owner }: &Doubt, own: &Arc<Lineage>) {
     let (holders, flags) = (&engine.process.invalidator.holders, &engine.process.flags);
@@ -183,11 +194,15 @@ impl Tokens {
                     refuted.push(doubt(Evidence::None))
                 }
                 Proof::AsOf(moment, evidence) => {
-                    // A key is also invalidated by its cache's `clear`.
-                    let mut places =
-                        self.caches.get(&flag.source.prefix).into_iter().chain([&place]);
-                    if !places
-                        .all(|&it| self.flags[it].had_token_before(self.versions[it], *moment))
+                    let had_token = |it: usize, moment| {
+                        self.flags[it].had_token_before(self.versions[it], moment)
+                    };
+                    // A key is also invalidated with its whole cache.
+                    let cache = self.caches.get(&flag.source.prefix);
+                    if !had_token(place, *moment)
+                        || cache.is_some_and(|&it| {
+                            !had_token(it, generation_known_at(*moment, evidence))
+                        })
                     {
                         doubts.push(doubt(evidence.clone()));
                     }

@@ -41,5 +41,6 @@ pub struct OldCopies {
     pub reload_failed: u64,
     pub reload_was_overtaken: u64,
     pub reload_was_slow: u64,
+    pub reloaded_in_last_outage: u64,
     pub no_permit: u64,
 }

@@ -50,6 +50,8 @@ pub fn check_read(run: &Sorted, read: &Read, coverage: &mut Coverage) -> Verdict
         &mut counts.reload_was_overtaken
     } else if run.of_read(read).outlasts_callers && own().any(|it| ended < it.span.ended + TICK) {
         &mut counts.reload_was_slow
+    } else if own().any(|it| is_recent(it.span.began) && was_in_earlier_outage(run, read, it)) {
+        &mut counts.reloaded_in_last_outage
     } else if read.seen == Seen::Itself && had_no_permit(run, read) {
         &mut counts.no_permit
     } else {
@@ -70,6 +72,13 @@ fn may_be_overtaken(run: &Sorted, read: &Read, load: &Load) -> bool {
             .deaf
             .of(load.process)
             .any(|gap| since < gap.ended && gap.ended < until + LATE_SUBSCRIPTION)
+}
+
+/// A key's pace holds across two outages, though the backend's record may replace its copy in between.
+fn was_in_earlier_outage(run: &Sorted, read: &Read, load: &Load) -> bool {
+    // A process goes on without the backend for a moment after that is back.
+    let (since, at) = (load.span.began.saturating_sub(run.bounds.settling), load.span.began);
+    run.cut.of(load.process).any(|cut| cut.overlaps(since, at) && cut.ended < read.span.began)
 }
 
 fn had_no_permit(run: &Sorted, read: &Read) -> bool {
