@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 
+use futures_util::FutureExt;
 use seawall::{Mode, cached, depends_on, invalidates, transaction};
 use tokio::time::sleep;
 use tracing::Level;
 
-use crate::support::{Db, Logs, Row, begin, ms, row, secs, start, until, with_outages};
+use crate::support::{
+    Db, Logs, Row, begin, ms, row, secs, start, until, with_late_notices, with_outages,
+};
 use crate::world::World;
 
 suite! { everywhere:
@@ -23,6 +26,8 @@ suite! { everywhere:
 
 suite! { shared:
     a_repeat_that_is_queued_holds_in_its_own_process,
+    a_filter_whose_removal_is_queued_rejects_nothing,
+    nothing_lasting_is_built_on_an_absence_that_has_ended,
 }
 
 /// Its writes are its own until it commits.
@@ -213,11 +218,12 @@ async fn a_write_that_was_cut_off_is_repeated_or_sent_at_shutdown(world: &World,
     assert_eq!(get(conn, 3).await, row("new"));
 }
 
+#[invalidates(cache, key_from = |id| *id)]
+async fn create() -> u64 {
+    std::future::pending().await
+}
+
 async fn an_insert_that_was_cut_off_ends_the_absences(world: &World, db: &Db) {
-    #[invalidates(cache, key_from = |id| *id)]
-    async fn create() -> u64 {
-        std::future::pending().await
-    }
     let (peer, conn) = (world.peer().await, &mut DbConn::to(db));
     let keys = || futures_util::stream::iter([1, 500].map(Ok::<_, Infallible>));
     cache().rebuild_bloom(keys).await.unwrap();
@@ -287,4 +293,30 @@ async fn a_repeat_that_is_queued_holds_in_its_own_process(world: &World, db: &Db
     until(async || writer.enter(|| cache().stats()).pending_invalidations > 0).await;
     cut.send(false).unwrap();
     assert_eq!(writer.run(cache().peek(&1)).await, None);
+}
+
+async fn a_filter_whose_removal_is_queued_rejects_nothing(world: &World, db: &Db) {
+    let (config, cut) = with_outages(world.config().mode(Mode::Redis));
+    let writer = start(config).await;
+    cache().rebuild_bloom(|| futures_util::stream::iter([Ok::<_, Infallible>(1)])).await.unwrap();
+    db.set(500, "new");
+    cut.send(true).unwrap();
+    assert_eq!(writer.enter(|| create().now_or_never()), None);
+    cut.send(false).unwrap();
+    assert_eq!(writer.run(get(&mut DbConn::to(db), 500)).await, row("new"));
+}
+
+async fn nothing_lasting_is_built_on_an_absence_that_has_ended(world: &World, db: &Db) {
+    let (config, hold) = with_late_notices(world.config().mode(Mode::Redis), ms(0));
+    let (deaf, reader) = (start(config).await, world.peer_without_copies().await);
+    let conn = &mut DbConn::to(db);
+    assert_eq!(deaf.run(derived(conn, 500)).await, Ok(None));
+    hold.send(true).unwrap();
+    db.set(500, "new");
+    cut_off(create()).await;
+    // This makes the cache's token anew, which is then older than the deaf process's next read.
+    reader.run(derived(conn, 1)).await.unwrap();
+    sleep(ms(20)).await;
+    deaf.run(derived(conn, 500)).await.unwrap();
+    assert_eq!(reader.run(derived(conn, 500)).await, row("new"));
 }
