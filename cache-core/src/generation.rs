@@ -37,6 +37,19 @@ impl Generation {
     }
 }
 
+/// What a record carries of its generation.
+#[derive(Clone, Copy)]
+pub(crate) struct Stamp {
+    number: u64,
+    is_absent: bool,
+}
+
+impl Stamp {
+    pub fn is_of(self, generation: Option<Generation>) -> bool {
+        generation.is_some_and(|it| it.stamp(self.is_absent) == self.number)
+    }
+}
+
 /// What this process last read of a cache's generation. Hits rely on it, so they read only their key.
 #[derive(Default)]
 pub(crate) struct KnownGeneration(Mutex<Known>);
@@ -47,6 +60,18 @@ struct Known {
     last: Option<(Option<Generation>, Time)>,
     /// How often it was forgotten. A read that began before the last time may be out of date.
     epoch: u64,
+    /// The last generation that was found, even if it is forgotten, and when it replaced another.
+    newest: Option<(Generation, Time)>,
+}
+
+impl Known {
+    fn note(&mut self, found: Option<Generation>, came_at: Time) {
+        let Some(found) = found else { return };
+        let (old, since) = self.newest.get_or_insert((found, Time::ZERO));
+        if (old.id, old.absences) != (found.id, found.absences) {
+            (*old, *since) = (found, came_at);
+        }
+    }
 }
 
 impl KnownGeneration {
@@ -56,19 +81,26 @@ impl KnownGeneration {
         (now - asked_at < age).then_some(generation)
     }
 
-    /// Call it before a read, and give the result what was read.
-    pub fn begin_read(&self, now: Time) -> impl FnOnce(Option<Generation>) + Send {
+    /// The stamp of a loaded record that was accepted at `time`, unless the generation has changed since.
+    pub fn stamp_at(&self, time: Time, is_absent: bool) -> Option<Stamp> {
+        let (generation, _) = self.0.lock().newest.filter(|(_, since)| *since <= time)?;
+        Some(Stamp { number: generation.stamp(is_absent), is_absent })
+    }
+
+    /// Call it before a read, and give the result what was read, and when it came.
+    pub fn begin_read(&self, now: Time) -> impl FnOnce(Option<Generation>, Time) + Send {
         let epoch = self.0.lock().epoch;
-        move |generation| {
+        move |generation, came_at| {
             let mut known = self.0.lock();
             if known.epoch == epoch && known.last.is_none_or(|(_, asked_at)| asked_at <= now) {
                 known.last = Some((generation, now));
+                known.note(generation, came_at);
             }
         }
     }
 
     pub fn forget(&self) {
         let mut known = self.0.lock();
-        *known = Known { last: None, epoch: known.epoch + 1 };
+        (known.last, known.epoch) = (None, known.epoch + 1);
     }
 }

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::context::Tracking;
 use super::engine::Engine;
 use super::outcome::Loaded;
+use super::signature::TRUSTED_FOR;
 use crate::clock::Time;
 use crate::dependency::{Basis, Evidence, Flag, Flags, Lineage, Moment, Proof, Source};
-use crate::entry::Entry;
+use crate::entry::{Entry, Meta};
 use crate::key::{Key, encode};
 use crate::process::Process;
 
@@ -77,7 +78,8 @@ impl Tracker {
         if !entry.meta.is_put() {
             self.lineage.checked_until.lower(entry.meta.checked_until.get());
         }
-        self.add(Moment { time, serial: 0 }, record(entry.meta.record), basis, is_fresh);
+        let (time, evidence) = hit(engine, &entry.meta, time);
+        self.add(Moment { time, serial: 0 }, evidence, basis, is_fresh);
     }
 
     /// The call returns what this load gave, a value or an error.
@@ -167,6 +169,17 @@ impl Drop for Unlinked {
         if let Some(load) = &self.load {
             load.lineage.invalidate(&self.flags, self.flags.next_serial());
         }
+    }
+}
+
+/// The evidence for an entry that the backend confirmed at `time`, and a time at which it was current.
+fn hit(engine: &Engine, meta: &Meta, time: Time) -> (Time, Evidence) {
+    if meta.record == 0 || meta.is_put() {
+        return (time, record(meta.record));
+    }
+    match engine.scope.generation.stamp_at(time, meta.is_absent()) {
+        Some(stamp) => (time, Evidence::Hit(meta.record, stamp)),
+        None => (time.minus(TRUSTED_FOR), Evidence::Record(meta.record)),
     }
 }
 

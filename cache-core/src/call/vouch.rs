@@ -16,7 +16,7 @@ use futures_util::future::{try_join, try_join_all};
 use tokio::sync::OnceCell;
 
 use super::engine::Engine;
-use super::signature;
+use super::signature::TRUSTED_FOR;
 use crate::backend::{BackendError, Presence, Result, TagVersion};
 use crate::client::Client;
 use crate::codec::{Extras, Origin};
@@ -138,16 +138,6 @@ pub(super) async fn vouch(
     Ok(Vouched::Yes(listed))
 }
 
-/// A load reads its cache's generation before it begins, but a hit may rely on one that was read earlier.
-fn generation_known_at(moment: Moment, evidence: &Evidence) -> Moment {
-    let is_hit = moment.serial == 0 && matches!(evidence, Evidence::Record(_));
-    if is_hit {
-        Moment { time: moment.time.minus(signature::TRUSTED_FOR), ..moment }
-    } else {
-        moment
-    }
-}
-
 /// Drops what was read before its token, so that the next load reads it after.
 fn read_anew(engine: &Engine, Doubt { flag, evidence, owner }: &Doubt, own: &Arc<Lineage>) {
     let (holders, flags) = (&engine.process.invalidator.holders, &engine.process.flags);
@@ -194,17 +184,18 @@ impl Tokens {
                     refuted.push(doubt(Evidence::None))
                 }
                 Proof::AsOf(moment, evidence) => {
-                    let had_token = |it: usize, moment| {
+                    let had_token = |&it: &usize, moment| {
                         self.flags[it].had_token_before(self.versions[it], moment)
                     };
                     // A key is also invalidated with its whole cache.
                     let cache = self.caches.get(&flag.source.prefix);
-                    if !had_token(place, *moment)
-                        || cache.is_some_and(|&it| {
-                            !had_token(it, generation_known_at(*moment, evidence))
-                        })
-                    {
+                    let earlier = Moment { time: moment.time.minus(TRUSTED_FOR), serial: 0 };
+                    if !cache.into_iter().chain([&place]).all(|it| had_token(it, *moment)) {
                         doubts.push(doubt(evidence.clone()));
+                    } else if let Evidence::Hit(_, stamp) = evidence
+                        && cache.is_some_and(|it| !had_token(it, earlier))
+                    {
+                        doubts.push(doubt(Evidence::Generation(*stamp)));
                     }
                 }
                 Proof::Token(_) | Proof::Unneeded | Proof::LocalOnly => {}
@@ -231,11 +222,16 @@ impl Tokens {
 async fn unresolved(Client { link, .. }: &Client, mut doubts: Vec<Doubt>) -> Result<Vec<Doubt>> {
     let generations: HashMap<_, _> =
         doubts.iter().map(|it| (Arc::clone(&it.flag.source.prefix), OnceCell::new())).collect();
+    let generation_of = |prefix: &Arc<str>| {
+        let (prefix, generation) = (Arc::clone(prefix), &generations[prefix]);
+        generation.get_or_try_init(async move || link.generation_under(&prefix).await)
+    };
     let still_holds = async |Doubt { flag, evidence, .. }: &Doubt| match evidence {
         Evidence::None | Evidence::LateTag => Ok(false),
-        Evidence::Record(token) => {
+        Evidence::Generation(stamp) => Ok(stamp.is_of(*generation_of(&flag.source.prefix).await?)),
+        Evidence::Record(token) | Evidence::Hit(token, _) => {
             let (address, prefix) = (flag.source.address(), &flag.source.prefix);
-            let generation = generations[prefix].get_or_try_init(|| link.generation_under(prefix));
+            let generation = generation_of(prefix);
             let (found, generation) =
                 try_join(link.call(link.backend.read(&address)), generation).await?;
             let Some(mut found) = found.filter(|found| found.token.short() == *token) else {

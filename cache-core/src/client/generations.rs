@@ -82,7 +82,7 @@ impl Link {
             let current = kept(found.as_ref());
             if revise(current).is_none() {
                 let generation = current.map(|(generation, _)| generation);
-                remember(generation);
+                remember(generation, self.env.now());
                 return Ok(generation);
             }
             let claim = Claim::new(ClaimMode::Adopt, self.timeout * 8);

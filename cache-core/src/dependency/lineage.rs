@@ -11,6 +11,7 @@ use super::flags::{Flag, Flags, Moment};
 use super::signal::{Serial, Signal};
 use crate::backend::TagVersion;
 use crate::clock::{AtomicTime, Time};
+use crate::generation::Stamp;
 use crate::scope::Scope;
 use crate::sync::Mutex;
 use crate::sync::atomic::AtomicBool;
@@ -46,6 +47,10 @@ pub(crate) enum Evidence {
     LateTag,
     /// The key's cell has the token with this [`Token::short`](crate::backend::Token) form.
     Record(u32),
+    /// The same for a hit, which relied on a generation that was read up to a second before.
+    Hit(u32, Stamp),
+    /// Its cache's generation still has this stamp.
+    Generation(Stamp),
     /// This cache's Bloom filter rejects the key.
     Filtered(Arc<Scope>),
 }
