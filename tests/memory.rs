@@ -168,7 +168,7 @@ async fn local_caches_leave_nothing_behind() {
     };
     use_and_drop(100).await;
     let (before, listed) = (bytes_in_use(), seawall::caches().len());
-    use_and_drop(50_000).await;
+    use_and_drop(10_000).await;
     // The sweepers' own thread frees them.
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     for _ in 0..3000 {

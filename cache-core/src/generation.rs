@@ -10,6 +10,9 @@ use parking_lot::Mutex;
 use crate::clock::Time;
 use crate::key::Signature;
 
+/// How long hits rely on the generation as it was last read. Normally a notice ends that sooner.
+pub(crate) const TRUSTED_FOR: Duration = Duration::from_secs(1);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Generation {
     /// Random, so that one that has ended never comes back.

@@ -30,13 +30,15 @@ async fn a_value_is_loaded_again_past_its_ttl(_: &World, db: &Db) {
     assert_eq!((get(db, 1).await, db.queries()), (row("new"), 2));
 }
 
-async fn an_absence_is_loaded_once_for_its_null_ttl(_: &World, db: &Db) {
+async fn an_absence_is_loaded_once_for_its_null_ttl(world: &World, db: &Db) {
     #[cached(name = "expiry.get", strategy = "logical_expire", ttl = "1h", null_ttl = "700ms", skip(db), handle = cache)]
     async fn get(db: Db, id: u64) -> Row {
         db.read(id).await
     }
     let gate = db.gate();
-    let callers = crowd(10_000, |_| get(db.clone(), 404)).await;
+    // On a real clock, all must have their answer well within `null_ttl`.
+    let count = if world.is_paused { 10_000 } else { 100 };
+    let callers = crowd(count, |_| get(db.clone(), 404)).await;
     drop(gate);
     assert!(callers.await.unwrap().iter().all(|result| *result == Ok(None)));
     assert_eq!((get(db.clone(), 404).await, db.queries()), (Ok(None), 1));

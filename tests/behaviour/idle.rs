@@ -27,6 +27,7 @@ suite! { everywhere:
 
 suite! { shared:
     local_hits_in_one_process_keep_the_entry_for_all,
+    a_session_that_cannot_be_stored_is_an_error,
 }
 
 const IDLE: Duration = ms(1000);
@@ -239,4 +240,14 @@ async fn reads_keep_a_stale_entry_until_max_stale(world: &World, db: &Db) {
     let began = tokio::time::Instant::now();
     until(async || get(db, 1).await.is_err()).await;
     assert!(began.elapsed() < secs(3));
+}
+
+async fn a_session_that_cannot_be_stored_is_an_error(_: &World, _: &Db) {
+    let scores: Cache<u64, Vec<Option<Option<u8>>>> =
+        Cache::builder("scores").ttl(secs(3600)).idle(secs(600)).build().unwrap();
+    scores.put(&1, vec![None]).await.unwrap();
+    // JSON gives this back as `None`.
+    let error = scores.put(&1, vec![Some(None)]).await.unwrap_err();
+    assert!(error.to_string().contains("a nested `Option`"), "{error}");
+    assert_eq!(scores.peek(&1).await, None);
 }

@@ -41,6 +41,7 @@ async fn it_hears_other_processes_and_shared_entries_follow_it(world: &World, db
         // The load that finds an old copy may only leave a hint.
         until(async || {
             peer.run(page(db)).await.unwrap();
+            reader.run(page(db)).await.unwrap();
             reader.run(pages().peek(&())).await.is_some()
         })
         .await;

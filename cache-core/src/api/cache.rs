@@ -86,7 +86,8 @@ impl<K, V: Cacheable> Cache<K, V> {
     /// It does not order writers: if two may write one key at once, both should
     /// [`invalidate`](Self::invalidate). A `put` that fails is retried as an invalidation, and a
     /// value that the options would not store invalidates the key. So does a panic while the value
-    /// is weighed or encoded.
+    /// is weighed or encoded. Under `idle`, where the value may be the only copy, one that is too large
+    /// for the backend or would come back unequal is an error too.
     pub async fn put<How>(&self, key: &(impl AsKey<K, How> + ?Sized), value: V) -> Result<(), Error>
     where
         K: Clone,

@@ -6,15 +6,15 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::engine::Engine;
 use super::report::Trouble;
-use crate::backend::{Record, TagVersion};
+use crate::backend::{BackendError, Record, Result, TagVersion};
 use crate::clock::Time;
 use crate::codec::{CodecError, Extras, Origin, Reserve, compression};
 use crate::entry::{Entry, Meta};
 use crate::hooks::AnyValueHooks;
 use crate::key::Key;
 
-/// A record of format 1 with no lifetime yet, or `None`, counted, for a value that the backend must not get.
-pub(super) fn encode(engine: &Engine, values: &dyn AnyValueHooks, entry: &Entry) -> Option<Record> {
+/// A record of format 1 with no lifetime yet, or the refusal, counted, of a value that the backend must not get.
+pub(super) fn encode(engine: &Engine, values: &dyn AnyValueHooks, entry: &Entry) -> Result<Record> {
     let why = match values.encode(entry.value(), entry.meta.is_absent()) {
         Ok(plain) if plain.len() <= engine.process.settings.max_value_bytes => {
             let packed = engine.policy.compress.then(|| compression::compress(&plain)).flatten();
@@ -25,7 +25,7 @@ pub(super) fn encode(engine: &Engine, values: &dyn AnyValueHooks, entry: &Entry)
                 absent: entry.meta.is_absent(),
                 ..Record::default()
             };
-            return Some(record);
+            return Ok(record);
         }
         Ok(_) | Err(CodecError::TooLarge) => "is over the size limit; raise `max_value_bytes`",
         Err(CodecError::Lossy) => {
@@ -36,7 +36,7 @@ pub(super) fn encode(engine: &Engine, values: &dyn AnyValueHooks, entry: &Entry)
     };
     let message = format!("a value is not stored in the backend, since it {why}");
     engine.report.warn(Trouble::UnstorableValue, &message);
-    None
+    Err(BackendError::Refused(message))
 }
 
 /// Returns the part of it that `idle` holds back.

@@ -8,11 +8,8 @@ use super::request::Request;
 use crate::backend::Result;
 use crate::client::Client;
 use crate::codec::Signed;
-use crate::generation::Generation;
+use crate::generation::{Generation, TRUSTED_FOR};
 use crate::key::FunctionId;
-
-/// How long hits rely on the generation as it was last read. Normally a notice ends that sooner.
-pub(super) const TRUSTED_FOR: Duration = Duration::from_secs(1);
 
 /// The generation as this process knows it, if that is recent.
 pub(super) fn known_generation(engine: &Engine) -> Option<Option<Generation>> {

@@ -40,7 +40,7 @@ pub(super) async fn in_backend(request: &mut Request<'_>, entry: &Entry, now: Ti
         return Stored::Overtaken;
     }
     let record = entry.meta.is_kept(now).then(|| record::encode(engine, &**request.values, entry));
-    let Some(mut record) = record.flatten() else {
+    let Some(mut record) = record.and_then(Result::ok) else {
         grant.held.discard_record();
         return Stored::No;
     };

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::context::Tracking;
 use super::engine::Engine;
 use super::outcome::Loaded;
-use super::signature::TRUSTED_FOR;
 use crate::clock::Time;
 use crate::dependency::{Basis, Evidence, Flag, Flags, Lineage, Moment, Proof, Source};
 use crate::entry::{Entry, Meta};
+use crate::generation::TRUSTED_FOR;
 use crate::key::{Key, encode};
 use crate::process::Process;
 

@@ -16,11 +16,11 @@ use futures_util::future::{try_join, try_join_all};
 use tokio::sync::OnceCell;
 
 use super::engine::Engine;
-use super::signature::TRUSTED_FOR;
 use crate::backend::{BackendError, Presence, Result, TagVersion};
 use crate::client::Client;
 use crate::codec::{Extras, Origin};
 use crate::dependency::{Dependency, Evidence, Flag, Lineage, MOST_DEPENDENCIES, Moment, Proof};
+use crate::generation::TRUSTED_FOR;
 use crate::scope::Action;
 
 /// Bounds the calls in flight. Where each has a deadline, more would spend it queueing.

@@ -91,8 +91,13 @@ async fn replace<V: Cacheable>(
         put_locally(request, &entry);
         return unsent.send_to_others().await;
     };
-    let Some(record) = record::encode(engine, &**request.values, &entry) else {
-        return unsent.send().await;
+    let record = match record::encode(engine, &**request.values, &entry) {
+        Ok(record) => record,
+        // Under `idle` the value may be a session, which no load brings back.
+        Err(refusal) if engine.policy.idle.is_some() => {
+            return unsent.send().await.and(Err(refusal.into()));
+        }
+        Err(_) => return unsent.send().await,
     };
     if let Err(error) = Box::pin(overwrite(request, client, &entry, record)).await {
         engine.report.counts().backend_errors.increment();

@@ -42,7 +42,7 @@ struct Arguments {
 enum Command {
     /// Measures each failure with and without its defence.
     Lab {
-        /// Runs the experiments at a fiftieth of their size.
+        /// Runs the experiments at a fiftieth of their size, or less.
         #[arg(long)]
         quick: bool,
     },

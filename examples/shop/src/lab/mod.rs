@@ -34,6 +34,8 @@ struct Lab {
     db: Db,
     /// What the long experiments' sizes are divided by.
     shrink: i64,
+    /// The same for those that go through millions of keys.
+    shrink_scans: i64,
     #[cfg(feature = "redis")]
     redis: redis::Redis,
 }
@@ -44,6 +46,7 @@ pub async fn run(database: &Path, quick: bool) -> std::result::Result<(), Fatal>
         redis: redis::Redis::from_env()?,
         db: Db::open(database).await?.0,
         shrink: if quick { 50 } else { 1 },
+        shrink_scans: if quick { 250 } else { 1 },
     };
     // The callers, the proxy and the database share this machine, and must not look like an outage.
     let config = seawall::Config::new().namespace(NAMESPACE).timeout(Duration::from_secs(1));
@@ -112,14 +115,14 @@ impl Lab {
 
     async fn absent_keys(&self) -> Result<()> {
         let (idle, probe) = (AtomicU64::new(0), Probe::new(&self.db, Default::default()));
-        let keys = 10_000_000 / self.shrink;
+        let keys = 10_000_000 / self.shrink_scans;
         heading(&format!("{keys} distinct keys, half of them absent, through the local tier"));
         let [early, late] = with_progress(&idle, penetration::flood(keys)).await;
         println!(
             "  the process has {early:.1} MB after a tenth of them, and {late:.1} MB after all"
         );
 
-        let (ids, rows) = (1_000_000 / self.shrink, 25_000 / self.shrink);
+        let (ids, rows) = (1_000_000 / self.shrink_scans, 25_000 / self.shrink_scans);
         let title = format!("{ids} distinct absent ids from 64 callers");
         compare(&self.db, &title, "a Bloom filter", async |scanner, defended| {
             penetration::prepare_scan(&probe).await?;

@@ -21,7 +21,7 @@ fn each_defence_shows_in_the_counts() {
         assert_eq!(counts(label), [0, 1, 1, 1], "{report}");
     }
     assert_eq!(counts("with single flight")[..2], [0, 1], "{report}");
-    assert!(counts("with a Bloom filter")[1] <= 200 && report.contains("0 rows hidden, 0 evicted"));
+    assert!(counts("with a Bloom filter")[1] <= 40 && report.contains("0 rows hidden, 0 evicted"));
     assert!(counts("with the default jitter")[2] <= 20, "{report}");
     assert!(
         counts("with breaker and max_stale")[0] == 0 && report.contains("for 30 s"),
