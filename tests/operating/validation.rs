@@ -22,10 +22,10 @@ fn problem<V: Clone + Send + Sync + 'static>(builder: Builder<u64, V>) -> &'stat
 async fn the_builder_refuses_what_the_macro_does_in_the_same_words() {
     let _guard = isolate();
     let compile_errors = concat!(
-        include_str!("../ui/contradictions.stderr"),
-        include_str!("../ui/durations.stderr"),
-        include_str!("../ui/options.stderr"),
-        include_str!("../ui/ranges.stderr"),
+        include_str!("../ui/tests/cases/contradictions.stderr"),
+        include_str!("../ui/tests/cases/durations.stderr"),
+        include_str!("../ui/tests/cases/options.stderr"),
+        include_str!("../ui/tests/cases/ranges.stderr"),
     );
     let warm = || builder().strategy(Strategy::RefreshAhead);
     for builder in [
