@@ -74,6 +74,7 @@ pub async fn init(config: Config) -> Result<(), InitError> {
 }
 
 /// Compiles and runs the manual's snippets. `tests/recipes` has those that need a database.
+/// One that calls `init` is a `standalone_crate`, or it would see the names of all the others.
 #[cfg(doctest)]
 #[doc = concat!(
     include_str!("../README.md"),

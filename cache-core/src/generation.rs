@@ -61,6 +61,8 @@ pub(crate) struct KnownGeneration(Mutex<Known>);
 struct Known {
     /// What was read, and when that read began.
     last: Option<(Option<Generation>, Time)>,
+    /// When the newest read began, answered or not.
+    asked_at: Option<Time>,
     /// How often it was forgotten. A read that began before the last time may be out of date.
     epoch: u64,
     /// The last generation that was found, even if it is forgotten, and when it replaced another.
@@ -84,6 +86,11 @@ impl KnownGeneration {
         (now - asked_at < age).then_some(generation)
     }
 
+    /// Whether a recent read has told it, or is about to.
+    pub fn was_asked_within(&self, age: Duration, now: Time) -> bool {
+        self.0.lock().asked_at.is_some_and(|asked_at| now - asked_at < age)
+    }
+
     /// The stamp of a loaded record that was accepted at `time`, unless the generation has changed since.
     pub fn stamp_at(&self, time: Time, is_absent: bool) -> Option<Stamp> {
         let (generation, _) = self.0.lock().newest.filter(|(_, since)| *since <= time)?;
@@ -92,7 +99,9 @@ impl KnownGeneration {
 
     /// Call it before a read, and give the result what was read, and when it came.
     pub fn begin_read(&self, now: Time) -> impl FnOnce(Option<Generation>, Time) + Send {
-        let epoch = self.0.lock().epoch;
+        let mut known = self.0.lock();
+        known.asked_at = Some(now);
+        let epoch = known.epoch;
         move |generation, came_at| {
             let mut known = self.0.lock();
             if known.epoch == epoch && known.last.is_none_or(|(_, asked_at)| asked_at <= now) {
@@ -104,6 +113,6 @@ impl KnownGeneration {
 
     pub fn forget(&self) {
         let mut known = self.0.lock();
-        (known.last, known.epoch) = (None, known.epoch + 1);
+        (known.last, known.asked_at, known.epoch) = (None, None, known.epoch + 1);
     }
 }

@@ -141,12 +141,16 @@ impl Shares {
         &self.all[SHARES]
     }
 
-    /// The share of the cache that `key` belongs to. A cache's tokens and its filter have one each,
-    /// and so have all tags and all locks.
+    /// The share of the cache that `key` belongs to. A cache's tokens, its filter and its generation
+    /// have one each, and so have all tags and all locks.
     pub fn of(&self, key: &str) -> &Share {
         let rest = key.split_once(':').map_or("", |(_, rest)| rest);
-        // Those are `#dep:{namespace:name:…}` and `#bloom:{name}`.
-        let colons = if rest.starts_with("#dep:") { 2 } else { rest.starts_with("#bloom:").into() };
+        // Those are `#dep:{namespace:name:…}`, `#bloom:{name}` and `#generation:name`.
+        let colons = match rest.split_once(':') {
+            Some(("#dep", _)) => 2,
+            Some(("#bloom" | "#generation", _)) => 1,
+            _ => 0,
+        };
         self.named(rest.match_indices(':').nth(colons).map_or(rest, |(end, _)| &rest[..end]))
     }
 
@@ -208,6 +212,7 @@ mod tests {
             id("c:#dep:{c:a:1}") == id("c:#dep:{c:a:}")
                 && id("c:#dep:{c:a:1}") != id("c:#dep:{c:b:1}")
         );
+        assert!(id("c:#generation:a") != id("c:#generation:b"));
         let many: Vec<_> =
             (0..2 * SHARES).map(|name| shares.of(&format!("cache:{name}:1")).id).collect();
         assert!(

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use futures_util::future::join_all;
 use seawall::{Mode, cached, cached_batch};
 use test_servers::{Proxy, Server};
 
@@ -50,4 +51,21 @@ async fn a_refresh_of_a_fresh_entry_takes_as_many_as_documented() {
     let before = proxy.round_trips();
     seawall::refresh(get(&db, 1)).await.unwrap();
     assert_eq!((proxy.round_trips() - before, db.queries()), (7, 3));
+}
+
+#[tokio::test]
+async fn a_burst_of_hits_reads_the_generation_once() {
+    let (server, db) = (Server::start(), Db::new());
+    let config = || patient(server.url()).mode(Mode::Redis);
+    let ids: Vec<u64> = (0..100).collect();
+    start(config()).await.run(get_many(&db, &ids)).await.unwrap();
+    let keys_read = || -> u64 {
+        let stats: String = server.query(&["INFO", "stats"]);
+        stats.lines().find_map(|it| it.strip_prefix("keyspace_hits:")).unwrap().parse().unwrap()
+    };
+
+    let _process = start(config()).await.isolate();
+    let before = keys_read();
+    join_all(ids.iter().map(|id| get(&db, *id))).await;
+    assert_eq!((keys_read() - before, db.queries()), (100 + 1, 1));
 }

@@ -60,13 +60,13 @@ impl<'a> Fetch<'a> {
         let Self { engine, client, .. } = *self;
         self.asked_at = engine.clock().now();
         let found = client.link.call(client.link.backend.read(&self.address));
-        let knows_generation = signature::known_generation(engine).is_some();
+        let reads_generation = signature::should_read_generation(engine);
         let (found, tag_tokens, presence, ()) = match (request.tags(), &engine.scope.filter_key) {
-            ([], None) if knows_generation => (found.await?, Some(Vec::new()), None, ()),
+            ([], None) if !reads_generation => (found.await?, Some(Vec::new()), None, ()),
             _ => {
                 let presence = bloom::look_up_in_backend(engine, client, request.key);
                 let generation = async {
-                    if !knows_generation {
+                    if reads_generation {
                         client.link.read_generation(&engine.scope).await?;
                     }
                     Ok(())

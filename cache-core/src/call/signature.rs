@@ -16,6 +16,15 @@ pub(super) fn known_generation(engine: &Engine) -> Option<Option<Generation>> {
     engine.scope.generation.within(TRUSTED_FOR, engine.clock().now())
 }
 
+/// Whether a read of an entry should read the generation beside it. In a burst only the first does,
+/// since a record that comes before the answer asks again. A filter's answer can't, so it needs its own.
+pub(super) fn should_read_generation(engine: &Engine) -> bool {
+    match engine.scope.filter_key {
+        Some(_) => known_generation(engine).is_none(),
+        None => !engine.scope.generation.was_asked_within(TRUSTED_FOR, engine.clock().now()),
+    }
+}
+
 /// Call it before a load. A generation that goes before its records causes misses, and nothing worse.
 pub(super) async fn join(engine: &Engine, Client { link, .. }: &Client) -> Result<Generation> {
     let life = engine.lifetimes.longest_if_read().saturating_add(engine.policy.load_timeout);
