@@ -86,6 +86,11 @@ impl KnownGeneration {
         (now - asked_at < age).then_some(generation)
     }
 
+    /// As it was last read, however long ago.
+    pub fn last(&self) -> Option<Generation> {
+        self.0.lock().last?.0
+    }
+
     /// Whether a recent read has told it, or is about to.
     pub fn was_asked_within(&self, age: Duration, now: Time) -> bool {
         self.0.lock().asked_at.is_some_and(|asked_at| now - asked_at < age)

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::fmt::Debug;
 
+use futures_util::FutureExt;
 use seawall::{Bloom, Cache, cached, cached_batch};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -233,7 +234,12 @@ async fn a_filter_of_another_signature_hides_no_row(world: &World, db: &Db) {
     old.process.run(old.rights.rebuild_bloom(keys)).await.unwrap();
     assert_eq!(old.right(db, 2, 1).await, Ok(None));
     new.right(db, 9, 9).await.unwrap();
-    assert_eq!(new.right(db, 1, 2).await, row("old"));
+    // The filter's answer is taken later than a generation is trusted.
+    let mut slow = std::pin::pin!(futures_util::future::maybe_done(new.right(db, 1, 2)));
+    slow.as_mut().now_or_never();
+    tokio::time::sleep(secs(1)).await;
+    slow.as_mut().await;
+    assert_eq!(slow.take_output(), Some(row("old")));
 }
 
 /// Loads `stored` in one process, and gives what another gets if its load gives `loaded`.

@@ -26,8 +26,8 @@ pub(super) fn rejects_locally(engine: &Engine, key: &Key) -> bool {
 
 /// While the cache is loaded with another signature too, its filter may have been built with that one.
 pub(super) fn unless_foreign(engine: &Engine, presence: Presence) -> Presence {
-    let (generation, own) = (signature::known_generation(engine), engine.scope.signer.signature());
-    match generation.flatten().is_none_or(|generation| generation.signature.agrees_with(own)) {
+    let (generation, own) = (engine.scope.generation.last(), engine.scope.signer.signature());
+    match generation.is_none_or(|generation| generation.signature.agrees_with(own)) {
         true => presence,
         false => Presence::NoFilter,
     }
