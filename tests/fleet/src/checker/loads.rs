@@ -18,6 +18,9 @@ pub fn check(run: &Sorted, index: usize, coverage: &mut Coverage) -> Verdict {
     let mut excuses: Vec<_> = disturbances(run, index).collect();
     excuses.extend(run.deaf.spans().filter(|_| gaps_count));
     excuses.extend(row.given_up.iter().filter(|_| !lifetimes.outlasts_callers));
+    // The guarantee ends at `load_timeout`, where a load in its caller goes on without its lease.
+    let is_overdue = |span: &Span| span.ended - span.began > lifetimes.load_timeout;
+    excuses.extend(row.loads.iter().map(|load| load.span).filter(is_overdue));
     if lifetimes.has_late_tags {
         // A batch gives each of its keys the tags of all.
         excuses.extend(siblings(index).flat_map(|it| troubles(run, it)));

@@ -16,7 +16,7 @@ use fleet::{Coverage, check};
 
 /// Seeds that have found a fault. A change of the workload gives them other histories, so a fault
 /// also needs a test of its own.
-const HARD_SEEDS: [u64; 8] = [
+const HARD_SEEDS: [u64; 9] = [
     205,     // An inner call was dropped during its store, and the outer value was not provisional.
     823,     // The same, and that value was read seconds later.
     5_324,   // A batch replaced the flight of a reload in an outage.
@@ -24,6 +24,7 @@ const HARD_SEEDS: [u64; 8] = [
     9_816,   // A key had had its turn in an outage that ended a moment before.
     26_248,  // A deaf process built on an absence whose generation had ended.
     44_924,  // The filter rejected a key while its removal was queued.
+    70_209,  // After a panic a caller loaded, and for longer than `load_timeout`.
     539_760, // `expire` passed over an idle copy, which a slow batch then revived.
 ];
 
