@@ -85,6 +85,8 @@ async fn another_processes_repeats_spare_what_was_put(world: &World, db: &Db) {
     let peer = world.peer().await;
     peer.run(save(&mut Tx)).await;
     until(async || cache().peek("kim@x").await.is_none()).await;
+    // A Cluster sends a notice for each neighbouring version, and the others may be on their way.
+    sleep(ms(300)).await;
     cache().put("kim@x", Some("put".into())).await.unwrap();
     sleep(ms(1600)).await;
     assert_eq!(get(db, "kim@x").await, row("put"));
