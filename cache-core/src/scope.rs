@@ -20,8 +20,6 @@ pub(crate) const UNNAMED: &str = "#local";
 const GENERATIONS: &str = "#generation";
 /// Nothing is stored under it. A notice here tells that a cache's absences have ended.
 const ABSENCES: &str = "#absences";
-/// Follows a key in a notice, to say that a value that was put stays.
-pub(crate) const ONLY_LOADED: &str = "#loaded";
 
 pub(crate) fn is_tag_prefix(prefix: &str) -> bool {
     prefix.ends_with(":#tag:")

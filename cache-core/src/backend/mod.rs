@@ -23,6 +23,7 @@ pub use cell::{Claim, ClaimMode, Claimed, Found, Lease, Record, Token};
 pub use error::{BackendError, Result};
 pub use filter::{Filter, FilterHash, FilterShape, FilterStore, Presence};
 pub use memory_filters::MemoryFilters;
+pub(crate) use notice::ONLY_LOADED;
 pub use notice::{Change, Event, Notice};
 pub use prefix::Prefix;
 pub(crate) use tag::TagVersion;

@@ -4,6 +4,9 @@ use std::fmt;
 
 use super::error::BackendError;
 
+/// Follows a key in a notice, to say that a value that was put stays.
+pub(crate) const ONLY_LOADED: &str = "#loaded";
+
 /// What happened to a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -54,9 +57,10 @@ impl Notice {
         Self::new(Change::Settled, key)
     }
 
-    /// Another notice from the same process.
+    /// Another notice from the same process, which spares what this one does.
     pub fn about(&self, change: Change, key: &str) -> Self {
-        Self { origin: self.origin, ..Self::new(change, key) }
+        let ending = if self.key.ends_with(ONLY_LOADED) { ONLY_LOADED } else { "" };
+        Self { origin: self.origin, ..Self::new(change, [key, ending].concat()) }
     }
 
     /// Reads a notice. Anything else is `None`.
@@ -111,6 +115,16 @@ mod tests {
             assert_eq!(notice.to_string(), line);
             assert_eq!(Notice::parse(line.as_bytes()), Some(notice));
         }
+    }
+
+    #[test]
+    fn a_neighbours_notice_spares_a_put_if_the_first_does() {
+        let about =
+            |key| Notice::new(Change::Invalidated, key).about(Change::Invalidated, "c:a:v1:1");
+        assert_eq!(
+            [about("c:a:1").key, about("c:a:1#loaded").key],
+            ["c:a:v1:1", "c:a:v1:1#loaded"]
+        );
     }
 
     #[test]

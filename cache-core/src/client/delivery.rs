@@ -5,10 +5,10 @@ use std::sync::Arc;
 use futures_util::future::{join, try_join_all};
 
 use super::link::{BULK_TIMEOUT, Link};
-use crate::backend::{BackendError, Change, Fence, Notice, Prefix, Result};
+use crate::backend::{BackendError, Change, Fence, Notice, ONLY_LOADED, Prefix, Result};
 use crate::codec::{Extras, Origin};
 use crate::dependency::Source;
-use crate::scope::{Action, ONLY_LOADED, Target};
+use crate::scope::{Action, Target};
 
 impl Link {
     pub fn notice(&self, target: &Target) -> Notice {

@@ -8,11 +8,11 @@ use futures_util::FutureExt;
 use tokio::sync::Notify;
 
 use super::holders::Holders;
-use crate::backend::{BackendError, Change, Event, Notice};
+use crate::backend::{BackendError, Change, Event, Notice, ONLY_LOADED};
 use crate::client::Client;
 use crate::clock::AtomicTime;
 use crate::dependency::Source;
-use crate::scope::{Action, Cause, ONLY_LOADED, Scope, is_tag_prefix, with_neighbours};
+use crate::scope::{Action, Cause, Scope, is_tag_prefix, with_neighbours};
 
 const RESUBSCRIBE_AFTER: Duration = Duration::from_millis(100);
 /// The pause doubles up to this while the backend refuses.
@@ -74,18 +74,19 @@ fn hear(client: &Client, holders: &Holders, notice: &Notice) {
 
 /// One notice stands for its own version and the neighbouring ones.
 fn apply(holders: &Holders, notice: &Notice) {
-    if let Some(source) = Source::from_token_key(&notice.key) {
+    let only_loaded = notice.key.strip_suffix(ONLY_LOADED);
+    let address = only_loaded.unwrap_or(&notice.key);
+    if let Some(source) = Source::from_token_key(address) {
         let (versions, removal) = (with_neighbours(&source.prefix), source.removal());
         return versions.iter().for_each(|prefix| holders.flags.apply(prefix, &removal));
-    } else if let Some((start, action)) = Action::on_all_versions(&notice.key) {
+    } else if let Some((start, action)) = Action::on_all_versions(address) {
         if notice.change == Change::Invalidated {
             action.log(&start, Cause::Notice);
             holders.apply_to_versions(&start, &action);
         }
         return;
     }
-    let only_loaded = notice.key.strip_suffix(ONLY_LOADED);
-    let Some((prefix, key)) = Scope::split(only_loaded.unwrap_or(&notice.key)) else { return };
+    let Some((prefix, key)) = Scope::split(address) else { return };
     let action = match notice.change {
         Change::Invalidated if only_loaded.is_some() => Action::RemoveLoaded(key.to_key()),
         Change::Invalidated => Action::Remove(key.to_key()),
