@@ -121,7 +121,7 @@ async fn poll(key: u64) -> f64 {
     let mut redis = connect().await;
     loop {
         let entry: String = redis.get(format!("cache:slow:{key}")).await.unwrap();
-        if let Some(Ok(value)) = entry.split_whitespace().next_back().map(str::parse) {
+        if let Some(Ok(value)) = entry.rsplit([' ', '\n']).next().map(str::parse) {
             return value;
         }
         sleep(Duration::from_millis(50)).await;
