@@ -9,7 +9,7 @@ type Module = Vec<String>;
 type Imports = BTreeMap<Module, BTreeSet<Module>>;
 
 const CRATES: [&str; 4] = ["cache-core", "cache-macros", "cache-policy", "cache-redis"];
-const PARTS: [&str; 6] = ["client", "flight", "hooks", "limits", "local", "reload"];
+const PARTS: [&str; 6] = ["flight", "hooks", "limits", "local", "reload", "remote"];
 
 /// Each file's code, without comments and tests.
 fn read_modules(folder: &Path, parent: &Module, modules: &mut BTreeMap<Module, String>) {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use crate::clock::{AtomicTime, ShortTime, Time};
-use crate::dependency::Basis;
+use crate::deps::Basis;
 use crate::key::Key;
 
 pub(crate) type Value = dyn Any + Send + Sync;

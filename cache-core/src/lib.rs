@@ -6,7 +6,7 @@
 pub mod backend;
 mod clock;
 mod codec;
-mod dependency;
+mod deps;
 mod entry;
 mod environment;
 mod error;
@@ -22,12 +22,12 @@ mod threads;
 mod uptime;
 
 // The parts. Each owns its state, and none knows of another.
-mod client;
 mod flight;
 mod hooks;
 mod limits;
 mod local;
 mod reload;
+mod remote;
 
 mod process;
 

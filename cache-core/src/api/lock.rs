@@ -6,11 +6,11 @@ use std::sync::{Arc, Weak};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::backend::{Claim, ClaimMode};
-use crate::client::HeldLease;
 use crate::clock::Time;
 use crate::error::Error;
 use crate::key::{Key, encode};
 use crate::process::{Process, missing_init};
+use crate::remote::HeldLease;
 
 /// Waits for the lock called `name`, which one holder among all processes has at a time.
 ///

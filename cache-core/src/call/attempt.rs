@@ -13,7 +13,7 @@ use super::engine::Engine;
 use super::grant::Vouching;
 use super::request::Request;
 use crate::clock::Time;
-use crate::dependency::{Lineage, Moment};
+use crate::deps::{Lineage, Moment};
 use crate::limits::Admission;
 
 pub(super) struct Attempt<'a> {

@@ -10,10 +10,10 @@ use serde::Serialize;
 use super::engine::Engine;
 use super::signature;
 use crate::backend::{self, BackendError, Filter, FilterHash, FilterShape, FilterStore, Presence};
-use crate::client::{BULK_TIMEOUT, Client};
 use crate::error::{BoxError, Error};
 use crate::key::Key;
 use crate::process::missing_init;
+use crate::remote::{BULK_TIMEOUT, Client};
 
 #[inline]
 pub(super) fn rejects_locally(engine: &Engine, key: &Key) -> bool {

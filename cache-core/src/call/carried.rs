@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::context::{self, Enclosing, Frame};
 use super::transaction::Transaction;
-use crate::dependency::Lineage;
+use crate::deps::Lineage;
 use crate::process::{self, Process};
 
 pub(crate) struct Carried {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::engine::Engine;
 use super::observer::Observer;
 use super::transaction::Transaction;
-use crate::dependency::{Lineage, Moment};
+use crate::deps::{Lineage, Moment};
 use crate::key::Key;
 use crate::sync::thread_local;
 

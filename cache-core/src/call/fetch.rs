@@ -11,11 +11,11 @@ use super::request::Request;
 use super::standing::{self, Checked, Standing};
 use super::{bloom, record, signature, tags, usage, vouch};
 use crate::backend::{self, Claim, Found, Presence, Result, TagVersion, Token};
-use crate::client::Client;
 use crate::clock::Time;
 use crate::codec::{Extras, Origin, Signed};
-use crate::dependency::{Basis, Flag};
+use crate::deps::{Basis, Flag};
 use crate::entry::{Entry, Meta};
+use crate::remote::Client;
 use crate::scope::Cause;
 
 pub(super) struct Fetch<'a> {

@@ -7,8 +7,8 @@ use tokio::sync::OnceCell;
 use super::standing::Checked;
 use super::vouch::Vouched;
 use crate::backend::TagVersion;
-use crate::client::HeldLease;
 use crate::generation::Generation;
+use crate::remote::HeldLease;
 
 pub(super) struct Grant {
     pub held: HeldLease,

@@ -2,7 +2,7 @@
 //! and flights.
 
 use super::engine::Engine;
-use crate::dependency::Basis;
+use crate::deps::Basis;
 use crate::entry::Entry;
 use crate::key::Key;
 use crate::local::{Local, Removed};

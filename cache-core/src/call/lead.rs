@@ -8,7 +8,7 @@ use super::request::Request;
 use super::subject::Subject;
 use super::want::Want;
 use crate::clock::Time;
-use crate::dependency::Basis;
+use crate::deps::Basis;
 use crate::flight::Parked;
 use crate::hooks::AnyValueHooks;
 use crate::limits::WaitLimits;

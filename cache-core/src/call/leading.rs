@@ -7,7 +7,7 @@ use super::observer::Status;
 use super::outcome::{Loaded, Outcome};
 use super::request::Request;
 use crate::clock::Time;
-use crate::dependency::{Basis, Lineage, Moment};
+use crate::deps::{Basis, Lineage, Moment};
 use crate::entry::Entry;
 
 /// What landing a flight does to the key's local copy.

@@ -8,7 +8,7 @@ use cache_policy::Policy;
 use parking_lot::RwLock;
 
 use crate::clock::{ShortTime, Time, nanos};
-use crate::dependency::Basis;
+use crate::deps::Basis;
 use crate::entry::Meta;
 use crate::environment::Environment;
 use crate::hooks::Verdict;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::clock::Time;
-use crate::dependency::{Basis, Moment, Serial};
+use crate::deps::{Basis, Moment, Serial};
 use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::hooks::SharedError;

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use super::request::Request;
-use crate::dependency::{Evidence, Flag, Lineage, Moment, Proof, Source};
+use crate::deps::{Evidence, Flag, Lineage, Moment, Proof, Source};
 
 impl Request<'_> {
     /// The key as an invalidation names it.

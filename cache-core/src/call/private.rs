@@ -4,7 +4,7 @@
 //! never committed. So it takes no loaded entry, and its load is its caller's alone.
 
 use super::request::Request;
-use crate::dependency::{Basis, Source};
+use crate::deps::{Basis, Source};
 use crate::entry::Entry;
 
 impl Request<'_> {

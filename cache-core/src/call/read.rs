@@ -20,14 +20,14 @@ use super::request::{AnsweredBy, Request};
 use super::want::Want;
 use super::{bloom, context, refresh, signature};
 use crate::backend::{self, Claim, ClaimMode, Lease, Presence};
-use crate::client::{Client, LONGEST_PAUSE};
 use crate::clock::Time;
-use crate::dependency::Basis;
+use crate::deps::Basis;
 use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::flight::{Role, Terms, Waiter};
 use crate::hooks::Cacheable;
 use crate::key::{Digester, FunctionId, Key, KeyRef, with_key};
+use crate::remote::{Client, LONGEST_PAUSE};
 
 /// A leader that sees the lease change hands this often loads without it, so that a key that is
 /// written faster than it loads starves nobody.

@@ -11,10 +11,10 @@ use super::outcome::Outcome;
 use super::request::Request;
 use super::store::{self, Stored};
 use crate::backend::{self, Claim, ClaimMode, Token};
-use crate::client::Client;
 use crate::clock::Time;
 use crate::entry::Entry;
 use crate::process::{Unsent, Write};
+use crate::remote::Client;
 use crate::scope::{Action, Target};
 
 fn removal(Request { engine, key, .. }: &Request<'_>) -> Target {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::clock::{AtomicTime, Clock};
-use crate::dependency::MOST_DEPENDENCIES;
+use crate::deps::MOST_DEPENDENCIES;
 use crate::key::{Key, KeyError, KeyFormat, KeyRef};
 use crate::scope::{Cause, Scope};
 use crate::secrets;

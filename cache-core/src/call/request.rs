@@ -16,15 +16,15 @@ use super::tracker::{Tracker, Unlinked};
 use super::transaction::Transaction;
 use super::want::Want;
 use crate::backend::TagVersion;
-use crate::client::Client;
 use crate::clock::Time;
-use crate::dependency::{Basis, Lineage, Serial, Source};
+use crate::deps::{Basis, Lineage, Serial, Source};
 use crate::entry::Entry;
 use crate::flight::Leader;
 use crate::hooks::AnyValueHooks;
 use crate::key::{FunctionId, Key};
 use crate::limits::WaitLimits;
 use crate::process::Process;
+use crate::remote::Client;
 
 /// Where an answer came from.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::engine::Engine;
 use super::request::Request;
 use crate::backend::Result;
-use crate::client::Client;
 use crate::codec::Signed;
 use crate::generation::{Generation, TRUSTED_FOR};
 use crate::key::FunctionId;
+use crate::remote::Client;
 
 /// The generation as this process knows it, if that is recent.
 pub(super) fn known_generation(engine: &Engine) -> Option<Option<Generation>> {

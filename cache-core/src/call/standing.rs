@@ -10,9 +10,9 @@ use tokio::sync::OnceCell;
 use super::engine::Engine;
 use super::vouch::{one_for_each, token_keys};
 use crate::backend::{Result, TagState, TagVersion};
-use crate::client::Client;
 use crate::codec::Extras;
-use crate::dependency::{Dependency, Flag, Lineage, MOST_DEPENDENCIES, Proof, Source};
+use crate::deps::{Dependency, Flag, Lineage, MOST_DEPENDENCIES, Proof, Source};
+use crate::remote::Client;
 
 /// `None` if the list is not one that Seawall wrote.
 type Answer = Result<Option<Arc<Checked>>>;

@@ -10,10 +10,10 @@ use super::lifetimes::Lifetimes;
 use super::request::Request;
 use super::vouch::{self, Vouched};
 use super::{record, signature, tags};
-use crate::client::Client;
 use crate::clock::Time;
 use crate::codec::{Origin, Signed};
 use crate::entry::Entry;
+use crate::remote::Client;
 
 /// What became of an entry on its way to the backend.
 #[derive(Clone, Copy, PartialEq)]

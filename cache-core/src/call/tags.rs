@@ -7,7 +7,7 @@ use super::engine::Engine;
 use super::request::Request;
 use super::vouch::one_for_each;
 use crate::backend::{Record, Result, TagState, TagVersion};
-use crate::client::Client;
+use crate::remote::Client;
 
 /// Leaves room for the wait for a permit.
 const SHORTEST_LIFE: Duration = Duration::from_secs(30);

@@ -7,7 +7,7 @@ use super::context::Tracking;
 use super::engine::Engine;
 use super::outcome::Loaded;
 use crate::clock::Time;
-use crate::dependency::{Basis, Evidence, Flag, Flags, Lineage, Moment, Proof, Source};
+use crate::deps::{Basis, Evidence, Flag, Flags, Lineage, Moment, Proof, Source};
 use crate::entry::{Entry, Meta};
 use crate::generation::TRUSTED_FOR;
 use crate::key::{Key, encode};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
-use crate::dependency::Source;
+use crate::deps::Source;
 use crate::process::Write;
 use crate::scope::{Action, Target};
 

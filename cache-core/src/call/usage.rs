@@ -9,10 +9,10 @@ use super::engine::Engine;
 use super::request::Request;
 use super::tags;
 use super::want::Want;
-use crate::client::Extension;
 use crate::clock::Time;
-use crate::dependency::{Basis, Usage};
+use crate::deps::{Basis, Usage};
 use crate::entry::{Entry, Meta};
+use crate::remote::Extension;
 
 /// A noted read keeps an entry for `idle` and this share more, and so stands for the reads in that
 /// share. It is under the quarter that is promised, which leaves room for delays.

@@ -17,10 +17,10 @@ use tokio::sync::OnceCell;
 
 use super::engine::Engine;
 use crate::backend::{BackendError, Presence, Result, TagVersion};
-use crate::client::Client;
 use crate::codec::{Extras, Origin};
-use crate::dependency::{Dependency, Evidence, Flag, Lineage, MOST_DEPENDENCIES, Moment, Proof};
+use crate::deps::{Dependency, Evidence, Flag, Lineage, MOST_DEPENDENCIES, Moment, Proof};
 use crate::generation::TRUSTED_FOR;
+use crate::remote::Client;
 use crate::scope::Action;
 
 /// Bounds the calls in flight. Where each has a deadline, more would spend it queueing.

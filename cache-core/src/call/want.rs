@@ -1,7 +1,7 @@
 //! Which entries and loads answer a request.
 
 use crate::clock::Time;
-use crate::dependency::Serial;
+use crate::deps::Serial;
 use crate::entry::Meta;
 use crate::reload::Planned;
 

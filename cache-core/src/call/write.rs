@@ -11,13 +11,13 @@ use super::request::Request;
 use super::subject::Subject;
 use super::{context, record, tags, usage, vouch};
 use crate::backend::{self, BackendError, Claim, ClaimMode, Record};
-use crate::client::Client;
 use crate::codec::{Extras, Origin};
 use crate::entry::Entry;
 use crate::error::Error;
 use crate::hooks::{AnyValueHooks, Cacheable};
 use crate::key::{Key, KeyError};
 use crate::process::{Process, Unsent, Write};
+use crate::remote::Client;
 use crate::scope::{Action, Target};
 
 /// [`Action::Remove`] or [`Action::Expire`].

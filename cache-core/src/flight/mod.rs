@@ -23,7 +23,7 @@ use hashbrown::HashTable;
 use tokio::sync::Notify;
 
 use crate::clock::{Clock, Time};
-use crate::dependency::{Basis, Serial};
+use crate::deps::{Basis, Serial};
 use crate::entry::Entry;
 use crate::key::Key;
 use crate::sync::atomic::{AtomicUsize, Ordering};

@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::*;
-use crate::dependency::Flags;
-use crate::dependency::tests::{TAGS, tagged};
+use crate::deps::Flags;
+use crate::deps::tests::{TAGS, tagged};
 use crate::environment::Environment;
 use crate::scope::Action;
 

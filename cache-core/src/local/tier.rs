@@ -16,7 +16,7 @@ use super::expiry::{Expiry, earliest};
 use super::index::{EntryId, Index};
 use super::removed::Removed;
 use crate::clock::Time;
-use crate::dependency::Basis;
+use crate::deps::Basis;
 use crate::entry::Entry;
 use crate::key::{Key, KeyRef};
 use crate::sync::Mutex;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::backend::BackendError;
-use crate::client::Backlog;
 use crate::clock::{AtomicTime, Clock};
+use crate::remote::Backlog;
 use crate::scope::Target;
 
 type Successor = Box<dyn Fn(Target) + Send + Sync>;

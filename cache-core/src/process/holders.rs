@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
-use crate::dependency::Flags;
+use crate::deps::Flags;
 use crate::key::Key;
 use crate::scope::{Action, Cause, Scope};
 use crate::sync::RwLock;

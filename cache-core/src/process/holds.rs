@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::clock::{Clock, Time};
-use crate::dependency::Source;
+use crate::deps::Source;
 use crate::scope::{Action, Target};
 
 /// With its delivery, this keeps an old row from lasting a second past the commit.

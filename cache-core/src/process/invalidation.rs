@@ -9,9 +9,9 @@ use futures_util::future::join_all;
 
 use super::before_init::{BeforeInit, missing_init};
 use super::holders::Holders;
-use crate::client::Client;
-use crate::dependency::Flags;
+use crate::deps::Flags;
 use crate::error::Error;
+use crate::remote::Client;
 use crate::scope::{Cause, Target, is_tag_prefix};
 
 /// Takes each invalidation to the backend and to this process's holders.

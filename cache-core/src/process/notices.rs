@@ -9,9 +9,9 @@ use tokio::sync::Notify;
 
 use super::holders::Holders;
 use crate::backend::{BackendError, Change, Event, Notice, ONLY_LOADED};
-use crate::client::Client;
 use crate::clock::AtomicTime;
-use crate::dependency::Source;
+use crate::deps::Source;
+use crate::remote::Client;
 use crate::scope::{Action, Cause, Scope, is_tag_prefix, with_neighbours};
 
 const RESUBSCRIBE_AFTER: Duration = Duration::from_millis(100);

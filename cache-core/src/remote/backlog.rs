@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use super::jobs::Jobs;
 use super::link::Link;
 use crate::backend::Result;
-use crate::dependency::Source;
+use crate::deps::Source;
 use crate::key::Key;
 use crate::scope::{Action, Scope, Target, with_neighbours};
 

@@ -16,7 +16,7 @@ use super::link::Link;
 use crate::backend::{Claim, ClaimMode, Record, Result};
 use crate::clock::Time;
 use crate::codec::{Extras, Reserve};
-use crate::dependency::Source;
+use crate::deps::Source;
 
 /// Beyond this many, a read is not passed on, and its record may end early.
 const MOST_PENDING: usize = 100_000;

@@ -7,7 +7,7 @@ use futures_util::future::{join, try_join_all};
 use super::link::{BULK_TIMEOUT, Link};
 use crate::backend::{BackendError, Change, Fence, Notice, ONLY_LOADED, Prefix, Result};
 use crate::codec::{Extras, Origin};
-use crate::dependency::Source;
+use crate::deps::Source;
 use crate::scope::{Action, Target};
 
 impl Link {
