@@ -29,6 +29,8 @@ mod local;
 mod reload;
 mod remote;
 
+mod invalidate;
+
 mod process;
 
 mod call;

@@ -29,7 +29,8 @@ pub(crate) fn is_tag_prefix(prefix: &str) -> bool {
 /// during a deploy. No version and `version = 0` both count as 0.
 pub(crate) fn with_neighbours(prefix: &str) -> Vec<Arc<str>> {
     let mut parts = prefix.split(':');
-    let (namespace, name) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    let namespace = parts.next().unwrap_or_default();
+    let name = parts.next().unwrap_or_default();
     let mut prefixes = vec![Arc::from(prefix)];
     if name.starts_with('#') {
         return prefixes;
@@ -259,6 +260,11 @@ impl Target {
         is_tag_prefix(&self.scope.prefix)
     }
 
+    /// Logs that this process has made it.
+    pub fn log(&self) {
+        self.action.log(&self.scope.prefix, if self.is_tag() { Cause::Tag } else { Cause::Key });
+    }
+
     /// How its notice names it.
     pub fn change(&self) -> Change {
         match self.action {
@@ -274,7 +280,7 @@ impl Target {
     pub fn sparing_puts(mut self) -> Self {
         self.action = match self.action {
             Action::Remove(key) | Action::Expire(key) => Action::RemoveLoaded(key),
-            Action::Clear if !is_tag_prefix(&self.scope.prefix) => Action::ClearLoaded,
+            Action::Clear if !self.is_tag() => Action::ClearLoaded,
             other => other,
         };
         self

@@ -8,7 +8,7 @@ use crate::call::carried::Carried;
 use crate::call::context::{self, Control, Frame};
 use crate::call::observer::{Observation, Observer};
 use crate::call::tracker;
-use crate::call::transaction::Transaction;
+use crate::invalidate::Transaction;
 use crate::process::Process;
 
 /// Wraps a database transaction, from its begin to its commit or rollback, and returns its output.
@@ -29,7 +29,7 @@ pub async fn transaction<F: IntoFuture>(future: F) -> F::Output {
 
     impl Drop for EndOnDrop {
         fn drop(&mut self) {
-            drop(self.0.end());
+            self.0.cut_off();
         }
     }
 

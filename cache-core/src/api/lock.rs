@@ -8,8 +8,9 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use crate::backend::{Claim, ClaimMode};
 use crate::clock::Time;
 use crate::error::Error;
+use crate::invalidate::missing_init;
 use crate::key::{Key, encode};
-use crate::process::{Process, missing_init};
+use crate::process::Process;
 use crate::remote::HeldLease;
 
 /// Waits for the lock called `name`, which one holder among all processes has at a time.

@@ -11,8 +11,8 @@ use super::engine::Engine;
 use super::signature;
 use crate::backend::{self, BackendError, Filter, FilterHash, FilterShape, FilterStore, Presence};
 use crate::error::{BoxError, Error};
+use crate::invalidate::missing_init;
 use crate::key::Key;
-use crate::process::missing_init;
 use crate::remote::{BULK_TIMEOUT, Client};
 
 #[inline]

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::context::{self, Enclosing, Frame};
-use super::transaction::Transaction;
 use crate::deps::Lineage;
+use crate::invalidate::Transaction;
 use crate::process::{self, Process};
 
 pub(crate) struct Carried {

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use super::engine::Engine;
 use super::observer::Observer;
-use super::transaction::Transaction;
 use crate::deps::{Lineage, Moment};
+use crate::invalidate::Transaction;
 use crate::key::Key;
 use crate::sync::thread_local;
 

@@ -106,7 +106,7 @@ impl Engine {
             scope,
             process,
         });
-        engine.process.invalidator.holders.register(&engine.scope, Arc::downgrade(&engine) as _);
+        engine.process.outbox.holders.register(&engine.scope, Arc::downgrade(&engine) as _);
         engine
     }
 
@@ -253,7 +253,7 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.process.invalidator.holders.forget_dropped(&self.scope);
+        self.process.outbox.holders.forget_dropped(&self.scope);
     }
 }
 

@@ -122,8 +122,8 @@ impl Asked<'_> {
             None => Tier { state: State::Empty, ..Tier::default() },
         };
         let mut tags = self.tags.iter().flatten();
-        if !client.is_trusted_for(scope, self.key)
-            || tags.any(|it| !client.is_trusted_for(&process.tag_scope, it))
+        if !process.outbox.trusts_backend_for(scope, self.key)
+            || tags.any(|it| !process.outbox.trusts_backend_for(&process.tag_scope, it))
         {
             let note = "it lacks an invalidation that this process has queued";
             return Ok((
@@ -163,8 +163,8 @@ impl Asked<'_> {
                 .await?;
         let mut is_input_invalidated = false;
         for ((source, version), state) in listed.iter().zip(states) {
-            let is_invalidated =
-                client.backlog.covers_source(source) || source.is_invalidated(**version, state);
+            let is_invalidated = self.engine.process.outbox.has_queued_for_source(source)
+                || source.is_invalidated(**version, state);
             let changed = is_invalidated || state.is_some_and(|it| it.version() != **version);
             is_input_invalidated |= is_invalidated;
             if changed {

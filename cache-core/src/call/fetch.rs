@@ -198,12 +198,12 @@ impl<'a> Fetch<'a> {
 
     /// Whether this process has queued a repeat that will end a loaded value or absence of the key.
     fn awaits_repeat(&self, request: &Request<'_>, is_absent: bool) -> bool {
-        let (Engine { scope, process, .. }, backlog) = (self.engine, &self.client.backlog);
-        backlog.covers_loaded(scope, request.key, is_absent)
+        let Engine { scope, process, .. } = self.engine;
+        process.outbox.has_queued_for_loaded(scope, request.key, is_absent)
             || request
                 .tags()
                 .iter()
-                .any(|tag| backlog.covers_loaded(&process.tag_scope, tag, is_absent))
+                .any(|tag| process.outbox.has_queued_for_loaded(&process.tag_scope, tag, is_absent))
     }
 
     /// Whether the record is for this caller's arguments, function and signature.

@@ -4,9 +4,9 @@
 use super::engine::Engine;
 use crate::deps::Basis;
 use crate::entry::Entry;
+use crate::invalidate::Holder;
 use crate::key::Key;
 use crate::local::{Local, Removed};
-use crate::process::Holder;
 use crate::scope::{Action, Scope};
 
 impl Engine {

@@ -143,7 +143,7 @@ pub(super) fn deadline<V: Cacheable>(request: &Request<'_>, value: &V, now: Time
 fn checked_until(request: &Request<'_>) -> Time {
     let engine = request.engine;
     let relies_on_backend = engine.client().is_some()
-        || (engine.process.invalidator.holders.has_lost_notices()
+        || (engine.process.outbox.holders.has_lost_notices()
             && engine.relies_on_notices(request.basis.as_deref()));
     if !relies_on_backend {
         return Time::NEVER;

@@ -49,7 +49,6 @@ mod store;
 pub(crate) mod subject;
 mod tags;
 pub(crate) mod tracker;
-pub(crate) mod transaction;
 mod usage;
 mod vouch;
 pub(crate) mod want;

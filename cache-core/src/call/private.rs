@@ -32,17 +32,17 @@ impl Request<'_> {
     /// its key or anything in `basis`.
     #[inline]
     pub(super) fn check_holds(&mut self, basis: Option<&Basis>) -> bool {
-        if self.subject.caller().has_connection && !self.engine.process.holds.is_empty() {
+        if self.subject.caller().has_connection && self.engine.process.outbox.has_holds() {
             self.is_held = self.is_held || self.is_covered_by_holds(basis);
         }
         self.is_held
     }
 
     fn is_covered_by_holds(&self, basis: Option<&Basis>) -> bool {
-        let (holds, now) = (&self.engine.process.holds, self.engine.clock().now());
+        let (outbox, now) = (&self.engine.process.outbox, self.engine.clock().now());
         let lineage = basis.and_then(|basis| basis.lineage.as_ref());
-        self.sources().any(|source| holds.covers(&source, now))
-            || lineage.is_some_and(|it| it.any(|input| holds.covers(&input.flag.source, now)))
+        self.sources().any(|source| outbox.is_held(&source, now))
+            || lineage.is_some_and(|it| it.any(|input| outbox.is_held(&input.flag.source, now)))
     }
 
     /// After its load. The loads around it have used its value, so they are not shared either.

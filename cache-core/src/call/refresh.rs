@@ -13,7 +13,7 @@ use super::store::{self, Stored};
 use crate::backend::{self, Claim, ClaimMode, Token};
 use crate::clock::Time;
 use crate::entry::Entry;
-use crate::process::{Unsent, Write};
+use crate::invalidate::InvalidationGuard;
 use crate::remote::Client;
 use crate::scope::{Action, Target};
 
@@ -33,10 +33,10 @@ pub(super) async fn end_older_load(
 
 /// Invalidates the key without waiting, since the load has shown that its entry is out of date.
 pub(super) fn discard(request: &Request<'_>) {
-    let mut write = Write::new(Arc::clone(&request.engine.process), None);
-    write.targets.push(removal(request));
-    request.transaction.iter().for_each(|transaction| transaction.hold(&mut write));
-    write.defer();
+    let mut guard = InvalidationGuard::new(&request.engine.process.outbox, vec![removal(request)]);
+    if let Some(transaction) = &request.transaction {
+        transaction.keep(&mut guard);
+    }
 }
 
 /// Puts the entry in place of the old one, and ends the flight. False if it was not stored.
@@ -51,7 +51,7 @@ pub(super) async fn replace(
     }
     let (engine, target) = (request.engine, removal(request));
     // Whatever fails below leaves it to this, which is queued and retried.
-    let unsent = Unsent::new(&engine.process.invalidator, vec![target.clone()]);
+    let unsent = InvalidationGuard::new(&engine.process.outbox, vec![target.clone()]);
     let Some(entry) = entry else {
         let _ = unsent.send().await;
         return false;

@@ -13,7 +13,6 @@ use super::outcome::Outcome;
 use super::standing::Checks;
 use super::subject::Subject;
 use super::tracker::{Tracker, Unlinked};
-use super::transaction::Transaction;
 use super::want::Want;
 use crate::backend::TagVersion;
 use crate::clock::Time;
@@ -21,6 +20,7 @@ use crate::deps::{Basis, Lineage, Serial, Source};
 use crate::entry::Entry;
 use crate::flight::Leader;
 use crate::hooks::AnyValueHooks;
+use crate::invalidate::Transaction;
 use crate::key::{FunctionId, Key};
 use crate::limits::WaitLimits;
 use crate::process::Process;
@@ -310,9 +310,12 @@ impl<'a> Request<'a> {
     #[inline]
     pub(super) fn trusted_client(&self) -> Option<&'a Client> {
         let Engine { scope, process, .. } = &**self.engine;
-        self.engine.client().filter(|client| {
-            client.is_trusted_for(scope, self.key)
-                && self.tags().iter().all(|tag| client.is_trusted_for(&process.tag_scope, tag))
+        self.engine.client().filter(|_| {
+            process.outbox.trusts_backend_for(scope, self.key)
+                && self
+                    .tags()
+                    .iter()
+                    .all(|tag| process.outbox.trusts_backend_for(&process.tag_scope, tag))
         })
     }
 

@@ -80,7 +80,8 @@ async fn compare(
         lineage.add(flag, Proof::Token(*version));
     }
     lineage.finish();
-    let mut is_invalidated = flags.iter().any(|flag| client.backlog.covers_source(&flag.source));
+    let mut is_invalidated =
+        flags.iter().any(|flag| engine.process.outbox.has_queued_for_source(&flag.source));
     let states = match flags.is_empty() {
         true => Vec::new(),
         false => client.link.call(client.link.backend.read_tags(&token_keys(&flags))).await?,

@@ -140,7 +140,7 @@ pub(super) async fn vouch(
 
 /// Drops what was read before its token, so that the next load reads it after.
 fn read_anew(engine: &Engine, Doubt { flag, evidence, owner }: &Doubt, own: &Arc<Lineage>) {
-    let (holders, flags) = (&engine.process.invalidator.holders, &engine.process.flags);
+    let (holders, flags) = (&engine.process.outbox.holders, &engine.process.flags);
     if !Arc::ptr_eq(owner, own) {
         owner.invalidate(flags, flags.next_serial());
     }

@@ -15,8 +15,9 @@ use crate::codec::{Extras, Origin};
 use crate::entry::Entry;
 use crate::error::Error;
 use crate::hooks::{AnyValueHooks, Cacheable};
+use crate::invalidate::InvalidationGuard;
 use crate::key::{Key, KeyError};
-use crate::process::{Process, Unsent, Write};
+use crate::process::Process;
 use crate::remote::Client;
 use crate::scope::{Action, Target};
 
@@ -36,17 +37,12 @@ pub(crate) fn target(
 }
 
 /// Invalidates now, or inside a transaction when that ends.
-pub(crate) async fn invalidate(
-    process: &Arc<Process>,
-    mut targets: Vec<Target>,
-) -> Result<(), Error> {
+pub(crate) async fn invalidate(process: &Arc<Process>, targets: Vec<Target>) -> Result<(), Error> {
+    let mut guard = InvalidationGuard::new(&process.outbox, targets);
     if let Some(transaction) = context::transaction() {
-        let mut write = Write::new(Arc::clone(process), None);
-        write.targets = targets;
-        transaction.hold(&mut write);
-        targets = std::mem::take(&mut write.targets);
+        transaction.keep(&mut guard);
     }
-    process.invalidator.invalidate(targets).await
+    guard.send().await
 }
 
 /// Replaces the entry at `target`. If there is no `subject`, or the value can't be stored, or one of
@@ -64,7 +60,7 @@ pub(crate) async fn put<V: Cacheable>(
         }
         return invalidate(process, vec![target]).await;
     }
-    let unsent = Unsent::new(&process.invalidator, vec![target]);
+    let unsent = InvalidationGuard::new(&process.outbox, vec![target]);
     let Some(subject) = subject() else { return unsent.send().await };
     let request = Request::new(engine, values, &subject);
     if !subject.has_partition() {
@@ -72,7 +68,7 @@ pub(crate) async fn put<V: Cacheable>(
     }
     // The key's entries end in every partition, and then this one gets the value.
     let sent = unsent.send().await;
-    let unsent = Unsent::new(&process.invalidator, vec![own_target(&request)]);
+    let unsent = InvalidationGuard::new(&process.outbox, vec![own_target(&request)]);
     sent.and(replace(&request, value, unsent).await)
 }
 
@@ -83,7 +79,7 @@ fn own_target(Request { engine, key, .. }: &Request<'_>) -> Target {
 async fn replace<V: Cacheable>(
     request: &Request<'_>,
     value: V,
-    unsent: Unsent<'_>,
+    unsent: InvalidationGuard,
 ) -> Result<(), Error> {
     let engine = request.engine;
     let Some(entry) = entry_to_put(request, value) else { return unsent.send().await };

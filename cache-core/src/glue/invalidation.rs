@@ -7,15 +7,16 @@ use std::time::Duration;
 use crate::api::cache::Cache;
 use crate::call::context;
 use crate::call::shape::{Carrier, Shape};
-use crate::call::transaction::Transaction;
 use crate::call::write::{self, KeyAction};
+use crate::invalidate::{InvalidationGuard, Repeats, Transaction};
 use crate::key::AsKey;
-use crate::process::{Process, Write};
+use crate::process::Process;
 use crate::scope::{Action, Target};
 
 /// Made before the body runs. If it is dropped, the body panicked or its caller left.
 pub struct Invalidation {
-    write: Write,
+    process: Arc<Process>,
+    guard: InvalidationGuard,
     key_action: KeyAction,
     /// What stands in for the keys that only the result could have named.
     if_cut_off: Option<Target>,
@@ -33,18 +34,22 @@ impl Invalidation {
         has_connection: bool,
     ) -> Self {
         let key_action = if soft { Action::Expire } else { Action::Remove };
-        let (mut write, transaction) =
-            (Write::new(Process::current(function), again_after), context::transaction());
-        write.may_be_uncommitted = has_connection && transaction.is_none();
-        if write.may_be_uncommitted {
-            write.process.explain_holds(function);
+        let process = Process::current(function);
+        let transaction = context::transaction();
+        let may_be_uncommitted = has_connection && transaction.is_none();
+        if may_be_uncommitted {
+            process.explain_holds(function);
         }
-        Self { write, key_action, if_cut_off: None, lacks_tags: None, transaction }
+        let mut guard = InvalidationGuard::new(&process.outbox, Vec::new());
+        guard.repeats = Repeats { again_after, may_be_uncommitted, was_cut_off: false };
+        Self { process, guard, key_action, if_cut_off: None, lacks_tags: None, transaction }
     }
 
     fn add(&mut self, target: Target) {
-        self.transaction.iter().for_each(|transaction| transaction.begin_writing(&target));
-        self.write.add(target);
+        if let Some(transaction) = &self.transaction {
+            transaction.begin_writing(&target);
+        }
+        self.guard.add(target);
     }
 
     pub fn key<K, V, How>(&mut self, cache: &Cache<K, V>, key: &(impl AsKey<K, How> + ?Sized)) {
@@ -70,7 +75,7 @@ impl Invalidation {
     }
 
     pub fn tag(&mut self, tag: &dyn Display) {
-        self.add(self.write.process.tag_target(&tag.to_string()));
+        self.add(self.process.tag_target(&tag.to_string()));
     }
 
     pub fn tags(&mut self, tags: impl Tags) {
@@ -99,13 +104,14 @@ impl Invalidation {
         output: S::Output,
         carrier: Carrier<S::Error, Held>,
     ) -> Result<impl Future<Output = S::Output>, S::Output> {
-        (self.if_cut_off, self.lacks_tags) = (None, None);
+        self.if_cut_off = None;
+        self.lacks_tags = None;
         self.leave_to_transaction();
         let held = match shape.split(output).map_err(carrier.pack) {
             Ok(value) => Ok(value),
             Err(Ok(held)) => Err(held),
             Err(Err(error)) => {
-                self.write.defer();
+                drop(self.guard.take());
                 return Err(shape.join(Err(error)));
             }
         };
@@ -116,12 +122,12 @@ impl Invalidation {
     }
 
     async fn send(mut self) {
-        self.write.send().await;
+        self.guard.take().send_or_log().await;
     }
 
     fn leave_to_transaction(&mut self) {
         if let Some(transaction) = self.transaction.take() {
-            transaction.hold(&mut self.write);
+            transaction.keep(&mut self.guard);
         }
     }
 }
@@ -135,8 +141,8 @@ impl Drop for Invalidation {
                  invalidated; spawn such a write, or give it `tags` too"
             );
         }
-        self.write.was_cut_off = true;
-        self.write.targets.extend(self.if_cut_off.take());
+        self.guard.repeats.was_cut_off = true;
+        self.guard.targets.extend(self.if_cut_off.take());
         self.leave_to_transaction();
     }
 }

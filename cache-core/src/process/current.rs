@@ -37,7 +37,8 @@ pub(crate) async fn install(settings: Settings) -> Result<(), InitError> {
     }
     // Made even now, for a caller that has just found no `GLOBAL`.
     if cfg!(feature = "redis") {
-        process.take_over_from(BEFORE_INIT.get_or_init(Process::before_init)).await;
+        let early = BEFORE_INIT.get_or_init(Process::before_init);
+        process.outbox.take_over_from(&early.outbox, process.settings.namespace.clone()).await;
     }
     Ok(())
 }

@@ -4,23 +4,18 @@
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Once, OnceLock, Weak};
+use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
-use super::before_init::{BeforeInit, missing_init};
-use super::holds::Holds;
-use super::invalidation::Invalidator;
-use super::notices::keep_listening;
-use super::repeats::Repeats;
-use crate::backend::BackendError;
 use crate::clock::Time;
 use crate::deps::Flags;
 use crate::environment::Environment;
 use crate::error::{Error, InitError};
+use crate::invalidate::{Outbox, keep_listening};
 use crate::key::{Key, encode};
 use crate::remote::Client;
 use crate::scope::{Action, Scope, TAGS, Target};
@@ -40,7 +35,7 @@ pub(crate) struct Process {
     pub env: Arc<Environment>,
     /// `None` without a backend.
     pub client: Option<Arc<Client>>,
-    pub invalidator: Arc<Invalidator>,
+    pub outbox: Arc<Outbox>,
     pub flags: Arc<Flags>,
     pub tag_scope: Arc<Scope>,
     pub lock_scope: Scope,
@@ -48,12 +43,6 @@ pub(crate) struct Process {
     pub lock_queues: Mutex<HashMap<Key, Weak<tokio::sync::Mutex<()>>>>,
     /// A test's engines, by their definition's id. Outside tests the definition holds its own.
     pub isolated_engines: Mutex<BTreeMap<u64, Arc<dyn Any + Send + Sync>>>,
-    /// Made with the task that sends them, when the first is added.
-    repeats: OnceLock<Arc<Repeats>>,
-    /// The same for the repeats that are only a precaution. `shutdown` doesn't wait for these.
-    late_repeats: OnceLock<Arc<Repeats>>,
-    pub holds: Arc<Holds>,
-    sends_holds: Once,
     explains_holds: Once,
     /// A test's `init` sets them after its process was made.
     pub task_locals: Mutex<TaskLocals>,
@@ -64,40 +53,37 @@ pub(crate) struct Process {
 
 impl Process {
     pub fn new(settings: Settings, env: Environment) -> Arc<Self> {
-        Self::with(settings, env, None)
+        Self::with(settings, env, false)
     }
 
     /// The process that stands in until `init`. Only its unnamed caches store anything.
     pub fn before_init() -> Arc<Self> {
         // `init` may allow longer keys than the default, and their invalidations must be kept.
         let settings = Settings { max_key_bytes: 1 << 20, ..Settings::default() };
-        Self::with(settings, Environment::real(), Some(BeforeInit::default()))
+        Self::with(settings, Environment::real(), true)
     }
 
-    fn with(settings: Settings, env: Environment, before_init: Option<BeforeInit>) -> Arc<Self> {
+    fn with(settings: Settings, env: Environment, is_before_init: bool) -> Arc<Self> {
         static IDS: AtomicU64 = AtomicU64::new(0);
         let env = Arc::new(env);
         let backend = settings.backend.clone();
         let client = backend.map(|backend| Arc::new(Client::new(backend, &settings, &env)));
-        let is_shared = client.is_some() || before_init.is_some();
+        let is_shared = client.is_some() || is_before_init;
         let scope = |name| Scope::new(&settings.namespace, name, None, is_shared);
         let flags = Flags::new(env.clock.clone());
         Arc::new(Self {
             id: IDS.fetch_add(1, Ordering::Relaxed),
-            invalidator: Arc::new(Invalidator::new(
+            outbox: Outbox::new(
                 client.clone(),
                 Arc::clone(&flags),
-                before_init,
-            )),
+                Arc::clone(&env),
+                is_before_init,
+            ),
             flags,
             tag_scope: Arc::new(scope(TAGS)),
             lock_scope: scope("#lock"),
             lock_queues: Mutex::default(),
             isolated_engines: Mutex::default(),
-            repeats: OnceLock::new(),
-            late_repeats: OnceLock::new(),
-            holds: Arc::default(),
-            sends_holds: Once::new(),
             explains_holds: Once::new(),
             task_locals: Mutex::new(settings.task_locals.clone()),
             is_shut_down: AtomicBool::new(false),
@@ -119,11 +105,7 @@ impl Process {
         let link = &client.link;
         // Longer than usual, since the first call also resolves a name, connects and logs in.
         let timeout = link.timeout * 8;
-        match link.call_within(timeout, link.backend.check()).await {
-            Err(error @ BackendError::Misconfigured(_)) => return Err(InitError::Backend(error)),
-            Err(error @ BackendError::Unavailable(_)) => link.health.open(&error),
-            Ok(()) | Err(BackendError::Refused(_)) => {}
-        }
+        client.connect(timeout).await.map_err(InitError::Backend)?;
         process.spawn(Arc::clone(client).maintain());
         let subscribed = process.listen(Arc::clone(client));
         if link.health.is_up() {
@@ -136,8 +118,9 @@ impl Process {
     /// Starts the subscriber. The result is notified when it has subscribed, or failed to.
     fn listen(&self, client: Arc<Client>) -> Arc<Notify> {
         let subscribed = Arc::new(Notify::new());
-        let (invalidator, signal) = (Arc::clone(&self.invalidator), Arc::clone(&subscribed));
-        self.spawn(async move { keep_listening(&client, &invalidator.holders, &signal).await });
+        let outbox = Arc::clone(&self.outbox);
+        let signal = Arc::clone(&subscribed);
+        self.spawn(async move { keep_listening(&client, &outbox.holders, &signal).await });
         subscribed
     }
 
@@ -155,19 +138,7 @@ impl Process {
     }
 
     pub fn is_before_init(&self) -> bool {
-        self.invalidator.before_init.is_some()
-    }
-
-    /// Sends what `early` has queued, and whatever is still to come from it.
-    pub(super) async fn take_over_from(&self, early: &Self) {
-        let Some(before_init) = &early.invalidator.before_init else { return };
-        let (invalidator, namespace) =
-            (Arc::clone(&self.invalidator), self.settings.namespace.clone());
-        before_init.hand_over(namespace, self.client.is_some(), move |it| invalidator.queue(it));
-        if let Some(client) = self.client.as_ref().filter(|client| client.link.health.is_up()) {
-            // What fails is retried.
-            let _ = client.send_backlog().await;
-        }
+        self.outbox.is_before_init
     }
 
     pub fn tag_target(&self, tag: &str) -> Target {
@@ -175,51 +146,23 @@ impl Process {
         Target::new(&self.tag_scope, Action::Remove(tag))
     }
 
-    pub fn invalidate_after(&self, delay: Duration, target: Target) {
-        let invalidator = Arc::clone(&self.invalidator);
-        let repeats =
-            self.repeats.get_or_init(|| self.start_repeats(move |it| invalidator.queue(it)));
-        repeats.add(self.env.now(), delay, target);
-    }
-
-    /// The same as a precaution, which spares the values that have been put by then.
-    pub fn invalidate_loaded_after(&self, delay: Duration, target: Target) {
-        let invalidator = Arc::clone(&self.invalidator);
-        let start = || self.start_repeats(move |it| invalidator.queue(it.sparing_puts()));
-        self.late_repeats.get_or_init(start).add(self.env.now(), delay, target);
-    }
-
-    fn start_repeats(&self, send: impl Fn(Target) + Send + Sync + 'static) -> Arc<Repeats> {
-        let repeats = Arc::new(Repeats::default());
-        let (due, clock) = (Arc::clone(&repeats), self.env.clock.clone());
-        self.spawn(async move { due.keep_sending(&clock, send).await });
-        repeats
-    }
-
     /// Tells, once, how to do without holds.
     pub fn explain_holds(&self, function: &str) {
-        self.explains_holds.call_once(|| tracing::warn!(function,
-"a write is handed a connection or a transaction, so its commit may come later, and what it \
-                 invalidates is hardly cached for 10 s. To be exact, wrap it in `seawall::transaction`, \
-                 from the begin to the commit"));
-    }
-
-    pub fn hold(&self, target: Target, span: Duration) {
-        self.sends_holds.call_once(|| {
-            let (holds, clock) = (Arc::clone(&self.holds), self.env.clock.clone());
-            let invalidator = Arc::clone(&self.invalidator);
-            self.spawn(
-                async move { holds.keep_sending(&clock, |it| invalidator.invalidate(it)).await },
+        self.explains_holds.call_once(|| {
+            tracing::warn!(
+                function,
+                "a write is handed a connection or a transaction, so its commit may come later, and \
+                 what it invalidates is hardly cached for 10 s. To be exact, wrap it in \
+                 `seawall::transaction`, from the begin to the commit"
             );
         });
-        self.holds.add(target, self.env.now() + span);
     }
 
     /// A scope's counts, and what the backend still lacks of it.
     pub fn stats_of(&self, scope: &Arc<Scope>) -> Stats {
         let mut stats = scope.counters.read();
         if let Some(client) = self.client.as_ref().filter(|_| scope.in_backend) {
-            stats.pending_invalidations = client.backlog.count_in(scope) as u64;
+            stats.pending_invalidations = self.outbox.count_queued(scope) as u64;
             stats.subscription_failures = client.subscription_failures.load(Ordering::Relaxed);
             if !client.link.health.is_up() {
                 stats.backend_breaker = BreakerState::Open;
@@ -237,36 +180,24 @@ impl Process {
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.is_shut_down.store(true, Ordering::SeqCst);
         self.on_shutdown.notify_waiters();
-        if let Some(repeats) = self.repeats.get() {
-            let send = |target| self.invalidator.queue(target);
-            if let Some(last) = repeats.last_due_by(self.env.now() + LONGEST_SHUTDOWN) {
-                let ms = (last - self.env.now()).as_millis();
-                tracing::info!(ms, "shutdown waits for the invalidations that are delayed");
-                // What fails now is tried again below.
-                let _ = self.flush().await;
-                self.env.clock.sleep_until(last).await;
-                repeats.hand_over(last, send);
-            }
-            if repeats.last_due_by(Time::NEVER).is_some() {
-                tracing::warn!(
-                    "invalidations that are due in over 30 s are sent now, for shutdown"
-                );
-                repeats.hand_over(Time::NEVER, send);
-            }
+        let last = self.outbox.last_delayed_by(self.env.now() + LONGEST_SHUTDOWN);
+        if let Some(last) = last {
+            let ms = (last - self.env.now()).as_millis();
+            tracing::info!(ms, "shutdown waits for the invalidations that are delayed");
+            // What fails now is tried again below.
+            let _ = self.flush().await;
+            self.env.clock.sleep_until(last).await;
         }
-        if let Some(repeats) = self.late_repeats.get() {
-            repeats.hand_over(Time::NEVER, |it| self.invalidator.queue(it.sparing_puts()));
+        if self.outbox.last_delayed_by(Time::NEVER) > last {
+            tracing::warn!("invalidations that are due in over 30 s are sent now, for shutdown");
         }
-        self.holds.due(Time::NEVER).into_iter().flatten().for_each(|it| self.invalidator.queue(it));
+        self.outbox.queue_all();
         self.flush().await
     }
 
     async fn flush(&self) -> Result<(), Error> {
-        let Some(client) = &self.client else {
-            let is_unsent = self.invalidator.before_init.as_ref().is_some_and(|it| !it.is_empty());
-            return if is_unsent { Err(Error::Queued(missing_init())) } else { Ok(()) };
-        };
-        let sent = client.send_backlog().await.map_err(Error::Queued);
+        let sent = self.outbox.flush().await.map_err(Error::Queued);
+        let Some(client) = &self.client else { return sent };
         if client.link.health.is_up() {
             client.extensions.finish(self.env.now() + LONGEST_WAIT_FOR_READS).await;
         }
@@ -276,6 +207,7 @@ impl Process {
 
     /// Ends the process as a crash would, with nothing sent.
     pub fn stop(&self) {
+        self.outbox.stop();
         self.tasks.lock().drain(..).for_each(|task| task.abort());
         let engines = std::mem::take(&mut *self.isolated_engines.lock());
         drop(engines);

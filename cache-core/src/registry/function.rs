@@ -80,7 +80,7 @@ impl Function {
         Q: Serialize + Hash + ?Sized,
     {
         let is_usual = engine.scope.signer.is_owned_by(caller.function)
-            && (!caller.has_connection || engine.process.holds.is_empty());
+            && (!caller.has_connection || !engine.process.outbox.has_holds());
         is_usual.then(|| read::look_up(engine, &self.digester, key))?
     }
 

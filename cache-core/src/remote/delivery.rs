@@ -26,9 +26,14 @@ impl Link {
         self.deliver_with(target, &self.notice(target)).await
     }
 
-    /// The same for one that this process must hear too, since it may have read the backend meanwhile.
-    pub(super) async fn deliver_to_all(&self, target: &Target) -> Result<()> {
-        self.deliver_with(target, &Notice { origin: 0, ..self.notice(target) }).await
+    /// The same for one that was queued. Readers go on using the backend while one that spares puts
+    /// is queued, so this process must hear its notice too.
+    pub async fn deliver_queued(&self, target: &Target) -> Result<()> {
+        let mut notice = self.notice(target);
+        if target.action.spares_puts() {
+            notice.origin = 0;
+        }
+        self.deliver_with(target, &notice).await
     }
 
     async fn deliver_with(&self, target: &Target, notice: &Notice) -> Result<()> {
@@ -57,7 +62,9 @@ impl Link {
     /// The rest of an invalidation whose own cell has been seized.
     pub async fn deliver_after_seizing(&self, target: &Target) -> Result<()> {
         let mut fences = fences(target);
-        fences.iter_mut().take(1).for_each(|own| own.cell = None);
+        if let Some(own) = fences.first_mut() {
+            own.cell = None;
+        }
         self.fence_key(target, &self.notice(target), fences).await
     }
 
@@ -94,7 +101,8 @@ impl Link {
         // Checked first, so that a dead backend fails the clear at once, not in ten minutes.
         self.call_within(self.timeout, self.backend.check()).await?;
         self.announce_to_filter(target).await?;
-        let (keys, notice) = (Prefix::of_versions(&target.scope.versions), self.notice(target));
+        let keys = Prefix::of_versions(&target.scope.versions);
+        let notice = self.notice(target);
         self.call_within(BULK_TIMEOUT, self.backend.clear(&keys, &notice)).await?;
         self.end_dependents(target, &notice).await
     }
@@ -122,9 +130,8 @@ impl Link {
     /// Tells the cache's Bloom filter, if it has one, that the target may exist now.
     pub async fn announce_to_filter(&self, target: &Target) -> Result<()> {
         let scope = &target.scope;
-        let (Some(filters), Some(filter_key)) = (self.backend.filters(), &scope.filter_key) else {
-            return Ok(());
-        };
+        let Some(filters) = self.backend.filters() else { return Ok(()) };
+        let Some(filter_key) = &scope.filter_key else { return Ok(()) };
         let told = match target.action.key().and_then(|key| scope.filter_entry(key)) {
             Some((_, hash)) => filters.add(filter_key, hash),
             None => filters.remove(filter_key),

@@ -47,7 +47,8 @@ impl Link {
 
     /// The generation, made if need be, with this process's signature, and kept for `life` at least.
     pub async fn join_generation(&self, scope: &Scope, life: Duration) -> Result<Generation> {
-        let (own, life) = (scope.signer.signature(), life.max(SHORTEST_LIFE));
+        let own = scope.signer.signature();
+        let life = life.max(SHORTEST_LIFE);
         let join = |found: Option<Kept>| {
             let new = || Generation { id: self.env.random(), absences: 0, signature: own };
             let (old, left) = found.unwrap_or_else(|| (new(), Duration::ZERO));
@@ -75,7 +76,8 @@ impl Link {
         scope: &Scope,
         revise: impl Fn(Option<Kept>) -> Option<Kept>,
     ) -> Result<Option<Generation>> {
-        let (key, backend) = (generation_key(&scope.prefix), &self.backend);
+        let key = generation_key(&scope.prefix);
+        let backend = &self.backend;
         for _ in 0..MOST_TRIES {
             let remember = scope.generation.begin_read(self.env.now());
             let found = self.call_within(self.timeout, backend.read(&key)).await?;
@@ -126,19 +128,23 @@ impl Link {
 
     async fn check_signature(&self, scope: &Arc<Scope>) -> Result<()> {
         /// Puts the check off, if it fails or its caller leaves.
-        struct Unfinished<'a>(&'a Link, Option<&'a Arc<Scope>>);
+        struct Unfinished<'a> {
+            link: &'a Link,
+            scope: Option<&'a Arc<Scope>>,
+        }
 
         impl Drop for Unfinished<'_> {
             fn drop(&mut self) {
-                if let Some(scope) = self.1 {
-                    self.0.check_later(scope);
+                if let Some(scope) = self.scope {
+                    self.link.check_later(scope);
                 }
             }
         }
 
         self.unchecked.lock().remove(&scope.prefix);
-        let mut unfinished = Unfinished(self, Some(scope));
-        let (own, found) = (scope.signer.signature(), self.read_generation(scope).await?);
+        let mut unfinished = Unfinished { link: self, scope: Some(scope) };
+        let own = scope.signer.signature();
+        let found = self.read_generation(scope).await?;
         if found.is_some_and(|generation| !generation.signature.agrees_with(own)) {
             scope.report_forced_clear("another release has loaded it with other key arguments");
             scope.owes_clear.store(true, Relaxed);
@@ -153,7 +159,7 @@ impl Link {
             }
             scope.owes_clear.store(false, Relaxed);
         }
-        unfinished.1 = None;
+        unfinished.scope = None;
         Ok(())
     }
 
@@ -174,7 +180,7 @@ impl Link {
     }
 
     /// Makes the checks that were put off.
-    pub(super) async fn check_signatures(&self) -> Result<()> {
+    pub async fn check_signatures(&self) -> Result<()> {
         let scopes = self.unchecked_scopes();
         join_all(scopes.iter().map(|scope| self.check_signature(scope))).await.into_iter().collect()
     }

@@ -9,7 +9,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 /// At most one job runs under each name.
-pub(super) struct Jobs<'a, N> {
+pub(crate) struct Jobs<'a, N> {
     names: BTreeSet<N>,
     running: FuturesUnordered<BoxFuture<'a, N>>,
 }

@@ -1,7 +1,5 @@
-//! The backend as a cache uses it: behind a deadline and a breaker, with its leases kept alive and
-//! its missed invalidations retried.
+//! The backend as a cache uses it: behind a deadline and a breaker, with its leases kept alive.
 
-mod backlog;
 mod deadline;
 mod delivery;
 mod extensions;
@@ -12,27 +10,28 @@ mod leases;
 mod link;
 mod renewal;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod wakeups;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
-use futures_util::future::join4;
+use futures_util::FutureExt;
+use futures_util::future::join3;
 
-pub(crate) use self::backlog::Backlog;
 pub(crate) use self::extensions::Extension;
 use self::extensions::Extensions;
+pub(crate) use self::jobs::Jobs;
 pub(crate) use self::leases::HeldLease;
 use self::leases::Leases;
 pub(crate) use self::link::BULK_TIMEOUT;
 use self::link::Link;
 pub(crate) use self::wakeups::LONGEST_PAUSE;
 use self::wakeups::Wakeups;
-use crate::backend::{Backend, Result};
+use crate::backend::{Backend, BackendError, Event, Result};
 use crate::environment::Environment;
-use crate::key::Key;
-use crate::scope::{Scope, Target};
 use crate::settings::Settings;
 
 /// One process's use of its backend. All of its caches share it.
@@ -40,7 +39,6 @@ pub(crate) struct Client {
     pub link: Arc<Link>,
     pub leases: Arc<Leases>,
     pub extensions: Arc<Extensions>,
-    pub backlog: Backlog,
     pub wakeups: Wakeups,
     pub subscription_failures: AtomicU64,
 }
@@ -52,30 +50,31 @@ impl Client {
         Self {
             extensions: Extensions::new(Arc::clone(&link), Arc::clone(&leases)),
             leases,
-            backlog: Backlog::default(),
             wakeups: Wakeups::new(Arc::clone(env)),
             subscription_failures: AtomicU64::new(0),
             link,
         }
     }
 
-    /// Whether the backend is up, and has every invalidation of `key` that this process made.
-    pub fn is_trusted_for(&self, scope: &Scope, key: &Key) -> bool {
-        self.link.health.is_up() && !self.backlog.covers(scope, key)
+    /// Makes the first call. Only a mistake in the settings is an error, since an outage may pass.
+    pub async fn connect(&self, timeout: Duration) -> Result<()> {
+        match self.link.call_within(timeout, self.link.backend.check()).await {
+            Err(error @ BackendError::Misconfigured(_)) => return Err(error),
+            Err(error @ BackendError::Unavailable(_)) => self.link.health.open(&error),
+            Ok(()) | Err(BackendError::Refused(_)) => {}
+        }
+        Ok(())
     }
 
-    pub fn queue(&self, target: Target) {
-        self.backlog.push(target, self.link.health.is_up());
-    }
-
-    pub async fn send_backlog(&self) -> Result<()> {
-        self.backlog.send(&self.link).await.and(self.link.check_signatures().await)
+    /// Subscribes to notices, and tells why that has ended. `None` if the backend panicked.
+    pub async fn listen(&self, report: &(dyn Fn(Event) + Send + Sync)) -> Option<BackendError> {
+        AssertUnwindSafe(self.link.backend.listen(report)).catch_unwind().await.ok()
     }
 
     /// Runs for as long as the process uses the backend.
     pub async fn maintain(self: Arc<Self>) {
-        let (probe, retry) = (self.link.keep_probing(), self.backlog.keep_retrying(&self.link));
-        join4(probe, retry, self.leases.keep_renewing(), self.link.keep_checking_signatures())
+        let link = &self.link;
+        join3(link.keep_probing(), self.leases.keep_renewing(), link.keep_checking_signatures())
             .await;
     }
 }

@@ -15,17 +15,18 @@ use crate::backend::{
     FilterStore, Found, Lease, Notice, Prefix, Presence, Record, TagState, Token, async_trait,
 };
 use crate::clock::Time;
-use crate::scope::{Action, Target};
+use crate::key::Key;
+use crate::scope::{Action, Scope, Target};
 
 const KEY: Key = Key::Number(1);
 const TIMEOUT: Duration = Duration::from_millis(250);
 const LEASE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-struct Recorder {
+pub(crate) struct Recorder {
     calls: Mutex<Vec<String>>,
     /// Holds every call back, until it is cleared.
-    is_frozen: AtomicBool,
+    pub is_frozen: AtomicBool,
 }
 
 impl Recorder {
@@ -38,7 +39,7 @@ impl Recorder {
     }
 
     /// The calls since the last time, apart from probes and those for tokens, generations or other versions.
-    fn take_calls(&self) -> Vec<String> {
+    pub fn take_calls(&self) -> Vec<String> {
         self.calls
             .lock()
             .drain(..)
@@ -80,6 +81,9 @@ impl Backend for Recorder {
     }
 
     async fn clear(&self, prefix: &Prefix, _: &Notice) -> Result<()> {
+        if prefix.as_str().contains("large") {
+            sleep(Duration::from_secs(60)).await;
+        }
         self.answer(format!("clear {}", prefix.as_str()), ()).await
     }
 
@@ -138,16 +142,13 @@ impl FilterStore for Recorder {
     }
 }
 
-fn start() -> (Arc<Client>, Arc<Recorder>) {
-    let (backend, env) = (Arc::<Recorder>::default(), Arc::new(Environment::simulated(0)));
+pub(crate) fn start() -> (Arc<Client>, Arc<Recorder>) {
+    let backend = Arc::<Recorder>::default();
+    let env = Arc::new(Environment::simulated(0));
     let settings = Settings { timeout: TIMEOUT, lease: LEASE, ..Settings::default() };
     let client = Arc::new(Client::new(Arc::clone(&backend) as _, &settings, &env));
     tokio::spawn(Arc::clone(&client).maintain());
     (client, backend)
-}
-
-fn scope(name: &str) -> Arc<Scope> {
-    Arc::new(Scope::new("cache", name, None, true))
 }
 
 async fn claim(client: &Client) -> Result<HeldLease> {
@@ -158,13 +159,14 @@ async fn claim(client: &Client) -> Result<HeldLease> {
 #[tokio::test(start_paused = true)]
 async fn three_timeouts_open_the_breaker_until_a_probe_is_answered() {
     let (client, backend) = start();
-    let (read, started) = (|| client.link.call(backend.read("key")), Instant::now());
+    let read = || client.link.call(backend.read("key"));
+    let started = Instant::now();
     backend.is_frozen.store(true, SeqCst);
     for _ in 0..10 {
         assert!(matches!(read().await, Err(BackendError::Unavailable(_))));
     }
     assert_eq!(started.elapsed(), 3 * TIMEOUT);
-    assert!(!client.is_trusted_for(&scope("a"), &KEY));
+    assert!(!client.link.health.is_up());
     backend.is_frozen.store(false, SeqCst);
     sleep(Duration::from_secs(1)).await;
     assert_eq!(read().await, Ok(None));
@@ -177,7 +179,8 @@ async fn a_call_waits_its_turn_while_earlier_ones_are_answered_and_no_longer() {
     let queue = join_all((1..=100).map(|place| call(place * TIMEOUT / 10)));
     assert!(queue.await.iter().all(Result::is_ok));
 
-    let (lost, started) = (call(Duration::MAX), Instant::now());
+    let lost = call(Duration::MAX);
+    let started = Instant::now();
     let later_ones = async {
         loop {
             sleep(TIMEOUT / 10).await;
@@ -203,7 +206,8 @@ async fn a_blocked_runtime_gets_time_to_read_the_reply() {
 #[tokio::test(start_paused = true)]
 async fn many_leases_are_renewed_at_a_bounded_pace_and_anothers_stay_short() {
     let (client, backend) = start();
-    let (mut many, claim) = (Vec::new(), Claim::new(ClaimMode::Exclusive, LEASE));
+    let mut many = Vec::new();
+    let claim = Claim::new(ClaimMode::Exclusive, LEASE);
     for key in (0..40_000).map(|id| format!("cache:a:{id}")).chain(["cache:#lock:a".into()]) {
         let lease = client.leases.claim(&key.into(), &claim).await.unwrap().1.unwrap();
         lease.renew_until(Time::NEVER);
@@ -231,34 +235,6 @@ async fn refusals_leave_the_breaker_closed_and_a_panic_is_an_error() {
     }
     let panicked = client.link.call(backend.tags(&[], LEASE)).await;
     assert!(matches!(panicked, Err(BackendError::Unavailable(_))));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_queued_key_is_distrusted_until_the_backend_has_its_strongest_invalidation() {
-    let ((client, backend), scope) = (start(), scope("a"));
-    client.queue(Target::new(&scope, Action::Remove(KEY)));
-    client.queue(Target::new(&scope, Action::Expire(KEY)));
-    assert!(!client.is_trusted_for(&scope, &KEY) && client.is_trusted_for(&scope, &Key::Number(2)));
-    backend.is_frozen.store(true, SeqCst);
-    sleep(Duration::from_secs(5)).await;
-    backend.is_frozen.store(false, SeqCst);
-    sleep(Duration::from_secs(1)).await;
-    assert_eq!(backend.take_calls(), ["Invalidated cache:a:1"]);
-    assert!(client.is_trusted_for(&scope, &KEY));
-}
-
-#[tokio::test(start_paused = true)]
-async fn too_many_queued_keys_become_a_clear_of_their_own_cache() {
-    let ((client, backend), busy, quiet) = (start(), scope("busy"), scope("quiet"));
-    let queue = |key, is_up| client.backlog.push(Target::new(&busy, Action::Remove(key)), is_up);
-    (0..20_000).for_each(|key| queue(Key::Number(key), true));
-    client.backlog.push(Target::new(&quiet, Action::Remove(KEY)), false);
-    assert!(client.is_trusted_for(&busy, &Key::Number(99_999)), "a backend that is up gets all");
-    queue(Key::Number(20_000), false);
-    assert!(!client.is_trusted_for(&busy, &Key::Number(99_999)));
-    client.send_backlog().await.unwrap();
-    assert_eq!(backend.take_calls(), ["Invalidated cache:quiet:1", "clear cache:busy:"]);
-    assert_eq!([&busy, &quiet].map(|scope| scope.counters.read().forced_clears), [1, 0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -296,7 +272,8 @@ async fn a_lease_that_is_granted_after_its_caller_left_is_given_back() {
 
 #[tokio::test(start_paused = true)]
 async fn a_notice_ends_a_pause_even_if_it_came_just_before() {
-    let ((client, _), key) = (start(), "cache:a:1".into());
+    let (client, _) = start();
+    let key = "cache:a:1".into();
     let mut watch = client.wakeups.watch(&key);
     assert!(watch.pause(Time::NEVER).now_or_never().is_some(), "the first only subscribes");
     client.wakeups.wake(&key);

@@ -1,10 +1,8 @@
 //! Hears other processes, and keeps the subscription alive.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::sync::Notify;
 
 use super::holders::Holders;
@@ -19,9 +17,10 @@ const RESUBSCRIBE_AFTER: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 /// Never returns. `has_tried` is notified each time the subscription begins, or fails to.
-pub(super) async fn keep_listening(client: &Client, holders: &Holders, has_tried: &Notify) {
-    let (link, hearing, next_warning) =
-        (&client.link, AtomicBool::new(false), AtomicTime::default());
+pub(crate) async fn keep_listening(client: &Client, holders: &Holders, has_tried: &Notify) {
+    let link = &client.link;
+    let hearing = AtomicBool::new(false);
+    let next_warning = AtomicTime::default();
     let may_warn = || next_warning.claim_period(link.env.now(), Duration::from_secs(60));
     let report = |event| match event {
         Event::Subscribed => {
@@ -39,7 +38,7 @@ pub(super) async fn keep_listening(client: &Client, holders: &Holders, has_tried
     };
     let mut pause = RESUBSCRIBE_AFTER;
     loop {
-        let ended = AssertUnwindSafe(link.backend.listen(&report)).catch_unwind().await.ok();
+        let ended = client.listen(&report).await;
         client.subscription_failures.fetch_add(1, Relaxed);
         holders.lose_notices();
         let error = ended.as_ref().map(tracing::field::display);
@@ -77,8 +76,10 @@ fn apply(holders: &Holders, notice: &Notice) {
     let only_loaded = notice.key.strip_suffix(ONLY_LOADED);
     let address = only_loaded.unwrap_or(&notice.key);
     if let Some(source) = Source::from_token_key(address) {
-        let (versions, removal) = (with_neighbours(&source.prefix), source.removal());
-        return versions.iter().for_each(|prefix| holders.flags.apply(prefix, &removal));
+        for prefix in with_neighbours(&source.prefix) {
+            holders.flags.apply(&prefix, &source.removal());
+        }
+        return;
     } else if let Some((start, action)) = Action::on_all_versions(address) {
         if notice.change == Change::Invalidated {
             action.log(&start, Cause::Notice);

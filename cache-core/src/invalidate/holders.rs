@@ -94,7 +94,8 @@ impl Holders {
             let scopes = holders.iter().map(|holder| holder.scope());
             scopes.filter(|it| it.in_backend == in_backend).map(|it| &*it.prefix).collect()
         };
-        let (shared, private) = (prefixes(true), prefixes(false));
+        let shared = prefixes(true);
+        let private = prefixes(false);
         for holder in holders.iter().filter(|holder| holder.scope().in_backend) {
             Action::Clear.log(&holder.scope().prefix, Cause::Gap);
             holder.apply_gap();

@@ -1,0 +1,114 @@
+//! Takes the invalidations that nobody waits for: those that are queued, delayed or held.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::task::AbortHandle;
+
+use super::holders::Holders;
+use super::table::{Kind, QUEUED, Row, Table};
+use crate::clock::AtomicTime;
+use crate::deps::Flags;
+use crate::environment::Environment;
+use crate::remote::Client;
+use crate::scope::Target;
+
+/// How many keys of one cache may be queued, and how many may wait for each kind of repeat.
+const LIMIT: usize = 250_000;
+/// How many may be queued while the backend is down, and won't soon take them.
+const LIMIT_WHILE_DOWN: usize = 10_000;
+/// How many may be held.
+const LIMIT_OF_HELD: usize = 10_000;
+
+/// A process has one, which all of its caches share.
+pub(crate) struct Outbox {
+    pub holders: Holders,
+    pub(super) table: Table,
+    pub(super) client: Option<Arc<Client>>,
+    pub(super) env: Arc<Environment>,
+    /// True in the process that stands in until `init`.
+    pub is_before_init: bool,
+    /// In that process, where invalidations go once `init` has run.
+    pub(super) successor: OnceLock<Box<dyn Fn(Target) + Send + Sync>>,
+    pub(super) next_error_log: AtomicTime,
+    /// Wakes the sender.
+    pub(super) added: Notify,
+    /// Started with the first row, since many programs never have one.
+    sender: OnceLock<Option<AbortHandle>>,
+}
+
+impl Outbox {
+    pub fn new(
+        client: Option<Arc<Client>>,
+        flags: Arc<Flags>,
+        env: Arc<Environment>,
+        is_before_init: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            holders: Holders::new(flags),
+            table: Table::default(),
+            client,
+            env,
+            is_before_init,
+            successor: OnceLock::new(),
+            next_error_log: AtomicTime::default(),
+            added: Notify::new(),
+            sender: OnceLock::new(),
+        })
+    }
+
+    /// Applies an invalidation in this process now, and tells the backend in the background.
+    pub(super) fn queue(self: &Arc<Self>, target: &Target) {
+        // Queued first, or a reader could replace its dropped copy with the backend's old record.
+        self.queue_for_backend(target);
+        self.apply(target);
+    }
+
+    pub(super) fn queue_for_backend(self: &Arc<Self>, target: &Target) {
+        if target.scope.in_backend && (self.client.is_some() || self.is_before_init) {
+            let is_key = target.action.key().is_some();
+            let kind = if is_key { Kind::QueuedKey } else { Kind::QueuedClear };
+            self.add(kind, target, Duration::ZERO);
+        }
+    }
+
+    /// Adds a row that is due after `delay`.
+    pub(super) fn add(self: &Arc<Self>, kind: Kind, target: &Target, delay: Duration) {
+        let limit = match kind {
+            Kind::QueuedKey if !self.backend_is_up() => LIMIT_WHILE_DOWN,
+            // A clear of the tags would end the tagged entries of every cache.
+            Kind::Held if target.is_tag() => usize::MAX,
+            Kind::Held => LIMIT_OF_HELD,
+            _ => LIMIT,
+        };
+        let is_next = self.table.add(Row::new(kind, target.clone(), self.env.now(), delay), limit);
+        let waits_for_init = self.is_before_init && QUEUED.contains(&kind);
+        if is_next && !waits_for_init {
+            self.sender.get_or_init(|| self.env.spawn_upkeep(Arc::clone(self).keep_sending()));
+            self.added.notify_one();
+        }
+    }
+
+    /// This process's part of an invalidation.
+    pub(super) fn apply(&self, target: &Target) {
+        target.log();
+        for prefix in &target.scope.versions {
+            self.holders.apply(prefix, &target.action);
+        }
+        if self.is_before_init {
+            self.pass_on(target);
+        }
+    }
+
+    pub(super) fn backend_is_up(&self) -> bool {
+        self.client.as_ref().is_some_and(|client| client.link.health.is_up())
+    }
+
+    /// Nothing more is sent in the background, as after a crash.
+    pub fn stop(&self) {
+        if let Some(sender) = self.sender.get_or_init(|| None) {
+            sender.abort();
+        }
+    }
+}

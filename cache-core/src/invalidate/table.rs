@@ -1,0 +1,208 @@
+//! The invalidations that wait in the outbox, and the two rules that bound them: how they merge, and
+//! what happens when there are too many.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::clock::Time;
+use crate::deps::Source;
+use crate::scope::{Action, Target};
+
+/// A key's repeats that are due within this part of their delay are merged, so a busy key has few.
+const MERGED_WITHIN: u32 = 8;
+
+/// Why a row waits. Each cache has a queue for each kind.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    /// It is applied in this process, and the backend has yet to take it.
+    QueuedKey,
+    /// The same for a clear. It waits apart, so that no key waits behind its scan.
+    QueuedClear,
+    /// Its transaction may commit at any time, so it is sent again and again until it is due.
+    Held,
+    /// A repeat that `shutdown` waits for.
+    Delayed,
+    /// A repeat that is probably needless. It spares puts, and `shutdown` sends it early.
+    Precaution,
+}
+
+pub(super) const QUEUED: &[Kind] = &[Kind::QueuedKey, Kind::QueuedClear];
+const REPEATS: &[Kind] = &[Kind::Delayed, Kind::Precaution];
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct QueueId {
+    kind: Kind,
+    prefix: Arc<str>,
+}
+
+/// Whether a row is for a key, its address and its period. So a queue's clears come first.
+type Slot = (bool, String, Time);
+type Queue = BTreeMap<Slot, Row>;
+
+#[derive(Clone)]
+pub(super) struct Row {
+    pub kind: Kind,
+    pub target: Target,
+    pub due: Time,
+    /// For a repeat, the end of the span of time in which it merges with others.
+    period: Time,
+    /// Tells the row that was sent from one that has taken its slot meanwhile.
+    serial: u64,
+}
+
+impl Row {
+    pub fn new(kind: Kind, target: Target, now: Time, delay: Duration) -> Self {
+        let due = now + delay;
+        let is_repeat = REPEATS.contains(&kind);
+        let period = if is_repeat { due.rounded_up(delay / MERGED_WITHIN) } else { Time::ZERO };
+        Self { kind, target, due, period, serial: 0 }
+    }
+
+    fn queue(&self) -> QueueId {
+        QueueId { kind: self.kind, prefix: Arc::clone(&self.target.scope.prefix) }
+    }
+
+    fn slot(&self) -> Slot {
+        (self.target.action.key().is_some(), self.target.address(), self.period)
+    }
+
+    fn turn_into_clear(&mut self, replaced: Option<&Queue>) {
+        let mut clear = Target::new(&self.target.scope, Action::Clear);
+        if let Some(keys) = replaced {
+            self.kind = Kind::QueuedClear;
+            if keys.values().chain([&*self]).all(|row| row.target.action.spares_puts()) {
+                clear = clear.sparing_puts();
+            }
+        } else if REPEATS.contains(&self.kind) {
+            // Those of one second merge.
+            self.due = self.due.rounded_up(Duration::from_secs(1));
+            self.period = self.due;
+        }
+        self.target = clear;
+    }
+}
+
+/// Its maps are ordered, so that a simulation's seed decides the order of sending.
+#[derive(Default)]
+struct State {
+    /// None of them is empty.
+    queues: BTreeMap<QueueId, Queue>,
+    /// The repeats of all queues, by due time and serial.
+    by_due: BTreeMap<(Time, u64), Row>,
+    last_serial: u64,
+}
+
+impl State {
+    fn of_cache(&self, kinds: &[Kind], prefix: &Arc<str>) -> impl Iterator<Item = &Queue> {
+        kinds.iter().filter_map(|&kind| self.queues.get(&QueueId { kind, prefix: prefix.clone() }))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Table {
+    state: Mutex<State>,
+    /// These let readers skip the lock. They change only under it.
+    pub has_queued: AtomicBool,
+    pub has_held: AtomicBool,
+}
+
+impl Table {
+    /// False if it is a repeat that comes after another, so that the sender need not be woken.
+    pub fn add(&self, mut row: Row, limit: usize) -> bool {
+        let scope = Arc::clone(&row.target.scope);
+        let kind = row.kind;
+        let mut state = self.state.lock();
+
+        // The overflow rule: a key that finds its queue full becomes a clear of its cache.
+        let is_full = |queue: &Queue| queue.len() >= limit && !queue.contains_key(&row.slot());
+        let overflows = row.target.action.key().is_some()
+            && state.queues.get(&row.queue()).is_some_and(is_full);
+        // If that clear is sent at once, it does the work of the other keys too.
+        let replaces_keys = overflows && kind == Kind::QueuedKey;
+        let replaced = if replaces_keys { state.queues.remove(&row.queue()) } else { None };
+        if overflows {
+            row.turn_into_clear(replaced.as_ref());
+        }
+
+        // The merge rule: two rows in one slot become one, as strong as both and as late as the later.
+        let slot = row.slot();
+        let State { queues, by_due, last_serial } = &mut *state;
+        let queue = queues.entry(row.queue()).or_default();
+        if let Some(earlier) = queue.get(&slot) {
+            row.target.absorb(&earlier.target);
+            row.due = row.due.max(earlier.due);
+            by_due.remove(&(earlier.due, earlier.serial));
+        }
+        *last_serial += 1;
+        row.serial = *last_serial;
+        let mut is_next = true;
+        match kind {
+            Kind::QueuedKey | Kind::QueuedClear => self.has_queued.store(true, SeqCst),
+            Kind::Held => self.has_held.store(true, SeqCst),
+            Kind::Delayed | Kind::Precaution => {
+                is_next = by_due.values().next().is_none_or(|first| row.due < first.due);
+                by_due.insert((row.due, row.serial), row.clone());
+            }
+        }
+        let is_new = queue.insert(slot, row).is_none();
+        drop(state);
+
+        if replaces_keys || (overflows && is_new) {
+            scope.report_forced_clear(match kind {
+                Kind::Held => "too many of its keys are written outside `seawall::transaction`",
+                Kind::Delayed | Kind::Precaution => "too many of its keys wait for `again_after`",
+                _ => "too many of its invalidations are queued for the backend",
+            });
+        }
+        is_next
+    }
+
+    /// Call it once the row is sent. If another has merged with it since, that one stays.
+    pub fn remove(&self, row: &Row) {
+        let slot = row.slot();
+        let State { queues, by_due, .. } = &mut *self.state.lock();
+        by_due.remove(&(row.due, row.serial));
+        let Some(queue) = queues.get_mut(&row.queue()) else { return };
+        if queue.get(&slot).is_some_and(|current| current.serial == row.serial) {
+            queue.remove(&slot);
+        }
+        if queue.is_empty() {
+            queues.remove(&row.queue());
+            self.has_queued.store(queues.keys().any(|id| QUEUED.contains(&id.kind)), SeqCst);
+            self.has_held.store(queues.keys().any(|id| id.kind == Kind::Held), SeqCst);
+        }
+    }
+
+    pub fn queues(&self, kinds: &[Kind]) -> Vec<QueueId> {
+        self.state.lock().queues.keys().filter(|id| kinds.contains(&id.kind)).cloned().collect()
+    }
+
+    /// A copy of a queue, in the order of its addresses.
+    pub fn rows(&self, id: &QueueId) -> Vec<Row> {
+        self.state.lock().queues.get(id).into_iter().flat_map(Queue::values).cloned().collect()
+    }
+
+    pub fn first_repeat(&self) -> Option<Row> {
+        self.state.lock().by_due.values().next().cloned()
+    }
+
+    pub fn last_repeat(&self, counts: impl Fn(&Row) -> bool) -> Option<Row> {
+        self.state.lock().by_due.values().rfind(|row| counts(row)).cloned()
+    }
+
+    pub fn count(&self, kinds: &[Kind], prefix: &Arc<str>) -> usize {
+        self.state.lock().of_cache(kinds, prefix).map(Queue::len).sum()
+    }
+
+    /// Whether a queued or held row that `counts` names the source, or its whole cache.
+    pub fn covers(&self, kinds: &[Kind], source: &Source, counts: impl Fn(&Row) -> bool) -> bool {
+        self.state.lock().of_cache(kinds, &source.prefix).any(|queue| {
+            let clears = queue.values().take_while(|row| row.target.action.key().is_none());
+            clears.chain(queue.get(&(true, source.address(), Time::ZERO))).any(&counts)
+        })
+    }
+}
