@@ -40,11 +40,12 @@ impl Generation {
     }
 }
 
-/// What a record carries of its generation.
+/// What a record carries of its generation. It is packed, since every dependency has room for one.
 #[derive(Clone, Copy)]
+#[repr(Rust, packed)]
 pub(crate) struct Stamp {
-    number: u64,
-    is_absent: bool,
+    pub number: u64,
+    pub is_absent: bool,
 }
 
 impl Stamp {

@@ -21,19 +21,31 @@ mod task_locals;
 mod threads;
 mod uptime;
 
-// The parts. Each owns its state, and none knows of another.
-mod flight;
+// The parts of a cache. Each owns its state, and none knows of another.
 mod hooks;
 mod limits;
 mod local;
 mod reload;
 mod remote;
 
+// What a process's caches share.
 mod invalidate;
 
 mod process;
 
-mod call;
+// What surrounds a call, and one cache's parts together.
+mod context;
+mod engine;
+
+// The steps of a call.
+mod records;
+
+mod load;
+
+mod read;
+
+mod drive;
+mod inspect;
 
 mod registry;
 
@@ -56,10 +68,10 @@ pub use api::named::{NamedCache, cache, caches};
 pub use api::process::{invalidate_tag, shutdown};
 pub use api::warm::{Warm, WarmReport, warm};
 pub use cache_policy::{Bloom, Breaker, Policy, Strategy};
-pub use call::explanation::Explanation;
-pub use call::observer::{Observation, Status};
 pub use codec::{Codec, CodecError};
+pub use context::{Observation, Status};
 pub use error::{BuildError, Error, InitError, Refusal};
+pub use inspect::Explanation;
 pub use key::AsKey;
 pub use settings::Mode;
 pub use stats::{BreakerState, Stats};

@@ -15,7 +15,7 @@ mod real {
 
     pub use ::thread_local::ThreadLocal;
     pub use foldhash::fast::RandomState;
-    pub use parking_lot::{Mutex, RwLock};
+    pub use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 }
 
 #[cfg(all(test, shuttle))]
@@ -26,7 +26,7 @@ mod scheduled {
     pub use foldhash::fast::FixedState as RandomState;
     pub use shuttle::sync::atomic;
     pub use shuttle::thread_local;
-    pub use shuttle_parking_lot_impl::{Mutex, RwLock};
+    pub use shuttle_parking_lot_impl::{Mutex, RwLock, RwLockWriteGuard};
 
     const MOST_THREADS: usize = 8;
 

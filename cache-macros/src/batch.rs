@@ -3,8 +3,9 @@
 //! ```text
 //! let mut batch = start_batch(handle(), &ids).batch(…);
 //! loop {
-//!     let ids = match batch.next().await { Done(result) => return result, Run(keys) => keys, … };
-//!     if let Some(failed) = batch.run(async { body }).await { return failed; }
+//!     let round = match batch.next().await { Done(result) => return result, Run(round) => round, … };
+//!     let ids = round.keys();
+//!     if let Some(failed) = batch.run(round, async { body }).await { return failed; }
 //! }
 //! ```
 //! The body runs once, and again only for keys whose loader elsewhere gave up.
@@ -54,7 +55,8 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
         let given = quote!(#wanted).to_string();
         return Err(unknown("argument", &given, wanted.span(), names.iter().map(String::as_str)));
     };
-    let [shape, start, batch, missing] = ["shape", "start", "batch", "missing"].map(local);
+    let [shape, start, batch, round, missing] =
+        ["shape", "start", "batch", "round", "missing"].map(local);
     let [output, refusal, fallback, can_be_refused] =
         ["output", "refusal", "fallback", "can_be_refused"].map(local);
     let (before, run) = match is_portable {
@@ -74,11 +76,12 @@ pub fn expand(options: TokenStream, mut function: Function) -> Result<TokenStrea
     };
     let steps = refusable.around(quote! {
         loop {
-            let #missing = match ::std::boxed::Box::pin(#batch.next(&#fallback)).await {
+            let #round = match ::std::boxed::Box::pin(#batch.next(&#fallback)).await {
                 #glue::Step::Done(#output) => return #output,
                 #glue::Step::Refused(#refusal) => #on_refusal,
-                #glue::Step::Run(#missing) => #missing,
+                #glue::Step::Run(#round) => #round,
             };
+            let #missing = #round.keys();
             if let ::core::option::Option::Some(#output) = { #run } {
                 return #output;
             }
@@ -156,8 +159,9 @@ fn run_here(
         };
         each_run.extend(quote!(#cfgs let #ident = #value;));
     }
-    let (batch, body) = (local("batch"), function.borrowing_body(glue, &function.rebindings()));
-    (before, quote!(#each_run ::std::boxed::Box::pin(#batch.run(#body)).await))
+    let [batch, round] = ["batch", "round"].map(local);
+    let body = function.borrowing_body(glue, &function.rebindings());
+    (before, quote!(#each_run ::std::boxed::Box::pin(#batch.run(#round, #body)).await))
 }
 
 /// The same for a body that runs on copies under `soft_timeout`.
@@ -167,8 +171,9 @@ fn run_anywhere(
     keys: &Argument,
     glue: &TokenStream,
 ) -> Result<(TokenStream, TokenStream)> {
-    let (body, except, [batch, kind]) =
-        (Portable::new(function), Some(&keys.ident), ["batch", "kind"].map(local));
+    let body = Portable::new(function);
+    let except = Some(&keys.ident);
+    let [batch, round, kind] = ["batch", "round", "kind"].map(local);
     let again = |argument: &Argument, passing| match passing {
         _ if argument.ident == keys.ident => missing_keys(keys),
         Passing::Owned => {
@@ -210,11 +215,11 @@ fn run_anywhere(
         #closure
     };
     let run = quote! {
-        if #batch.detaches() {
+        if #round.detaches() {
             #keep
-            ::std::boxed::Box::pin(#kind.run_batch(&mut #batch, async move { #restore #on_copies.await }, #carrier)).await
+            ::std::boxed::Box::pin(#kind.run_batch(&mut #batch, #round, async move { #restore #on_copies.await }, #carrier)).await
         } else {
-            ::std::boxed::Box::pin(#batch.run(#on_arguments)).await
+            ::std::boxed::Box::pin(#batch.run(#round, #on_arguments)).await
         }
     };
     Ok((before, run))

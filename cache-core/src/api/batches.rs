@@ -5,16 +5,17 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
 use std::ops::ControlFlow::{Break, Continue};
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::cache::Cache;
-use crate::call::batch::{Batch, Lookups, Substitute};
-use crate::call::caller::Caller;
-use crate::call::engine::EngineRef;
-use crate::call::outcome::Step;
-use crate::call::shape::{Fallible, Shape};
-use crate::call::subject::Subject;
+use crate::drive::batch::{Batch, Lookups, Substitute};
+use crate::drive::shape::Step;
+use crate::drive::shape::{Fallible, Shape};
+use crate::engine::CallKey;
+use crate::engine::CallingFunction;
+use crate::engine::Engine;
 use crate::error::Refusal;
 use crate::hooks::{Cacheable, ErrorHooks, MakeError, make_error};
 use crate::key::KeyError;
@@ -35,18 +36,18 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
     where
         F: Future<Output = Result<HashMap<K, T>, E>>,
     {
-        let (shape, mut start) = (
-            Fallible(PhantomData),
-            self.start_batch(Caller::WITH_CONNECTION, keys, |key| Ok(Cow::Borrowed(key))),
-        );
+        let shape = Fallible(PhantomData);
+        let mut start =
+            self.start_batch(CallingFunction::WITH_CONNECTION, keys, |key| Ok(Cow::Borrowed(key)));
         let (fallback, can_be_refused) = start.fallback(shape, make_error);
         let mut batch = start.batch(shape, self.error_hooks(), can_be_refused);
         loop {
-            let keys = match batch.next(&fallback).await {
+            let round = match batch.next(&fallback).await {
                 Step::Done(result) | Step::Refused(result) => return result,
-                Step::Run(keys) => keys,
+                Step::Run(round) => round,
             };
-            if let Some(failed) = batch.run(load(keys)).await {
+            let body = load(round.keys());
+            if let Some(failed) = batch.run(round, body).await {
                 return failed;
             }
         }
@@ -55,7 +56,7 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
     /// `key_of` gives the whole key for an id, which may be only one part of it.
     pub(crate) fn start_batch<Id: Hash + Eq + Clone>(
         &self,
-        caller: Caller,
+        caller: CallingFunction,
         ids: &[Id],
         key_of: impl Fn(&Id) -> Result<Cow<'_, K>, KeyError>,
     ) -> BatchStart<'_, K, Id, T> {
@@ -66,7 +67,7 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
             let key = match key_of(id) {
                 Ok(key) => key,
                 Err(error) => {
-                    lookups.missed.push((id.clone(), Subject::unusable(error)));
+                    lookups.missed.push((id.clone(), CallKey::unusable(error)));
                     continue;
                 }
             };
@@ -75,9 +76,9 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
             } else if let Some(value) = function.hit::<Option<T>, K>(&engine, caller, &key) {
                 lookups.found.extend(value.map(|value| (id.clone(), value)));
             } else {
-                let mut subject = function.subject::<K>(&engine, &key, caller);
-                subject.set_tags(&self.hooks.tags_of(&key), engine.keys);
-                lookups.missed.push((id.clone(), subject));
+                let mut call_key = function.call_key::<K>(&engine, &key, caller);
+                call_key.set_tags(&self.hooks.tags_of(&key), engine.keys);
+                lookups.missed.push((id.clone(), call_key));
                 keys.extend(self.hooks.batch_fallback().map(|_| (id.clone(), key.into_owned())));
             }
         }
@@ -88,7 +89,7 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
 /// Holds what a batch borrows.
 pub struct BatchStart<'c, K, Id, T> {
     pub cache: &'c Cache<K, Option<T>>,
-    engine: EngineRef<'c>,
+    engine: Cow<'c, Arc<Engine>>,
     lookups: Lookups<Id, T>,
     /// The whole keys, if the cache has a fallback that needs them.
     keys: HashMap<Id, K>,
@@ -122,7 +123,7 @@ impl<'c, K, Id: Hash + Eq + Clone, T: Cacheable> BatchStart<'c, K, Id, T> {
         S: Shape<Value = HashMap<Id, T, H>>,
         H: BuildHasher + Default,
     {
-        let cache = (&*self.engine, &self.cache.function.values);
-        Box::new(Batch::new(cache, &mut self.lookups, (shape, errors), can_be_refused))
+        let values = &self.cache.function.values;
+        Box::new(Batch::new(&self.engine, values, &mut self.lookups, shape, errors, can_be_refused))
     }
 }

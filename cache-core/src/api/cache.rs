@@ -8,17 +8,18 @@ use futures_util::Stream;
 use serde::Serialize;
 
 use super::named::NamedCache;
-use crate::call::caller::Caller;
-use crate::call::engine::Engine;
-use crate::call::explain::Asked;
-use crate::call::explanation::Explanation;
-use crate::call::request::Request;
-use crate::call::subject::Subject;
-use crate::call::want::Want;
-use crate::call::{answer, bloom, read, write};
+use crate::drive::write;
+use crate::engine::CallKey;
+use crate::engine::CallingFunction;
+use crate::engine::Engine;
+use crate::engine::{Outcome, Query};
 use crate::error::Error;
 use crate::hooks::{Cacheable, Hooks};
+use crate::inspect::Asked;
+use crate::inspect::Explanation;
 use crate::key::AsKey;
+use crate::read::{self, Caller};
+use crate::records::bloom;
 use crate::registry::Function;
 use crate::scope::Action;
 use crate::stats::Stats;
@@ -94,8 +95,8 @@ impl<K, V: Cacheable> Cache<K, V> {
     {
         let engine = self.function.definition.engine();
         let target = write::target(&engine, key, Action::Remove)?;
-        let subject = || self.subject(&engine, key);
-        write::put((&engine, &self.function.values), target, subject, value).await
+        let call_key = || self.call_key(&engine, key);
+        write::put(&engine, &self.function.values, target, call_key, value).await
     }
 
     /// The value that a call would get now without a load or a wait. That includes a stale one
@@ -105,17 +106,13 @@ impl<K, V: Cacheable> Cache<K, V> {
         K: Clone,
     {
         let engine = self.function.definition.engine();
-        let subject = self.subject(&engine, key)?;
-        let mut request = Request::new(&engine, &self.function.values, &subject);
-        request.enter_context_to_peek();
-        request.ignore_own_load();
-        request.begin(engine.process.env.now());
-        if engine.policy.strategy.plan().reloads_in_background {
-            request.want = Want::Kept;
-        }
-        let (outcome, _) = read::peek(&request).await?;
-        answer::track(&request, &outcome);
-        outcome.entry()?.cloned()
+        let call_key = self.call_key(&engine, key)?;
+        let query = Query { engine: &engine, values: &self.function.values, call_key: &call_key };
+        let mut caller = Caller::for_peek(query);
+        let outcome = read::peek(&mut caller).await?;
+        let entry = outcome.entry()?;
+        caller.track(entry, matches!(outcome, Outcome::Fresh(_)));
+        entry.cloned()
     }
 
     /// What each tier holds for the key, and what a call would get and why. It changes nothing, and
@@ -125,7 +122,7 @@ impl<K, V: Cacheable> Cache<K, V> {
         K: Clone,
     {
         let engine = &self.function.definition.engine();
-        let Some(subject) = self.subject(engine, key) else {
+        let Some(call_key) = self.call_key(engine, key) else {
             let reason = match self.hooks.is_valid(&key.to_key()) {
                 true => {
                     "a call runs the body, since the key or a tag is too long or can't be serialized"
@@ -134,21 +131,21 @@ impl<K, V: Cacheable> Cache<K, V> {
             };
             return Explanation::of_no_entry(self.name(), reason.into());
         };
-        let (digest, tags) = (subject.digest().value(), Some(subject.tags().to_vec()));
+        let (digest, tags) = (call_key.digest(), Some(call_key.tags().to_vec()));
         let values = Some(&*self.function.values);
         let has_secret_tags = self.function.definition.keys.has_secret_tags;
-        Asked { engine, key: &subject.key, digest, has_secret_tags, tags, values }.explain().await
+        Asked { engine, key: &call_key.key, digest, has_secret_tags, tags, values }.explain().await
     }
 
     /// `None` for a key that is never cached.
-    fn subject<How>(&self, engine: &Engine, key: &(impl AsKey<K, How> + ?Sized)) -> Option<Subject>
+    fn call_key<How>(&self, engine: &Engine, key: &(impl AsKey<K, How> + ?Sized)) -> Option<CallKey>
     where
         K: Clone,
     {
         let owned = Some(key.to_key()).filter(|key| self.hooks.is_valid(key))?;
-        let mut subject = self.function.subject(engine, key, Caller::default());
-        subject.set_tags(&self.hooks.tags_of(&owned), engine.keys);
-        subject.error().is_none().then_some(subject)
+        let mut call_key = self.function.call_key(engine, key, CallingFunction::default());
+        call_key.set_tags(&self.hooks.tags_of(&owned), engine.keys);
+        call_key.error().is_none().then_some(call_key)
     }
 
     /// Builds the Bloom filter from every key that exists, and returns how many there were.

@@ -4,12 +4,12 @@ use std::fmt::Display;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
-use crate::call::carried::Carried;
-use crate::call::context::{self, Control, Frame};
-use crate::call::observer::{Observation, Observer};
-use crate::call::tracker;
+use crate::context::Carried;
+use crate::context::{self, Control, Frame};
+use crate::context::{Observation, Observer};
 use crate::invalidate::Transaction;
 use crate::process::Process;
+use crate::read;
 
 /// Wraps a database transaction, from its begin to its commit or rollback, and returns its output.
 ///
@@ -102,8 +102,8 @@ pub async fn observe<F: IntoFuture>(future: F) -> (F::Output, Vec<Observation>) 
 pub fn depends_on<T: Display>(tag: T) -> impl Future<Output = ()> + Send {
     let tag = tag.to_string();
     async move {
-        if let Some(load) = context::tracking() {
-            tracker::add_late_tag(&Process::current("seawall::depends_on"), &load, &tag);
+        if let Some(load) = context::enclosing_load() {
+            read::add_late_tag(&Process::current("seawall::depends_on"), &load, &tag);
         }
     }
 }

@@ -6,12 +6,12 @@ use std::marker::PhantomData;
 use std::pin::pin;
 
 use super::cache::Cache;
-use crate::call::caller::Caller;
-use crate::call::outcome::Step;
-use crate::call::recheck::Recheck;
-use crate::call::report::Trouble;
-use crate::call::shape::{Carrier, Fallible, Returns};
-use crate::call::single::{Call, Miss};
+use crate::drive::key_check::KeyCheck;
+use crate::drive::shape::Step;
+use crate::drive::shape::{Carrier, Fallible, Returns};
+use crate::drive::single::{Call, Miss};
+use crate::engine::CallingFunction;
+use crate::engine::Trouble;
 use crate::error::Refusal;
 use crate::hooks::{Cacheable, ErrorHooks, make_error};
 use crate::key::AsKey;
@@ -39,15 +39,17 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
             Err(miss) => miss,
         };
         Box::pin(async move {
-            let mut call = self.call(&mut miss, key, true);
-            if let Some(result) = self.decide(&mut call, key).await {
-                return result;
-            }
-            let body = move |recheck: Recheck| async move {
-                recheck.report(true).await;
+            let mut call = self.call(&mut miss, key);
+            let run = match call.decide_anywhere(self.fallback(key)).await {
+                Step::Done(result) | Step::Refused(result) => return result,
+                Step::Run(run) => run,
+            };
+            let body = move |check: KeyCheck| async move {
+                check.report(true).await;
                 load().await
             };
-            let result = call.run_anywhere(body, self.fallback(key), Carrier::unusable()).await;
+            let result =
+                call.run_anywhere(run, body, self.fallback(key), Carrier::unusable()).await;
             result.unwrap_or_else(|fallback| fallback)
         })
         .await
@@ -63,16 +65,17 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
     where
         F: Future<Output = Result<V, E>>,
     {
-        let mut miss = match self.lookup_as(Caller::WITH_CONNECTION, key) {
+        let mut miss = match self.lookup_as(CallingFunction::WITH_CONNECTION, key) {
             Ok(value) => return Ok(value),
             Err(miss) => miss,
         };
         Box::pin(async move {
-            let mut call = self.call(&mut miss, key, false);
-            if let Some(result) = self.decide(&mut call, key).await {
-                return result;
-            }
-            call.run(pin!(load())).await
+            let mut call = self.call(&mut miss, key);
+            let run = match call.decide(self.fallback(key)).await {
+                Step::Done(result) | Step::Refused(result) => return result,
+                Step::Run(run) => run,
+            };
+            call.run(run, pin!(load())).await
         })
         .await
     }
@@ -86,7 +89,7 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
     #[inline]
     pub(crate) fn lookup_as<How>(
         &self,
-        caller: Caller,
+        caller: CallingFunction,
         key: &(impl AsKey<K, How> + ?Sized),
     ) -> Result<V, Miss<'_>> {
         self.if_invalid(key).map_or_else(|| self.function.lookup_as(caller, key), Ok)
@@ -102,23 +105,14 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
         &self,
         miss: &'a mut Miss<'_>,
         key: &(impl AsKey<K, How> + ?Sized),
-        can_reload: bool,
     ) -> Call<'a, Fallible<V, E>> {
-        let (shape, errors, none) = (Fallible(PhantomData), self.error_hooks(), self.hooks.none);
+        let returns = Returns {
+            shape: Fallible(PhantomData),
+            errors: self.error_hooks(),
+            none: self.hooks.none,
+        };
         let tags = self.hooks.tags.as_ref().map_or_else(Vec::new, |tags| tags(&key.to_key()));
-        miss.call(Returns { shape, errors, none }, tags, can_reload)
-    }
-
-    /// `None` if the loader is needed.
-    async fn decide<How, E: 'static>(
-        &self,
-        call: &mut Call<'_, Fallible<V, E>>,
-        key: &(impl AsKey<K, How> + ?Sized),
-    ) -> Option<Result<V, E>> {
-        match call.decide(self.fallback(key)).await {
-            Step::Done(result) | Step::Refused(result) => Some(result),
-            Step::Run(()) => None,
-        }
+        miss.call(returns, tags)
     }
 
     fn fallback<How, E: 'static>(

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use serde::ser::{Serialize, SerializeTuple, Serializer};
 
-use crate::call::engine::Engine;
-use crate::call::explain::Asked;
-use crate::call::explanation::Explanation;
-use crate::call::write::{self, KeyAction};
+use crate::drive::write::{self, KeyAction};
+use crate::engine::Engine;
 use crate::error::Error;
+use crate::inspect::Asked;
+use crate::inspect::Explanation;
 use crate::key::{Given, Key, KeyError};
 use crate::registry::{Definition, definitions};
 use crate::scope::{Action, Target};

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::call::write;
+use crate::drive::write;
 use crate::error::{Error, InitError};
 use crate::process::{self, Process, install};
 use crate::registry::{check_names, hide_declared_secrets};

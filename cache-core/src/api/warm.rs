@@ -9,7 +9,7 @@ use futures_util::{FutureExt, StreamExt};
 use crate::clock::Clock;
 use crate::process::Process;
 
-use crate::call::failed::has_failed;
+use crate::context::warming::has_failed;
 
 const MOST_FAILED_KEYS: usize = 1_000;
 /// How far the pace may catch up after a stall. Tokio's timers are too coarse to allow none.

@@ -1,4 +1,4 @@
-//! Formats 2 and 3: a line before a record's value, with what format 1 has no field for.
+//! Formats 2 to 4: a line before a record's value, with what format 1 has no field for.
 //!
 //! ```text
 //! digest=9f3c sig=5e1-7a2.c0ffee cache:role:7=65f1a2b3c4d5e001 cache:role:=65f1a2b3c4d5e002⏎<value>
@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use super::reserve::Reserve;
 use crate::backend::{Record, TagVersion, Token};
+use crate::generation::Stamp;
 use crate::key::{FunctionId, Signature};
 
 const CODEC_PREFIX: &str = "ext";
@@ -25,9 +26,17 @@ pub(crate) struct Extras {
     pub is_provisional: bool,
     /// No value follows. The record only tells the next load which tokens to take before it begins.
     pub is_hint: bool,
-    /// Each source's address, with its token from when it was read.
-    pub dependencies: Vec<(String, TagVersion)>,
+    pub dependencies: Listed,
+    /// More of them, which the records of a batch share.
+    pub list: Option<ListId>,
 }
+
+/// Each source's address, with its token from when it was read.
+pub(crate) type Listed = Vec<(String, TagVersion)>;
+
+/// Names a list of dependencies that is stored apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ListId(pub u128);
 
 /// Where a record's value came from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -54,6 +63,10 @@ pub(crate) struct Signed {
 }
 
 impl Signed {
+    pub fn stamp(&self, is_absent: bool) -> Stamp {
+        Stamp { number: self.generation, is_absent }
+    }
+
     fn write_to(&self, line: &mut String) -> std::fmt::Result {
         write!(line, "sig={}.{:x} ", self.signature, self.generation)?;
         if self.function != FunctionId::OWNER {
@@ -82,6 +95,10 @@ fn hex(text: &str) -> Option<u64> {
 }
 
 impl Extras {
+    pub fn has_dependencies(&self) -> bool {
+        !self.dependencies.is_empty() || self.list.is_some() || self.is_provisional
+    }
+
     /// Puts them into a record of format 1. With none, it stays as it is.
     pub fn add_to(&self, record: &mut Record) {
         if *self == Self::default() {
@@ -95,6 +112,7 @@ impl Extras {
         }
         line.extend(self.is_provisional.then_some("provisional "));
         line.extend(self.is_hint.then_some("hint "));
+        line.extend(self.list.map(|ListId(id)| format!("list={id:032x} ")));
         for (address, TagVersion { token, expiry }) in &self.dependencies {
             let _ = match expiry {
                 0 => write!(line, "{address}={:x} ", token.0),
@@ -120,6 +138,9 @@ impl Extras {
                 None if word == "provisional" => extras.is_provisional = true,
                 None if word == "hint" => extras.is_hint = true,
                 Some(("digest", digest)) => extras.digest = Some(hex(digest)?),
+                Some(("list", id)) => {
+                    extras.list = Some(ListId(u128::from_str_radix(id, 16).ok()?))
+                }
                 Some(("idle", reserve)) => {
                     extras.reserve =
                         Some(Reserve::parse(reserve)?).filter(|it| *it != Reserve::NOTHING);
@@ -172,6 +193,7 @@ mod tests {
                 ("cache:a:(b=1)".into(), version(0)),
                 ("cache:a:".into(), version(2)),
             ],
+            list: None,
         };
         let pinned =
             b"digest=9f3c idle=500,forever provisional hint cache:a:(b=1)=a1 cache:a:=a1.2\n\n7";
@@ -207,8 +229,7 @@ mod tests {
 
     #[test]
     fn any_line_is_extras_or_nothing() {
-        let lines =
-            "((digest=|idle=|sig=1-|by=|ends=|hint|provisional|a:b=|[0-9a-g.,=]{0,18}) ?){0,6}\n?";
+        let lines = "((digest=|idle=|sig=1-|by=|ends=|list=|hint|provisional|a:b=|[0-9a-g.,=]{0,18}) ?){0,6}\n?";
         let check = |line: String| {
             let mut read = record("extjson", line.as_bytes());
             if let Some(extras) = Extras::take_from(&mut read) {

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, Deserializer, Visitor};
 
 pub use self::error::CodecError;
-pub(crate) use self::extras::{Extras, Origin, Signed};
+pub(crate) use self::extras::{Extras, ListId, Listed, Origin, Signed};
 pub(crate) use self::reserve::Reserve;
 
 /// A format of your own for a cache's values, such as Protobuf.

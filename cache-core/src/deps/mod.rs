@@ -1,20 +1,27 @@
-//! What an entry rests on besides its own key, and how this process learns that any of it changed.
+//! What an entry depends on, and whether that still holds. It does no I/O.
 //!
-//! A [`Source`] is something that can be invalidated: a tag, a key or a whole cache. Whoever rests
-//! on one holds its [`Flag`]. A load that calls cached functions collects their flags in a
-//! [`Lineage`], and an entry keeps its tags and its lineage in a [`Basis`].
+//! There is one kind of dependency: a [`Source`] that can be invalidated, with a [`Proof`] of which
+//! state of it was read. Declared tags, `depends_on`, nested calls and `clear` all make those.
+//! An entry has one [`Dependencies`], to which every change is pushed, so a hit reads one number.
 
-mod basis;
-mod flags;
-mod lineage;
+mod collect;
+mod graph;
+mod groups;
+mod inbox;
+mod proof;
 mod recent;
-mod signal;
 mod source;
+mod sources;
+mod table;
 #[cfg(test)]
 pub(crate) mod tests;
+mod validity;
 
-pub(crate) use self::basis::{Basis, Usage};
-pub(crate) use self::flags::{Flag, Flags, Moment};
-pub(crate) use self::lineage::{Dependency, Evidence, Lineage, MOST_DEPENDENCIES, Proof};
-pub(crate) use self::signal::Serial;
-pub(crate) use self::source::Source;
+pub(crate) use self::collect::MOST_DEPENDENCIES;
+pub(crate) use self::graph::{Dependencies, Dependency, WatchedSource};
+pub(crate) use self::groups::DependencyGroups;
+pub(crate) use self::inbox::Inbox;
+pub(crate) use self::proof::{Evidence, Moment, Proof, Serial};
+pub(crate) use self::source::{Source, SourceKind};
+pub(crate) use self::sources::Sources;
+pub(crate) use self::validity::{Details, Usage, Validity};

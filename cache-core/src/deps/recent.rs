@@ -1,16 +1,17 @@
-//! The tags that were invalidated lately. `depends_on` names a tag after its load began, when no
-//! flag was there to be marked.
+//! The tags that were invalidated lately. `depends_on` names a tag after its load began, when the tag
+//! was not watched yet.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 
 use foldhash::quality::RandomState;
 
-use super::signal::Serial;
+use super::proof::Serial;
 use crate::key::Key;
 
-/// It remembers at least this many tags, and at most twice as many.
-pub(super) const GENERATION: usize = 50_000;
+/// Each of the 64 shards remembers at least this many tags, and at most twice as many. However they
+/// fall, that makes over 50,000 in all.
+pub(super) const GENERATION: usize = 1_024;
 
 #[derive(Default)]
 pub(super) struct RecentTags {

@@ -14,6 +14,13 @@ pub(crate) struct Source {
     pub key: Option<Key>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum SourceKind {
+    Key,
+    Cache,
+    Tag,
+}
+
 impl Source {
     pub fn new(scope: &Scope, key: Option<&Key>) -> Self {
         Self { prefix: Arc::clone(&scope.prefix), key: key.cloned() }
@@ -30,8 +37,12 @@ impl Source {
         Self::from_address(rest.strip_prefix("#dep:{")?.strip_suffix('}')?)
     }
 
-    pub fn is_tag(&self) -> bool {
-        is_tag_prefix(&self.prefix)
+    pub fn kind(&self) -> SourceKind {
+        match self.key {
+            _ if is_tag_prefix(&self.prefix) => SourceKind::Tag,
+            Some(_) => SourceKind::Key,
+            None => SourceKind::Cache,
+        }
     }
 
     /// The whole key, or the cache's prefix.
@@ -52,17 +63,20 @@ impl Source {
     /// Where the backend keeps its token. The braces put a key's token in that key's Cluster slot.
     pub fn token_key(&self) -> String {
         let namespace = self.prefix.split(':').next().unwrap_or_default();
-        match self.is_tag() {
-            true => self.address(),
-            false => format!("{namespace}:#dep:{{{}}}", self.address()),
+        match self.kind() {
+            SourceKind::Tag => self.address(),
+            SourceKind::Key | SourceKind::Cache => {
+                format!("{namespace}:#dep:{{{}}}", self.address())
+            }
         }
     }
 
     /// Whether the backend's state for it ends what was computed under `version`. A key's expiry only
     /// leaves that stale.
     pub fn is_invalidated(&self, version: TagVersion, state: Option<TagState>) -> bool {
-        state.is_none_or(|now| {
-            now.token != version.token || (self.is_tag() && now.version() != version)
+        state.is_none_or(|now| match self.kind() {
+            SourceKind::Tag => now.version() != version,
+            SourceKind::Key | SourceKind::Cache => now.token != version.token,
         })
     }
 

@@ -2,7 +2,7 @@
 
 use super::connection::has_connection;
 use super::site::{function_id, parent};
-use crate::call::caller::Caller;
+use crate::engine::CallingFunction;
 use crate::key::FunctionId;
 use crate::registry::Function;
 use crate::secrets;
@@ -30,7 +30,7 @@ pub enum Secret {
 }
 
 pub struct Guest {
-    pub(super) caller: Caller,
+    pub(super) caller: CallingFunction,
     /// Its function, unless it is handed a connection or a secret. If that owns the cache, a hit needs
     /// no other check.
     pub(super) plain_owner: FunctionId,
@@ -50,17 +50,17 @@ impl Guest {
         let is_plain = !has_connection && source.secret == Secret::None;
         let plain_owner = if is_plain { function } else { FunctionId(u64::MAX) };
         Self {
-            caller: Caller { function, has_connection, must_not_store: false },
+            caller: CallingFunction { id: function, has_connection, must_not_store: false },
             plain_owner,
             source,
         }
     }
 
     /// Tells the cache what it could not know, and returns how it is to treat the call.
-    pub(super) fn enter(&self, Function { definition, .. }: &Function) -> Caller {
+    pub(super) fn enter(&self, Function { definition, .. }: &Function) -> CallingFunction {
         let (blueprint, GuestSource { name, key_names, secret, .. }) =
             (&definition.blueprint, &self.source);
-        if !key_names.is_empty() && blueprint.signer.is_owned_by(self.caller.function) {
+        if !key_names.is_empty() && blueprint.signer.is_owned_by(self.caller.id) {
             blueprint.signer.learn_names(key_names);
         }
         if *secret == Secret::None {
@@ -76,6 +76,6 @@ impl Guest {
                  its attribute to keep the keys as they are, or `.hash_key()` to its cache's builder"
 ));
         }
-        Caller { must_not_store, ..self.caller }
+        CallingFunction { must_not_store, ..self.caller }
     }
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::guest::Guest;
 use crate::api::cache::Cache;
-use crate::call::engine::Engine;
-use crate::call::request::Request;
-use crate::call::shape::{Returns, Shape};
-use crate::call::single::{Call, Miss};
-use crate::call::subject::Subject;
+use crate::drive::shape::{Returns, Shape};
+use crate::drive::single::{Call, Miss};
+use crate::engine::CallKey;
+use crate::engine::Engine;
+use crate::engine::Query;
 use crate::error::Refusal;
 use crate::hooks::{Cacheable, ErrorHooks, MakeError, MakeNone};
 use crate::key::AsKey;
@@ -24,7 +24,7 @@ pub struct InstanceMiss<K, V> {
     pub cache: Cache<K, V>,
     key: K,
     engine: Arc<Engine>,
-    subject: Subject,
+    call_key: CallKey,
 }
 
 /// The fast path.
@@ -58,14 +58,15 @@ impl<K: Clone, V> InstanceMiss<K, V> {
         key: &(impl AsKey<K, How> + ?Sized),
         miss: Miss<'_>,
     ) -> Box<Self> {
-        let (key, engine) = (key.to_key(), Arc::clone(&miss.engine));
-        let mut subject = miss.subject;
+        let key = key.to_key();
+        let engine = miss.engine.into_owned();
+        let mut call_key = miss.call_key;
         if cache.function.definition.blueprint.signer.owner() == guest.plain_owner {
             // A record may have made it the owner before its first call.
             guest.enter(&cache.function);
         }
-        subject.set_tags(&cache.hooks.tags_of(&key), engine.keys);
-        Box::new(Self { cache: cache.clone(), key, engine, subject })
+        call_key.set_tags(&cache.hooks.tags_of(&key), engine.keys);
+        Box::new(Self { cache: cache.clone(), key, engine, call_key })
     }
 }
 
@@ -73,10 +74,12 @@ impl<K, V: Cacheable> InstanceMiss<K, V> {
     pub fn call<S: Shape<Value = V>>(
         &self,
         shape: S,
-        (errors, none): (ErrorHooks<S::Error>, Option<MakeNone<V>>),
-        (function, can_move): (&str, bool),
+        errors: ErrorHooks<S::Error>,
+        none: Option<MakeNone<V>>,
+        function: &str,
+        can_move: bool,
     ) -> Call<'_, S> {
-        let Self { cache, engine, subject, .. } = self;
+        let Self { cache, engine, call_key, .. } = self;
         if !can_move
             && (engine.policy.strategy.plan().reloads_in_background
                 || engine.policy.soft_timeout.is_some())
@@ -84,7 +87,7 @@ impl<K, V: Cacheable> InstanceMiss<K, V> {
             engine.report.body_cannot_move(function);
         }
         let returns = Returns { shape, errors, none: cache.hooks.none.or(none) };
-        Call::new(Request::new(engine, &cache.function.values, subject), returns, can_move)
+        Call::new(Query { engine, values: &cache.function.values, call_key }, returns)
     }
 
     pub fn fallback<S: Shape<Value = V>>(

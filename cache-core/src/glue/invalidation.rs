@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::api::cache::Cache;
-use crate::call::context;
-use crate::call::shape::{Carrier, Shape};
-use crate::call::write::{self, KeyAction};
+use crate::context;
+use crate::drive::shape::{Carrier, Shape};
+use crate::drive::write::{self, KeyAction};
 use crate::invalidate::{InvalidationGuard, Repeats, Transaction};
 use crate::key::AsKey;
 use crate::process::Process;

@@ -11,10 +11,11 @@ use std::pin::pin;
 use std::time::Duration;
 
 use super::arguments::{Copied, CopyArgument, Repeated, copy_argument, repeat_argument};
-use crate::call::batch::Batch;
-use crate::call::recheck::Recheck;
-use crate::call::shape::{Carrier, Shape};
-use crate::call::single::Call;
+use crate::drive::background::Background;
+use crate::drive::batch::{Batch, Round};
+use crate::drive::key_check::KeyCheck;
+use crate::drive::shape::{Carrier, Shape, Step};
+use crate::drive::single::{Call, Run};
 use crate::error::Refusal;
 use crate::hooks::Cacheable;
 
@@ -121,9 +122,18 @@ impl Movable {
         true
     }
 
-    pub async fn run<S, B, F, Held>(
+    pub fn decide<'a, S: Shape<Value: Cacheable>, R>(
         self,
-        call: &mut Call<'_, S>,
+        call: &mut Call<'a, S>,
+        fallback: Option<impl FnMut(Refusal) -> Option<R>>,
+    ) -> impl Future<Output = Step<S::Output, R, Run<'a, Background<'a, S::Value>>>> {
+        call.decide_anywhere(fallback)
+    }
+
+    pub async fn run<'a, S, B, F, Held>(
+        self,
+        call: &mut Call<'a, S>,
+        run: Run<'a, Background<'a, S::Value>>,
         body: B,
         fallback: Option<impl FnMut(Refusal) -> Option<S::Output>>,
         carrier: Carrier<S::Error, Held>,
@@ -131,11 +141,11 @@ impl Movable {
     where
         S: Shape<Value: Cacheable> + 'static,
         // The compiler quotes these two lines when a body doesn't meet them.
-        B: FnOnce(Recheck) -> F + Clone + Send + 'static, // or call `get_or_load_scoped`
-        F: Future<Output = S::Output> + Send,             // or call `get_or_load_scoped`
+        B: FnOnce(KeyCheck) -> F + Clone + Send + 'static, // or call `get_or_load_scoped`
+        F: Future<Output = S::Output> + Send,              // or call `get_or_load_scoped`
         Held: Send + 'static,
     {
-        call.run_anywhere(body, fallback, carrier).await.unwrap_or_else(|fallback| fallback)
+        call.run_anywhere(run, body, fallback, carrier).await.unwrap_or_else(|fallback| fallback)
     }
 
     pub fn prepare_batch<K, T, S: Shape>(
@@ -146,9 +156,10 @@ impl Movable {
         batch.allow_detaching(timeout);
     }
 
-    pub async fn run_batch<K, T, S, H, Held>(
+    pub async fn run_batch<'a, K, T, S, H, Held>(
         self,
-        batch: &mut Batch<'_, K, T, S>,
+        batch: &mut Batch<'a, K, T, S>,
+        round: Round<'a, K>,
         body: impl Future<Output = S::Output> + Send + 'static,
         carrier: Carrier<S::Error, Held>,
     ) -> Option<S::Output>
@@ -159,7 +170,7 @@ impl Movable {
         H: BuildHasher + Default,
         Held: Send + 'static,
     {
-        batch.run_detached(body, carrier).await
+        batch.run_detached(round, body, carrier).await
     }
 }
 
@@ -173,21 +184,31 @@ impl Borrowing {
         false
     }
 
-    pub async fn run<S: Shape<Value: Cacheable>, F: Future<Output = S::Output>>(
+    pub fn decide<'a, S: Shape<Value: Cacheable>, R>(
         self,
-        call: &mut Call<'_, S>,
-        body: impl FnOnce(Recheck) -> F,
+        call: &mut Call<'a, S>,
+        fallback: Option<impl FnMut(Refusal) -> Option<R>>,
+    ) -> impl Future<Output = Step<S::Output, R, Run<'a>>> {
+        call.decide(fallback)
+    }
+
+    pub async fn run<'a, S: Shape<Value: Cacheable>, F: Future<Output = S::Output>>(
+        self,
+        call: &mut Call<'a, S>,
+        run: Run<'a>,
+        body: impl FnOnce(KeyCheck) -> F,
         _fallback: impl Sized,
         _carrier: impl Sized,
     ) -> S::Output {
-        call.run(pin!(body(Recheck::default()))).await
+        call.run(run, pin!(body(KeyCheck::default()))).await
     }
 
     pub fn prepare_batch<K, T, S: Shape>(self, _: &mut Batch<'_, K, T, S>, _: Option<Duration>) {}
 
-    pub async fn run_batch<K, T, S, H>(
+    pub async fn run_batch<'a, K, T, S, H>(
         self,
-        batch: &mut Batch<'_, K, T, S>,
+        batch: &mut Batch<'a, K, T, S>,
+        round: Round<'a, K>,
         body: impl Future<Output = S::Output>,
         _carrier: impl Sized,
     ) -> Option<S::Output>
@@ -197,6 +218,6 @@ impl Borrowing {
         S: Shape<Value = HashMap<K, T, H>>,
         H: BuildHasher + Default,
     {
-        batch.run(body).await
+        batch.run(round, body).await
     }
 }

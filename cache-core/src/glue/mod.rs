@@ -17,7 +17,7 @@ mod spawn;
 
 use std::convert::Infallible;
 
-use crate::call::batch::Substitute;
+use crate::drive::batch::Substitute;
 use crate::error::Refusal;
 pub use arguments::*;
 pub use batch_keys::*;
@@ -36,15 +36,15 @@ pub use spawn::Spawned;
 
 pub use cache_policy::Options;
 
-pub use crate::call::outcome::Step;
-pub use crate::call::recheck::Recheck;
-pub use crate::call::shape::{Plain, Returns, Shape};
+pub use crate::drive::key_check::KeyCheck;
+pub use crate::drive::shape::Step;
+pub use crate::drive::shape::{Plain, Returns, Shape};
 pub use crate::hooks::ValueHooks;
 pub use crate::registry::{Declared, Function, KeyDescription, Origin};
 
 /// Imported by every expansion, for the methods that apply where the inherent ones don't.
 pub mod fallbacks {
-    pub use crate::call::shape::Shape as _;
+    pub use crate::drive::shape::Shape as _;
     pub use crate::glue::arguments::ByReference as _;
     pub use crate::glue::handle::{NotClonePart as _, NotStatic as _};
     pub use crate::glue::keepers::NotKept as _;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use crate::api::batches::BatchStart;
 use crate::api::cache::Cache;
-use crate::call::shape::{Fallible, Plain};
+use crate::drive::shape::{Fallible, Plain};
 
 /// What was written where a handle belongs. Anything else falls to [`NotHandle`], which reports it.
 pub struct Given<F>(pub F);

@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 use std::marker::PhantomData;
 
-use crate::call::shape::{Carrier, Fallible, Plain, Shape, copy_for_any_parameters};
+use crate::drive::shape::{Carrier, Fallible, Plain, Shape, copy_for_any_parameters};
 use crate::hooks::{ErrorHooks, MakeNone, ValueHooks};
 
 pub struct Probe<T>(PhantomData<fn() -> T>);

@@ -10,8 +10,8 @@ use serde::Serialize;
 use super::connection::has_connection;
 use crate::api::cache::Cache;
 use crate::api::export;
-use crate::call::caller::Caller;
-use crate::call::single::Miss;
+use crate::drive::single::Miss;
+use crate::engine::CallingFunction;
 use crate::hooks::{Cacheable, ValueHooks};
 use crate::key::{Digester, FunctionId, is_standard};
 use crate::registry::{Definition, Function, Origin, define_function, shared_definition};
@@ -105,7 +105,7 @@ impl Owner {
         key: &Q,
     ) -> Result<V, Miss<'_>> {
         match self.has_connection {
-            true => self.function.lookup_as(Caller::WITH_CONNECTION, key),
+            true => self.function.lookup_as(CallingFunction::WITH_CONNECTION, key),
             false => self.function.lookup(key),
         }
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::size::{self, Sizable};
 use crate::codec::{Codec, CodecError, Comparable, Equals, Format, Storable, is_option};
+use crate::deps::Validity;
 use crate::entry::{Entry, Meta, Value};
 use crate::key::Key;
 
@@ -37,7 +38,13 @@ pub(crate) trait AnyValueHooks: Send + Sync {
     /// A digest of the value's fields that its encoding doesn't show.
     fn omissions(&self, value: &Value) -> u64;
     fn encode(&self, value: &Value, absent: bool) -> Result<Vec<u8>, CodecError>;
-    fn decode(&self, key: &Key, bytes: &[u8], meta: Meta) -> Result<Arc<Entry>, CodecError>;
+    fn decode(
+        &self,
+        key: &Key,
+        bytes: &[u8],
+        meta: Meta,
+        validity: Validity,
+    ) -> Result<Arc<Entry>, CodecError>;
 }
 
 type Hook<V, R> = Option<Box<dyn Fn(&V) -> R + Send + Sync>>;
@@ -210,9 +217,15 @@ impl<V: Cacheable> AnyValueHooks for ValueHooks<V> {
         self.stored_format()?.encode(value, self.is_some(absent), self.equals)
     }
 
-    fn decode(&self, key: &Key, bytes: &[u8], mut meta: Meta) -> Result<Arc<Entry>, CodecError> {
+    fn decode(
+        &self,
+        key: &Key,
+        bytes: &[u8],
+        mut meta: Meta,
+        validity: Validity,
+    ) -> Result<Arc<Entry>, CodecError> {
         let value = self.stored_format()?.decode(bytes, self.is_some(meta.is_absent()))?;
         meta.weight = self.weight(&value, meta.is_absent()).into();
-        Ok(Entry::new(key.clone(), meta, value))
+        Ok(Entry::new(key, meta, validity, value))
     }
 }

@@ -116,7 +116,7 @@ impl InvalidationGuard {
                     outcome = Err(Error::Queued(error));
                 }
                 // An entry that rests on the old value may have been copied from the backend meanwhile.
-                self.outbox.holders.flags.apply(&target.scope.prefix, &target.action);
+                self.outbox.holders.sources.apply(&target.scope.prefix, &target.action);
             }
             target.log();
             self.targets.pop();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
-use crate::deps::Flags;
+use crate::deps::Sources;
 use crate::key::Key;
 use crate::scope::{Action, Cause, Scope};
 use crate::sync::RwLock;
@@ -26,16 +26,16 @@ pub(crate) trait Holder: Send + Sync {
 
 type WeakHolder = Weak<dyn Holder>;
 
-/// The caches, and the flags of whatever rests on their keys or on tags.
+/// The caches, and the sources that anything depends on.
 pub(crate) struct Holders {
     by_prefix: RwLock<BTreeMap<Arc<str>, Vec<WeakHolder>>>,
-    pub flags: Arc<Flags>,
+    pub sources: Arc<Sources>,
     has_lost_notices: AtomicBool,
 }
 
 impl Holders {
-    pub fn new(flags: Arc<Flags>) -> Self {
-        Self { by_prefix: RwLock::default(), flags, has_lost_notices: AtomicBool::new(false) }
+    pub fn new(sources: Arc<Sources>) -> Self {
+        Self { by_prefix: RwLock::default(), sources, has_lost_notices: AtomicBool::new(false) }
     }
 
     /// Has invalidations in `scope`, from this process or another, applied to `holder`.
@@ -53,12 +53,12 @@ impl Holders {
         }
     }
 
-    /// The flags come last. A load takes a key's flag and then its copy, so with the other order it
-    /// could get a new flag and the old copy.
+    /// The sources come last. A load watches a key and then takes its copy, so with the other order it
+    /// could watch it anew and still get the old copy.
     pub fn apply(&self, prefix: &str, action: &Action) {
         let holders = alive(self.by_prefix.read().get(prefix).into_iter().flatten());
         holders.iter().for_each(|holder| holder.apply(action));
-        self.flags.apply(prefix, action);
+        self.sources.apply(prefix, action);
     }
 
     /// As [`Holders::apply`], for each version of a cache, whose prefixes all start alike.
@@ -100,7 +100,7 @@ impl Holders {
             Action::Clear.log(&holder.scope().prefix, Cause::Gap);
             holder.apply_gap();
         }
-        self.flags.after_gap(|prefix| shared.contains(prefix) || !private.contains(prefix));
+        self.sources.after_gap(|prefix| shared.contains(prefix) || !private.contains(prefix));
         self.has_lost_notices.store(false, SeqCst);
     }
 }

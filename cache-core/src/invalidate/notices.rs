@@ -77,7 +77,7 @@ fn apply(holders: &Holders, notice: &Notice) {
     let address = only_loaded.unwrap_or(&notice.key);
     if let Some(source) = Source::from_token_key(address) {
         for prefix in with_neighbours(&source.prefix) {
-            holders.flags.apply(&prefix, &source.removal());
+            holders.sources.apply(&prefix, &source.removal());
         }
         return;
     } else if let Some((start, action)) = Action::on_all_versions(address) {

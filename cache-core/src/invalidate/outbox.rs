@@ -9,7 +9,7 @@ use tokio::task::AbortHandle;
 use super::holders::Holders;
 use super::table::{Kind, QUEUED, Row, Table};
 use crate::clock::AtomicTime;
-use crate::deps::Flags;
+use crate::deps::Sources;
 use crate::environment::Environment;
 use crate::remote::Client;
 use crate::scope::Target;
@@ -41,12 +41,12 @@ pub(crate) struct Outbox {
 impl Outbox {
     pub fn new(
         client: Option<Arc<Client>>,
-        flags: Arc<Flags>,
+        sources: Arc<Sources>,
         env: Arc<Environment>,
         is_before_init: bool,
     ) -> Arc<Self> {
         Arc::new(Self {
-            holders: Holders::new(flags),
+            holders: Holders::new(sources),
             table: Table::default(),
             client,
             env,

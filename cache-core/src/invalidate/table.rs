@@ -71,18 +71,17 @@ impl Row {
     }
 
     fn turn_into_clear(&mut self, replaced: Option<&Queue>) {
-        let mut clear = Target::new(&self.target.scope, Action::Clear);
-        if let Some(keys) = replaced {
+        let mut rows = replaced.into_iter().flat_map(Queue::values).chain([&*self]);
+        let spares_puts = rows.all(|row| row.target.action.spares_puts());
+        if replaced.is_some() {
             self.kind = Kind::QueuedClear;
-            if keys.values().chain([&*self]).all(|row| row.target.action.spares_puts()) {
-                clear = clear.sparing_puts();
-            }
         } else if REPEATS.contains(&self.kind) {
             // Those of one second merge.
             self.due = self.due.rounded_up(Duration::from_secs(1));
             self.period = self.due;
         }
-        self.target = clear;
+        let clear = Target::new(&self.target.scope, Action::Clear);
+        self.target = if spares_puts { clear.sparing_puts() } else { clear };
     }
 }
 

@@ -11,7 +11,7 @@ use super::table::{Kind, Row, Table};
 use super::*;
 use crate::backend::BackendError;
 use crate::clock::Time;
-use crate::deps::{Flags, Source};
+use crate::deps::{Source, Sources};
 use crate::environment::Environment;
 use crate::key::Key;
 use crate::remote::tests::Recorder;
@@ -47,7 +47,7 @@ fn take_due(table: &Table, time: Time) -> Vec<Action> {
 fn start() -> (Arc<Outbox>, Arc<Recorder>) {
     let (client, backend) = crate::remote::tests::start();
     let env = Arc::clone(&client.link.env);
-    (Outbox::new(Some(client), Flags::new(env.clock.clone()), env, false), backend)
+    (Outbox::new(Some(client), Sources::new(env.clock.clone()), env, false), backend)
 }
 
 fn open_breaker(outbox: &Outbox) {
@@ -233,7 +233,7 @@ async fn a_transaction_keeps_each_target_once_and_repeats_it_if_cut_off() {
 #[tokio::test(start_paused = true)]
 async fn what_is_queued_before_init_moves_to_the_namespace_of_init() {
     let env = Arc::new(Environment::simulated(0));
-    let early = Outbox::new(None, Flags::new(env.clock.clone()), env, true);
+    let early = Outbox::new(None, Sources::new(env.clock.clone()), env, true);
     let send = |key| InvalidationGuard::new(&early, vec![removal(&scope("a"), key)]).send();
     assert!(send(1).await.is_err() && early.flush().await.is_err());
     let (outbox, backend) = start();

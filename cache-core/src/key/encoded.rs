@@ -47,6 +47,14 @@ impl<'a> KeyRef<'a> {
         }
     }
 
+    /// The memory that it owns as a [`Key`]: for long text, an `Arc` and the allocator's header.
+    pub fn heap_bytes(self) -> usize {
+        match self {
+            Self::Text(text) if text.len() >= size_of::<SmolStr>() => text.len() + 32,
+            _ => 0,
+        }
+    }
+
     /// A tag as it was written.
     pub fn unescaped(self) -> String {
         self.with_text(|text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into())
@@ -84,14 +92,6 @@ impl Key {
 
     pub fn without_partition(&self) -> Self {
         self.split_partition().0
-    }
-
-    /// The memory that it owns: for long text, an `Arc` with its counts and the allocator's header.
-    pub fn heap_bytes(&self) -> usize {
-        match self {
-            Self::Text(text) if text.is_heap_allocated() => text.len() + 32,
-            _ => 0,
-        }
     }
 
     #[inline]

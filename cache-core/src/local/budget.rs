@@ -2,6 +2,7 @@
 
 use cache_policy::Policy;
 
+use crate::deps::{Details, Validity};
 use crate::entry::Entry;
 
 /// The budget for absences where `capacity` is a weight and so says nothing about their number.
@@ -11,11 +12,9 @@ const ABSENCES_SHARE: u64 = 32;
 const FEWEST_ABSENCE_BYTES: u64 = 4096;
 
 /// What an entry takes besides itself: its `Arc`'s counts, the allocator's header, and its share
-/// of the index and of the gaps in the heap. The last is from the benchmark `max-bytes`.
-const BYTES_PER_ENTRY: usize = 16 + 16 + 56;
-/// A tag's or a dependency's flag and its place in the table of flags, if no other entry has it.
-const BYTES_PER_FLAG: usize = 320;
-const BYTES_PER_BASIS: usize = 144;
+/// of the table and of the gaps in the heap. The last is from the benchmark `max-bytes`.
+const BYTES_PER_ENTRY: usize = 16 + 16 + 44;
+const BYTES_PER_DETAILS: usize = size_of::<Details>() + 16;
 
 /// Values and absences have separate capacities, so that a scan of absent keys evicts no value.
 #[derive(Clone, Copy)]
@@ -26,8 +25,7 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    /// `None` if it has room for nothing, which only run time can ask of a function.
-    pub fn of(policy: &Policy) -> Option<Self> {
+    pub fn of(policy: &Policy) -> Self {
         let (values, absences) = match policy.max_bytes {
             Some(bytes) => {
                 let absences = (bytes / ABSENCES_SHARE).max(FEWEST_ABSENCE_BYTES).min(bytes / 2);
@@ -36,7 +34,7 @@ impl Budget {
             None if policy.weighted => (policy.capacity, WEIGHTED_ABSENCES),
             None => (policy.capacity, policy.capacity),
         };
-        (values > 0).then_some(Self { values, absences, is_in_bytes: policy.max_bytes.is_some() })
+        Self { values, absences, is_in_bytes: policy.max_bytes.is_some() }
     }
 
     /// A guess, for the number of shards.
@@ -50,14 +48,17 @@ impl Budget {
         if !self.is_in_bytes {
             return entry.meta.weight();
         }
-        let basis = entry.meta.basis.as_ref().map_or(0, |basis| {
-            let lineage = basis
-                .lineage
-                .as_ref()
-                .map_or(0, |it| (it.dependencies_per_entry() + 1) * BYTES_PER_FLAG);
-            BYTES_PER_BASIS + basis.tags.len() * BYTES_PER_FLAG + lineage
-        });
-        let overhead = size_of_val(entry) + BYTES_PER_ENTRY + entry.key.heap_bytes() + basis;
+        let Validity { dependencies, details } = entry.validity();
+        let overhead = size_of_val(entry)
+            + BYTES_PER_ENTRY
+            + entry.key().heap_bytes()
+            + dependencies.as_ref().map_or(0, |it| it.bytes_per_entry())
+            + details.as_ref().map_or(0, |_| BYTES_PER_DETAILS);
         entry.meta.weight() + overhead as u64 + eviction_bytes
+    }
+
+    #[inline]
+    pub fn capacity_for(self, entry: &Entry) -> u64 {
+        if entry.meta.is_absent() { self.absences } else { self.values }
     }
 }

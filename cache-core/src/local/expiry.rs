@@ -1,13 +1,13 @@
-//! Which entries expire next, so that they can be dropped on time.
+//! Which of a shard's entries expire next, so that they can be dropped on time.
 //!
 //! A queue of every deadline would cost each store time and memory, mostly for entries that are
 //! evicted first. So only the deadlines before a **horizon** are listed. When the horizon comes,
-//! the tier scans its entries and lists the next ones.
+//! the sweeper scans the shard and lists the next ones.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::index::EntryId;
+use super::table::EntryId;
 use crate::clock::Time;
 
 /// A scan lists this share of the entries, so that each expiry pays for this many visits at most.
@@ -19,7 +19,7 @@ pub(super) type Deadline = (Time, EntryId);
 pub(super) struct Expiry {
     /// Has every entry that ends before the horizon, and some that are gone.
     listed: BinaryHeap<Reverse<Deadline>>,
-    pub horizon: Time,
+    horizon: Time,
 }
 
 impl Default for Expiry {
@@ -35,7 +35,7 @@ impl Expiry {
         self.listed.peek().map_or(Time::NEVER, |Reverse((time, _))| *time).min(self.horizon)
     }
 
-    /// Notes an entry's deadline, in a tier of that many `entries`.
+    /// Notes an entry's deadline, in a shard of that many `entries`.
     #[inline]
     pub fn add(&mut self, (time, id): Deadline, entries: usize) {
         if time >= self.horizon {
@@ -45,6 +45,15 @@ impl Expiry {
             true => self.listed.push(Reverse((time, id))),
             false => self.horizon = time,
         }
+    }
+
+    /// True if the shard is to be scanned now. Deadlines that are added meanwhile are kept.
+    pub fn restart_if_past_horizon(&mut self, now: Time) -> bool {
+        let is_past = self.horizon <= now;
+        if is_past {
+            *self = Self::default();
+        }
+        is_past
     }
 
     /// Lists the result of [`earliest`].

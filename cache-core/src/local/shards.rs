@@ -14,30 +14,66 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, compiler_fence};
 
-use try_lock::{Locked, TryLock};
+use try_lock::TryLock;
 
 use crate::stats::Counter;
 use crate::sync::atomic::AtomicBool;
-use crate::sync::{RwLock, ThreadLocal};
+use crate::sync::{RwLock, RwLockWriteGuard, ThreadLocal};
 
 /// How many reads in a row earn a view. Fewer would make writers take views back too often.
 const READS_FOR_A_VIEW: u32 = if cfg!(all(test, shuttle)) { 2 } else { 32 };
 /// How often a writer tries to take a view back: for some microseconds in all.
 const TRIES_TO_CLOSE: u32 = 256;
 
-pub(super) struct Shards<T: Send + Sync> {
-    shards: Box<[Padded<T>]>,
+/// `T` is what readers view, and `P` the rest of a shard, which only its lock's holder sees.
+pub(super) struct Shards<T: Send + Sync, P> {
+    shards: Box<[Padded<T, P>]>,
     /// For each thread, one view for each shard.
     views: ThreadLocal<Box<[View<T>]>>,
 }
 
 #[repr(align(64))]
-struct Padded<T>(RwLock<Shard<T>>);
+struct Padded<T, P>(RwLock<Shard<T, P>>);
 
 #[derive(Default)]
-struct Shard<T> {
+struct Shard<T, P> {
     data: Arc<T>,
     writes: u32,
+    private: P,
+}
+
+/// A shard under its write lock. The views stay open until its data is changed.
+pub(super) struct Locked<'a, T: Send + Sync, P> {
+    shard: RwLockWriteGuard<'a, Shard<T, P>>,
+    views: &'a ThreadLocal<Box<[View<T>]>>,
+    pub number: usize,
+}
+
+impl<T: Clone + Send + Sync, P> Locked<'_, T, P> {
+    #[inline]
+    pub fn data(&self) -> &T {
+        &self.shard.data
+    }
+
+    #[inline]
+    pub fn private(&mut self) -> &mut P {
+        &mut self.shard.private
+    }
+
+    #[inline]
+    pub fn change(&mut self) -> (&mut T, &mut P) {
+        if Arc::strong_count(&self.shard.data) > 1 {
+            self.close_views();
+        }
+        let Shard { data, writes, private } = &mut *self.shard;
+        *writes = writes.wrapping_add(1);
+        (Arc::make_mut(data), private)
+    }
+
+    #[cold]
+    fn close_views(&self) {
+        self.views.iter().for_each(|views| views[self.number].close());
+    }
 }
 
 #[derive(Default)]
@@ -53,7 +89,7 @@ pub(super) struct View<T> {
     pub hits: [Counter; 2],
 }
 
-impl<T: Clone + Default + Send + Sync> Shards<T> {
+impl<T: Default + Send + Sync, P: Default> Shards<T, P> {
     pub fn new(count: usize) -> Self {
         let shards = (0..count).map(|_| Padded(RwLock::default())).collect();
         Self { shards, views: ThreadLocal::new() }
@@ -102,18 +138,8 @@ impl<T: Clone + Default + Send + Sync> Shards<T> {
     }
 
     #[inline]
-    pub fn write<R>(&self, shard: usize, write: impl FnOnce(&mut T) -> R) -> R {
-        let Shard { data, writes } = &mut *self.shards[shard].0.write();
-        *writes = writes.wrapping_add(1);
-        if Arc::strong_count(data) > 1 {
-            self.close_views(shard);
-        }
-        write(Arc::make_mut(data))
-    }
-
-    #[cold]
-    fn close_views(&self, shard: usize) {
-        self.views.iter().for_each(|views| views[shard].close());
+    pub fn lock(&self, number: usize) -> Locked<'_, T, P> {
+        Locked { shard: self.shards[number].0.write(), views: &self.views, number }
     }
 
     #[cold]
@@ -124,7 +150,7 @@ impl<T: Clone + Default + Send + Sync> Shards<T> {
 
 /// A read inside a view.
 pub(super) struct Viewed<'a, T> {
-    data: Locked<'a, Option<Arc<T>>>,
+    data: try_lock::Locked<'a, Option<Arc<T>>>,
     /// Dropped after the lock.
     _exit: Exit<'a, T>,
 }
@@ -192,30 +218,31 @@ mod tests {
         view.enter()?.data().map(read)
     }
 
-    fn read<T: Clone + Default + Send + Sync>(shards: &Shards<T>) -> T {
+    fn read<T: Clone + Default + Send + Sync>(shards: &Shards<T, ()>) -> T {
         let view = shards.view(0);
         read_in(view, T::clone).unwrap_or_else(|| shards.read_towards_view(0, view, T::clone))
     }
 
     #[test]
     fn steady_reads_earn_a_view_and_a_write_takes_it_back() {
-        let shards = Shards::<u32>::new(2);
+        let shards = Shards::<u32, ()>::new(2);
         let viewed = || read_in(shards.view(0), u32::clone);
         for _ in 0..READS_FOR_A_VIEW {
             assert_eq!((viewed(), read(&shards)), (None, 0));
         }
-        shards.write(1, |number| *number = 9);
-        assert_eq!(viewed(), Some(0), "another shard's write");
-        shards.write(0, |number| *number = 7);
+        *shards.lock(1).change().0 = 9;
+        drop(shards.lock(0));
+        assert_eq!(viewed(), Some(0), "another shard's write, and a lock without one");
+        *shards.lock(0).change().0 = 7;
         assert_eq!((viewed(), read(&shards)), (None, 7));
     }
 
     #[test]
     fn a_writer_passes_a_reader_that_stays_in_its_view() {
-        let shards = Shards::<Arc<u32>>::new(1);
+        let shards = Shards::<Arc<u32>, ()>::new(1);
         (0..READS_FOR_A_VIEW).for_each(|_| assert_eq!(*read(&shards), 0));
         let old = read_in(shards.view(0), |old| {
-            shards.write(0, |number| *number = Arc::new(1));
+            *shards.lock(0).change().0 = Arc::new(1);
             assert!(**old == 0 && (0..100).all(|_| *read(&shards) == 1));
             Arc::downgrade(old)
         });
@@ -224,14 +251,15 @@ mod tests {
 
     #[test]
     fn no_reader_sees_data_from_before_a_finished_write() {
-        let (shards, written) = (Shards::<u32>::new(1), AtomicU32::new(0));
+        let (shards, written) = (Shards::<u32, ()>::new(1), AtomicU32::new(0));
         thread::scope(|threads| {
             for _ in 0..3 {
                 threads.spawn(|| {
                     for step in 0..50_000 {
                         if step % 200 == 0 {
                             let add = |number: &mut u32| std::mem::replace(number, *number + 1);
-                            written.fetch_max(shards.write(0, add) + 1, SeqCst);
+                            let before = add(shards.lock(0).change().0);
+                            written.fetch_max(before + 1, SeqCst);
                         }
                         let floor = written.load(SeqCst);
                         assert!(read(&shards) >= floor);

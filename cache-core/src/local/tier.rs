@@ -1,271 +1,390 @@
-//! The entries in memory: the index that finds them, kept in step with the eviction order and the
-//! list of deadlines.
-//!
-//! Readers go to the index alone. Every change holds one lock, under which no code of the user's
-//! runs: a method that removes entries hands them to its caller to drop.
+//! Finds, stores and removes entries, and keeps the eviction order and the expiry times in step.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use tokio::sync::Notify;
+use cache_policy::Policy;
+use foldhash::quality::SeedableRandomState;
 
 use super::budget::Budget;
-use super::eviction::Eviction;
-use super::expiry::{Expiry, earliest};
-use super::index::{EntryId, Index};
+use super::eviction::{Chosen, Entries, Eviction, InShard};
+use super::expiry::Expiry;
+use super::flights::Flights;
 use super::removed::Removed;
-use crate::clock::Time;
-use crate::deps::Basis;
+use super::shards::{Locked, Shards, Viewed};
+use super::table::{Bucket, EntryId};
+use crate::clock::{AtomicTime, Time};
+use crate::deps::Inbox;
 use crate::entry::Entry;
 use crate::key::{Key, KeyRef};
-use crate::sync::Mutex;
-use crate::sync::atomic::AtomicUsize;
+use crate::stats::Stats;
 
-/// How many expired entries are removed before other writers get the lock.
-const SWEEP_AT_ONCE: usize = 128;
-/// The pause before a scan for marked flags, for each entry. It keeps the scans of a large
-/// cache to a few percent of one core.
-const SCAN_PAUSE_PER_ENTRY: Duration = Duration::from_micros(1);
+/// With fewer, each shard's eviction order would have too little to learn from.
+const ENTRIES_PER_SHARD: u64 = 1024;
+const MOST_SHARDS: u64 = 64;
+/// How often one store lets other shards spare an entry that is in use.
+const MOST_REPRIEVES: u32 = 4096;
 
-pub(super) struct Tier<E: Eviction> {
-    index: Index,
-    /// For values, and for absences.
-    reads: [E::Reads; 2],
-    budget: Budget,
-    /// Notified when the sweeper must look again at what it waits for.
-    pub sweeper_signal: Notify,
-    writes: Writes<E>,
-}
-
-/// Apart from what hits read, so that a store doesn't take their cache lines.
-#[repr(align(128))]
-struct Writes<E> {
-    state: Mutex<State<E>>,
-    /// Changed under the lock, and read without it.
-    len: AtomicUsize,
-}
-
-struct State<E> {
+/// `O` is the outcome that the leader of a flight gives its waiters.
+pub(crate) struct Tier<O, E: Eviction = Chosen> {
+    pub(super) shards: Shards<Entries, Private<O, E>>,
+    hasher: SeedableRandomState,
     /// For values, and for absences.
     orders: [E; 2],
-    expiry: Expiry,
-    next_serial: u32,
-    has_flags: bool,
+    budget: Budget,
+    /// Hears of the entries whose dependencies have changed.
+    pub(super) inbox: Arc<Inbox>,
+    /// No entry ends before this.
+    pub(super) next_sweep: AtomicTime,
 }
 
+/// The part of a shard that readers never view.
+pub(super) struct Private<O, E: Eviction> {
+    pub flights: Flights<O>,
+    queues: [E::Queues; 2],
+    pub expiry: Expiry,
+}
+
+impl<O, E: Eviction> Default for Private<O, E> {
+    fn default() -> Self {
+        Self { flights: Flights::default(), queues: Default::default(), expiry: Expiry::default() }
+    }
+}
+
+/// Which of the two orders it is in.
 #[inline]
 fn kind(entry: &Entry) -> usize {
     entry.meta.is_absent().into()
 }
 
-impl<E: Eviction> Tier<E> {
-    pub fn new(budget: Budget, repeats_exactly: bool) -> Self {
-        let (values, absences) = (E::new(budget.values), E::new(budget.absences));
-        let orders = [values.0, absences.0];
-        let state = State { orders, expiry: Expiry::default(), next_serial: 0, has_flags: false };
+/// When the sweeper is to drop it.
+#[inline]
+pub(super) fn deadline_of(entry: &Entry) -> Time {
+    if entry.validity().is_invalidated() { Time::ZERO } else { entry.kept_until() }
+}
+
+impl<O, E: Eviction> Tier<O, E> {
+    /// Hashes sway which entry is evicted, so a tier that `repeats_exactly` has a fixed seed.
+    pub fn new(policy: &Policy, repeats_exactly: bool) -> Self {
+        let budget = Budget::of(policy);
+        let shards = (budget.expected_entries() / ENTRIES_PER_SHARD).clamp(1, MOST_SHARDS) as usize;
         Self {
-            index: Index::new(budget.expected_entries(), repeats_exactly),
-            reads: [values.1, absences.1],
+            shards: Shards::new(shards),
+            hasher: match repeats_exactly {
+                true => SeedableRandomState::fixed(),
+                false => SeedableRandomState::random(),
+            },
+            orders: [E::new(budget.values, shards), E::new(budget.absences, shards)],
             budget,
-            sweeper_signal: Notify::new(),
-            writes: Writes { state: Mutex::new(state), len: AtomicUsize::new(0) },
+            inbox: Arc::default(),
+            next_sweep: Time::NEVER.into(),
         }
     }
 
-    /// Lends the key's entry to `clone_value`. Its `Some` counts as a read of the entry.
+    /// False if its capacity is zero, which only run time can ask of a function.
+    pub fn has_room(&self) -> bool {
+        self.budget.values > 0
+    }
+
+    /// A shard's table uses the low half.
     #[inline]
+    pub fn hash(&self, key: KeyRef<'_>) -> u64 {
+        self.hasher.hash_one(key)
+    }
+
+    /// The table of flights uses the highest bits, so these come from below them.
+    #[inline]
+    fn shard_of(&self, hash: u64) -> usize {
+        (usize::from((hash >> 32) as u16) * self.shards.len()) >> 16
+    }
+
+    #[inline]
+    pub(super) fn lock(&self, hash: u64) -> Locked<'_, Entries, Private<O, E>> {
+        self.shards.lock(self.shard_of(hash))
+    }
+
+    /// Lends `clone_value` the first entry with the key's hash, which in rare cases is another key's.
+    /// It runs under no lock that another waits for, and its `Some` counts as a hit.
+    #[inline(always)]
     pub fn read<V>(
         &self,
         key: KeyRef<'_>,
         clone_value: impl FnOnce(&Entry) -> Option<V>,
     ) -> Option<V> {
-        self.index.read(key, move |entry| clone_value(entry).inspect(|_| self.note_read(entry)))
+        let hash = self.hash(key);
+        let shard = self.shard_of(hash);
+        let view = self.shards.view(shard);
+        let viewed = view.enter();
+        let owned;
+        let (bucket, entry) = match viewed.as_ref().and_then(Viewed::data) {
+            Some(entries) => entries.find(hash as u32, |_| true)?,
+            None => {
+                owned = self.shards.read_towards_view(shard, view, |entries| {
+                    entries.find(hash as u32, |_| true).map(|(at, entry)| (at, Arc::clone(entry)))
+                })?;
+                (owned.0, &owned.1)
+            }
+        };
+        let value = clone_value(entry)?;
+        self.orders[kind(entry)].note_read(shard, bucket.id, entry);
+        view.hits[kind(entry)].increment();
+        Some(value)
     }
 
-    pub fn hits(&self) -> [u64; 2] {
-        self.index.hits()
+    fn find(&self, hash: u64, key: &Key) -> Option<(EntryId, Arc<Entry>)> {
+        self.shards.read(self.shard_of(hash), |entries| {
+            let (bucket, entry) = entries.find(hash as u32, |entry| entry.key() == key.as_ref())?;
+            Some((bucket.id, Arc::clone(entry)))
+        })
     }
 
-    #[inline]
-    pub fn note_read(&self, entry: &Entry) {
-        E::note_read(&self.reads[kind(entry)], entry);
-    }
-
-    #[inline]
+    /// The key's entry, even one that has ended. It counts as no read.
     pub fn get(&self, key: &Key) -> Option<Arc<Entry>> {
-        self.index.get(key.as_ref())
+        self.find(self.hash(key.as_ref()), key).map(|(_, entry)| entry)
     }
 
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.writes.len.load(Relaxed)
+    /// The key's entry if that `is_usable`, which counts as a read for the eviction order.
+    pub fn use_copy(
+        &self,
+        key: &Key,
+        is_usable: impl FnOnce(&Entry) -> bool,
+    ) -> Option<Arc<Entry>> {
+        let hash = self.hash(key.as_ref());
+        let (id, entry) = self.find(hash, key).filter(|(_, entry)| is_usable(entry))?;
+        self.note_read(hash, id, &entry);
+        Some(entry)
     }
 
-    #[inline]
-    fn set_len(&self, _lock_held: &mut State<E>, len: usize) {
-        self.writes.len.store(len, Relaxed);
+    pub(super) fn note_read(&self, hash: u64, id: EntryId, entry: &Entry) {
+        self.orders[kind(entry)].note_read(self.shard_of(hash), id, entry);
+    }
+
+    pub fn has_flight(&self, key: &Key) -> bool {
+        let hash = self.hash(key.as_ref());
+        self.lock(hash).private().flights.has(hash, key)
     }
 
     /// Whether the entry is light enough to be stored at all.
     #[inline]
     pub fn fits(&self, entry: &Entry) -> bool {
-        let capacity =
-            if entry.meta.is_absent() { self.budget.absences } else { self.budget.values };
-        self.budget.weigh(entry, E::BYTES_PER_ENTRY) <= capacity
+        self.budget.weigh(entry, E::BYTES_PER_ENTRY) <= self.budget.capacity_for(entry)
     }
 
-    /// Stores a new entry in place of its key's old one. One that can't fit only removes that.
-    pub fn insert(&self, entry: &Arc<Entry>, removed: &mut Removed) {
-        if !self.fits(entry) {
-            return self.remove(&entry.key, removed);
-        }
-        let weight = self.budget.weigh(entry, E::BYTES_PER_ENTRY);
-        entry.meta.weight.store(weight.try_into().unwrap_or(u32::MAX), Relaxed);
-        let hash = self.index.hash(entry.key.as_ref());
-        let removed_before = removed.len();
-
-        let state = &mut *self.writes.state.lock();
-        state.next_serial = state.next_serial.wrapping_add(1);
-        EntryId::new(state.next_serial, hash).give_to(entry);
-        let old = self.index.insert(Arc::clone(entry));
-        let replaces = old.as_deref().filter(|old| kind(old) == kind(entry));
-        match (replaces, &old) {
-            (Some(old), _) => EntryId::of(old).give_to(entry),
-            (None, Some(of_other_kind)) => state.orders[kind(of_other_kind)].remove(of_other_kind),
-            (None, None) => {}
-        }
-        state.orders[kind(entry)].add(entry, replaces, &self.index, removed);
-        old.into_iter().for_each(|old| removed.push(old));
-        self.set_len(state, self.len() + 1 + removed_before - removed.len());
-        self.watch_deadline(state, entry);
-    }
-
-    pub fn remove(&self, key: &Key, removed: &mut Removed) {
-        let state = &mut *self.writes.state.lock();
-        if let Some(entry) = self.index.remove(key.as_ref()) {
-            self.forget(state, &entry);
-            removed.push(entry);
-        }
-    }
-
-    fn forget(&self, state: &mut State<E>, entry: &Entry) {
-        state.orders[kind(entry)].remove(entry);
-        self.set_len(state, self.len() - 1);
-    }
-
-    /// Makes the key's entry stale.
-    pub fn expire(&self, key: &Key, now: Time) {
-        let state = &mut *self.writes.state.lock();
-        if let Some(entry) = self.get(key) {
-            entry.meta.expire(now);
-            self.watch_deadline(state, &entry);
-        }
-    }
-
-    /// Shows `should_go` each entry, and removes those that it picks.
-    pub fn remove_matching(&self, should_go: impl Fn(&Entry) -> bool) -> Removed {
+    /// Detaches the key's flights and runs `write`, as one step.
+    pub fn overwrite(&self, key: &Key, write: impl FnOnce(&mut Slot<'_, '_, O, E>)) {
+        let hash = self.hash(key.as_ref());
         let mut removed = Removed::default();
-        for ids in self.index.scan(|entry| should_go(entry).then(|| EntryId::of(entry))) {
-            let state = &mut *self.writes.state.lock();
-            for entry in
-                ids.into_iter().flatten().filter_map(|id| self.index.remove_if(id, &should_go))
-            {
-                self.forget(state, &entry);
-                removed.push(entry);
-            }
-        }
-        removed
+        let mut slot = self.slot_for(hash, &mut removed);
+        slot.flights().detach(hash, key);
+        write(&mut slot);
+        slot.unlock();
     }
 
-    /// `describe` runs under a lock of the index.
-    pub fn scan<T>(&self, describe: impl Fn(&Entry) -> Option<T>) -> Vec<T> {
-        self.index.scan(describe).flatten().flatten().collect()
+    /// Removes the key's entry if that `should_go`, and leaves its flights alone.
+    pub fn remove_if(&self, key: &Key, should_go: impl FnOnce(&Entry) -> bool) {
+        self.slot_for(self.hash(key.as_ref()), &mut Removed::default()).remove_if(key, should_go);
     }
 
-    pub fn clear(&self) -> Removed {
-        let mut state = self.writes.state.lock();
-        state.orders.iter_mut().for_each(E::clear);
-        state.expiry = Expiry::default();
-        let entries = self.index.take_all();
-        self.set_len(&mut state, 0);
-        drop(state);
-        entries.collect()
+    /// Locks a key's shard.
+    #[inline]
+    pub(super) fn slot_for<'r>(&self, hash: u64, removed: &'r mut Removed) -> Slot<'_, 'r, O, E> {
+        self.slot(self.shard_of(hash), hash, removed)
     }
 
     #[inline]
-    fn watch_deadline(&self, state: &mut State<E>, entry: &Entry) {
-        let deadline = deadline_of(entry);
-        let is_first_flagged =
-            !state.has_flags && entry.meta.basis.as_deref().is_some_and(Basis::has_flags);
-        state.has_flags |= is_first_flagged;
-        if deadline < state.expiry.next_due() || is_first_flagged {
-            self.sweeper_signal.notify_one();
+    pub(super) fn slot<'r>(
+        &self,
+        shard: usize,
+        hash: u64,
+        removed: &'r mut Removed,
+    ) -> Slot<'_, 'r, O, E> {
+        Slot { tier: self, shard: self.shards.lock(shard), hash, removed, stored_kind: None }
+    }
+
+    #[cold]
+    fn evict_elsewhere(&self, kind: usize, stored_in: usize, first: usize, removed: &mut Removed) {
+        let order = &self.orders[kind];
+        let mut reprieves = MOST_REPRIEVES;
+        let mut next = Some(first);
+        while let Some(shard) = next {
+            order.evict(self.slot(shard, 0, removed).in_shard(kind), reprieves == 0);
+            reprieves = reprieves.saturating_sub(1);
+            next = order.shard_to_evict_from(stored_in);
         }
-        state.expiry.add((deadline, EntryId::of(entry)), self.len());
     }
 
-    pub fn next_sweep(&self) -> Time {
-        self.writes.state.lock().expiry.next_due()
-    }
-
-    /// Whether it has ever held an entry with a tag or a dependency.
-    pub fn has_flags(&self) -> bool {
-        self.writes.state.lock().has_flags
-    }
-
-    /// Has a sweep look at every entry soon, since a marked flag may have ended any.
-    pub fn plan_scan(&self, now: Time) {
-        let pause = SCAN_PAUSE_PER_ENTRY.saturating_mul(self.len().try_into().unwrap_or(u32::MAX));
-        let expiry = &mut self.writes.state.lock().expiry;
-        expiry.horizon = expiry.horizon.min(now + pause);
-    }
-
-    /// Drops the entries that had ended by `now`.
-    pub fn sweep(&self, now: Time) {
-        let mut state = self.writes.state.lock();
-        let needs_scan = state.expiry.horizon <= now;
-        if needs_scan {
-            state.expiry = Expiry::default();
-        }
-        drop(state);
-        if needs_scan {
-            for shard in self.index.scan(|entry| (deadline_of(entry), EntryId::of(entry))) {
-                let (deadlines, horizon) = earliest(shard, now);
-                self.writes.state.lock().expiry.add_scanned(deadlines, horizon);
-                self.remove_due(now);
+    /// Detaches every flight, and removes the entries that `should_go`.
+    pub fn invalidate_matching(&self, should_go: impl Fn(&Entry) -> bool) {
+        for shard in 0..self.shards.len() {
+            let mut removed = Removed::default();
+            let mut slot = self.slot(shard, 0, &mut removed);
+            slot.flights().detach_all();
+            let chosen = slot.shard.data().iter().filter(|(_, entry)| should_go(entry));
+            for id in chosen.map(|(id, _)| id).collect::<Vec<_>>() {
+                slot.remove_by_id(id, &should_go);
             }
         }
-        self.remove_due(now);
     }
 
-    fn remove_due(&self, now: Time) {
-        loop {
-            let mut state = self.writes.state.lock();
-            let due = std::iter::from_fn(|| state.expiry.pop_due(now));
-            let due: Vec<_> = due.take(SWEEP_AT_ONCE).collect();
-            if due.is_empty() {
-                return;
+    /// Detaches every flight, and removes every entry.
+    pub fn clear(&self) {
+        self.orders.iter().for_each(E::begin_clear);
+        // Dropped at the end, so that a slow `Drop` keeps no other shard's entries in use.
+        let take = |number| {
+            let mut shard = self.shards.lock(number);
+            let (entries, Private { flights, queues, expiry }) = shard.change();
+            flights.detach_all();
+            *expiry = Expiry::default();
+            for (order, queues) in self.orders.iter().zip(queues) {
+                order.clear_shard(queues);
             }
-            // A key that was reloaded has the same id, and is alive. So is one that reads have kept
-            // from going idle, whose new deadline is not listed yet.
-            let mut read_since = Vec::new();
-            let mut has_ended = |entry: &Entry| {
-                let is_alive = entry.meta.is_alive(now);
-                if is_alive && entry.meta.idle_until() < Time::NEVER {
-                    read_since.push((deadline_of(entry), EntryId::of(entry)));
-                }
-                !is_alive
-            };
-            let removed = due.into_iter().filter_map(|id| self.index.remove_if(id, &mut has_ended));
-            let removed: Removed = removed.inspect(|it| self.forget(&mut state, it)).collect();
-            read_since.into_iter().for_each(|deadline| state.expiry.add(deadline, self.len()));
-            drop((state, removed));
+            std::mem::take(entries)
+        };
+        let tables: Vec<Entries> = (0..self.shards.len()).map(take).collect();
+        drop(tables.into_iter().flat_map(Entries::into_values).collect::<Removed>());
+    }
+
+    /// The entries that `is_wanted` picks.
+    pub fn entries(&self, is_wanted: impl Fn(&Entry) -> bool) -> Vec<Arc<Entry>> {
+        let mut wanted = Vec::new();
+        for shard in 0..self.shards.len() {
+            self.shards.read(shard, |entries| {
+                wanted.extend(entries.iter().map(|(_, it)| it).filter(|it| is_wanted(it)).cloned());
+            });
+        }
+        wanted
+    }
+
+    pub fn len(&self) -> usize {
+        (0..self.shards.len()).map(|shard| self.shards.read(shard, Entries::len)).sum()
+    }
+
+    /// Adds its entries, and the hits of [`Tier::read`].
+    pub fn add_to(&self, stats: &mut Stats) {
+        stats.entries += self.len() as u64;
+        for [on_values, on_absences] in self.shards.all_views().map(|view| &view.hits) {
+            stats.local_hits += on_values.get() + on_absences.get();
+            stats.absence_hits += on_absences.get();
         }
     }
 }
 
-#[inline]
-fn deadline_of(entry: &Entry) -> Time {
-    if entry.meta.is_invalidated() { Time::ZERO } else { entry.meta.kept_until() }
+/// One key's place, while its shard is locked.
+pub(crate) struct Slot<'a, 'r, O, E: Eviction = Chosen> {
+    tier: &'a Tier<O, E>,
+    pub(super) shard: Locked<'a, Entries, Private<O, E>>,
+    hash: u64,
+    removed: &'r mut Removed,
+    /// The order that may be over its capacity now.
+    stored_kind: Option<usize>,
+}
+
+impl<O, E: Eviction> Slot<'_, '_, O, E> {
+    /// After a store, this evicts from other shards if the tier still holds too much.
+    #[inline]
+    pub(super) fn unlock(self) {
+        let Self { tier, shard, removed, stored_kind, .. } = self;
+        let stored_in = shard.number;
+        drop(shard);
+        if let Some(kind) = stored_kind
+            && let Some(other) = tier.orders[kind].shard_to_evict_from(stored_in)
+        {
+            tier.evict_elsewhere(kind, stored_in, other, removed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn flights(&mut self) -> &mut Flights<O> {
+        &mut self.shard.private().flights
+    }
+
+    #[inline]
+    fn in_shard(&mut self, kind: usize) -> InShard<'_, E> {
+        let number = self.shard.number;
+        let (entries, private) = self.shard.change();
+        InShard { number, entries, queues: &mut private.queues[kind], removed: self.removed }
+    }
+
+    #[inline]
+    fn find(&self, key: &Key) -> Option<(Bucket, &Arc<Entry>)> {
+        self.shard.data().find(self.hash as u32, |entry| entry.key() == key.as_ref())
+    }
+
+    /// Stores a new entry in place of its key's old one. One that can't fit only removes that.
+    #[inline]
+    pub fn store(&mut self, key: &Key, entry: Arc<Entry>) {
+        let Tier { budget, orders, inbox, .. } = self.tier;
+        let weight = budget.weigh(&entry, E::BYTES_PER_ENTRY);
+        if weight > budget.capacity_for(&entry) {
+            self.removed.push(entry);
+            return self.remove_if(key, |_| true);
+        }
+        entry.meta.weight.store(weight.try_into().unwrap_or(u32::MAX), Relaxed);
+        let kind = kind(&entry);
+        let deadline = deadline_of(&entry);
+        let dependencies = entry.validity().dependencies.clone();
+        let reloaded = self.find(key).is_some().then(|| self.replace_or_remove(key, &entry));
+        let hash = self.hash as u32;
+        let id = reloaded
+            .flatten()
+            .unwrap_or_else(|| orders[kind].insert(self.in_shard(kind), hash, entry));
+        self.stored_kind = Some(kind);
+        self.watch_deadline(id, deadline);
+        if let Some(dependencies) = dependencies {
+            dependencies
+                .report_changes_to(inbox, (self.shard.number as u64) << 32 | u64::from(id.0.get()));
+        }
+    }
+
+    /// A new entry takes the old one's place in the order, unless it needs more room or another order.
+    fn replace_or_remove(&mut self, key: &Key, new: &Arc<Entry>) -> Option<EntryId> {
+        let (bucket, old) = self.find(key)?;
+        if kind(old) != kind(new) || old.meta.weight() < new.meta.weight() {
+            self.remove_at(bucket);
+            return None;
+        }
+        let old = self.shard.change().0.replace(bucket, Arc::clone(new))?;
+        self.tier.orders[kind(new)].replace(self.in_shard(kind(new)), bucket.id, &old, new);
+        self.removed.push(old);
+        Some(bucket.id)
+    }
+
+    pub fn remove_if(&mut self, key: &Key, should_go: impl FnOnce(&Entry) -> bool) {
+        if let Some((bucket, _)) = self.find(key).filter(|(_, entry)| should_go(entry)) {
+            self.remove_at(bucket);
+        }
+    }
+
+    pub(super) fn remove_by_id(&mut self, id: EntryId, should_go: impl FnOnce(&Entry) -> bool) {
+        if let Some((bucket, _)) = self.shard.data().find_id(id).filter(|(_, it)| should_go(it)) {
+            self.remove_at(bucket);
+        }
+    }
+
+    fn remove_at(&mut self, bucket: Bucket) {
+        if let Some(entry) = self.shard.change().0.remove(bucket) {
+            self.tier.orders[kind(&entry)].remove(self.in_shard(kind(&entry)), bucket.id, &entry);
+            self.removed.push(entry);
+        }
+    }
+
+    /// Makes the key's entry stale.
+    pub fn expire(&mut self, key: &Key, now: Time) {
+        if let Some((bucket, entry)) = self.find(key) {
+            entry.expire(now);
+            self.watch_deadline(bucket.id, deadline_of(entry));
+        }
+    }
+
+    /// Has the sweeper look at the entry by then.
+    #[inline]
+    pub(super) fn watch_deadline(&mut self, id: EntryId, deadline: Time) {
+        let entries = self.shard.data().len();
+        self.shard.private().expiry.add((deadline, id), entries);
+        if deadline < self.tier.next_sweep.get() {
+            self.tier.next_sweep.lower(deadline);
+            self.tier.inbox.wake.notify_one();
+        }
+    }
 }

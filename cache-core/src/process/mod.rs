@@ -1,4 +1,4 @@
-//! What all caches of one process share: settings, the backend, flags and the outbox.
+//! What all caches of one process share: settings, the backend, sources and the outbox.
 
 mod current;
 mod state;

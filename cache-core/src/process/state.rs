@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
 use crate::clock::Time;
-use crate::deps::Flags;
+use crate::deps::Sources;
 use crate::environment::Environment;
 use crate::error::{Error, InitError};
 use crate::invalidate::{Outbox, keep_listening};
@@ -36,7 +36,7 @@ pub(crate) struct Process {
     /// `None` without a backend.
     pub client: Option<Arc<Client>>,
     pub outbox: Arc<Outbox>,
-    pub flags: Arc<Flags>,
+    pub sources: Arc<Sources>,
     pub tag_scope: Arc<Scope>,
     pub lock_scope: Scope,
     /// This process's queue for each lock in use.
@@ -70,16 +70,16 @@ impl Process {
         let client = backend.map(|backend| Arc::new(Client::new(backend, &settings, &env)));
         let is_shared = client.is_some() || is_before_init;
         let scope = |name| Scope::new(&settings.namespace, name, None, is_shared);
-        let flags = Flags::new(env.clock.clone());
+        let sources = Sources::new(env.clock.clone());
         Arc::new(Self {
             id: IDS.fetch_add(1, Ordering::Relaxed),
             outbox: Outbox::new(
                 client.clone(),
-                Arc::clone(&flags),
+                Arc::clone(&sources),
                 Arc::clone(&env),
                 is_before_init,
             ),
-            flags,
+            sources,
             tag_scope: Arc::new(scope(TAGS)),
             lock_scope: scope("#lock"),
             lock_queues: Mutex::default(),

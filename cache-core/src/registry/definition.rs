@@ -1,11 +1,12 @@
 //! A cache as the program defines it, and the engine that runs it.
 
+use std::borrow::Cow;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use cache_policy::Options;
 
-use crate::call::engine::{Blueprint, Engine, EngineRef};
+use crate::engine::{Blueprint, Engine};
 use crate::key::{FunctionId, KeyShape, Signature, Signer};
 use crate::process::{Process, is_isolating};
 use crate::scope::{TAGS, UNNAMED};
@@ -124,8 +125,8 @@ impl Definition {
     }
 
     /// As [`Definition::engine`], but borrowed where it can be.
-    pub fn engine_for_call(&self) -> EngineRef<'_> {
-        self.running_engine().map_or_else(|| EngineRef::Owned(self.engine()), EngineRef::Borrowed)
+    pub fn engine_for_call(&self) -> Cow<'_, Arc<Engine>> {
+        self.running_engine().map_or_else(|| Cow::Owned(self.engine()), Cow::Borrowed)
     }
 
     /// For looking at a cache, which must not make a later `init` fail.

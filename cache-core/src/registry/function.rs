@@ -1,20 +1,21 @@
 //! A cache together with the hooks for its values: what a call starts from.
 #![allow(missing_docs)]
 
+use std::borrow::Cow;
 use std::hash::Hash;
 use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::definition::Definition;
-use crate::call::caller::Caller;
-use crate::call::engine::{Engine, EngineRef};
-use crate::call::observer::{Observation, Status};
-use crate::call::single::Miss;
-use crate::call::subject::Subject;
-use crate::call::{context, read};
+use crate::context::{Observation, Status};
+use crate::drive::single::Miss;
+use crate::engine::CallKey;
+use crate::engine::CallingFunction;
+use crate::engine::Engine;
 use crate::hooks::{AnyValueHooks, Cacheable};
 use crate::key::Digester;
+use crate::{context, read};
 
 #[derive(Clone)]
 pub struct Function {
@@ -33,8 +34,8 @@ impl Function {
     {
         match self.definition.running_engine() {
             Some(engine) => read::look_up(engine, &self.digester, key)
-                .ok_or_else(|| self.miss(EngineRef::Borrowed(engine), key, Caller::default())),
-            None => self.start_and_look_up(Caller::default(), key),
+                .ok_or_else(|| self.miss(Cow::Borrowed(engine), key, CallingFunction::default())),
+            None => self.start_and_look_up(CallingFunction::default(), key),
         }
     }
 
@@ -48,7 +49,7 @@ impl Function {
 
     /// [`Function::lookup`] for any caller.
     #[inline]
-    pub fn lookup_as<V, Q>(&self, caller: Caller, key: &Q) -> Result<V, Miss<'_>>
+    pub fn lookup_as<V, Q>(&self, caller: CallingFunction, key: &Q) -> Result<V, Miss<'_>>
     where
         V: Cacheable,
         Q: Serialize + Hash + ?Sized,
@@ -56,54 +57,58 @@ impl Function {
         match self.definition.running_engine() {
             Some(engine) => self
                 .hit(engine, caller, key)
-                .ok_or_else(|| self.miss(EngineRef::Borrowed(engine), key, caller)),
+                .ok_or_else(|| self.miss(Cow::Borrowed(engine), key, caller)),
             None => self.start_and_look_up(caller, key),
         }
     }
 
     #[cold]
-    fn start_and_look_up<V, Q>(&self, caller: Caller, key: &Q) -> Result<V, Miss<'_>>
+    fn start_and_look_up<V, Q>(&self, caller: CallingFunction, key: &Q) -> Result<V, Miss<'_>>
     where
         V: Cacheable,
         Q: Serialize + Hash + ?Sized,
     {
         let engine = self.definition.engine();
-        self.hit(&engine, caller, key)
-            .ok_or_else(|| self.miss(EngineRef::Owned(engine), key, caller))
+        self.hit(&engine, caller, key).ok_or_else(|| self.miss(Cow::Owned(engine), key, caller))
     }
 
     /// The fast path is for the cache's owner, and for no call that may have to be private.
     #[inline]
-    pub(crate) fn hit<V, Q>(&self, engine: &Engine, caller: Caller, key: &Q) -> Option<V>
+    pub(crate) fn hit<V, Q>(&self, engine: &Engine, caller: CallingFunction, key: &Q) -> Option<V>
     where
         V: Cacheable,
         Q: Serialize + Hash + ?Sized,
     {
-        let is_usual = engine.scope.signer.is_owned_by(caller.function)
+        let is_usual = engine.scope.signer.is_owned_by(caller.id)
             && (!caller.has_connection || !engine.process.outbox.has_holds());
         is_usual.then(|| read::look_up(engine, &self.digester, key))?
     }
 
     /// Encodes the key again, which keeps owned keys off the fast path.
     #[inline(never)]
-    fn miss<'f, Q>(&'f self, engine: EngineRef<'f>, key: &Q, caller: Caller) -> Miss<'f>
+    fn miss<'f, Q>(
+        &'f self,
+        engine: Cow<'f, Arc<Engine>>,
+        key: &Q,
+        caller: CallingFunction,
+    ) -> Miss<'f>
     where
         Q: Serialize + Hash + ?Sized,
     {
-        Miss { subject: self.subject(&engine, key, caller), engine, values: &self.values }
+        Miss { call_key: self.call_key(&engine, key, caller), engine, values: &self.values }
     }
 
     #[inline]
-    pub(crate) fn subject<Q: Serialize + Hash + ?Sized>(
+    pub(crate) fn call_key<Q: Serialize + Hash + ?Sized>(
         &self,
         engine: &Engine,
         key: &Q,
-        caller: Caller,
-    ) -> Subject {
-        let subject = Subject::new(engine, key, &self.digester, caller);
-        if subject.error().is_none() {
+        caller: CallingFunction,
+    ) -> CallKey {
+        let call_key = CallKey::new(engine, key, &self.digester, caller);
+        if call_key.error().is_none() {
             self.definition.key_shape.learn(key, engine.keys);
         }
-        subject
+        call_key
     }
 }

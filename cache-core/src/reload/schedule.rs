@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::clock::Time;
-use crate::entry::Meta;
+use crate::entry::{Entry, Meta};
 use crate::key::Key;
 
 const SHORTEST_DELAY: Duration = Duration::from_millis(5);
@@ -28,10 +28,10 @@ pub(crate) struct Due {
 
 impl Due {
     /// When a fifth of its life is left. Absences, and values that were not kept, are left to expire.
-    pub fn of(meta: &Meta, ttl: Duration, now: Time) -> Option<Self> {
-        let ends = meta.fresh_until.get();
+    pub fn of(entry: &Entry, ttl: Duration, now: Time) -> Option<Self> {
+        let ends = entry.meta.fresh_until.get();
         let delay = (ends - now) - (ends - now).min(ttl) / 5;
-        (!meta.is_absent() && meta.is_kept(now))
+        (!entry.meta.is_absent() && entry.is_kept(now))
             .then(|| Self { at: now + delay.max(SHORTEST_DELAY), ends })
     }
 

@@ -48,9 +48,8 @@ pub(crate) struct Extensions {
 
 impl Extensions {
     pub fn new(link: Arc<Link>, leases: Arc<Leases>) -> Arc<Self> {
-        let (pending, permits, all_done) =
-            (Mutex::default(), Semaphore::new(AT_ONCE), Notify::new());
-        Arc::new(Self { link, leases, pending, permits, all_done })
+        let permits = Semaphore::new(AT_ONCE);
+        Arc::new(Self { link, leases, pending: Mutex::default(), permits, all_done: Notify::new() })
     }
 
     /// Extends the record at `key` in the background.
@@ -107,24 +106,33 @@ impl Extensions {
 
     /// False if another has the cell's lease, or has just stored.
     async fn extend(&self, key: &Arc<str>, extension: &Extension) -> Result<bool> {
-        let (link, now) = (&self.link, || self.link.env.now());
-        let asked_at = now();
-        let Some(found) = link.call(link.backend.read(key)).await? else { return Ok(true) };
-        let Some((_, token_keys)) = extended(found.record, (asked_at, now()), extension) else {
+        let link = &self.link;
+        let asked_at = link.env.now();
+        let Some(found) = link.read(key).await? else { return Ok(true) };
+        let Some((_, extras)) = extended(found.record, asked_at, link.env.now(), extension) else {
             return Ok(true);
         };
-        if !token_keys.is_empty() {
-            let life = extension.until - asked_at;
-            link.call(link.backend.tags(&token_keys, life.saturating_add(LONGEST_PAUSE))).await?;
+        // What the record depends on must outlast it.
+        let life = (extension.until - asked_at).saturating_add(LONGEST_PAUSE);
+        let mut listed = extras.dependencies;
+        if let Some(id) = extras.list {
+            let Some(shared) = link.read_list(key, id).await? else { return Ok(true) };
+            link.keep_list(key, shared.clone(), life).await?;
+            listed.extend(shared);
         }
+        let sources = listed.iter().filter_map(|(address, _)| Source::from_address(address));
+        let token_keys = sources.map(|source| source.token_key()).chain(extension.tags.clone());
+        link.take_tokens(&token_keys.collect::<Vec<_>>(), life).await?;
 
         let claim = Claim::new(ClaimMode::Exclusive, self.leases.length);
-        let (claim, asked_at) = (Claim { reject: Some(found.token), ..claim }, now());
+        let claim = Claim { reject: Some(found.token), ..claim };
+        let asked_at = link.env.now();
         let (claimed, Some(lease)) = self.leases.claim(key, &claim).await? else {
             return Ok(false);
         };
-        if let Some((record, _)) =
-            claimed.found.and_then(|found| extended(found.record, (asked_at, now()), extension))
+        if let Some((record, _)) = claimed
+            .found
+            .and_then(|found| extended(found.record, asked_at, link.env.now(), extension))
         {
             lease.store(&record).await?;
         }
@@ -132,13 +140,14 @@ impl Extensions {
     }
 }
 
-/// The record, which was read at `asked_at`, with its new end, and the keys of the tokens that it
-/// rests on. `None` if it has no time in reserve, or lasts long enough.
+/// The record, which was read at `asked_at`, with its new end, and its extras.
+/// `None` if it has no time in reserve, or lasts long enough.
 fn extended(
     mut record: Record,
-    (asked_at, now): (Time, Time),
-    Extension { until, slack, tags, .. }: &Extension,
-) -> Option<(Record, Vec<String>)> {
+    asked_at: Time,
+    now: Time,
+    Extension { until, slack, .. }: &Extension,
+) -> Option<(Record, Extras)> {
     let is_needed = asked_at + record.keep_for + *slack < *until;
     if !is_needed {
         return None;
@@ -149,6 +158,5 @@ fn extended(
     record.keep_for = (asked_at + record.keep_for) - now;
     extras.reserve = Reserve::cut_from(&mut record, *until - now);
     extras.add_to(&mut record);
-    let sources = extras.dependencies.iter().filter_map(|(it, _)| Source::from_address(it));
-    Some((record, sources.map(|source| source.token_key()).chain(tags.iter().cloned()).collect()))
+    Some((record, extras))
 }

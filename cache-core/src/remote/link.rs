@@ -16,7 +16,7 @@ use crate::environment::Environment;
 use crate::scope::Scope;
 
 /// The deadline of work that grows with the data: a clear, or a filter's upload.
-pub(crate) const BULK_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+pub(super) const BULK_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 /// More calls at once than this could spend their deadline queueing behind each other.
 const AT_ONCE: usize = 128;
@@ -24,7 +24,7 @@ const AT_ONCE: usize = 128;
 const AT_ONCE_UNTIMED: usize = 16_384;
 
 pub(crate) struct Link {
-    pub backend: Arc<dyn Backend>,
+    pub(super) backend: Arc<dyn Backend>,
     pub timeout: Duration,
     /// Marks this process's notices, which it has no need to apply again.
     pub origin: u64,
@@ -39,10 +39,16 @@ pub(crate) struct Link {
 
 impl Link {
     pub fn new(backend: Arc<dyn Backend>, timeout: Duration, env: Arc<Environment>) -> Self {
-        let (origin, deadlines) =
-            (env.random().max(1), (!backend.times_itself()).then(Default::default));
-        let (health, unchecked, has_unchecked) = Default::default();
-        Self { backend, timeout, origin, health, env, deadlines, unchecked, has_unchecked }
+        Self {
+            origin: env.random().max(1),
+            deadlines: (!backend.times_itself()).then(Deadlines::default),
+            health: Health::default(),
+            unchecked: Mutex::default(),
+            has_unchecked: Notify::new(),
+            backend,
+            timeout,
+            env,
+        }
     }
 
     /// How many calls a large job makes at once.
@@ -51,7 +57,7 @@ impl Link {
     }
 
     /// Makes a call that somebody waits for.
-    pub async fn call<T>(&self, operation: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) async fn call<T>(&self, operation: impl Future<Output = Result<T>>) -> Result<T> {
         self.health.require_up()?;
         self.call_within(self.timeout, operation).await.inspect_err(|error| {
             // A mistake that only some calls meet may never open the breaker, which would log it.
@@ -62,7 +68,7 @@ impl Link {
     }
 
     /// Makes a call whether or not the breaker is open.
-    pub async fn call_within<T>(
+    pub(super) async fn call_within<T>(
         &self,
         timeout: Duration,
         operation: impl Future<Output = Result<T>>,

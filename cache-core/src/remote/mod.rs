@@ -8,6 +8,8 @@ mod health;
 mod jobs;
 mod leases;
 mod link;
+mod lists;
+mod reads;
 mod renewal;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -26,7 +28,6 @@ use self::extensions::Extensions;
 pub(crate) use self::jobs::Jobs;
 pub(crate) use self::leases::HeldLease;
 use self::leases::Leases;
-pub(crate) use self::link::BULK_TIMEOUT;
 use self::link::Link;
 pub(crate) use self::wakeups::LONGEST_PAUSE;
 use self::wakeups::Wakeups;

@@ -1,9 +1,9 @@
 //! Makes the body a closure that owns its arguments, so that it can run after the call.
 //!
 //! ```text
-//! move |recheck| async move {
+//! move |key_check| async move {
 //!     …the arguments, from their copies…
-//!     recheck.report(whether `key` and `tags` come out as they did for the caller).await;
+//!     key_check.report(whether `key` and `tags` come out as they did for the caller).await;
 //!     …the body…
 //! }
 //! ```
@@ -41,27 +41,27 @@ pub fn closure(
         outside.extend(quote!(#cfgs let #kept = #copy;));
         inside.extend(copies::restore(argument, Passing::required_of(argument)?, &kept));
     }
-    let (given, recheck, rebindings) =
-        (local("recheck"), recheck(context, key)?, copies::rebindings(function));
-    let body = function.async_body(glue, &quote!(#inside #recheck #rebindings));
-    Ok((outside, quote!(move |#given: #glue::Recheck| #body)))
+    let (given, key_check, rebindings) =
+        (local("key_check"), key_check(context, key)?, copies::rebindings(function));
+    let body = function.async_body(glue, &quote!(#inside #key_check #rebindings));
+    Ok((outside, quote!(move |#given: #glue::KeyCheck| #body)))
 }
 
 /// The statement that evaluates `key` and `tags` again, on the copies. A key that is made of the
 /// arguments can't differ.
-pub fn recheck(context: &Context<'_>, key: &KeyPlan<'_>) -> Result<TokenStream> {
-    let (recheck, is_same) = (local("recheck"), local("is_same"));
+pub fn key_check(context: &Context<'_>, key: &KeyPlan<'_>) -> Result<TokenStream> {
+    let (key_check, is_same) = (local("key_check"), local("is_same"));
     let mut checks = Vec::new();
     if context.options.has("key") {
         let (views, key) = (key.views(context), key.value_with(context, rename_in_tokens));
-        checks.push(quote!({ #views #recheck.has_key(#key) }));
+        checks.push(quote!({ #views #key_check.has_key(#key) }));
     }
     if context.options.has("tags") {
         let tags = rename_in_tokens(hooks::tags(context)?);
-        checks.push(quote!(#recheck.has_tags(&#tags)));
+        checks.push(quote!(#key_check.has_tags(&#tags)));
     }
     Ok(quote! {
-        let #is_same = !#recheck.is_needed() || (true #(&& #checks)*);
-        #recheck.report(#is_same).await;
+        let #is_same = !#key_check.is_needed() || (true #(&& #checks)*);
+        #key_check.report(#is_same).await;
     })
 }

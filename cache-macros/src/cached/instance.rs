@@ -3,7 +3,7 @@
 //! ```text
 //! let miss = match look_up(&self.users, &id) { Ok(value) => return value, Err(miss) => miss };
 //! let mut call = miss.call(…);
-//! match call.decide(…).await { Done(result) | Refused(result) => return result, Run(()) => {} }
+//! let run = match call.decide(…).await { Done(result) | Refused(result) => return result, Run(run) => run };
 //! …the body, on copies of the arguments if the policy needs them and they can be made…
 //! ```
 
@@ -75,31 +75,37 @@ pub fn expand(context: &Context<'_>, cache: &Expr, is_portable: bool) -> Result<
         options.reject("cache", true, &message)?;
     }
     let key = KeyPlan { parameters: Vec::new(), ..key };
-    let [shape, miss, call, kind] = ["shape", "miss", "call", "kind"].map(local);
+    let [shape, miss, call, kind, run] = ["shape", "miss", "call", "kind", "run"].map(local);
     let [value, output, make_error] = ["value", "output", "make_error"].map(local);
     let fallback = quote!(#miss.fallback(#shape, #make_error));
 
-    let (keepers, run) = if is_portable {
+    let (keepers, second_step) = if is_portable {
         let body = Portable::new(function);
-        let (closure, recheck, given) =
-            (body.closure(), background::recheck(context, &key)?, local("recheck"));
+        let (closure, key_check, given) =
+            (body.closure(), background::key_check(context, &key)?, local("key_check"));
         let own = |argument: &Argument, _| argument.ident.to_token_stream();
         let (on_arguments, (keep, restore)) = (body.call(own), body.keep(None, own));
         let on_copies = body.call(|argument, _| inner_name(argument).to_token_stream());
         let carrier = function.carrier(glue);
-        let run = quote! {
+        let second_step = quote! {
             #closure
-            if !#call.may_keep_body() || !#kind.can_move() {
-                return #call.run(::core::pin::pin!(#on_arguments)).await;
-            }
+            let #run = match #run.in_foreground(&#call, #kind.can_move()) {
+                ::core::result::Result::Ok(#run) => {
+                    return #call.run(#run, ::core::pin::pin!(#on_arguments)).await;
+                }
+                ::core::result::Result::Err(#run) => #run,
+            };
             #keep
-            let #output = move |#given: #glue::Recheck| async move { #restore #recheck #on_copies.await };
-            #kind.run(&mut #call, #output, #fallback, #carrier).await
+            let #output = move |#given: #glue::KeyCheck| async move { #restore #key_check #on_copies.await };
+            #kind.run(&mut #call, #run, #output, #fallback, #carrier).await
         };
-        (body.keepers(glue, None), run)
+        (body.keepers(glue, None), second_step)
     } else {
         let body = function.async_body(glue, &function.rebindings());
-        (quote!(let #kind = #glue::Borrowing;), quote!(#call.run(::core::pin::pin!(#body)).await))
+        (
+            quote!(let #kind = #glue::Borrowing;),
+            quote!(#call.run(#run, ::core::pin::pin!(#body)).await),
+        )
     };
 
     let name = function.name().to_string();
@@ -140,12 +146,12 @@ pub fn expand(context: &Context<'_>, cache: &Expr, is_portable: bool) -> Result<
             #keepers
             let #make_error = #make_own_error;
             let #value = #glue::value_of(#shape).absence().none();
-            let mut #call = #miss.call(#shape, (#errors, #value), (#name, #kind.can_move()));
-            match #call.decide(#fallback).await {
+            let mut #call = #miss.call(#shape, #errors, #value, #name, #kind.can_move());
+            let #run = match #kind.decide(&mut #call, #fallback).await {
                 #glue::Step::Done(#output) | #glue::Step::Refused(#output) => return #output,
-                #glue::Step::Run(()) => {}
-            }
-            #run
+                #glue::Step::Run(#run) => #run,
+            };
+            #second_step
         })
         .await
     })

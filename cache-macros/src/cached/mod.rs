@@ -9,8 +9,8 @@
 //!     static SITE: Site = …;
 //!     let miss = match SITE.get(define).lookup(&id) { Ok(value) => return value, Err(miss) => miss };
 //!     let mut call = miss.call(…);
-//!     match call.decide(…).await { Done(result) => return result, Refused(_) => …, Run(()) => {} }
-//!     call.run(async move { body }).await
+//!     let run = match call.decide(…).await { Done(result) => return result, Refused(_) => …, Run(run) => run };
+//!     call.run(run, async move { body }).await
 //! }
 //! ```
 
@@ -89,43 +89,45 @@ fn body(
     plan: Option<Plan>,
 ) -> Result<TokenStream> {
     let Context { options, function, glue, .. } = context;
-    let [shape, absence, cache, miss, call] =
-        ["shape", "absence", "cache", "miss", "call"].map(local);
+    let [shape, absence, cache, miss, call, run] =
+        ["shape", "absence", "cache", "miss", "call", "run"].map(local);
     let [value, output, closure, refusal] = ["value", "output", "closure", "refusal"].map(local);
     let refusable = Refusable::new(options, function, glue)?;
     let Refusable { argument: fallback, on_refusal, .. } = &refusable;
-    let run = match plan {
+    let (decide, second_step) = match plan {
         None => {
             let body = function.async_body(glue, &function.rebindings());
-            quote!(return #call.run(::core::pin::pin!(#body)).await;)
+            (quote!(decide), quote!(return #call.run(#run, ::core::pin::pin!(#body)).await;))
         }
         Some(_) if options.has("soft_timeout") => {
-            let ((copies, body), carrier) =
-                (background::closure(context, key, true)?, function.carrier(glue));
-            quote! {
+            let (copies, body) = background::closure(context, key, true)?;
+            let carrier = function.carrier(glue);
+            let second_step = quote! {
                 #copies
-                match #call.run_anywhere(#body, #fallback, #carrier).await {
+                match #call.run_anywhere(#run, #body, #fallback, #carrier).await {
                     ::core::result::Result::Ok(#output) => return #output,
                     ::core::result::Result::Err(#refusal) => #on_refusal,
                 }
-            }
+            };
+            (quote!(decide_anywhere), second_step)
         }
         Some(Plan { keeps_warm, .. }) => {
             let (copies, body) = background::closure(context, key, keeps_warm)?;
             let method = if keeps_warm { quote!(run_or_keep_warm) } else { quote!(run_or_reload) };
-            quote!(#copies return #call.#method(#body).await;)
+            (quote!(decide_or_serve), quote!(#copies return #call.#method(#run, #body).await;))
         }
     };
     let steps = refusable.around(quote! {
-        match #call.decide(#fallback).await {
+        let #run = match #call.#decide(#fallback).await {
             #glue::Step::Done(#output) => return #output,
             #glue::Step::Refused(#refusal) => #on_refusal,
-            #glue::Step::Run(()) => {}
-        }
-        #run
+            #glue::Step::Run(#run) => #run,
+        };
+        #second_step
     });
 
-    let (prelude, anchor, can_reload) = (function.prelude(glue), anchor(glue), plan.is_some());
+    let prelude = function.prelude(glue);
+    let anchor = anchor(glue);
     let (Definition { declaration, define }, instantiation) =
         (definition, instantiation::mark(context, key));
     let lookup = if key.left_out.is_empty() { quote!(lookup) } else { quote!(lookup_with_others) };
@@ -158,7 +160,6 @@ fn body(
             let mut #call = #miss.call(
                 #glue::Returns { shape: #shape, errors: #errors, none: #absence.none() },
                 #tags,
-                #can_reload,
             );
             #steps
         })

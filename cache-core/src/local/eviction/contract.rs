@@ -1,36 +1,53 @@
 //! What the local tier asks of an eviction order.
 
-use crate::entry::Entry;
-use crate::local::index::Index;
-use crate::local::removed::Removed;
+use std::sync::Arc;
 
-/// Keeps a set of entries within a total weight. It holds their ids, and never the entries.
-///
-/// All but [`Eviction::note_read`] are called under the tier's write lock.
-pub(in crate::local) trait Eviction: Send + Sized + 'static {
-    /// The part that readers reach without that lock.
-    type Reads: Send + Sync;
+use crate::entry::Entry;
+use crate::local::removed::Removed;
+use crate::local::table::{EntryId, Table};
+
+pub(crate) type Entries = Table<Arc<Entry>>;
+
+/// One shard, while it is locked.
+pub(crate) struct InShard<'a, E: Eviction> {
+    #[cfg_attr(not(feature = "moka"), expect(dead_code))]
+    pub number: usize,
+    pub entries: &'a mut Entries,
+    pub queues: &'a mut E::Queues,
+    pub removed: &'a mut Removed,
+}
+
+/// Keeps the entries of all shards within one total weight. It holds their ids, never the entries.
+pub(crate) trait Eviction: Send + Sync + Sized + 'static {
+    /// The part that each shard keeps under its own lock.
+    type Queues: Default + Send + Sync;
 
     /// The memory that it uses for each entry, which `max_bytes` counts.
     const BYTES_PER_ENTRY: u64;
 
-    fn new(capacity: u64) -> (Self, Self::Reads);
+    fn new(capacity: u64, shards: usize) -> Self;
 
-    /// Called on each hit, so it must seldom write to shared memory.
-    fn note_read(reads: &Self::Reads, entry: &Entry);
+    /// Called on each hit, under no lock, so it must seldom write to shared memory.
+    fn note_read(&self, shard: usize, id: EntryId, entry: &Entry);
 
-    /// Takes in an entry that is already in the index, and removes others from there until all
-    /// fit. The entry is no heavier than the capacity. If it `replaces` one, it has that one's id.
-    fn add(
-        &mut self,
-        entry: &Entry,
-        replaces: Option<&Entry>,
-        index: &Index,
-        evicted: &mut Removed,
-    );
+    /// Adds a new key's entry, which is no heavier than the capacity, and evicts what it should from
+    /// this shard.
+    fn insert(&self, shard: InShard<'_, Self>, hash: u32, entry: Arc<Entry>) -> EntryId;
 
-    /// Forgets an entry that was invalidated or has expired.
-    fn remove(&mut self, entry: &Entry);
+    /// A reload has given the key an entry that is no heavier. It counts as a read.
+    fn replace(&self, shard: InShard<'_, Self>, id: EntryId, old: &Entry, new: &Entry);
 
-    fn clear(&mut self);
+    /// Forgets an entry that has been taken out of the shard, since it was invalidated or has expired.
+    fn remove(&self, shard: InShard<'_, Self>, id: EntryId, entry: &Entry);
+
+    /// After a store in one shard: another to call [`Eviction::evict`] on, while there is too much.
+    fn shard_to_evict_from(&self, stored_in: usize) -> Option<usize>;
+
+    /// Unless it `must_evict`, it may spare an entry that is in use, and evict nothing.
+    fn evict(&self, shard: InShard<'_, Self>, must_evict: bool);
+
+    /// Called before the shards are emptied, one by one.
+    fn begin_clear(&self) {}
+
+    fn clear_shard(&self, queues: &mut Self::Queues);
 }

@@ -1,5 +1,5 @@
-//! moka's LRU order, over the ids of the entries. The values stay in the index, because moka's
-//! own reads are several times slower.
+//! moka's LRU order, over the ids of the entries. It is one order for all shards. The values stay
+//! in the shards, because moka's own reads are several times slower.
 //!
 //! Telling moka of a read is that slow too, so an entry tells it of its first read in each
 //! **epoch**, which ends when a 64th of the capacity has been stored. A later read could move the
@@ -7,125 +7,149 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use foldhash::fast::RandomState;
 use moka::notification::RemovalCause;
 use moka::policy::EvictionPolicy;
 use parking_lot::{Mutex, RwLock};
 
-use super::contract::Eviction;
+use super::contract::{Eviction, InShard};
 use crate::entry::Entry;
-use crate::local::index::{EntryId, Index};
-use crate::local::removed::Removed;
+use crate::local::table::EntryId;
 
 const EPOCHS_PER_CAPACITY: u64 = 64;
 /// One read in this many is reported too, to keep the order true while nothing is stored.
 const READS_PER_SAMPLE: u32 = 2048;
 
-/// Each id with its weight.
-type Order = moka::sync::Cache<EntryId, u32, RandomState>;
+/// An entry's shard, and its id there.
+type Place = (u8, EntryId);
+/// Each place with its entry's weight.
+type Order = moka::sync::Cache<Place, u32, RandomState>;
 
-#[derive(Default)]
-pub(in crate::local) struct Reads {
+pub(crate) struct Moka {
+    capacity: u64,
     /// Made by the first store, since an empty one takes many kilobytes.
     order: RwLock<Option<Order>>,
     /// Never 0, which a new entry has.
     epoch: AtomicU8,
-}
-
-pub(in crate::local) struct Moka {
-    capacity: u64,
-    stored_in_epoch: u64,
-    reads: Arc<Reads>,
-    /// Where moka's listener leaves what it has evicted.
-    evicted: Arc<Mutex<Vec<EntryId>>>,
+    stored_in_epoch: AtomicU64,
+    /// What moka has evicted, until it is taken out of its shard.
+    evicted: Arc<Mutex<Vec<Place>>>,
 }
 
 impl Eviction for Moka {
-    type Reads = Arc<Reads>;
+    type Queues = ();
 
     const BYTES_PER_ENTRY: u64 = 290;
 
-    fn new(capacity: u64) -> (Self, Arc<Reads>) {
-        let reads = Arc::new(Reads { epoch: AtomicU8::new(1), ..Reads::default() });
-        let (shared, evicted) = (Arc::clone(&reads), Arc::default());
-        (Self { capacity, stored_in_epoch: 0, reads: shared, evicted }, reads)
+    fn new(capacity: u64, _: usize) -> Self {
+        Self {
+            capacity,
+            order: RwLock::default(),
+            epoch: AtomicU8::new(1),
+            stored_in_epoch: AtomicU64::new(0),
+            evicted: Arc::default(),
+        }
     }
 
     #[inline]
-    fn note_read(reads: &Arc<Reads>, entry: &Entry) {
+    fn note_read(&self, shard: usize, id: EntryId, entry: &Entry) {
         thread_local!(static READS: Cell<u32> = const { Cell::new(0) });
         let count = READS.replace(READS.get().wrapping_add(1));
-        let epoch = reads.epoch.load(Relaxed);
-        if entry.meta.reads.load(Relaxed) != epoch || count.is_multiple_of(READS_PER_SAMPLE) {
-            reads.report(entry, epoch);
+        let epoch = self.epoch.load(Relaxed);
+        if entry.meta.marks.reads.load(Relaxed) != epoch || count.is_multiple_of(READS_PER_SAMPLE) {
+            self.report_read((shard as u8, id), entry, epoch);
         }
     }
 
-    fn add(&mut self, entry: &Entry, _: Option<&Entry>, index: &Index, evicted: &mut Removed) {
-        self.advance_epoch(entry.meta.weight());
-        if self.reads.order.read().is_none() {
-            *self.reads.order.write() = Some(self.new_order());
+    fn insert(&self, shard: InShard<'_, Self>, hash: u32, entry: Arc<Entry>) -> EntryId {
+        let (id, entry) = shard.entries.insert(hash, entry);
+        self.store((shard.number as u8, id), entry);
+        self.evict(shard, true);
+        id
+    }
+
+    fn replace(&self, shard: InShard<'_, Self>, id: EntryId, _: &Entry, new: &Entry) {
+        let place = (shard.number as u8, id);
+        // If moka has just evicted the old entry, that must not take the new one with it.
+        self.evicted.lock().retain(|other| *other != place);
+        self.store(place, new);
+    }
+
+    fn remove(&self, shard: InShard<'_, Self>, id: EntryId, _: &Entry) {
+        if let Some(order) = &*self.order.read() {
+            order.invalidate(&(shard.number as u8, id));
         }
-        let Some(order) = &*self.reads.order.read() else { return };
-        order.insert(EntryId::of(entry), entry.meta.weight.load(Relaxed));
-        // Left to itself, moka would take in stores and evict only 64 at a time. A run that has
-        // much to evict may stop short.
-        loop {
-            order.run_pending_tasks();
-            let ids = std::mem::take(&mut *self.evicted.lock());
-            let entries = ids.into_iter().filter_map(|id| index.remove_if(id, |_| true));
-            entries.for_each(|entry| evicted.push(entry));
-            if order.weighted_size() <= self.capacity {
-                return;
+    }
+
+    fn shard_to_evict_from(&self, _: usize) -> Option<usize> {
+        self.evicted.lock().last().map(|(shard, _)| usize::from(*shard))
+    }
+
+    fn evict(&self, shard: InShard<'_, Self>, _: bool) {
+        let is_here = |place: &mut Place| usize::from(place.0) == shard.number;
+        for (_, id) in self.evicted.lock().extract_if(.., is_here) {
+            let bucket = shard.entries.find_id(id).map(|(bucket, _)| bucket);
+            if let Some(entry) = bucket.and_then(|bucket| shard.entries.remove(bucket)) {
+                shard.removed.push(entry);
             }
         }
     }
 
-    fn remove(&mut self, entry: &Entry) {
-        if let Some(order) = &*self.reads.order.read() {
-            order.invalidate(&EntryId::of(entry));
-        }
+    fn begin_clear(&self) {
+        // Freed after this lock, which readers take.
+        let _order = self.order.write().take();
     }
 
-    fn clear(&mut self) {
-        // Freed after this lock, which readers take.
-        let _order = self.reads.order.write().take();
-    }
+    fn clear_shard(&self, (): &mut ()) {}
 }
 
 impl Moka {
+    fn store(&self, place: Place, entry: &Entry) {
+        self.advance_epoch(entry.meta.weight());
+        let known = self.order.read().clone();
+        let order = known
+            .unwrap_or_else(|| self.order.write().get_or_insert_with(|| self.new_order()).clone());
+        order.insert(place, entry.meta.weight.load(Relaxed));
+        // Left to itself, moka would take in stores and evict only 64 at a time. A run that has
+        // much to evict may stop short.
+        order.run_pending_tasks();
+        while order.weighted_size() > self.capacity {
+            order.run_pending_tasks();
+        }
+    }
+
     fn new_order(&self) -> Order {
         let evicted = Arc::clone(&self.evicted);
         moka::sync::Cache::builder()
             .eviction_policy(EvictionPolicy::lru())
             .max_capacity(self.capacity)
             .weigher(|_, weight| *weight)
-            .eviction_listener(move |id: Arc<EntryId>, _, cause| {
+            .eviction_listener(move |place: Arc<Place>, _, cause| {
                 if cause == RemovalCause::Size {
-                    evicted.lock().push(*id);
+                    evicted.lock().push(*place);
                 }
             })
             .build_with_hasher(RandomState::default())
     }
 
-    fn advance_epoch(&mut self, stored: u64) {
-        self.stored_in_epoch += stored;
-        if self.stored_in_epoch >= self.capacity / EPOCHS_PER_CAPACITY {
-            self.stored_in_epoch = 0;
-            self.reads.epoch.store(self.reads.epoch.load(Relaxed) % u8::MAX + 1, Relaxed);
+    /// Stores that race may end an epoch early or late, which does no harm.
+    fn advance_epoch(&self, stored: u64) {
+        if self.stored_in_epoch.fetch_add(stored, Relaxed) + stored
+            >= self.capacity / EPOCHS_PER_CAPACITY
+        {
+            self.stored_in_epoch.store(0, Relaxed);
+            self.epoch.store(self.epoch.load(Relaxed) % u8::MAX + 1, Relaxed);
         }
     }
-}
 
-impl Reads {
     #[cold]
-    fn report(&self, entry: &Entry, epoch: u8) {
-        entry.meta.reads.store(epoch, Relaxed);
+    fn report_read(&self, place: Place, entry: &Entry, epoch: u8) {
+        entry.meta.marks.reads.store(epoch, Relaxed);
         if let Some(order) = &*self.order.read() {
-            order.get(&EntryId::of(entry));
+            order.get(&place);
         }
     }
 }

@@ -1,0 +1,189 @@
+//! A call for one key that missed the fast path.
+//!
+//! Generated code takes two steps, `decide` and `run`, so that the caller still owns its arguments when
+//! it is refused, and gives them up only to a load. `background.rs` has the same two for a body that
+//! can outlive its call.
+
+use std::borrow::Cow;
+use std::convert::Infallible;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::pin::Pin;
+use std::sync::Arc;
+
+use super::shape::{Returns, Shape, Step};
+use crate::engine::{CallKey, Engine, Outcome, Query};
+use crate::entry::Entry;
+use crate::error::Refusal;
+use crate::hooks::{AnyValueHooks, Cacheable};
+use crate::load::{self, Admitted, Committed, Failed, One};
+use crate::read::{self, Answer, Caller, Next, Read, Retry};
+
+/// What the fast path leaves to the slow one.
+pub struct Miss<'f> {
+    /// Outside tests it is borrowed, so that calls on different threads write to no common count.
+    pub(crate) engine: Cow<'f, Arc<Engine>>,
+    pub(crate) values: &'f Arc<dyn AnyValueHooks>,
+    pub(crate) call_key: CallKey,
+}
+
+pub struct Call<'a, S: Shape> {
+    pub(super) caller: Caller<'a>,
+    pub(super) returns: Returns<S>,
+}
+
+/// What the body is wanted for. `B` is a use of it in the background.
+pub struct Run<'a, B = Infallible>(pub(super) Result<Admitted<'a, One<'a>>, B>);
+
+/// What a driver makes of a read, before the usual is done with it.
+pub(super) enum Diverted<'a, B> {
+    No(Read<'a>),
+    To(B),
+    ReadAgain,
+}
+
+impl Miss<'_> {
+    #[inline(always)]
+    pub fn call<S: Shape>(&mut self, returns: Returns<S>, tags: Vec<String>) -> Call<'_, S> {
+        if !tags.is_empty() {
+            self.call_key.set_tags(&tags, self.engine.keys);
+        }
+        Call::new(
+            Query { engine: &self.engine, values: self.values, call_key: &self.call_key },
+            returns,
+        )
+    }
+}
+
+impl<'a, S: Shape> Call<'a, S> {
+    #[inline(always)]
+    pub(crate) fn new(query: Query<'a>, returns: Returns<S>) -> Self {
+        Self { caller: Caller::new(query), returns }
+    }
+}
+
+impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
+    /// The first step, for a body that runs only in its caller. Such a call loads in place of
+    /// returning a stale value. Without `fallback` it is never refused.
+    #[inline]
+    pub fn decide<R>(
+        &mut self,
+        fallback: Option<impl FnMut(Refusal) -> Option<R>>,
+    ) -> impl Future<Output = Step<S::Output, R, Run<'a>>> {
+        if fallback.is_some() {
+            self.caller.allow_refusal();
+        }
+        self.decide_with(fallback, |_, read| Diverted::No(read))
+    }
+
+    /// Reads until the call has its result, or needs the body. Waits and round trips are boxed, so that
+    /// a plain miss in memory has a small future.
+    pub(super) async fn decide_with<R, B>(
+        &mut self,
+        mut fallback: Option<impl FnMut(Refusal) -> Option<R>>,
+        mut divert: impl FnMut(&mut Caller<'a>, Read<'a>) -> Diverted<'a, B>,
+    ) -> Step<S::Output, R, Run<'a, B>> {
+        let engine = self.caller.query.engine;
+        loop {
+            let read = match read::begin(&mut self.caller) {
+                Next::Done(read) => read,
+                next => Box::pin(read::read(&mut self.caller, next)).await,
+            };
+            let outcome = match divert(&mut self.caller, read) {
+                Diverted::To(background) => return Step::Run(Run(Err(background))),
+                Diverted::ReadAgain => continue,
+                Diverted::No(Read::Ready(outcome)) => outcome,
+                Diverted::No(Read::Load(guard)) => match load::admit_at_once(guard) {
+                    Ok(admitted) => return Step::Run(Run(Ok(admitted))),
+                    Err(guard) => {
+                        match Box::pin(load::admit(engine, [guard], self.caller.wait)).await {
+                            Ok(admitted) => return Step::Run(Run(Ok(admitted))),
+                            Err(refused) => refused.outcome(),
+                        }
+                    }
+                },
+            };
+            let retry = match self.answer(outcome, &mut fallback) {
+                Break(Ok(output)) => return Step::Done(output),
+                Break(Err(result)) => return Step::Refused(result),
+                Continue(retry) => retry,
+            };
+            retry.wait(engine).await;
+        }
+    }
+
+    /// `Break` has the call's result, or else that of its fallback.
+    pub(super) fn answer<R>(
+        &mut self,
+        outcome: Outcome,
+        fallback: &mut Option<impl FnMut(Refusal) -> Option<R>>,
+    ) -> ControlFlow<Result<S::Output, R>, Retry> {
+        let Returns { shape, errors, none } = self.returns;
+        match self.caller.answer(outcome, errors, none, |refusal| fallback.as_mut()?(refusal)) {
+            Answer::Value(value) => Break(Ok(shape.join(Ok(value)))),
+            Answer::Error(error) => Break(Ok(shape.join(Err(error)))),
+            Answer::Fallback(result) => Break(Err(result)),
+            Answer::Retry(retry) => Continue(retry),
+        }
+    }
+
+    /// The second step.
+    #[inline]
+    pub fn run(
+        &mut self,
+        Run(Ok(admitted)): Run<'a>,
+        body: Pin<&mut impl Future<Output = S::Output>>,
+    ) -> impl Future<Output = S::Output> {
+        self.load(admitted, body, |_, _| {})
+    }
+
+    /// Runs the body and commits its value. `on_stored` is shown the new entry.
+    pub(super) async fn load(
+        &mut self,
+        admitted: Admitted<'a, One<'a>>,
+        body: Pin<&mut impl Future<Output = S::Output>>,
+        on_stored: impl FnOnce(Query<'_>, &Entry),
+    ) -> S::Output {
+        let Returns { shape, errors, .. } = self.returns;
+        let (value, uncommitted) = {
+            let (output, finished) = admitted.run(self.caller.query.engine, body, None).await;
+            match finished.judge(shape.split(output), errors) {
+                Ok((value, loaded)) => {
+                    let uncommitted = loaded.with_value(&value);
+                    (value, uncommitted)
+                }
+                Err(failed) => return self.after_failure(failed),
+            }
+        };
+        let committed = match uncommitted.commit_at_once() {
+            Ok(committed) => committed,
+            Err(uncommitted) => Box::pin(uncommitted.commit()).await,
+        };
+        if self.after_commit(committed, on_stored) {
+            let entry = Box::pin(read::read_after_refresh(&mut self.caller)).await;
+            return shape.join(Ok(entry.and_then(|entry| entry.cloned()).unwrap_or(value)));
+        }
+        shape.join(Ok(value))
+    }
+
+    /// True if the call is to go on to [`read::read_after_refresh`].
+    #[inline]
+    pub(super) fn after_commit(
+        &mut self,
+        committed: Committed,
+        on_stored: impl FnOnce(Query<'_>, &Entry),
+    ) -> bool {
+        self.caller.note_own_load(&committed.report, committed.stored());
+        let Some(entry) = committed.stored() else { return false };
+        on_stored(self.caller.query, entry);
+        self.caller.has_deferred_dependency()
+    }
+
+    #[cold]
+    pub(super) fn after_failure(&mut self, Failed { error, keys }: Failed<S::Error>) -> S::Output {
+        let stale = keys.first().and_then(|failure| {
+            self.caller.note_own_failure(failure);
+            self.caller.serve_stale(failure.stale.as_ref())
+        });
+        self.returns.shape.join(stale.ok_or(error))
+    }
+}

@@ -1,0 +1,21 @@
+//! One cache in one process: its parts, and the terms in which the steps of a call use them.
+#![allow(missing_docs)]
+
+mod cache;
+mod call_key;
+mod copies;
+mod digests;
+mod lifetimes;
+mod outcome;
+mod query;
+mod report;
+pub(crate) mod usage;
+
+pub(crate) use self::cache::{Blueprint, Engine, WarmJob};
+pub(crate) use self::call_key::CallKey;
+pub use self::call_key::CallingFunction;
+pub(crate) use self::copies::CopyChange;
+pub(crate) use self::lifetimes::Lifetimes;
+pub(crate) use self::outcome::{Failure, LoadReport, Outcome};
+pub(crate) use self::query::{OwnedQuery, Query, Unfit};
+pub(crate) use self::report::Trouble;

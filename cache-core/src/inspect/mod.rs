@@ -1,0 +1,7 @@
+//! Looks at a cache, and changes nothing.
+
+mod explain;
+mod explanation;
+
+pub(crate) use self::explain::Asked;
+pub use self::explanation::Explanation;

@@ -1,0 +1,277 @@
+//! One run of a function's body: timed, traced, counted, and watched for `load_timeout`.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Context;
+
+use tokio::time::Sleep;
+use tracing::Span;
+
+use super::admit::{Admitted, Keys};
+use super::commit::{Loaded, Timing};
+use super::guard::{LoadGuard, Purpose};
+use super::refresh;
+use crate::clock::Time;
+use crate::context::{Frame, KeyHashes, Load};
+use crate::deps::{Dependencies, Moment};
+use crate::engine::{CopyChange, Engine, Failure, Outcome};
+use crate::hooks::{ErrorHooks, SharedError};
+use crate::key::Key;
+use crate::limits::Admission;
+
+/// The bookkeeping of one run. If it is dropped uncounted, the body was cancelled or has panicked.
+struct Attempt<'a> {
+    engine: &'a Engine,
+    admission: Option<Box<Admission<'a>>>,
+    began: Moment,
+    /// A run counts once: at its end, or at `load_timeout`.
+    is_counted: bool,
+    timeout: Option<Pin<Box<Sleep>>>,
+    span: Option<Box<Span>>,
+    /// What the body's own cached calls find around them.
+    frame: Frame,
+}
+
+/// Keys whose body has ended, and whose result is not judged yet.
+pub(crate) struct Finished<'a, K> {
+    attempt: Attempt<'a>,
+    keys: K,
+}
+
+/// A body's error. Each key's flight has ended, and its waiters have the same [`Failure`].
+pub(crate) struct Failed<E> {
+    pub error: E,
+    pub keys: Vec<Arc<Failure>>,
+}
+
+impl<E> Failed<E> {
+    /// False for an error that `failure_if` doesn't count.
+    pub fn is_failure(&self) -> bool {
+        self.keys.iter().any(|key| key.load.has_failed)
+    }
+}
+
+impl<'a, K: Keys<'a>> Admitted<'a, K> {
+    /// A background load names the call that it is `caused_by`.
+    #[inline]
+    pub fn run<F: Future>(
+        self,
+        engine: &'a Engine,
+        mut body: Pin<&mut F>,
+        caused_by: Option<&Span>,
+    ) -> impl Future<Output = (F::Output, Finished<'a, K>)> {
+        let attempt = Attempt::start(engine, self.admission, self.keys.as_ref(), caused_by);
+        let mut run = Finished { attempt, keys: self.keys };
+        async move {
+            let output = std::future::poll_fn(|context| {
+                let Attempt { frame, span, .. } = &mut run.attempt;
+                let polled = frame.around(|| {
+                    let _inside = span.as_deref().map(Span::enter);
+                    body.as_mut().poll(context)
+                });
+                if polled.is_pending() {
+                    run.attempt.wait(run.keys.as_mut(), context);
+                }
+                polled
+            });
+            (output.await, run)
+        }
+    }
+}
+
+impl<'a, K: Keys<'a>> Finished<'a, K> {
+    /// An error ends the flights with no await, so that the caller's future stays `Send` when the
+    /// error is not.
+    #[inline]
+    pub fn judge<V, E>(
+        mut self,
+        result: Result<V, E>,
+        errors: ErrorHooks<E>,
+    ) -> Result<(V, Loaded<K>), Failed<E>> {
+        match result {
+            Ok(value) => {
+                let timing = self.attempt.end(self.keys.as_mut(), false);
+                Ok((value, Loaded { keys: self.keys, timing }))
+            }
+            Err(error) => {
+                let keys = self.fail(errors.is_failure(&error), errors.share(&error));
+                Err(Failed { error, keys })
+            }
+        }
+    }
+
+    /// For a body that was cancelled at `load_timeout`: a failure with no error to share.
+    pub fn time_out(self) -> Vec<Outcome> {
+        self.fail(true, None).into_iter().map(Outcome::Failed).collect()
+    }
+
+    /// For a body that has panicked. `before` is shown each key, and then a waiter takes it over.
+    pub fn abandon(mut self, before: impl Fn(&Key)) {
+        self.attempt.count(true);
+        self.keys.as_ref().iter().for_each(|guard| before(guard.query.key()));
+    }
+
+    #[cold]
+    fn fail(mut self, is_failure: bool, error: Option<SharedError>) -> Vec<Arc<Failure>> {
+        let timing = self.attempt.end(self.keys.as_mut(), is_failure);
+        let fail = |guard: LoadGuard<'_>| guard.fail(timing, is_failure, error.clone());
+        self.keys.into_iter().map(fail).collect()
+    }
+}
+
+impl LoadGuard<'_> {
+    /// A failure leaves the old value to be served. Any other error shows that it is out of date.
+    fn fail(
+        mut self,
+        timing: Timing,
+        is_failure: bool,
+        error: Option<SharedError>,
+    ) -> Arc<Failure> {
+        let load = self.report(timing, is_failure);
+        let failure = Arc::new(Failure { error, stale: self.stale().filter(|_| is_failure), load });
+        let outcome = || Outcome::Failed(Arc::clone(&failure));
+        if is_failure {
+            self.complete(outcome, CopyChange::Leave);
+            return failure;
+        }
+        if let Some(lease) = self.lease.take() {
+            lease.held.discard_record();
+        }
+        let invalidation = (self.purpose == Purpose::Refresh).then(|| refresh::invalidation(&self));
+        self.complete(outcome, CopyChange::Remove);
+        drop(invalidation);
+        failure
+    }
+}
+
+impl<'a> Attempt<'a> {
+    #[inline]
+    fn start(
+        engine: &'a Engine,
+        admission: Option<Box<Admission<'a>>>,
+        guards: &[LoadGuard<'_>],
+        caused_by: Option<&Span>,
+    ) -> Self {
+        let time = match guards {
+            // With no backend or limit to wait for, no time has passed since its flight began.
+            [only] if engine.client().is_none() && engine.limits.is_unlimited() => only.began_at,
+            _ => {
+                let now = engine.clock().now();
+                guards.iter().for_each(|it| it.hold_until(now + engine.policy.load_timeout));
+                now
+            }
+        };
+        let began = Moment { time, serial: engine.process.sources.serial() };
+        engine.report.counts().loads.increment();
+        let span = tracing::info_span!(
+            "seawall.load",
+            cache = &*engine.report.name,
+            keys = guards.len(),
+            background = caused_by.is_some()
+        );
+        if let Some(cause) = caused_by {
+            span.follows_from(cause);
+        }
+        let frame = Frame::Load(Load {
+            engine: engine.address(),
+            keys: KeyHashes::new(guards.iter().map(|it| Some(it.flight.as_ref()?.key_hash()))),
+            holds_permit: admission.as_ref().is_some_and(|it| it.has_permit()),
+            has_lease: guards.iter().any(|guard| guard.lease.is_some()),
+            awaits_stale_inputs: engine.lifetimes.should_await_stale_inputs(),
+            began,
+            inputs: None,
+        });
+        let span = (!span.is_none()).then(|| Box::new(span));
+        Self { engine, admission, began, is_counted: false, timeout: None, span, frame }
+    }
+
+    /// The body is waiting. Past `load_timeout` it goes on, but gives up all that others could be
+    /// waiting for.
+    fn wait(&mut self, guards: &mut [LoadGuard<'_>], context: &mut Context<'_>) {
+        if let Some(inputs) = self.frame.inputs() {
+            share_inputs(inputs, guards, true);
+        }
+        let holds_anything = self.admission.as_ref().is_some_and(|it| it.holds_anything())
+            || guards.iter().any(|guard| guard.lease.is_some());
+        if !holds_anything {
+            return;
+        }
+        if self.timeout.is_none() {
+            let deadline = self.began.time + self.engine.policy.load_timeout;
+            self.timeout = self.engine.clock().timer(deadline).map(Box::pin);
+        }
+        if self.timeout.as_mut().is_some_and(|timeout| timeout.as_mut().poll(context).is_ready()) {
+            guards.iter_mut().for_each(|guard| guard.lease = None);
+            self.count(true);
+        }
+    }
+
+    #[inline]
+    fn end(&mut self, guards: &mut [LoadGuard<'_>], has_failed: bool) -> Timing {
+        if let Some(inputs) = self.frame.inputs() {
+            self.finish_inputs(inputs, guards);
+        }
+        Timing { began: self.began, ended: self.count(has_failed) }
+    }
+
+    fn finish_inputs(&self, inputs: &Arc<Dependencies>, guards: &mut [LoadGuard<'_>]) {
+        // Without a lease the flight ends now, and nobody gains by its knowing.
+        share_inputs(inputs, guards, guards.iter().any(|guard| guard.lease.is_some()));
+        if inputs.finish_for(guards.len()) {
+            self.engine.report.too_many_dependencies();
+        }
+        self.engine.lifetimes.count_derived(inputs.is_provisional());
+    }
+
+    /// Counts the run and frees its permit. Returns the time.
+    #[inline]
+    fn count(&mut self, has_failed: bool) -> Time {
+        let report = &self.engine.report;
+        let now = self.engine.clock().now();
+        if !std::mem::replace(&mut self.is_counted, true) {
+            let counts = report.counts();
+            counts.load_nanos.add(now.nanos_since(self.began.time));
+            counts.load_failures.add(has_failed.into());
+            #[cfg(feature = "metrics")]
+            metrics::histogram!("seawall_load_duration_seconds", "cache" => report.name.clone())
+                .record(now - self.began.time);
+        }
+        if let Some(mut admission) = self.admission.take() {
+            admission.finish(has_failed, now);
+        }
+        now
+    }
+
+    #[cold]
+    fn cut_off(&mut self) {
+        let now = self.engine.clock().now();
+        let is_overdue = now - self.began.time >= self.engine.policy.load_timeout;
+        let is_hanging = self.admission.as_ref().is_some_and(|it| it.is_hanging(now));
+        if std::thread::panicking() || is_overdue || is_hanging {
+            self.count(true);
+        }
+    }
+}
+
+/// Once the body has made a cached call, each key depends on what it reads.
+fn share_inputs(inputs: &Arc<Dependencies>, guards: &mut [LoadGuard<'_>], tells_flights: bool) {
+    for guard in guards.iter_mut().take_while(|guard| guard.dependencies.inputs.is_none()) {
+        guard.dependencies.inputs = Some(Arc::clone(inputs));
+        if let Some(flight) = guard.flight.as_ref().filter(|_| tells_flights) {
+            flight.set_inputs(inputs);
+        }
+    }
+}
+
+impl Drop for Attempt<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // The tasks that a cancelled body has spawned are outside it from now on.
+        if let Some(inputs) = self.frame.inputs().filter(|inputs| !inputs.is_finished()) {
+            inputs.finish();
+        }
+        if !self.is_counted {
+            self.cut_off();
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The fast path: the value of a fresh local copy. It allocates and awaits nothing.
+//!
+//! A call that has a context, or whose read must be noted, finds its copy in `begin`.
+
+use std::hash::Hash;
+
+use serde::Serialize;
+
+use crate::clock::{Clock, Time};
+use crate::context;
+use crate::deps::Validity;
+use crate::engine::Engine;
+use crate::hooks::Cacheable;
+use crate::key::{Digester, FunctionId, Key, KeyRef, with_key};
+
+/// It is kept out of line, so that functions of the same types share it and it has registers of its own.
+#[inline(never)]
+pub(crate) fn look_up<V, Q>(engine: &Engine, digester: &Digester, key: &Q) -> Option<V>
+where
+    V: Cacheable,
+    Q: Serialize + Hash + ?Sized,
+{
+    let digest = || digester.digest(key, engine.keys).value();
+    if !engine.has_plain_keys {
+        return hit_by_owned_key(engine, engine.keys.encode(key).ok()?, &digest);
+    }
+    with_key(key, engine.keys.limit, |key| hit(engine, key, digest)).ok()?
+}
+
+#[inline(never)]
+fn hit_by_owned_key<V: Cacheable>(
+    engine: &Engine,
+    key: Key,
+    digest: &dyn Fn() -> Option<u64>,
+) -> Option<V> {
+    hit(engine, engine.task_locals.partition(key).ok()?.as_ref(), digest)
+}
+
+#[inline(always)]
+fn hit<V: Cacheable>(
+    engine: &Engine,
+    key: KeyRef<'_>,
+    digest: impl Fn() -> Option<u64>,
+) -> Option<V> {
+    if !context::is_plain() || !engine.keeps_copies {
+        return None;
+    }
+    let value = engine.local.read(key, |entry| {
+        let (value, validity) = entry.open::<V>(key)?;
+        let clock = engine.clock();
+        let recent = clock.recent();
+        let is_usable = clock.is_before(entry.meta.usable_until(), recent)
+            && validity.is_none_or(|validity| needs_no_more(validity, clock, recent, digest));
+        is_usable.then(|| value.clone())
+    })?;
+    engine.report.trace(key, "local hit");
+    Some(value)
+}
+
+#[inline(always)]
+fn needs_no_more(
+    validity: &Validity,
+    clock: &Clock,
+    recent: Time,
+    digest: impl Fn() -> Option<u64>,
+) -> bool {
+    validity.dependencies.as_ref().is_none_or(|dependencies| !dependencies.has_changed())
+        && validity.details.as_ref().is_none_or(|details| {
+            clock.is_before(details.usage.note_at.get(), recent)
+                && details.function == FunctionId::OWNER
+                && details.digest.is_none_or(|own| digest().is_none_or(|other| other == own))
+        })
+}

@@ -1,0 +1,59 @@
+//! A list of dependencies that the records of one batch share, stored once as a record of its own.
+//!
+//! It is named by a digest of its contents, so it never changes, and needs no fence. A record whose
+//! list is gone is a miss.
+
+use std::time::Duration;
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::link::Link;
+use crate::backend::{Change, Claim, ClaimMode, Lease, Notice, Record, Result};
+use crate::codec::{Extras, ListId, Listed};
+
+/// No later load overwrites a list, so under a `ttl` of forever they would pile up for good.
+const LONGEST_LIFE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+/// `address` is any in the same namespace.
+fn key_of(address: &str, id: ListId) -> String {
+    format!("{}:#list:{:032x}", address.split(':').next().unwrap_or_default(), id.0)
+}
+
+impl Link {
+    pub async fn read_list(&self, address: &str, id: ListId) -> Result<Option<Listed>> {
+        let found = self.read(&key_of(address, id)).await?;
+        let intact = found.filter(|found| xxh3_128(&found.record.payload) == id.0);
+        Ok(intact.and_then(|mut it| Extras::take_from(&mut it.record)).map(|it| it.dependencies))
+    }
+
+    /// Has the backend keep the list for `life` at least.
+    pub async fn keep_list(&self, address: &str, listed: Listed, life: Duration) -> Result<ListId> {
+        // Twice the life, so that most calls for a list that is there need not store it again.
+        let keep_for = life.saturating_mul(2).min(LONGEST_LIFE);
+        let mut record =
+            Record { codec: "list".into(), fresh_for: keep_for, keep_for, ..Record::default() };
+        Extras { dependencies: listed, ..Extras::default() }.add_to(&mut record);
+        let id = ListId(xxh3_128(&record.payload));
+        let key = key_of(address, id);
+
+        // Nobody waits for the lease: those who share it all store the same.
+        let mut claim = Claim::new(ClaimMode::Adopt, self.timeout * 8);
+        let mut claimed = self.call(self.backend.claim(&key, &claim)).await?;
+        if let (Lease::NotNeeded, Some(found)) = (claimed.lease, &claimed.found)
+            && (found.record.keep_for < life || found.record.payload != record.payload)
+        {
+            claim.reject = Some(found.token);
+            claimed = self.call(self.backend.claim(&key, &claim)).await?;
+        }
+        if let Lease::Granted(token) | Lease::Adopted(token) = claimed.lease {
+            self.call(self.backend.store(&key, token, &record)).await?;
+        }
+        Ok(id)
+    }
+
+    /// For a list with a token that has changed, which no record can use again.
+    pub async fn remove_list(&self, address: &str, id: ListId) -> Result<()> {
+        let notice = Notice::new(Change::Invalidated, key_of(address, id));
+        self.call(self.backend.invalidate(&Notice { origin: self.origin, ..notice })).await
+    }
+}
