@@ -7,6 +7,7 @@ mod chart;
 mod dependencies;
 mod hit_ratio;
 mod lineup;
+mod loops;
 mod sections;
 mod table;
 mod trace;
