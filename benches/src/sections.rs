@@ -6,7 +6,7 @@ use std::time::Duration;
 use test_servers::{Proxy, Server};
 
 use crate::builds::Builds;
-use crate::cases::replay::{CAPACITIES, TEXT_CAPACITY};
+use crate::cases::replay::{CAPACITIES, TENFOLD_CAPACITY, TEXT_CAPACITY};
 use crate::lineup::Lineup;
 use crate::table::{Samples, grouped, heading, interleave, row};
 use crate::trace::Trace;
@@ -17,7 +17,6 @@ const CACHED: (&str, &str) = ("`cached`", "cached");
 const QUICK_CACHE: (&str, &str) = ("`quick_cache`", "quick_cache");
 
 pub fn mixed(builds: &Builds, rounds: u16, traces: &[Trace]) {
-    const WARM_UP_ROUNDS: u16 = 3;
     let mut lineup = Lineup::of(builds).with_peers(builds, &[CACHED, QUICK_CACHE]);
     let cached = lineup.column(CACHED.0);
     let mut columns = lineup.titles();
@@ -33,15 +32,19 @@ pub fn mixed(builds: &Builds, rounds: u16, traces: &[Trace]) {
             let times = lineup.measure(rounds, "replay", &format!("{capacity} {path}"));
             print(&format!("{name}, {} entries", grouped(capacity)), times);
         }
+        let times = lineup.measure(rounds.min(5), "replay-tenfold", path);
+        print(&format!("{name} tenfold, {} entries", grouped(TENFOLD_CAPACITY)), times);
     }
     let Trace { name, path, .. } = &traces[0];
     let title = format!("{name}, {} entries, `&str` key, `String` value", grouped(TEXT_CAPACITY));
     print(&title, lineup.measure(rounds, "replay-text", path));
 
-    lineup.measure(WARM_UP_ROUNDS, "zipf", "1");
-    for (title, threads) in [("1 thread", "1"), ("2 threads", "2")] {
-        let times = lineup.measure(rounds, "zipf", threads);
-        print(&format!("Zipf, 100,000 entries, {title}"), times);
+    for (capacity, warm_up_rounds) in [(100_000, 3), (1_000_000, 20)] {
+        lineup.measure(warm_up_rounds, "zipf", &format!("{capacity} 1"));
+        for (title, threads) in [("1 thread", 1), ("2 threads", 2)] {
+            let times = lineup.measure(rounds, "zipf", &format!("{capacity} {threads}"));
+            print(&format!("Zipf, {} entries, {title}", grouped(capacity)), times);
+        }
     }
 }
 
@@ -70,6 +73,7 @@ pub fn hits(builds: &Builds, rounds: u16, chart: Option<&Path>) -> Result<()> {
         let cells = ratios.iter().map(|(_, other)| times[lineup.column(other)].over(&times[0]));
         row(title, &cells.collect::<Vec<_>>());
     }
+    hits_tenfold(builds, rounds);
     heading("Size of the future, bytes", &["Seawall", "`cached`", "Not annotated"]);
     let sizes = Worker::in_memory(&builds.current).run("future-sizes");
     println!("| `u64` to `u64` | {} | {} | {} |", sizes[0], sizes[1], sizes[2]);
@@ -79,16 +83,31 @@ pub fn hits(builds: &Builds, rounds: u16, chart: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
+/// Two tiers are left out: loading this many keys through Redis takes longer than `local_ttl`.
+fn hits_tenfold(builds: &Builds, rounds: u16) {
+    let mut lineup = Lineup::of(builds).with_peers(builds, &[CACHED, QUICK_CACHE]);
+    let mut columns = lineup.titles();
+    columns.push("`cached` to Seawall");
+    heading("Memory hit among 100,000 keys, ns", &columns);
+    for (title, threads) in [("1 thread", 1), ("2 threads", 2)] {
+        let mut cells = lineup.measure(rounds, "hit", &format!("number {threads} 100000"));
+        cells.push(cells[lineup.column(CACHED.0)].over(&cells[0]));
+        row(title, &cells);
+    }
+}
+
 pub fn misses(builds: &Builds, rounds: u16) {
-    let peers = [("moka `get_with`", "moka"), ("The same with LRU", "moka-lru"), CACHED];
+    const LOGGED: (&str, &str) = ("Seawall, logging at info", "Seawall-logged");
+    let peers = [LOGGED, ("moka `get_with`", "moka"), ("The same with LRU", "moka-lru"), CACHED];
     let mut lineup = Lineup::of(builds).with_peers(builds, &peers);
     heading("Memory miss, ns", &lineup.titles());
-    let times = &lineup.measure(rounds, "miss", "");
-    row("Load and store in a full cache", times);
-    row(
-        "Seawall's time, as a multiple",
-        &times.iter().map(|it| times[0].over(it)).collect::<Vec<_>>(),
-    );
+    for (capacity, rounds) in [(10_000, rounds), (100_000, rounds.min(5))] {
+        let times = &lineup.measure(rounds, "miss", &capacity.to_string());
+        let multiples = |ours: &Samples| times.iter().map(|it| ours.over(it)).collect::<Vec<_>>();
+        row(&format!("Load and store in a full cache of {}", grouped(capacity)), times);
+        row("Seawall's time, as a multiple", &multiples(&times[0]));
+        row("The same, logging at info", &multiples(&times[lineup.column(LOGGED.0)]));
+    }
 }
 
 pub fn redis(builds: &Builds, rounds: u16) {
@@ -177,6 +196,9 @@ pub fn scale(builds: &Builds, rounds: u16) {
             row(&format!("{text} entries, {unit}"), figure);
         }
     }
+    let bytes = Worker::in_memory(&builds.current).run("entry-bytes 10000000")[0];
+    let unmeasured = " |".repeat(contenders.len() - 1);
+    println!("| 10,000,000 entries, bytes each | {bytes:.0} |{unmeasured}");
     for (count, text) in [(1_000, "1,000"), (10_000, "10,000")] {
         for (figure, unit) in measure("waiters", count).iter().zip(["bytes each", "ns each"]) {
             row(&format!("{text} waiters, {unit}"), figure);

@@ -1,9 +1,11 @@
 //! The measurements themselves, which run in a worker. Every cache that can has a `ttl` and a
 //! capacity, and Seawall's stats are always on.
 
+mod batch;
 mod hit_count;
 mod hits;
 mod idle;
+pub mod invalidations;
 mod max_bytes;
 mod misses;
 mod nested;
@@ -18,6 +20,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
+use self::invalidations::Source;
 use crate::trace::Trace;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -58,17 +61,21 @@ fn get_or_insert(cache: &quick_cache::sync::Cache<u64, u64>, id: u64) -> u64 {
 
 pub fn run(runtime: &Runtime, case: &[&str]) -> Vec<f64> {
     let number = |text: &str| text.parse::<u64>().unwrap();
+    let range = |start: &str, end: &str| number(start)..number(end);
     // A path comes last, because it may have spaces.
     let trace = |path: &[&str]| Trace::in_worker(&path.join(" "));
     match *case {
         ["replay", contender, capacity, ref path @ ..] => {
             vec![runtime.block_on(replay::numbers(contender, number(capacity), &trace(path).keys))]
         }
+        ["replay-tenfold", contender, ref path @ ..] => {
+            vec![runtime.block_on(replay::tenfold(contender, &trace(path).keys))]
+        }
         ["replay-text", contender, ref path @ ..] => {
             vec![runtime.block_on(replay::texts(contender, &trace(path).keys))]
         }
-        ["zipf", contender, threads] => {
-            vec![zipf::nanoseconds(runtime, contender, number(threads))]
+        ["zipf", contender, capacity, threads] => {
+            vec![zipf::nanoseconds(runtime, contender, number(capacity), number(threads))]
         }
         ["hit", contender, kind, threads, keys] => {
             let (threads, keys) = (number(threads), number(keys));
@@ -78,7 +85,9 @@ pub fn run(runtime: &Runtime, case: &[&str]) -> Vec<f64> {
             vec![runtime.block_on(hit_count::hits(number(capacity), &trace(path).keys))]
         }
         ["future-sizes"] => hits::future_sizes(),
-        ["miss", contender] => vec![runtime.block_on(misses::nanoseconds(contender))],
+        ["miss", contender, capacity] => {
+            vec![runtime.block_on(misses::nanoseconds(contender, number(capacity)))]
+        }
         [case @ ("redis" | "redis-mixed"), contender, callers] => {
             let rate = on_redis::thousands_a_second(contender, number(callers), case != "redis");
             vec![runtime.block_on(rate)]
@@ -87,9 +96,27 @@ pub fn run(runtime: &Runtime, case: &[&str]) -> Vec<f64> {
         ["nested", contender, kind, inputs, calls] => {
             runtime.block_on(nested::measure(contender, kind, number(inputs), number(calls)))
         }
+        ["first-dependency", input] => runtime.block_on(nested::first_dependency(input)),
+        ["load-inputs", count] => {
+            runtime.block_on(nested::load_inputs(number(count)));
+            Vec::new()
+        }
+        ["batch", start, end] => vec![runtime.block_on(batch::rows_loaded(range(start, end)))],
+        ["load-sources", source, start, end] => {
+            runtime.block_on(Source::named(source).load(range(start, end)));
+            Vec::new()
+        }
+        // No table uses this one. It is for a profiler, which can't use a window of fixed length.
+        ["invalidate", source, start, end] => {
+            vec![runtime.block_on(Source::named(source).invalidate(range(start, end)))]
+        }
+        ["hits-beside-invalidations", source, start, end] => {
+            invalidations::measure(runtime, Source::named(source), range(start, end))
+        }
         ["slow-load", key] => vec![runtime.block_on(on_redis::slow(number(key)))],
         ["wait", contender, key] => vec![runtime.block_on(on_redis::delay(contender, number(key)))],
         ["entries", contender, count] => runtime.block_on(scale::entries(contender, number(count))),
+        ["entry-bytes", count] => vec![runtime.block_on(scale::entry_bytes(number(count)))],
         ["waiters", contender, count] => scale::waiters(contender == "Seawall", number(count)),
         ["max-bytes", value, sized_by, size] => {
             vec![runtime.block_on(max_bytes::percent_held(value, sized_by, number(size)))]

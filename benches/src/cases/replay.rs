@@ -7,6 +7,9 @@ use std::time::Instant;
 use cached::macros::concurrent_cached;
 use quick_cache::sync::Cache as QuickCache;
 
+pub const CAPACITIES: &[u64] = &[625, 1_200, 3_000];
+pub const TENFOLD_CAPACITY: u64 = 12_000;
+
 async fn time<K: Copy, V>(keys: &[K], call: impl AsyncFn(K) -> V) -> f64 {
     let started = Instant::now();
     for key in keys {
@@ -19,8 +22,6 @@ async fn time<K: Copy, V>(keys: &[K], call: impl AsyncFn(K) -> V) -> f64 {
 /// between rounds and clears it, so that all may reuse their tables.
 macro_rules! at_capacities {
     ($($capacity:tt as $name:tt),*) => {
-        pub const CAPACITIES: &[u64] = &[$($capacity),*];
-
         /// Nanoseconds for each call, with `u64` keys and values.
         pub async fn numbers(contender: &str, capacity: u64, keys: &[u64]) -> f64 {
             match (contender, capacity) {
@@ -56,7 +57,19 @@ macro_rules! at_capacities {
     };
 }
 
-at_capacities!(625 as "replay.small", 1_200 as "replay.medium", 3_000 as "replay.large");
+at_capacities!(625 as "replay.small", 1_200 as "replay.medium", 3_000 as "replay.large", 12_000 as "replay.tenfold");
+
+/// The same for ten interleaved copies of the trace, which keeps its share of misses at ten times
+/// the capacity. Each copy has its own keys and starting point, so that they don't miss in step.
+pub async fn tenfold(contender: &str, keys: &[u64]) -> f64 {
+    let request = |number: usize| {
+        let copy = number % 10;
+        let key = keys[(number / 10 + copy * keys.len() / 10) % keys.len()];
+        key.wrapping_mul(10).wrapping_add(copy as u64)
+    };
+    let requests: Vec<_> = (0..10 * keys.len()).map(request).collect();
+    numbers(contender, TENFOLD_CAPACITY, &requests).await
+}
 
 pub const TEXT_CAPACITY: u64 = 3_000;
 

@@ -51,6 +51,20 @@ pub async fn entries(contender: &str, count: u64) -> Vec<f64> {
     figures
 }
 
+/// Bytes for each entry, for up to ten times `CAPACITY` of them.
+pub async fn entry_bytes(count: u64) -> f64 {
+    #[seawall::cached(name = "scale.tenfold", ttl = "1h", capacity = 10 * CAPACITY, handle = cache)]
+    async fn ours(id: u64) -> u64 {
+        id
+    }
+    ours(0).await;
+    let before = resident_bytes();
+    for id in 0..count {
+        ours(id).await;
+    }
+    (resident_bytes() - before) / cache().stats().entries as f64
+}
+
 /// Bytes and nanoseconds for each task that waits for one load, the task's own included.
 #[tokio::main(flavor = "current_thread")]
 pub async fn waiters(is_ours: bool, count: u64) -> Vec<f64> {

@@ -10,13 +10,16 @@ use tokio::runtime::Runtime;
 use super::threads::slowest;
 use super::{get_or_insert, skewed};
 
-const KEYS: u64 = 1_000_000;
-const CAPACITY: u64 = 100_000;
-/// One thread's calls have more distinct keys than the cache has room for.
+const KEYS_PER_ENTRY: u64 = 10;
 const CALLS: usize = 500_000;
 
-#[seawall::cached(ttl = "1h", capacity = CAPACITY)]
+#[seawall::cached(ttl = "1h", capacity = 100_000)]
 async fn ours(id: u64) -> u64 {
+    id
+}
+
+#[seawall::cached(ttl = "1h", capacity = 1_000_000)]
+async fn ours_tenfold(id: u64) -> u64 {
     id
 }
 
@@ -25,11 +28,16 @@ async fn theirs(id: u64) -> u64 {
     id
 }
 
+#[cached::macros::concurrent_cached(ttl_secs = 3600, max_size = 1_000_000)]
+async fn theirs_tenfold(id: u64) -> u64 {
+    id
+}
+
 /// The mean time of a call on the slowest thread.
-fn time(runtime: &Runtime, threads: u64, call: impl AsyncFn(u64) -> u64 + Sync) -> f64 {
+fn time(runtime: &Runtime, keys: u64, threads: u64, call: impl AsyncFn(u64) -> u64 + Sync) -> f64 {
     slowest(runtime, threads, async |_, start| {
         // Drawn anew, since a repeated sequence would make its rare keys look popular.
-        let sequence = skewed(KEYS, CALLS, fastrand::u64(..));
+        let sequence = skewed(keys, CALLS, fastrand::u64(..));
         start.wait();
         let started = Instant::now();
         for key in &sequence {
@@ -39,16 +47,19 @@ fn time(runtime: &Runtime, threads: u64, call: impl AsyncFn(u64) -> u64 + Sync) 
     })
 }
 
-pub fn nanoseconds(runtime: &Runtime, contender: &str, threads: u64) -> f64 {
-    static QUICK: LazyLock<QuickCache<u64, u64>> =
-        LazyLock::new(|| QuickCache::new(CAPACITY as usize));
-    match contender {
-        "Seawall" => time(runtime, threads, ours),
-        "cached" => time(runtime, threads, theirs),
-        "quick_cache" => {
-            let cache = &*QUICK;
-            time(runtime, threads, async |id| get_or_insert(cache, id))
+pub fn nanoseconds(runtime: &Runtime, contender: &str, capacity: u64, threads: u64) -> f64 {
+    static QUICK: LazyLock<[QuickCache<u64, u64>; 2]> =
+        LazyLock::new(|| [100_000, 1_000_000].map(QuickCache::new));
+    let keys = KEYS_PER_ENTRY * capacity;
+    match (contender, capacity) {
+        ("Seawall", 100_000) => time(runtime, keys, threads, ours),
+        ("Seawall", 1_000_000) => time(runtime, keys, threads, ours_tenfold),
+        ("cached", 100_000) => time(runtime, keys, threads, theirs),
+        ("cached", 1_000_000) => time(runtime, keys, threads, theirs_tenfold),
+        ("quick_cache", 100_000 | 1_000_000) => {
+            let cache = &QUICK[usize::from(capacity == 1_000_000)];
+            time(runtime, keys, threads, async |id| get_or_insert(cache, id))
         }
-        _ => unreachable!("no contender is called {contender}"),
+        _ => unreachable!("{contender} has no cache of {capacity} entries"),
     }
 }

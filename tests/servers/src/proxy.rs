@@ -21,10 +21,11 @@ struct State {
     free_at: [Mutex<Option<Instant>>; 2],
     round_trips: AtomicU64,
     round_trip_began: Mutex<Option<Instant>>,
+    request_bytes: AtomicU64,
     connections: AtomicU64,
 }
 
-/// A TCP proxy that can go silent, delay replies, limit the bandwidth and count round trips.
+/// A TCP proxy that can go silent, delay replies, limit the bandwidth and count round trips and bytes.
 pub struct Proxy {
     pub port: u16,
     state: Arc<State>,
@@ -90,6 +91,11 @@ impl Proxy {
     pub fn round_trips(&self) -> u64 {
         self.state.round_trips.load(SeqCst)
     }
+
+    /// How many bytes clients have sent to the server.
+    pub fn request_bytes(&self) -> u64 {
+        self.state.request_bytes.load(SeqCst)
+    }
 }
 
 impl Drop for Proxy {
@@ -147,6 +153,7 @@ fn connect(client: TcpStream, server: TcpStream, state: &Arc<State>) {
                 }
                 if !is_reply {
                     state.count_round_trip(chunk);
+                    state.request_bytes.fetch_add(length as u64, SeqCst);
                 }
                 let delay = state.delay_micros.load(SeqCst) * u64::from(is_reply);
                 let _ =
