@@ -56,7 +56,7 @@ pub(crate) struct Login {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum Topology {
     Standalone,
     Sentinel { master: String, login: Login },
     Cluster,
@@ -64,7 +64,7 @@ pub(crate) enum Kind {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Address {
-    pub kind: Kind,
+    pub topology: Topology,
     /// The server, the sentinels or some of the Cluster's nodes.
     pub seeds: Vec<Endpoint>,
     pub login: Login,
@@ -88,11 +88,11 @@ impl Address {
         let url = url.trim().trim_matches(['"', '\'']).trim();
         let (scheme, rest) = url.split_once("://").ok_or(UrlError::Scheme)?;
         let scheme = scheme.to_ascii_lowercase();
-        let (transport, topology) = scheme.split_once('+').unwrap_or((&scheme, ""));
+        let (transport, scheme_suffix) = scheme.split_once('+').unwrap_or((&scheme, ""));
         if rest.ends_with("#insecure") || rest.ends_with("ssl_cert_reqs=none") {
             return Err(UrlError::Insecure);
         }
-        let tls = match (transport, topology) {
+        let tls = match (transport, scheme_suffix) {
             ("unix", "") | ("redis" | "valkey", "unix") => return Self::of_socket(rest),
             (_, "unix") => return Err(UrlError::Socket),
             ("redis" | "valkey", _) => false,
@@ -107,25 +107,25 @@ impl Address {
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
         let mut path = path.trim_end_matches('/');
 
-        let (kind, default_port) = match topology {
+        let (topology, default_port) = match scheme_suffix {
             "sentinel" => {
                 let master;
                 (master, path) = path.split_once('/').unwrap_or((path, ""));
                 let master = decoded(master).ok().flatten().ok_or(UrlError::MasterName)?;
                 let login = sentinel_login(query, tls)?;
-                (Kind::Sentinel { master, login }, 26379)
+                (Topology::Sentinel { master, login }, 26379)
             }
             "" | "cluster" if !query.is_empty() => return Err(UrlError::Query),
             "cluster" if !matches!(path, "" | "0") => return Err(UrlError::ClusterDatabase),
-            "cluster" => (Kind::Cluster, 6379),
+            "cluster" => (Topology::Cluster, 6379),
             "" if hosts.contains(',') => return Err(UrlError::SeveralHosts),
-            "" => (Kind::Standalone, 6379),
+            "" => (Topology::Standalone, 6379),
             _ => return Err(UrlError::Scheme),
         };
         let seeds = hosts.trim_end_matches(',').split(',');
         let seeds = seeds.map(|host| Endpoint::parse(host.trim(), default_port));
         Ok(Self {
-            kind,
+            topology,
             seeds: seeds.collect::<Result<_, _>>()?,
             login: Login {
                 user: decoded(user)?,
@@ -159,7 +159,7 @@ impl Address {
         }
         let path = decoded(path.trim_start_matches('@')).ok().flatten().filter(|path| path != "/");
         let socket = Endpoint { host: path.ok_or(UrlError::Socket)?, port: None };
-        Ok(Self { kind: Kind::Standalone, seeds: vec![socket], login })
+        Ok(Self { topology: Topology::Standalone, seeds: vec![socket], login })
     }
 }
 
@@ -236,7 +236,7 @@ mod tests {
     #[test]
     fn sentinels_have_their_own_login() {
         let address = parse("redis+sentinel://:data@a,b:1/main/2?sentinel_password=watch");
-        let Kind::Sentinel { master, login } = &address.kind else {
+        let Topology::Sentinel { master, login } = &address.topology else {
             panic!("{address:?}");
         };
         assert_eq!((master.as_str(), login.password.as_deref()), ("main", Some("watch")));

@@ -22,13 +22,13 @@ use crate::permissions::verify_server;
 use crate::reply::Reply;
 use crate::router::Router;
 use crate::scripts::{CELL, REMOVE, RENEW, Step};
-use crate::server::Lane;
-use crate::share::Kind;
+use crate::server::Via;
 use crate::subscriber::subscribe;
 use crate::tokens::Tokens;
-use crate::{fences, tags, thread};
+use crate::traffic::Access;
+use crate::{invalidation, tags, thread};
 
-/// What `lua/renew.lua` replies where `lua/cell.lua` has to decide.
+/// The reply of `lua/renew.lua` when it can't decide, and `lua/cell.lua` has to.
 const UNDECIDED: u8 = 2;
 
 /// Seawall's [`Backend`] on Redis 6.2 or later, or Valkey. It connects at first use.
@@ -68,7 +68,7 @@ impl RedisBackend {
         let address = Address::parse(url)?;
         // Channels are not confined to a database, as keys are.
         let channel = format!("{namespace}:#notices:{}", address.login.database);
-        let router = Router::new(address, options, (namespace, timeout))?;
+        let router = Router::new(address, options, namespace, timeout)?;
         Ok(Self {
             tokens: Tokens::new(),
             filters: Filters::new(Arc::clone(&router)),
@@ -81,49 +81,56 @@ impl RedisBackend {
     }
 
     /// The two arguments with which a script publishes `notice`.
-    fn publishing(&self, notice: &Notice) -> (&str, String) {
+    fn publish_args(&self, notice: &Notice) -> (&str, String) {
         (&self.channel, notice.to_string())
     }
 
     async fn check_server(&self) -> Result<()> {
         if !self.verified.load(Relaxed) {
-            verify_server((&self.router, &self.tokens), &self.namespace, &self.channel).await?;
+            verify_server(&self.router, &self.tokens, &self.namespace, &self.channel).await?;
             self.verified.store(true, Relaxed);
-            self.router.layout().await?.masters().iter().for_each(|master| master.prepare());
+            for master in self.router.layout().await?.masters() {
+                master.open_first_spare();
+            }
         }
         // On a Cluster, a new hash tag leads to a master at random.
         let hash_tag = format!("{:x}", self.tokens.next().0);
         let key = format!("{}:#probe:{{{hash_tag}}}", self.namespace);
-        let (server, read) =
-            (self.router.master_of(&key).await?, Step::plain(&key, Cmd::get(&key)));
-        let (read, written) = join(self.router.send(Lane::Common(Kind::Read), &read), async {
-            Ok(self.router.watch(server.probe(&hash_tag).await)?)
+        let server = self.router.master_of(&key).await?;
+        let read = Step::plain(&key, Cmd::get(&key));
+        let (read, written) = join(self.router.send(Via::Common(Access::Read), &read), async {
+            Ok(self.router.refresh_on_error(server.probe(&hash_tag).await)?)
         })
         .await;
         read?.into_value().and(written)
     }
 
-    /// Each attempt has a token of its own, since one that got no reply may have been granted.
+    /// Each attempt takes a new token. An attempt that got no reply may have been granted, and no
+    /// two grants may have the same token.
     async fn send_claim(&self, key: &str, claim: &Claim) -> std::result::Result<Reply, Fault> {
         let (mode, notice) = match &claim.mode {
             ClaimMode::Exclusive => ("exclusive", None),
             ClaimMode::Adopt => ("adopt", None),
-            ClaimMode::Seize(notice) => ("seize", Some(self.publishing(notice))),
+            ClaimMode::Seize(notice) => ("seize", Some(self.publish_args(notice))),
         };
-        let (token, lease) = (self.tokens.next(), millis(claim.lease));
+        let token = self.tokens.next();
+        let lease = millis(claim.lease);
         let reject = claim.reject.map(token_text).unwrap_or_default();
         let arguments =
             ("claim", token_text(token), lease, mode, claim.accept_stale, reject, notice);
-        let (step, share) = (CELL.on(key, &[], arguments), self.router.shares.of(key));
-        let reply = self.router.send_once(Lane::Of(share, Kind::Write), &step).await;
+        let step = CELL.on(key, &[], arguments);
+        let class = self.router.classes.of(key);
+        let reply = self.router.send_once(Via::ByClass(class, Access::Write), &step).await;
         reply.inspect_err(|_| self.release_unanswered(key, token, claim.lease))
     }
 
-    /// A server that was frozen runs the claim when it thaws, and nobody would end that lease.
+    /// Releases a claim that got no reply. A frozen server runs it when it resumes, and nobody else
+    /// would end that lease.
     fn release_unanswered(&self, key: &str, token: Token, lease: Duration) {
-        let (router, key) = (Arc::downgrade(&self.router), key.to_owned());
-        let (command, lapses_at) =
-            (self.releasing(&key, token, true).command, Instant::now() + lease);
+        let router = Arc::downgrade(&self.router);
+        let key = key.to_owned();
+        let command = self.release_step(&key, token, true).command;
+        let lapses_at = Instant::now() + lease;
         thread::spawn(async move {
             let step = Step { key: &key, command, script: Some(&CELL) };
             while let Some(router) = router.upgrade()
@@ -135,8 +142,8 @@ impl RedisBackend {
         });
     }
 
-    fn releasing<'a>(&self, key: &'a str, token: Token, keep_record: bool) -> Step<'a> {
-        let settled = self.publishing(&Notice::settled(key));
+    fn release_step<'a>(&self, key: &'a str, token: Token, keep_record: bool) -> Step<'a> {
+        let settled = self.publish_args(&Notice::settled(key));
         CELL.on(key, &[], ("release", token_text(token), keep_record, settled))
     }
 }
@@ -149,10 +156,12 @@ impl Backend for RedisBackend {
 
     async fn check(&self) -> Result<()> {
         let outcome = self.check_server().await;
-        // After these the engine lets callers through.
+        // After either outcome the engine starts to send requests.
         if let Ok(()) | Err(BackendError::Refused(_)) = outcome {
-            let terms = self.router.seeds.iter().map(|seed| &seed.terms);
-            terms.chain([&self.router.pool.terms]).for_each(|terms| terms.dialer.start());
+            for seed in &self.router.seeds {
+                seed.config.dialer.start();
+            }
+            self.router.pool.config.dialer.start();
         }
         outcome
     }
@@ -178,51 +187,55 @@ impl Backend for RedisBackend {
         Ok(claimed)
     }
 
-    /// The engine paces renewals, and they must not wait behind their own cache's stores.
+    /// Renewals take the common connection, so that they don't wait behind their own cache's large
+    /// stores. The engine limits their rate.
     async fn renew(&self, key: &str, token: Token, lease: Duration) -> Result<bool> {
-        let (arguments, lane) = ((token_text(token), millis(lease)), Lane::Common(Kind::Write));
-        match self.router.send(lane, &RENEW.on(key, &[], &arguments)).await?.parse()? {
+        let arguments = (token_text(token), millis(lease));
+        let via = Via::Common(Access::Write);
+        match self.router.send(via, &RENEW.on(key, &[], &arguments)).await?.parse()? {
             UNDECIDED => self.router.write(&CELL.on(key, &[], ("renew", arguments))).await?.parse(),
             renewed => Ok(renewed == 1),
         }
     }
 
     async fn release(&self, key: &str, token: Token, keep_record: bool) -> Result<()> {
-        self.router.write(&self.releasing(key, token, keep_record)).await?.parse()
+        self.router.write(&self.release_step(key, token, keep_record)).await?.parse()
     }
 
     async fn store(&self, key: &str, token: Token, record: &Record) -> Result<bool> {
         let lifetime = (millis(record.fresh_for), millis(record.keep_for));
         let content = (format!("{:x}", record.stamp), &record.payload[..]);
-        let settled = self.publishing(&Notice::settled(key));
+        let settled = self.publish_args(&Notice::settled(key));
         let arguments =
             ("store", token_text(token), header::describe(record), lifetime, content, settled);
-        self.router.shares.of(key).note_value(record.payload.len().max(1));
+        self.router.classes.of(key).note_value(record.payload.len().max(1));
         self.router.write(&CELL.on(key, &[], arguments)).await?.hiding(&record.payload).parse()
     }
 
     async fn invalidate(&self, notice: &Notice) -> Result<()> {
-        let (key, publishing) = (&notice.key, self.publishing(notice));
+        let key = &notice.key;
+        let publish_args = self.publish_args(notice);
         let step = match notice.change {
             Change::Expired => {
-                CELL.on(key, &[], ("expire", token_text(self.tokens.next()), publishing))
+                CELL.on(key, &[], ("expire", token_text(self.tokens.next()), publish_args))
             }
-            _ => REMOVE.on(key, &[], publishing),
+            _ => REMOVE.on(key, &[], publish_args),
         };
-        // These are tags. Many of them must not hold up the loads that take other tags.
-        let lane = Lane::Of(self.router.shares.named("#untag"), Kind::Write);
-        self.router.send(lane, &step).await?.parse()
+        // The engine calls this for tags. They get a traffic class of their own, so that a burst of
+        // them doesn't hold up the loads that read other tags.
+        let via = Via::ByClass(self.router.classes.named("#untag"), Access::Write);
+        self.router.send(via, &step).await?.parse()
     }
 
     async fn clear(&self, prefix: &Prefix, notice: &Notice) -> Result<()> {
         self.clears.remove_all(prefix).await?;
-        let publish = cmd("PUBLISH").arg(self.publishing(notice)).take();
+        let publish = cmd("PUBLISH").arg(self.publish_args(notice)).take();
         self.router.write(&Step::plain(prefix.as_str(), publish)).await?.parse()
     }
 
     async fn tags(&self, keys: &[String], life: Duration) -> Result<Vec<TagState>> {
-        let take = |key| tags::take((&self.router, &self.tokens), key, life);
-        try_join_all(keys.iter().map(|key| take(key)).collect::<Vec<_>>()).await
+        let get = |key| tags::get_or_create(&self.router, &self.tokens, key, life);
+        try_join_all(keys.iter().map(|key| get(key)).collect::<Vec<_>>()).await
     }
 
     async fn read_tags(&self, keys: &[String]) -> Result<Vec<Option<TagState>>> {
@@ -230,7 +243,8 @@ impl Backend for RedisBackend {
     }
 
     async fn invalidate_all(&self, notice: &Notice, fences: &[Fence]) -> Result<()> {
-        fences::invalidate_all((&self.router, &self.tokens), &self.channel, notice, fences).await
+        invalidation::invalidate_all(&self.router, &self.tokens, &self.channel, notice, fences)
+            .await
     }
 
     async fn lease_left(&self, key: &str) -> Result<Duration> {

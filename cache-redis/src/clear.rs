@@ -12,10 +12,10 @@ use redis::cmd;
 use crate::error::{retrying, unavailable, unexpected};
 use crate::router::Router;
 use crate::scripts::Step;
-use crate::server::{Lane, Server};
-use crate::share::Kind;
+use crate::server::{Server, Via};
 use crate::slots::SLOTS;
 use crate::thread;
+use crate::traffic::Access;
 
 const PAGE: usize = 1000;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
@@ -26,7 +26,7 @@ type Caller = oneshot::Sender<Result<()>>;
 
 pub(crate) struct Clears {
     router: Arc<Router>,
-    /// Those that wait for the next scan. `None` while none is running.
+    /// The clears that wait for the next scan. `None` while no scan is running.
     waiting: Mutex<Option<Vec<(Prefix, Caller)>>>,
 }
 
@@ -56,20 +56,22 @@ impl Clears {
                 *waiting = Some(Vec::new());
                 clears.into_iter().unzip()
             };
-            let outcome = self.scan_until_settled(&prefixes).await;
+            let outcome = self.scan_until_stable(&prefixes).await;
             callers.into_iter().for_each(|caller| drop(caller.send(outcome.clone())));
         }
     }
 
     /// A key that moves between masters can slip past both scans, so only a pass during which
     /// nothing moved counts.
-    async fn scan_until_settled(&self, prefixes: &[Prefix]) -> Result<()> {
-        let (router, started) = (&*self.router, Instant::now());
+    async fn scan_until_stable(&self, prefixes: &[Prefix]) -> Result<()> {
+        let router = &*self.router;
+        let started = Instant::now();
         loop {
             let before = ownership(router).await?;
-            try_join_all(before.iter().map(|(master, _)| self.sweep(master, prefixes))).await?;
+            try_join_all(before.iter().map(|(master, _)| self.scan_master(master, prefixes)))
+                .await?;
             // A lagging node's list can lack a new master, whose slots are then missing here.
-            let owned: Option<u32> = before.iter().map(|(_, slots)| settled_count(slots)).sum();
+            let owned: Option<u32> = before.iter().map(|(_, slots)| stable_slot_count(slots)).sum();
             if !router.is_cluster() || owned == Some(SLOTS.into()) {
                 let describe =
                     |(master, slots): (Arc<Server>, _)| (Arc::clone(&master.endpoint), slots);
@@ -86,16 +88,16 @@ impl Clears {
     }
 
     /// One page at a time, which leaves Redis free for others in between.
-    async fn sweep(&self, master: &Server, prefixes: &[Prefix]) -> Result<()> {
-        let (lane, pattern) =
-            (Lane::Of(self.router.shares.heavy(), Kind::Write), pattern(prefixes));
+    async fn scan_master(&self, master: &Server, prefixes: &[Prefix]) -> Result<()> {
+        let via = Via::ByClass(self.router.classes.heavy(), Access::Write);
+        let pattern = pattern(prefixes);
         let mut cursor = 0u64;
         loop {
             let scan =
                 cmd("SCAN").arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(PAGE).take();
             let scan = Step::plain("", scan);
             let keys: Vec<Vec<u8>>;
-            (cursor, keys) = retrying(|| master.send_one(lane, &scan)).await?.parse()?;
+            (cursor, keys) = retrying(|| master.send_one(via, &scan)).await?.parse()?;
             let is_cleared = |key: &Vec<u8>| {
                 let key = String::from_utf8_lossy(key);
                 prefixes.iter().any(|prefix| prefix.contains(&key))
@@ -103,8 +105,9 @@ impl Clears {
             let unlink = |key| Step::plain("", cmd("UNLINK").arg(key).take());
             let removals: Vec<_> = keys.into_iter().filter(is_cleared).map(unlink).collect();
             if !removals.is_empty() {
-                for reply in retrying(|| master.send(lane, &removals)).await? {
-                    // A move shows in the ownership, and the pass is repeated.
+                for reply in retrying(|| master.send(via, &removals)).await? {
+                    // A redirect is no error here: the ownership has changed, so the pass is
+                    // repeated.
                     if !matches!(reply.error_code(), Some("MOVED" | "ASK")) {
                         reply.into_value()?;
                     }
@@ -117,7 +120,7 @@ impl Clears {
     }
 }
 
-/// Matches the keys that begin as all of the prefixes do.
+/// A `SCAN` pattern for the text that all of the prefixes start with.
 fn pattern(prefixes: &[Prefix]) -> String {
     let first = prefixes.first().map_or("", Prefix::as_str);
     let is_common = |(at, c): &(usize, char)| {
@@ -127,7 +130,7 @@ fn pattern(prefixes: &[Prefix]) -> String {
     first.char_indices().take_while(is_common).flat_map(literal).chain(['*']).collect()
 }
 
-/// Each master, and on a Cluster what it says of itself.
+/// Each master, and on a Cluster the slots that it says it owns.
 async fn ownership(router: &Router) -> Result<Vec<(Arc<Server>, String)>> {
     let masters = router.refresh().await?.masters();
     let describe = async |master: Arc<Server>| {
@@ -135,15 +138,15 @@ async fn ownership(router: &Router) -> Result<Vec<(Arc<Server>, String)>> {
             return Ok((master, String::new()));
         }
         let step = Step::plain("", cmd("CLUSTER").arg("NODES").take());
-        let nodes = retrying(|| master.send_one(Lane::Common(Kind::Read), &step)).await?;
+        let nodes = retrying(|| master.send_one(Via::Common(Access::Read), &step)).await?;
         let slots = own_slots(&nodes.parse::<String>()?).ok_or_else(unexpected)?;
         Ok((master, slots))
     };
     try_join_all(masters.into_iter().map(describe).collect::<Vec<_>>()).await
 }
 
-/// The epoch, which rises when a node gains a slot, and then its slots. Those that are migrating
-/// stand in brackets, and so does the role of a node that is no longer a master.
+/// From `CLUSTER NODES`: this node's epoch, which rises when it gains a slot, and its slots.
+/// Migrating slots are in brackets. A node that is no longer a master gives `[replica]`.
 fn own_slots(nodes: &str) -> Option<String> {
     let own = nodes.lines().find(|line| line.contains("myself"))?;
     let slots = own.splitn(7, ' ').nth(6)?;
@@ -151,7 +154,7 @@ fn own_slots(nodes: &str) -> Option<String> {
 }
 
 /// The number of slots in what [`own_slots`] gave, unless one is moving.
-fn settled_count(slots: &str) -> Option<u32> {
+fn stable_slot_count(slots: &str) -> Option<u32> {
     let count = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         Some(u32::from(last.parse::<u16>().ok()?.checked_sub(first.parse().ok()?)?) + 1)

@@ -1,4 +1,4 @@
-//! A server's clock, as far as this process can tell it.
+//! An estimate of a server's clock, from replies to `TIME`.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ const RESAMPLE_AFTER: Duration = Duration::from_secs(5);
 /// How far two clocks are taken to drift apart between samples.
 const DRIFT: Millis = 1;
 
-/// It runs a little ahead of the server's, so that no lifetime is overstated.
+/// The estimate runs a little ahead of the server's clock, so that no lifetime is overstated.
 #[derive(Default)]
 pub(crate) struct Clock(Mutex<Option<Sample>>);
 
@@ -41,16 +41,18 @@ impl Clock {
         due.map(|sample| sample.resample_at = now + RESAMPLE_AFTER).is_some()
     }
 
-    /// Takes a reply to `TIME`. False if it is none.
+    /// Records a reply to `TIME`. False if the reply is malformed.
     pub fn sample(&self, reply: Value, asked_at: Instant, now: Instant) -> bool {
         let Ok((seconds, micros)) = <(u64, u64)>::from_redis_value(reply) else { return false };
         let millis = seconds.saturating_mul(1000).saturating_add(micros.div_ceil(1000));
         let mut new = Sample { millis, at: asked_at, resample_at: now + RESAMPLE_AFTER };
         let mut sample = self.0.lock();
-        // A reply that waited in a queue runs ahead by that wait, which would cut lifetimes short.
+        // A reply that waited in a queue puts the estimate ahead by that wait, which would cut
+        // lifetimes short. So the old estimate stays if it agrees with the reply.
         let old = sample.as_ref().map(|old| old.at(now).saturating_add(DRIFT));
         if let Some(old) = old.filter(|old| (millis..new.at(now)).contains(old)) {
-            (new.millis, new.at) = (old, now);
+            new.millis = old;
+            new.at = now;
         }
         *sample = Some(new);
         true
@@ -63,7 +65,8 @@ mod tests {
 
     #[test]
     fn a_slow_sample_counts_only_if_the_clock_has_stepped() {
-        let (clock, start) = (Clock::default(), Instant::now());
+        let clock = Clock::default();
+        let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
         let sample = |seconds, asked, answered| {
             let reply = Value::Array(vec![Value::Int(seconds), Value::Int(0)]);

@@ -7,7 +7,7 @@ use cache_core::backend::BackendError;
 
 const HIDDEN: &str = "…";
 const MOST_WORDS: usize = 40;
-/// A server that quotes an argument quotes its start.
+/// How much of a secret is looked for in an error. A server quotes only the start of an argument.
 const QUOTABLE_BYTES: usize = 4096;
 
 /// The codes with which a server refuses every write, and so every invalidation.
@@ -91,8 +91,8 @@ impl ErrorReply {
         REFUSES_WRITES.contains(&self.code())
     }
 
-    /// Whether it tells of the server's state, which will pass, and not of the command.
-    pub fn is_passing(&self) -> bool {
+    /// Whether the cause is a temporary state of the server, and not the command.
+    pub fn is_transient(&self) -> bool {
         matches!(self.code(), "LOADING" | "BUSY" | "MASTERDOWN" | "CLUSTERDOWN")
             || self.refuses_writes()
             || self.mentions(&["max number of clients"])
@@ -113,8 +113,8 @@ impl ErrorReply {
         }
     }
 
-    /// What the server said, less any key. Every key has a colon inside it, and no space.
-    pub fn words(&self) -> String {
+    /// The server's message with any key hidden. Every key has a colon inside it, and no space.
+    pub fn redacted(&self) -> String {
         let line = self.0.split(", with args").next().unwrap_or_default();
         let is_key =
             |word: &str| word.trim_end_matches(':').contains(':') && !word.starts_with("https://");
@@ -124,23 +124,25 @@ impl ErrorReply {
         format!("Redis answered \"{}\"", words.join(" "))
     }
 
-    /// A mistake in the set-up, with its fix and then the server's words.
-    pub fn mistake(&self, fix: &str) -> BackendError {
-        misconfigured(format!("{fix} ({})", self.words()))
+    /// A misconfiguration, with its fix and then the server's message.
+    pub fn misconfiguration(&self, fix: &str) -> BackendError {
+        misconfigured(format!("{fix} ({})", self.redacted()))
     }
 
     pub fn to_error(&self) -> BackendError {
         match self.code() {
-            "NOAUTH" => self.mistake("Redis asks for a password; put it in the URL"),
-            "WRONGPASS" => self.mistake("Redis refused the user name or the password"),
-            "NOPERM" => self.mistake("the Redis user lacks a grant; the manual lists them"),
+            "NOAUTH" => self.misconfiguration("Redis asks for a password; put it in the URL"),
+            "WRONGPASS" => self.misconfiguration("Redis refused the user name or the password"),
+            "NOPERM" => {
+                self.misconfiguration("the Redis user lacks a grant; the manual lists them")
+            }
             "MOVED" => misconfigured("the server is part of a Cluster; use redis+cluster://"),
             "DENIED" => misconfigured(
                 "Redis is in protected mode, and takes no connection from another host; give it a \
                  password, and put that in the URL",
             ),
-            _ if self.is_passing() => unavailable(self.words()),
-            _ => BackendError::Refused(self.words()),
+            _ if self.is_transient() => unavailable(self.redacted()),
+            _ => BackendError::Refused(self.redacted()),
         }
     }
 }
@@ -152,7 +154,7 @@ mod tests {
     fn words(line: &str, secret: &str) -> String {
         let mut reply = ErrorReply::new(line.into());
         reply.hide(secret.as_bytes());
-        reply.words().replace("Redis answered ", "").trim_matches('"').to_owned()
+        reply.redacted().replace("Redis answered ", "").trim_matches('"').to_owned()
     }
 
     #[test]

@@ -1,5 +1,5 @@
-//! Bloom filters, in terms of `lua/filter.lua`. A filter's key has a hash tag, so that its
-//! companions share its Cluster slot.
+//! Bloom filters, in terms of `lua/filter.lua`. A filter's key has a hash tag, so that the keys
+//! that a rebuild uses are in the same Cluster slot.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,12 +17,12 @@ use crate::header::{millis, parse_token, token_text};
 use crate::reply::Reply;
 use crate::router::Router;
 use crate::scripts::{FILTER, Step};
-use crate::server::Lane;
-use crate::share::Kind;
+use crate::server::Via;
 use crate::tokens::Tokens;
+use crate::traffic::Access;
 
 const HEADER_BYTES: usize = 64;
-/// When the next filter of an abandoned rebuild is freed, and so the longest that one may take.
+/// The longest that a rebuild may take. After that its unfinished filter is freed.
 const REBUILD_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 
 fn next_of(key: &str) -> String {
@@ -48,10 +48,11 @@ impl Header {
     fn parse(text: &[u8], length: u64) -> Option<Self> {
         let mut fields =
             str::from_utf8(text).ok()?.strip_prefix("sw1 bloom ")?.trim_end().split(' ');
-        let (bits, hashes): (u64, u64) =
-            (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        let bits: u64 = fields.next()?.parse().ok()?;
+        let hashes: u64 = fields.next()?.parse().ok()?;
         let token = parse_token(fields.next()?.as_bytes())?;
-        let is_whole = bits > 0 && bits % 8 == 0 && length == HEADER_BYTES as u64 + bits / 8;
+        let is_whole =
+            bits > 0 && bits.is_multiple_of(8) && length == HEADER_BYTES as u64 + bits / 8;
         (is_whole && hashes < 100).then_some(Self { bits, hashes, token })
     }
 
@@ -100,24 +101,28 @@ impl Filters {
 
     /// Whether all the bits are set, and the header that the filter had afterwards.
     async fn read(&self, lookup: Lookup) -> Result<(bool, Option<Header>)> {
-        let (router, key) = (&self.router, &*lookup.key);
-        let (server, share) = (router.master_of(key).await?, router.shares.of(key));
+        let router = &self.router;
+        let key = &*lookup.key;
+        let server = router.master_of(key).await?;
+        let class = router.classes.of(key);
         let bytes = lookup.count() * (key.len() + 32);
-        let read =
-            || async { router.watch(server.read((share, key), lookup.clone(), bytes).await) };
+        let read = || async {
+            router.refresh_on_error(server.read(class, key, lookup.clone(), bytes).await)
+        };
         let mut replies = retrying(read).await?;
         // After a redirect all are read again, one after another, so that the header still comes last.
         if replies.iter().any(|reply| reply.error().is_some()) {
             for (reply, command) in replies.iter_mut().zip(lookup.commands().collect::<Vec<_>>()) {
                 let step = Step::plain(key, command);
-                *reply = Box::pin(router.send(Lane::Of(share, Kind::Read), &step)).await?;
+                *reply = Box::pin(router.send(Via::ByClass(class, Access::Read), &step)).await?;
                 if reply.error_code() == Some("WRONGTYPE") {
                     return Ok((true, None));
                 }
             }
         }
         let mut last = || replies.pop().ok_or_else(unexpected);
-        let (text, length): (Vec<u8>, u64) = (last()?.parse()?, last()?.parse()?);
+        let text: Vec<u8> = last()?.parse()?;
+        let length: u64 = last()?.parse()?;
         let bits: Vec<bool> = replies.into_iter().map(Reply::parse).collect::<Result<_>>()?;
         Ok((bits.iter().all(|is_set| *is_set), Header::parse(&text, length)))
     }
@@ -125,7 +130,8 @@ impl Filters {
 
 #[async_trait]
 impl FilterStore for Filters {
-    /// A filter that has the same token after its bits were read as before was there all along.
+    /// The bits count only if the header is the same after reading them as before. Otherwise the
+    /// filter was replaced meanwhile, and they are read again.
     async fn look_up(&self, key: &str, hash: FilterHash) -> Result<Presence> {
         let mut known = self.headers.read().get(key).copied();
         for _ in 0..2 {
@@ -159,15 +165,16 @@ impl FilterStore for Filters {
     }
 
     async fn finish_rebuild(&self, key: &str, token: Token, built: &Filter) -> Result<bool> {
-        let (next, scratch) = (next_of(key), format!("{key}:upload"));
+        let next = next_of(key);
+        let scratch = format!("{key}:upload");
         let upload = [&[0; HEADER_BYTES], built.as_bytes()].concat();
         let step = FILTER.on(key, &[&next, &scratch], ("finish", token_text(token), upload));
         self.router.write(&step).await?.parse()
     }
 
     async fn remove(&self, key: &str) -> Result<()> {
-        // One at a time, which works while their slot migrates. The next one first, or a rebuild
-        // could finish in between.
+        // One key at a time, which works while their slot migrates. The next filter goes first, or
+        // a rebuild could finish in between and make it live.
         let next = next_of(key);
         let steps = [&next, key].map(|key| Step::plain(key, cmd("UNLINK").arg(key).take()));
         self.router.write_in_order(&steps).await

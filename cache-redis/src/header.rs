@@ -29,11 +29,13 @@ pub(crate) fn parse_token(text: &[u8]) -> Option<Token> {
     leading_number::<16>(text).filter(|(_, length)| *length == text.len()).map(|(it, _)| Token(it))
 }
 
-/// One to sixteen digits in lower case, as the scripts accept, and how many. So few can't overflow.
+/// Parses one to sixteen lower-case digits, as the scripts do, and returns the number and its
+/// length. Sixteen digits can't overflow.
 fn leading_number<const RADIX: u64>(text: &[u8]) -> Option<(u64, usize)> {
     // A table, since a branch on random hex digits is mispredicted.
     const DIGITS: [u8; 256] = {
-        let (mut digits, mut value) = ([u8::MAX; 256], 0);
+        let mut digits = [u8::MAX; 256];
+        let mut value = 0;
         while value < 16 {
             digits[b"0123456789abcdef"[value] as usize] = value as u8;
             value += 1;

@@ -1,8 +1,20 @@
 //! The Redis backend of [Seawall](https://docs.rs/seawall). Depend on `seawall`, not on this crate.
 //!
-//! From the top: `backend`, `tags` and `filters` speak in cells and scripts, `router` finds a key's
-//! server on any topology, `server` chooses one of that server's connections, `connection` keeps it
-//! busy and judges its silence, and `dial` opens it.
+//! `backend` implements the `Backend` trait, with `tags`, `invalidation`, `clear` and `filters`.
+//! The protocol is `lua/cell.lua`. Each command then takes four steps:
+//!
+//! 1. **Route.** `router` finds the key's master and follows redirects. It tries once more if the
+//!    connection has just ended.
+//! 2. **Choose.** `server` picks the common connection for reads or for writes, or a spare one if
+//!    the cache's `traffic` is heavy. A read also asks `write_probe` whether the server still takes
+//!    invalidations.
+//! 3. **Queue.** `connection` queues the request and writes it, merged with other reads. `dial`
+//!    opens the connection, if need be.
+//! 4. **Answer, or give up.** The connection's driver hands out the replies. If the server stays
+//!    silent for a timeout, it fails all of the connection's requests together.
+//!
+//! Every socket belongs to Seawall's own `thread`. No caller uses its own runtime's reactor, and on
+//! a healthy connection none sets a timer.
 
 mod address;
 mod backend;
@@ -11,9 +23,9 @@ mod clock;
 mod connection;
 mod dial;
 mod error;
-mod fences;
 mod filters;
 mod header;
+mod invalidation;
 mod permissions;
 mod pool;
 mod reply;
@@ -21,14 +33,14 @@ mod resp;
 mod router;
 mod scripts;
 mod server;
-mod share;
 mod slots;
 mod subscriber;
 mod tags;
 mod thread;
 mod tokens;
 mod topology;
-mod trust;
+mod traffic;
+mod write_probe;
 
 pub use address::UrlError;
 pub use backend::RedisBackend;

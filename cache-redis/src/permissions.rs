@@ -1,4 +1,5 @@
-//! Finds out at start-up what would otherwise fail later, in the middle of a script.
+//! Checks the server's version and the user's grants at start-up. A missing grant would otherwise
+//! fail later, in the middle of a script.
 
 use std::collections::HashMap;
 
@@ -9,9 +10,9 @@ use crate::error::{ErrorReply, misconfigured, retrying, unavailable};
 use crate::reply::Reply;
 use crate::router::Router;
 use crate::scripts::Step;
-use crate::server::{Lane, Server};
-use crate::share::Kind;
+use crate::server::{Server, Via};
 use crate::tokens::Tokens;
+use crate::traffic::Access;
 
 /// Every command that is used on a key, in a form that changes nothing.
 const ON_KEYS: [&str; 15] = [
@@ -37,7 +38,8 @@ const ATTEMPTS: usize = 4;
 const OLDEST: (u32, u32) = (6, 2);
 
 pub(crate) async fn verify_server(
-    (router, tokens): (&Router, &Tokens),
+    router: &Router,
+    tokens: &Tokens,
     namespace: &str,
     channel: &str,
 ) -> Result<()> {
@@ -52,7 +54,7 @@ pub(crate) async fn verify_server(
     Err(unavailable("the Cluster is moving slots"))
 }
 
-/// False if the key is not where it was expected.
+/// False if the Cluster redirected the key, so that nothing was checked.
 async fn verify_with_key(
     router: &Router,
     key: &str,
@@ -60,7 +62,7 @@ async fn verify_with_key(
     channel: &str,
 ) -> Result<bool> {
     let server = router.master_of(key).await?;
-    verify_kind(router, &server).await?;
+    verify_version_and_mode(router, &server).await?;
 
     let on_cluster = if router.is_cluster() { &ON_CLUSTER[..] } else { &[] };
     let lines = [&ON_KEYS[..], &OTHERS, on_cluster].concat();
@@ -77,9 +79,10 @@ async fn verify_with_key(
         Step::plain(key, command)
     };
     let steps: Vec<_> = lines.iter().map(step).collect();
-    let replies =
-        retrying(|| async { router.watch(server.send(Lane::Common(Kind::Write), &steps).await) })
-            .await?;
+    let replies = retrying(|| async {
+        router.refresh_on_error(server.send(Via::Common(Access::Write), &steps).await)
+    })
+    .await?;
     let is_redirect = |reply: &Reply| matches!(reply.error_code(), Some("MOVED" | "ASK"));
     if router.is_cluster() && replies.iter().any(is_redirect) {
         return Ok(false);
@@ -96,18 +99,18 @@ async fn verify_with_key(
     }
     let evalsha = error_of("evalsha ").filter(|error| error.code() != "NOSCRIPT");
     match error_of("eval ").or(evalsha) {
-        Some(error) if error.is_passing() || error.code() == "OOM" => Err(error.to_error()),
+        Some(error) if error.is_transient() || error.code() == "OOM" => Err(error.to_error()),
         Some(error) => {
-            Err(error.mistake("the server must allow Lua scripts, with EVAL and EVALSHA"))
+            Err(error.misconfiguration("the server must allow Lua scripts, with EVAL and EVALSHA"))
         }
         None => Ok(true),
     }
 }
 
-async fn verify_kind(router: &Router, server: &Server) -> Result<()> {
+async fn verify_version_and_mode(router: &Router, server: &Server) -> Result<()> {
     let hello = Step::plain("", cmd("HELLO").arg(2).take());
     let reply = retrying(|| async {
-        router.watch(server.send_one(Lane::Common(Kind::Read), &hello).await)
+        router.refresh_on_error(server.send_one(Via::Common(Access::Read), &hello).await)
     })
     .await?;
     // Some hosted services have no `HELLO`.
@@ -129,7 +132,7 @@ async fn verify_kind(router: &Router, server: &Server) -> Result<()> {
 fn missing_grants(lines: &[&str], replies: &[Reply], namespace: &str) -> Vec<String> {
     let is_denied = |reply: &Reply| reply.error().map(ErrorReply::code) == Some("NOPERM");
     let (on_keys, _) = replies.split_at(ON_KEYS.len().min(replies.len()));
-    // When a whole group is denied, it is the pattern that is missing.
+    // If every command on a key is denied, the grant that is missing is the key pattern.
     if on_keys.iter().all(is_denied) {
         return vec![format!("~{namespace}:* (with the manual's commands)")];
     }

@@ -6,21 +6,21 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::address::Endpoint;
-use crate::server::{Server, Terms};
+use crate::server::{Server, ServerConfig};
 
 pub(crate) struct Pool {
-    pub terms: Arc<Terms>,
+    pub config: Arc<ServerConfig>,
     servers: Mutex<BTreeMap<Endpoint, Arc<Server>>>,
 }
 
 impl Pool {
-    pub fn new(terms: Terms) -> Self {
-        Self { terms: Arc::new(terms), servers: Mutex::default() }
+    pub fn new(config: ServerConfig) -> Self {
+        Self { config: Arc::new(config), servers: Mutex::default() }
     }
 
-    /// It connects at its first request.
+    /// The server at `endpoint`, which connects at its first request.
     pub fn server(&self, endpoint: &Endpoint) -> Arc<Server> {
-        let new = || Server::new(Arc::new(endpoint.clone()), Arc::clone(&self.terms));
+        let new = || Server::new(Arc::new(endpoint.clone()), Arc::clone(&self.config));
         Arc::clone(self.servers.lock().entry(endpoint.clone()).or_insert_with(new))
     }
 

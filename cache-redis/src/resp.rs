@@ -13,14 +13,14 @@ pub(crate) type Frame = Result<Value, String>;
 
 /// Why the buffer does not begin with a reply.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Unread {
-    /// It has at least this many bytes in all.
+pub(crate) enum ParseError {
+    /// The whole reply is at least this many bytes long.
     Incomplete(usize),
     Malformed,
 }
 
 /// The first reply in `buffer`, and its length.
-pub(crate) fn parse(buffer: &[u8]) -> Result<(Frame, usize), Unread> {
+pub(crate) fn parse(buffer: &[u8]) -> Result<(Frame, usize), ParseError> {
     // Measured first, so that a long reply is copied once, and not after each read.
     Cursor { buffer, at: 0 }.skip(0)?;
     let mut cursor = Cursor { buffer, at: 0 };
@@ -44,48 +44,48 @@ struct Cursor<'a> {
     at: usize,
 }
 
-fn number(text: &[u8]) -> Result<i64, Unread> {
-    str::from_utf8(text).ok().and_then(|text| text.parse().ok()).ok_or(Unread::Malformed)
+fn number(text: &[u8]) -> Result<i64, ParseError> {
+    str::from_utf8(text).ok().and_then(|text| text.parse().ok()).ok_or(ParseError::Malformed)
 }
 
 impl<'a> Cursor<'a> {
     /// A line's marker and its text.
-    fn line(&mut self) -> Result<(u8, &'a [u8]), Unread> {
+    fn line(&mut self) -> Result<(u8, &'a [u8]), ParseError> {
         let rest = &self.buffer[self.at..];
         if rest.first().is_some_and(|marker| !b"+-:$*".contains(marker)) {
-            return Err(Unread::Malformed);
+            return Err(ParseError::Malformed);
         }
         match rest.iter().take(LONGEST_LINE).position(|byte| *byte == b'\n') {
             Some(end) => {
                 self.at += end + 1;
-                Ok((rest[0], rest[1..end].strip_suffix(b"\r").ok_or(Unread::Malformed)?))
+                Ok((rest[0], rest[1..end].strip_suffix(b"\r").ok_or(ParseError::Malformed)?))
             }
-            None if rest.len() >= LONGEST_LINE => Err(Unread::Malformed),
-            None => Err(Unread::Incomplete(self.buffer.len() + 1)),
+            None if rest.len() >= LONGEST_LINE => Err(ParseError::Malformed),
+            None => Err(ParseError::Incomplete(self.buffer.len() + 1)),
         }
     }
 
-    fn string(&mut self, length: &[u8]) -> Result<Option<&'a [u8]>, Unread> {
+    fn string(&mut self, length: &[u8]) -> Result<Option<&'a [u8]>, ParseError> {
         let end = match number(length)? {
             ..0 => return Ok(None),
             length @ ..=LONGEST_STRING => self.at + length as usize + 2,
-            _ => return Err(Unread::Malformed),
+            _ => return Err(ParseError::Malformed),
         };
-        let text = self.buffer.get(self.at..end).ok_or(Unread::Incomplete(end))?;
+        let text = self.buffer.get(self.at..end).ok_or(ParseError::Incomplete(end))?;
         self.at = end;
-        text.strip_suffix(b"\r\n").map(Some).ok_or(Unread::Malformed)
+        text.strip_suffix(b"\r\n").map(Some).ok_or(ParseError::Malformed)
     }
 
-    fn skip(&mut self, depth: usize) -> Result<(), Unread> {
+    fn skip(&mut self, depth: usize) -> Result<(), ParseError> {
         match self.line()? {
             (b'$', length) => self.string(length).map(drop),
-            (b'*', _) if depth == DEEPEST => Err(Unread::Malformed),
+            (b'*', _) if depth == DEEPEST => Err(ParseError::Malformed),
             (b'*', count) => (0..number(count)?).try_for_each(|_| self.skip(depth + 1)),
             _ => Ok(()),
         }
     }
 
-    fn frame(&mut self) -> Result<Frame, Unread> {
+    fn frame(&mut self) -> Result<Frame, ParseError> {
         let (marker, line) = self.line()?;
         let text = || String::from_utf8_lossy(line).into_owned();
         Ok(Ok(match marker {
@@ -119,7 +119,7 @@ mod tests {
     #[test]
     fn a_reply_is_read_only_once_it_is_whole() {
         for length in 0..REPLY.len() {
-            let Err(Unread::Incomplete(least)) = parse(&REPLY[..length]) else {
+            let Err(ParseError::Incomplete(least)) = parse(&REPLY[..length]) else {
                 panic!("{length}")
             };
             assert!((length + 1..=REPLY.len()).contains(&least));
@@ -133,7 +133,7 @@ mod tests {
     fn another_protocol_is_malformed_at_once() {
         let nested = b"*1\r\n".repeat(20);
         for other in [&b"H"[..], b"\x15\x03", b"$1\r\nab\r\n", b"$999999999999\r\n", &nested] {
-            assert_eq!(parse(other), Err(Unread::Malformed));
+            assert_eq!(parse(other), Err(ParseError::Malformed));
         }
     }
 

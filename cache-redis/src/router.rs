@@ -1,4 +1,5 @@
-//! Sends a command to its key's master, on any topology.
+//! Sends a command to its key's master, on any topology. It follows redirects, and tries once more
+//! if the connection has just ended.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -8,22 +9,23 @@ use arc_swap::ArcSwapOption;
 use cache_core::backend::{BackendError, Result};
 use redis::{Cmd, cmd};
 
-use crate::address::{Address, Endpoint, Kind as Topology};
+use crate::address::{Address, Endpoint, Topology};
 use crate::dial::{Dialer, Options, SetupError};
 use crate::error::{ErrorReply, Fault, retrying, unavailable, unexpected};
 use crate::pool::Pool;
 use crate::reply::Reply;
 use crate::scripts::Step;
-use crate::server::{Lane, Server, Terms};
-use crate::share::{Kind, Share, Shares};
+use crate::server::{Server, ServerConfig, Via};
 use crate::thread;
 use crate::topology::{Layout, ask_cluster, ask_sentinels};
+use crate::traffic::{Access, TrafficClass, TrafficClasses};
 
 const MOST_REDIRECTS: usize = 5;
-/// The least time between two refreshes that trouble asks for.
+/// The least time between two refreshes after failures or redirects.
 const REFRESH_AFTER: Duration = Duration::from_millis(100);
 
-pub(crate) enum Source {
+/// How the masters are found.
+pub(crate) enum Discovery {
     Fixed,
     Sentinels { master: String },
     Cluster,
@@ -31,13 +33,13 @@ pub(crate) enum Source {
 
 pub(crate) struct Router {
     pub pool: Pool,
-    pub source: Source,
+    pub discovery: Discovery,
     /// The server, the sentinels or some of the Cluster's nodes.
     pub seeds: Vec<Arc<Server>>,
-    pub shares: Arc<Shares>,
+    pub classes: Arc<TrafficClasses>,
     layout: ArcSwapOption<Layout>,
     is_refreshing: AtomicBool,
-    /// Spreads questions over the nodes.
+    /// Counts calls of `rotated`, which spreads requests over the nodes.
     turn: AtomicUsize,
     this: Weak<Self>,
 }
@@ -46,32 +48,34 @@ impl Router {
     pub fn new(
         address: Address,
         options: &Options,
-        (namespace, timeout): (&str, Duration),
+        namespace: &str,
+        timeout: Duration,
     ) -> std::result::Result<Arc<Self>, SetupError> {
-        let shares = Shares::new();
-        let pool = Pool::new(Terms {
-            shares: Arc::clone(&shares),
+        let classes = TrafficClasses::new();
+        let pool = Pool::new(ServerConfig {
+            classes: Arc::clone(&classes),
             dialer: Dialer::new(address.login, false, options, timeout)?,
             timeout,
             namespace: Some(namespace.to_owned()),
-            is_cluster: address.kind == Topology::Cluster,
+            is_cluster: address.topology == Topology::Cluster,
         });
         let seeds_in = |pool: &Pool| address.seeds.iter().map(|seed| pool.server(seed)).collect();
-        let (source, seeds): (_, Vec<_>) = match address.kind {
-            Topology::Standalone => (Source::Fixed, seeds_in(&pool)),
-            Topology::Cluster => (Source::Cluster, seeds_in(&pool)),
+        let (discovery, seeds): (_, Vec<_>) = match address.topology {
+            Topology::Standalone => (Discovery::Fixed, seeds_in(&pool)),
+            Topology::Cluster => (Discovery::Cluster, seeds_in(&pool)),
             Topology::Sentinel { master, login } => {
                 let dialer = Dialer::new(login, true, options, timeout)?;
-                let shares = Arc::clone(&shares);
-                let terms = Terms { dialer, timeout, shares, namespace: None, is_cluster: false };
-                (Source::Sentinels { master }, seeds_in(&Pool::new(terms)))
+                let classes = Arc::clone(&classes);
+                let config =
+                    ServerConfig { dialer, timeout, classes, namespace: None, is_cluster: false };
+                (Discovery::Sentinels { master }, seeds_in(&Pool::new(config)))
             }
         };
         Ok(Arc::new_cyclic(|this| Self {
             pool,
-            source,
+            discovery,
             seeds,
-            shares,
+            classes,
             layout: ArcSwapOption::empty(),
             is_refreshing: AtomicBool::new(false),
             turn: AtomicUsize::new(std::process::id() as usize),
@@ -80,11 +84,11 @@ impl Router {
     }
 
     pub fn is_cluster(&self) -> bool {
-        matches!(self.source, Source::Cluster)
+        matches!(self.discovery, Discovery::Cluster)
     }
 
-    /// The same servers, beginning with another each time.
-    pub fn in_turn(&self, mut servers: Vec<Arc<Server>>) -> Vec<Arc<Server>> {
+    /// The same servers, starting with a different one each time.
+    pub fn rotated(&self, mut servers: Vec<Arc<Server>>) -> Vec<Arc<Server>> {
         let first = self.turn.fetch_add(1, Relaxed).checked_rem(servers.len());
         servers.rotate_left(first.unwrap_or(0));
         servers
@@ -92,12 +96,16 @@ impl Router {
 
     /// Asks where the masters are now.
     pub async fn refresh(&self) -> Result<Arc<Layout>> {
-        let layout = Arc::new(match &self.source {
-            Source::Fixed => Layout::single(Arc::clone(self.seeds.first().ok_or_else(unexpected)?)),
-            Source::Sentinels { master } => ask_sentinels(&self.pool, &self.seeds, master).await?,
-            Source::Cluster => {
+        let layout = Arc::new(match &self.discovery {
+            Discovery::Fixed => {
+                Layout::single(Arc::clone(self.seeds.first().ok_or_else(unexpected)?))
+            }
+            Discovery::Sentinels { master } => {
+                ask_sentinels(&self.pool, &self.seeds, master).await?
+            }
+            Discovery::Cluster => {
                 let known = self.layout.load_full().map(|layout| layout.masters());
-                let known = self.in_turn(known.unwrap_or_default());
+                let known = self.rotated(known.unwrap_or_default());
                 ask_cluster(&self.pool, &[known, self.seeds.clone()].concat()).await?
             }
         });
@@ -108,10 +116,10 @@ impl Router {
         Ok(layout)
     }
 
-    /// After a redirect or a failure, either of which may mean that a master has changed.
+    /// Refreshes in the background. A redirect or a failure may mean that a master has changed.
     fn refresh_soon(&self) {
         let is_due =
-            !matches!(self.source, Source::Fixed) && !self.is_refreshing.swap(true, Relaxed);
+            !matches!(self.discovery, Discovery::Fixed) && !self.is_refreshing.swap(true, Relaxed);
         if let Some(router) = self.this.upgrade().filter(|_| is_due) {
             thread::spawn(async move {
                 let _ = router.refresh().await;
@@ -135,8 +143,8 @@ impl Router {
         Box::pin(self.refresh()).await?.master_of(key).cloned()
     }
 
-    /// Passes on a server's outcome, and looks for a new master if it tells of trouble.
-    pub fn watch<T>(
+    /// Returns `outcome` as it is, and looks for a new master if it is a failure.
+    pub fn refresh_on_error<T>(
         &self,
         outcome: std::result::Result<T, Fault>,
     ) -> std::result::Result<T, Fault> {
@@ -145,63 +153,68 @@ impl Router {
 
     /// A plain read of one key.
     pub async fn get(&self, key: &str) -> Result<Reply> {
-        let share = self.shares.of(key);
-        let quickly = |layout: &Layout| layout.master_of(key).ok()?.get_quickly(share, key);
-        let queued = self.layout.load().as_deref().and_then(quickly);
-        if let Some((reply, _under_way)) = queued {
-            match self.watch(reply.await) {
+        let class = self.classes.of(key);
+        let fast = |layout: &Layout| layout.master_of(key).ok()?.try_get_fast(class, key);
+        let queued = self.layout.load().as_deref().and_then(fast);
+        if let Some((reply, _pending)) = queued {
+            match self.refresh_on_error(reply.await) {
                 Ok(reply) if reply.error().is_none() => return Ok(reply),
                 Err(Fault::Failed(error)) => return Err(error),
                 Ok(_) | Err(Fault::Closed(_)) => {}
             }
         }
-        Box::pin(self.get_with_care(share, key)).await
+        Box::pin(self.get_slow(class, key)).await
     }
 
-    async fn get_with_care(&self, share: &Share, key: &str) -> Result<Reply> {
+    async fn get_slow(&self, class: &TrafficClass, key: &str) -> Result<Reply> {
         let server = self.master_of(key).await?;
-        let reply = retrying(|| async { self.watch(server.get(share, key).await) }).await?;
+        let reply =
+            retrying(|| async { self.refresh_on_error(server.get(class, key).await) }).await?;
         if reply.error().is_none() {
             return Ok(reply);
         }
         let step = Step::plain(key, Cmd::get(key));
-        Ok(Box::pin(self.follow(server, reply, Lane::Of(share, Kind::Read), &step)).await?)
+        Ok(Box::pin(self.follow(server, reply, Via::ByClass(class, Access::Read), &step)).await?)
     }
 
     /// Runs a write that is safe to repeat.
     pub async fn write(&self, step: &Step<'_>) -> Result<Reply> {
-        let share = self.shares.of(step.key);
-        self.send(Lane::Of(share, Kind::Write), step).await
+        let class = self.classes.of(step.key);
+        self.send(Via::ByClass(class, Access::Write), step).await
     }
 
-    pub async fn send(&self, lane: Lane<'_>, step: &Step<'_>) -> Result<Reply> {
-        retrying(|| self.send_once(lane, step)).await
+    pub async fn send(&self, via: Via<'_>, step: &Step<'_>) -> Result<Reply> {
+        retrying(|| self.send_once(via, step)).await
     }
 
     /// As [`send`](Self::send), for a step that must not run twice.
     pub async fn send_once(
         &self,
-        lane: Lane<'_>,
+        via: Via<'_>,
         step: &Step<'_>,
     ) -> std::result::Result<Reply, Fault> {
         let server = self.master_of(step.key).await?;
-        let reply = self.watch(server.send_one(lane, step).await)?;
+        let reply = self.refresh_on_error(server.send_one(via, step).await)?;
         match reply.error() {
             None => Ok(reply),
-            Some(_) => Box::pin(self.follow(server, reply, lane, step)).await,
+            Some(_) => Box::pin(self.follow(server, reply, via, step)).await,
         }
     }
 
     /// Runs writes that have one master, in order, in one round trip. Each must be safe to repeat.
     pub async fn write_in_order(&self, steps: &[Step<'_>]) -> Result<()> {
         let Some(first) = steps.first() else { return Ok(()) };
-        let (server, share) = (self.master_of(first.key).await?, self.shares.of(first.key));
-        let lane = Lane::Of(share, Kind::Write);
-        let replies = retrying(|| async { self.watch(server.send(lane, steps).await) }).await?;
-        let redone_from = replies.iter().position(|it| it.error().is_some()).unwrap_or(steps.len());
-        // Later ones may have run before it, so they run again after it.
-        for step in &steps[redone_from..] {
-            Box::pin(self.send(lane, step)).await?.into_value()?;
+        let server = self.master_of(first.key).await?;
+        let class = self.classes.of(first.key);
+        let via = Via::ByClass(class, Access::Write);
+        let replies =
+            retrying(|| async { self.refresh_on_error(server.send(via, steps).await) }).await?;
+        let first_failed =
+            replies.iter().position(|it| it.error().is_some()).unwrap_or(steps.len());
+        // Repeat from the first that failed. The later steps may have run already, but must run
+        // again to keep the order.
+        for step in &steps[first_failed..] {
+            Box::pin(self.send(via, step)).await?.into_value()?;
         }
         Ok(())
     }
@@ -212,7 +225,7 @@ impl Router {
         &self,
         mut server: Arc<Server>,
         mut reply: Reply,
-        lane: Lane<'_>,
+        via: Via<'_>,
         step: &Step<'_>,
     ) -> std::result::Result<Reply, Fault> {
         let mut steps = vec![step.clone()];
@@ -229,13 +242,16 @@ impl Router {
                     }
                 }
                 _ => {
-                    if error.is_passing() {
+                    if error.is_transient() {
                         self.refresh_soon();
                     }
                     return Ok(reply);
                 }
             }
-            reply = self.watch(server.send(lane, &steps).await)?.pop().ok_or_else(unexpected)?;
+            reply = self
+                .refresh_on_error(server.send(via, &steps).await)?
+                .pop()
+                .ok_or_else(unexpected)?;
         }
         Err(unavailable("the Cluster's nodes disagree on a slot's master").into())
     }

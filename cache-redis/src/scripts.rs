@@ -9,7 +9,7 @@ use redis::{Arg, Cmd, ToRedisArgs, cmd};
 pub(crate) struct Script {
     source: &'static str,
     sha: LazyLock<String>,
-    /// Tells it from the others, for a connection that notes which it has sent.
+    /// Its bit in the set of scripts that a connection has sent.
     pub bit: u8,
 }
 
@@ -57,7 +57,7 @@ impl<'a> Step<'a> {
         Self { key, command: Arc::new(command), script: None }
     }
 
-    /// The same with its script's source, which also loads that.
+    /// The same step with `EVAL` and the script's source, which also loads the script.
     pub fn with_source(&self) -> Self {
         let Some(script) = self.script else { return self.clone() };
         let mut command = cmd("EVAL");

@@ -1,4 +1,4 @@
-//! Hears notices for as long as it is sure to miss none.
+//! Subscribes to notices, and ends the subscription as soon as one may have been missed.
 
 use std::convert::Infallible;
 use std::future::pending;
@@ -15,7 +15,7 @@ use crate::address::Endpoint;
 use crate::connection::Connection;
 use crate::dial::RenewedLogins;
 use crate::error::{unavailable, unexpected};
-use crate::router::{Router, Source};
+use crate::router::{Discovery, Router};
 use crate::server::Server;
 use crate::thread;
 
@@ -24,8 +24,8 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const CLUSTER_REFRESH: Duration = Duration::from_secs(30);
 /// How long after sentinels have refused a subscription they are asked again.
 const SENTINEL_RETRY: Duration = Duration::from_secs(30);
-/// More unheard notices than this count as a gap.
-const MOST_UNHEARD: usize = 1 << 20;
+/// If more notices than this are waiting to be read, the subscription ends.
+const MOST_UNREAD: usize = 1 << 20;
 
 type Report<'a> = &'a (dyn Fn(Event) + Send + Sync);
 
@@ -35,7 +35,7 @@ struct Subscription {
 }
 
 impl Subscription {
-    /// With the first of `servers` that takes it.
+    /// Subscribes on the first of `servers` that accepts.
     async fn with_any(servers: Vec<Arc<Server>>, channel: &str) -> Result<(Self, Arc<Server>)> {
         let mut failure = unexpected();
         for server in servers {
@@ -48,55 +48,55 @@ impl Subscription {
     }
 
     async fn with(server: &Server, channel: &str) -> Result<Self> {
-        let (connection, messages) = server.open_for_messages(MOST_UNHEARD);
-        ask(&connection, cmd("SUBSCRIBE").arg(channel).take()).await?;
+        let (connection, messages) = server.open_for_messages(MOST_UNREAD);
+        run_command(&connection, cmd("SUBSCRIBE").arg(channel).take()).await?;
         Ok(Self { connection, messages })
     }
 
-    /// Hears notices until `other` is done. It fails if the subscription ends or falls silent.
-    async fn hear_until<T>(
+    /// Reports notices until `other` is done. It fails if the subscription ends or falls silent.
+    async fn listen_until<T>(
         &mut self,
         report: Report<'_>,
         other: impl Future<Output = T>,
     ) -> Result<T> {
         let Self { connection, messages } = self;
-        let hear = async {
+        let listen = async {
             while let Some(message) = messages.recv().await {
-                tell(report, &message);
+                report_notice(report, &message);
             }
             connection.ended().map_or_else(unexpected, |ended| ended.fault.into())
         };
-        let beat = async {
+        let heartbeat = async {
             loop {
                 thread::sleep(HEARTBEAT).await;
-                if let Err(error) = ask(connection, cmd("PING")).await {
+                if let Err(error) = run_command(connection, cmd("PING")).await {
                     return error;
                 }
             }
         };
-        match select(pin!(other), select(pin!(hear), pin!(beat))).await {
+        match select(pin!(other), select(pin!(listen), pin!(heartbeat))).await {
             Either::Left((output, _)) => Ok(output),
             Either::Right((ended, _)) => Err(ended.factor_first().0),
         }
     }
 
-    /// Hears all that was published before now, and ends.
+    /// Reports every notice that was published before now, and ends the subscription.
     async fn finish(mut self, report: Report<'_>) -> Result<()> {
-        ask(&self.connection, cmd("PING")).await?;
+        run_command(&self.connection, cmd("PING")).await?;
         while let Ok(message) = self.messages.try_recv() {
-            tell(report, &message);
+            report_notice(report, &message);
         }
         Ok(())
     }
 }
 
-fn tell(report: Report<'_>, message: &[u8]) {
+fn report_notice(report: Report<'_>, message: &[u8]) {
     if let Some(notice) = Notice::parse(message) {
         report(Event::Notice(notice));
     }
 }
 
-async fn ask(connection: &Connection, command: Cmd) -> Result<()> {
+async fn run_command(connection: &Connection, command: Cmd) -> Result<()> {
     let replies = connection.send(vec![Arc::new(command)], 0).await?;
     replies.into_iter().try_for_each(|reply| reply.into_value().map(drop))
 }
@@ -107,22 +107,23 @@ pub(crate) async fn subscribe(
     report: Report<'_>,
 ) -> Result<Infallible> {
     let layout = router.refresh().await?;
-    let logins = router.pool.terms.dialer.renewed_logins();
+    let logins = router.pool.config.dialer.renewed_logins();
     // A Cluster carries every notice to every node, so any one will do.
     let (subscription, server) =
-        Subscription::with_any(router.in_turn(layout.masters()), channel).await?;
+        Subscription::with_any(router.rotated(layout.masters()), channel).await?;
     let masters = layout.endpoints();
     drop(layout);
     report(Event::Subscribed);
-    let hear = keep_hearing(subscription, (&server, channel), logins, report);
-    select(pin!(hear), pin!(watch_masters(router, &masters, report))).await.factor_first().0
+    let listen = keep_listening(subscription, &server, channel, logins, report);
+    select(pin!(listen), pin!(watch_masters(router, &masters, report))).await.factor_first().0
 }
 
 /// A subscribed connection takes no `AUTH`. So a new login gets a new subscription, which begins
 /// before the old one ends.
-async fn keep_hearing(
+async fn keep_listening(
     mut subscription: Subscription,
-    (server, channel): (&Server, &str),
+    server: &Server,
+    channel: &str,
     mut logins: Option<RenewedLogins>,
     report: Report<'_>,
 ) -> Result<Infallible> {
@@ -132,7 +133,7 @@ async fn keep_hearing(
             drop(logins.next().await);
             Subscription::with(server, channel).await
         };
-        match subscription.hear_until(report, successor).await? {
+        match subscription.listen_until(report, successor).await? {
             Ok(new) => std::mem::replace(&mut subscription, new).finish(report).await?,
             Err(error) => report(Event::Impaired(error)),
         }
@@ -145,12 +146,13 @@ async fn watch_masters(
     masters: &[Arc<Endpoint>],
     report: Report<'_>,
 ) -> Result<Infallible> {
-    let (mut failovers, mut subscribe_at) = (None, Instant::now());
+    let mut failovers = None;
+    let mut subscribe_at = Instant::now();
     let mut refreshed_at = Instant::now();
     loop {
-        let has_sentinels = matches!(router.source, Source::Sentinels { .. });
+        let has_sentinels = matches!(router.discovery, Discovery::Sentinels { .. });
         if has_sentinels && failovers.is_none() && Instant::now() >= subscribe_at {
-            match Subscription::with_any(router.in_turn(router.seeds.clone()), "+switch-master")
+            match Subscription::with_any(router.rotated(router.seeds.clone()), "+switch-master")
                 .await
             {
                 Ok((subscription, _)) => failovers = Some(subscription),
@@ -164,10 +166,11 @@ async fn watch_masters(
             }
         }
         match &mut failovers {
-            // An old master goes on taking writes for a while, so the switch can't wait.
+            // Wake at once on a failover, since the old master goes on taking writes for a while.
             Some(subscription) => {
                 if let Some(None) = thread::within(HEARTBEAT, subscription.messages.recv()).await {
-                    (failovers, subscribe_at) = (None, Instant::now() + HEARTBEAT);
+                    failovers = None;
+                    subscribe_at = Instant::now() + HEARTBEAT;
                 }
             }
             None => thread::sleep(HEARTBEAT).await,

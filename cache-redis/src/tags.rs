@@ -36,9 +36,10 @@ fn parse(text: &[u8], now: u64) -> Option<TagState> {
     fields.next().is_none().then_some(state)
 }
 
-/// Gets the tag, made if need be.
-pub(crate) async fn take(
-    (router, tokens): (&Router, &Tokens),
+/// Reads the tag, and creates it if it is missing.
+pub(crate) async fn get_or_create(
+    router: &Router,
+    tokens: &Tokens,
     key: &str,
     life: Duration,
 ) -> Result<TagState> {

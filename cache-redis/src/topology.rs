@@ -13,12 +13,12 @@ use crate::address::Endpoint;
 use crate::error::{misconfigured, retrying, unavailable, unexpected};
 use crate::pool::Pool;
 use crate::scripts::Step;
-use crate::server::{Lane, Server};
-use crate::share::Kind;
+use crate::server::{Server, Via};
 use crate::slots::{SLOTS, slot_of};
 use crate::thread;
+use crate::traffic::Access;
 
-const READS: Lane<'static> = Lane::Common(Kind::Read);
+const READS: Via<'static> = Via::Common(Access::Read);
 /// How many of a Cluster's nodes are asked at once, so that a dead one costs no time.
 const ASKED_AT_ONCE: usize = 2;
 
@@ -73,7 +73,7 @@ async fn ask_node(pool: &Pool, node: &Server) -> Result<Layout> {
             return Err(misconfigured("the Redis user lacks the grant +cluster|slots"));
         }
         Some(error) if error.code() == "ERR" && error.mentions(&["cluster"]) => {
-            return Err(error.mistake("the server is no Cluster node; use redis://"));
+            return Err(error.misconfiguration("the server is no Cluster node; use redis://"));
         }
         _ => {}
     }
@@ -102,7 +102,8 @@ fn announced(node: &[Value], asked: &Endpoint) -> Option<Result<Endpoint>> {
         node.get(3).and_then(|it| from_redis_value_ref(it).ok()).unwrap_or_default();
     let host = match host.as_deref() {
         None | Some("") => Some(asked.host.clone()),
-        // The node is to be reached by its name and has none, and may be on any host.
+        // The Cluster prefers host names and this node has none. It may be on another host than
+        // `asked`, so take its IP address.
         Some("?") => others.into_iter().find(|(kind, _)| kind == "ip").map(|(_, ip)| ip),
         Some(_) => host,
     };
@@ -111,7 +112,7 @@ fn announced(node: &[Value], asked: &Endpoint) -> Option<Result<Endpoint>> {
     Some(host.map(|host| Endpoint { host, port }).ok_or_else(|| misconfigured(unknown)))
 }
 
-/// Asks every sentinel, and believes the one that has seen the latest failover.
+/// Asks every sentinel, and takes the answer of the one that has seen the latest failover.
 pub(crate) async fn ask_sentinels(
     pool: &Pool,
     sentinels: &[Arc<Server>],
@@ -129,7 +130,7 @@ pub(crate) async fn ask_sentinels(
             answers.push(answer);
         }
     };
-    thread::within(pool.terms.timeout, others).await;
+    thread::within(pool.config.timeout, others).await;
     let rank = |answer: &Result<(u64, Endpoint)>| match answer {
         Ok((epoch, _)) => (2, *epoch),
         Err(BackendError::Misconfigured(_)) => (1, 0),
@@ -140,15 +141,15 @@ pub(crate) async fn ask_sentinels(
 }
 
 async fn ask_sentinel(sentinel: &Server, name: &str) -> Result<(u64, Endpoint)> {
-    // During a failover only the second names the new master.
+    // The first gives the epoch. During a failover only the second names the new master.
     let steps = ["MASTER", "GET-MASTER-ADDR-BY-NAME"]
         .map(|question| Step::plain("", cmd("SENTINEL").arg(question).arg(name).take()));
     let replies = retrying(|| sentinel.send(READS, &steps)).await?;
     let [state, address] = <[_; 2]>::try_from(replies).map_err(|_| unexpected())?;
     if let Some(error) = state.error().filter(|error| error.code() == "ERR") {
-        return Err(
-            error.mistake("the server is no sentinel, or watches no master of the URL's name")
-        );
+        return Err(error.misconfiguration(
+            "the server is no sentinel, or watches no master of the URL's name",
+        ));
     }
     let state: Vec<(String, String)> = state.parse()?;
     let epoch = state.iter().find(|(field, _)| field == "config-epoch");

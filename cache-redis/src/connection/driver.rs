@@ -1,4 +1,4 @@
-//! The task behind a connection: it opens it, moves its bytes, renews its login and ends it.
+//! The task that opens a connection, reads and writes it, renews its login and ends it.
 
 use std::future::{pending, poll_fn};
 use std::pin::{Pin, pin};
@@ -14,29 +14,30 @@ use tokio::time::Sleep;
 
 use super::queue::{Ended, Shared};
 use super::request::{Answer, Commands, Request};
-use super::silence::{Pulse, Silence, Verdict};
+use super::silence::{Liveness, Silence, Verdict};
 use super::wire::{LONGEST_GATHERING, MOST_MERGED, Wire};
 use crate::address::Endpoint;
 use crate::clock::Clock;
-use crate::dial::{Dialer, Needs, Steps, Stream};
+use crate::dial::{Dialer, Progress, Requirements, Stream};
 use crate::error::{Fault, unavailable};
-use crate::share::Shares;
+use crate::traffic::TrafficClasses;
 
-/// How long a connection that only a heavy cache needs stays open without use.
-const SPARE_FOR: Duration = Duration::from_secs(30);
+/// How long an unused spare connection stays open.
+const SPARE_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What a connection is for.
-pub(crate) struct Setup {
+/// The server that a connection goes to, and how it is used.
+pub(crate) struct ConnectionConfig {
     pub dialer: Arc<Dialer>,
     pub endpoint: Arc<Endpoint>,
     pub timeout: Duration,
-    pub shares: Arc<Shares>,
-    pub pulse: Arc<Pulse>,
+    pub classes: Arc<TrafficClasses>,
+    pub liveness: Arc<Liveness>,
     /// Sends the server a `PING` on another connection.
     pub ping: Option<Box<dyn Fn() + Send + Sync>>,
     /// `None` for a sentinel, which has no `TIME`, and for a subscription.
     pub clock: Option<Arc<Clock>>,
-    /// On a Cluster a replica redirects reads, and may be asked for the slots.
+    /// Whether to refuse a replica. False on a Cluster, where a replica redirects reads and may be
+    /// asked for the slots.
     pub needs_master: bool,
     pub messages: Option<mpsc::Sender<Vec<u8>>>,
     pub only_reads: bool,
@@ -47,21 +48,22 @@ pub(crate) struct Setup {
 
 pub(super) struct Driver {
     shared: Arc<Shared>,
-    setup: Setup,
+    config: ConnectionConfig,
     silence: Silence,
     taken: Vec<Request>,
     answers: Vec<Answer>,
-    /// Whether the timer is set for a tick, and not for the end of a spare connection.
+    /// True while the timer is set for the next check of silence, and false while it is set for
+    /// closing an unused spare connection.
     is_ticking: bool,
     is_gathering: bool,
 }
 
 impl Driver {
-    pub fn new(shared: Arc<Shared>, setup: Setup) -> Self {
-        let silence = Silence::new(setup.timeout, setup.only_reads);
+    pub fn new(shared: Arc<Shared>, config: ConnectionConfig) -> Self {
+        let silence = Silence::new(config.timeout, config.only_reads);
         Self {
             shared,
-            setup,
+            config,
             silence,
             taken: Vec::new(),
             answers: Vec::new(),
@@ -71,18 +73,18 @@ impl Driver {
     }
 
     pub async fn run(mut self) {
-        let logins = self.setup.dialer.renewed_logins();
+        let logins = self.config.dialer.renewed_logins();
         let stream = match self.open().await {
             Ok(stream) => stream,
             Err(fault) => {
                 return self.shared.end(Ended { fault, failed_to_open_at: Some(Instant::now()) });
             }
         };
-        let Setup { shares, clock, messages, merges_reads, .. } = &mut self.setup;
+        let ConnectionConfig { classes, clock, messages, merges_reads, .. } = &mut self.config;
         // A subscribed connection takes no `AUTH`, so the subscriber replaces it instead.
         let logins = logins.filter(|_| messages.is_none());
         let wire =
-            Wire::new(stream, Arc::clone(shares), clock.clone(), messages.take(), *merges_reads);
+            Wire::new(stream, Arc::clone(classes), clock.clone(), messages.take(), *merges_reads);
         *self.shared.wire.lock() = Some(wire);
 
         let shared = Arc::clone(&self.shared);
@@ -106,15 +108,23 @@ impl Driver {
         shared.end(Ended { fault, failed_to_open_at: None });
     }
 
-    /// Callers give up after one timeout of silence, but a slow handshake goes on for later ones.
+    /// Waiting requests fail after one timeout of silence, but a slow handshake goes on, so that
+    /// later requests can use the connection.
     async fn open(&mut self) -> Result<Stream, Fault> {
-        let Setup { dialer, endpoint, clock, needs_master, .. } = &self.setup;
-        let (dialer, endpoint, clock) = (Arc::clone(dialer), Arc::clone(endpoint), clock.clone());
-        let (steps, needs_master) = (Arc::new(Steps::default()), *needs_master);
-        let noted = Arc::clone(&steps);
+        let ConnectionConfig { dialer, endpoint, clock, needs_master, .. } = &self.config;
+        let dialer = Arc::clone(dialer);
+        let endpoint = Arc::clone(endpoint);
+        let clock = clock.clone();
+        let progress = Arc::new(Progress::default());
+        let needs_master = *needs_master;
+        let dialer_progress = Arc::clone(&progress);
         let mut opening = tokio::spawn(async move {
             dialer
-                .open(&endpoint, Needs { clock: clock.as_deref(), master: needs_master }, &noted)
+                .open(
+                    &endpoint,
+                    Requirements { clock: clock.as_deref(), master: needs_master },
+                    &dialer_progress,
+                )
                 .await
         });
         loop {
@@ -122,12 +132,13 @@ impl Driver {
                 tokio::time::timeout(self.silence.until_next_tick(), &mut opening).await
             {
                 let opened = opened.unwrap_or_else(|_| Err(unavailable("connecting panicked")));
-                return opened.map_err(|error| self.blame_for_opening(error));
+                return opened.map_err(|error| self.classify_open_error(error));
             }
             let is_awaited = !self.shared.queue.lock().waiting.is_empty();
             let waiting_since =
-                steps.last().filter(|_| is_awaited && self.setup.dialer.has_started());
-            // A server that answers elsewhere is not silent, and the dialer has a limit of its own.
+                progress.last().filter(|_| is_awaited && self.config.dialer.has_started());
+            // Only an unavailable server fails the requests. If it answers on another connection
+            // they wait, until the dialer's own limit.
             if let Some(fault) = self.tick(waiting_since.map(|since| (since, 0)))
                 && matches!(fault, Fault::Failed(BackendError::Unavailable(_)))
             {
@@ -136,14 +147,15 @@ impl Driver {
         }
     }
 
-    fn blame_for_opening(&self, error: BackendError) -> Fault {
-        let Setup { pulse, timeout, only_reads, is_spare, .. } = &self.setup;
+    fn classify_open_error(&self, error: BackendError) -> Fault {
+        let ConnectionConfig { liveness, timeout, only_reads, is_spare, .. } = &self.config;
         match error {
-            // Its requests can go on the connection that all caches use.
+            // Its requests can be retried on the common connection.
             error if *is_spare => Fault::Closed(error),
-            // A server that has no room for another client goes on serving the reads.
+            // The server may be at its limit of clients while it still serves reads, so this must
+            // not open the breaker.
             BackendError::Unavailable(why)
-                if !only_reads && pulse.was_heard_within(*timeout, Instant::now()) =>
+                if !only_reads && liveness.has_replied_within(*timeout, Instant::now()) =>
             {
                 Fault::Failed(BackendError::Refused(why))
             }
@@ -151,16 +163,20 @@ impl Driver {
         }
     }
 
-    /// `oldest` is the last progress and the size of the oldest request, if there is one.
+    /// Checks the silence. `oldest` is when the oldest request last made progress, and its size.
     fn tick(&mut self, oldest: Option<(Instant, u64)>) -> Option<Fault> {
         let now = Instant::now();
-        let Some(oldest) = oldest else {
+        let Some((progress_at, request_bytes)) = oldest else {
             self.silence.reset(now);
             return None;
         };
-        match self.silence.judge(oldest, &self.setup.pulse, now) {
+        match self.silence.judge(progress_at, request_bytes, &self.config.liveness, now) {
             Verdict::GiveUp(fault) => return Some(fault),
-            Verdict::Wait { should_ping: true } => self.setup.ping.iter().for_each(|ping| ping()),
+            Verdict::Wait { should_ping: true } => {
+                if let Some(ping) = &self.config.ping {
+                    ping();
+                }
+            }
             Verdict::Wait { should_ping: false } => {}
         }
         None
@@ -177,7 +193,7 @@ impl Driver {
             Err(fault) => return Poll::Ready(fault),
         }
         loop {
-            // If the reply is late after all, those that have gathered don't wait for it.
+            // Limits how long gathered reads wait for a reply that turns out to be late.
             let latest = tokio::time::Instant::now() + LONGEST_GATHERING;
             if self.is_gathering && timer.deadline() > latest {
                 timer.as_mut().reset(latest);
@@ -189,19 +205,19 @@ impl Driver {
         }
     }
 
-    /// Reads once and writes once. If there is more to do, other connections have their turn first.
-    /// True if nothing is under way.
+    /// Reads once and writes once, and yields to other connections if there is more to do. Returns
+    /// true if no request is pending.
     fn move_bytes(&mut self, context: &mut Context<'_>) -> Result<bool, Fault> {
         let mut wire = self.shared.wire.lock();
         let wire = wire.as_mut().ok_or_else(retired)?;
         wire.driver.clone_from(context.waker());
         let mut has_more = wire.poll_read(context, &mut self.answers)?.is_ready();
         if has_more {
-            self.setup.pulse.note_reply(wire.progress_at);
+            self.config.liveness.note_reply(wire.progress_at);
             has_more = wire.poll_read(context, &mut self.answers)?.is_ready();
         }
         let mut queue = self.shared.queue.lock();
-        let gathers = self.setup.only_reads && wire.is_prompt(Instant::now());
+        let gathers = self.config.only_reads && wire.expects_reply_soon(Instant::now());
         let is_held = gathers && !wire.is_idle() && queue.waiting.len() < MOST_MERGED;
         if !is_held {
             wire.choose(&mut queue.waiting, &mut self.taken);
@@ -209,7 +225,9 @@ impl Driver {
         let is_idle = wire.is_idle() && self.taken.is_empty() && queue.waiting.is_empty();
         queue.is_idle = is_idle && self.is_ticking;
         queue.is_gathering = gathers && !is_idle;
-        queue.purge_at *= usize::from(!queue.waiting.is_empty());
+        if queue.waiting.is_empty() {
+            queue.purge_at = 0;
+        }
         self.is_gathering = queue.is_gathering;
         if is_idle && queue.is_retired {
             return Err(retired());
@@ -220,13 +238,13 @@ impl Driver {
         let has_taken = !self.taken.is_empty();
         if has_taken {
             wire.push(self.taken.drain(..), Instant::now());
-            // Their callers had all left, so no reply will bring the driver back.
+            // If all of them were cancelled, nothing was sent, and no reply will wake the driver.
             has_more |= wire.is_idle();
         }
         let was_blocked = wire.is_blocked();
         has_more |= wire.poll_write(context)?.is_ready() && is_behind && (has_taken || was_blocked);
-        if wire.is_carrying_much() {
-            self.setup.pulse.note_crowding(wire.progress_at);
+        if wire.has_large_transfer() {
+            self.config.liveness.note_large_transfer(wire.progress_at);
         }
         if has_more {
             context.waker().wake_by_ref();
@@ -245,20 +263,23 @@ impl Driver {
         }
         let unused_for = progress_at.elapsed();
         let mut queue = self.shared.queue.lock();
-        // Under the lock, so that no caller writes a request that the timer doesn't watch.
-        let may_rest = is_idle && queue.waiting.is_empty() && unused_for >= self.setup.timeout;
-        let may_rest = may_rest && (std::mem::take(&mut queue.is_idle) || !self.is_ticking);
+        // Decided under the queue's lock. Otherwise a caller could write a request just as the
+        // timer stops, and nothing would time that request out.
+        let may_stop_ticking =
+            is_idle && queue.waiting.is_empty() && unused_for >= self.config.timeout;
+        let may_stop_ticking =
+            may_stop_ticking && (std::mem::take(&mut queue.is_idle) || !self.is_ticking);
         drop(queue);
-        if may_rest && self.setup.is_spare && unused_for >= SPARE_FOR {
+        if may_stop_ticking && self.config.is_spare && unused_for >= SPARE_IDLE_TIMEOUT {
             return Some(retired());
         }
-        self.set_timer(timer, !may_rest);
+        self.set_timer(timer, !may_stop_ticking);
         None
     }
 
     fn set_timer(&mut self, timer: Pin<&mut Sleep>, is_ticking: bool) {
         self.is_ticking = is_ticking;
-        let span = if is_ticking { self.silence.until_next_tick() } else { SPARE_FOR };
+        let span = if is_ticking { self.silence.until_next_tick() } else { SPARE_IDLE_TIMEOUT };
         timer.reset(tokio::time::Instant::now() + span);
     }
 }

@@ -1,4 +1,4 @@
-//! A connection as its callers see it. It needs no runtime of theirs.
+//! The callers' side of a connection. It works on any runtime, or none.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -10,15 +10,16 @@ use futures_channel::oneshot::{self, Receiver};
 use futures_util::FutureExt;
 use smallvec::SmallVec;
 
-use super::driver::{Driver, Setup};
+use super::driver::{ConnectionConfig, Driver};
 use super::queue::{Ended, Shared};
 use super::request::{Commands, Get, Pipeline, Request};
 use super::wire::MOST_MERGED;
 use crate::error::{Fault, unavailable};
 use crate::reply::Reply;
-use crate::share::{LARGE, Share};
 use crate::thread;
+use crate::traffic::{LARGE, TrafficClass};
 
+/// Cancelled requests are removed only from a queue of at least this length.
 const PURGED_FROM: usize = 1024;
 
 /// Once it is dropped, the connection answers the requests that it has, and closes.
@@ -27,16 +28,16 @@ pub(crate) struct Connection {
     pub opened_at: Instant,
     /// A bit for each script whose source has been sent on it.
     scripts: AtomicU8,
-    /// The heavy cache that used it last.
+    /// The id of the heavy traffic class that used it last.
     pub owner: AtomicUsize,
 }
 
 impl Connection {
     /// It opens in the background, and requests wait for that.
-    pub fn open(setup: Setup) -> Self {
+    pub fn open(config: ConnectionConfig) -> Self {
         let shared = Arc::<Shared>::default();
-        let owner = setup.shares.heavy().id.0.into();
-        thread::spawn(Driver::new(Arc::clone(&shared), setup).run());
+        let owner = config.classes.heavy().id.0.into();
+        thread::spawn(Driver::new(Arc::clone(&shared), config).run());
         Self { shared, opened_at: Instant::now(), scripts: 0.into(), owner }
     }
 
@@ -54,25 +55,29 @@ impl Connection {
             || !self.shared.queue.lock().waiting.is_empty()
     }
 
-    /// True for the first caller with this `bit`, which is to send the script's source.
+    /// True for the first caller with this `bit`, which must then send the script's source.
     pub fn is_first_with_script(&self, bit: u8) -> bool {
         self.scripts.load(Relaxed) & bit == 0 && self.scripts.fetch_or(bit, Relaxed) & bit == 0
     }
 
     /// The request is queued before this returns, as it is by [`send`](Self::send).
-    pub fn get(&self, key: &str, share: &Share) -> Awaited<Reply> {
+    pub fn get(&self, key: &str, class: &TrafficClass) -> PendingReply<Reply> {
         let (caller, reply) = oneshot::channel();
-        let get = Get { key: SmallVec::from_slice(key.as_bytes()), share: share.id, caller };
-        self.submit(Request::Get(get), share.read_weight());
-        Awaited(reply)
+        let get = Get { key: SmallVec::from_slice(key.as_bytes()), class: class.id, caller };
+        self.submit(Request::Get(get), class.read_weight());
+        PendingReply(reply)
     }
 
-    /// Sends the commands with no other between them, and gives each reply.
-    pub fn send(&self, commands: impl Pipeline + 'static, weight: usize) -> Awaited<Vec<Reply>> {
+    /// Sends the commands with no other between them, and returns a reply for each.
+    pub fn send(
+        &self,
+        commands: impl Pipeline + 'static,
+        weight: usize,
+    ) -> PendingReply<Vec<Reply>> {
         let (caller, replies) = oneshot::channel();
         let commands = Box::new(commands);
         self.submit(Request::Commands(Commands { commands, weight, caller }), weight);
-        Awaited(replies)
+        PendingReply(replies)
     }
 
     fn submit(&self, request: Request, weight: usize) {
@@ -81,13 +86,14 @@ impl Connection {
             drop(queue);
             return request.fail(&fault);
         }
-        // Callers that keep leaving must not grow the queue.
+        // Cancelled requests must not pile up in the queue.
         if queue.waiting.len() >= queue.purge_at.max(PURGED_FROM) {
-            queue.waiting.retain(|request| !request.is_unwanted());
+            queue.waiting.retain(|request| !request.is_cancelled());
             queue.purge_at = 2 * queue.waiting.len();
         }
         let may_write = std::mem::take(&mut queue.is_idle) && weight < LARGE;
-        // The driver comes back by itself to a queue that it has not emptied.
+        // Only the first request wakes the driver, which then goes on until the queue is empty.
+        // While reads gather, only the request that fills a group does.
         let must_wake = queue.waiting.len() == if queue.is_gathering { MOST_MERGED - 1 } else { 0 };
         queue.waiting.push_back(request);
         drop(queue);
@@ -96,12 +102,13 @@ impl Connection {
         }
     }
 
-    /// False if the driver has to do it, or some of it.
+    /// Writes the first request from the caller's thread. False if any work is left for the driver.
     fn write_at_once(&self) -> bool {
         let Some(mut wire) = self.shared.wire.try_lock() else { return false };
         let Some(wire) = wire.as_mut() else { return false };
         let mut queue = self.shared.queue.lock();
-        let (request, is_last) = (queue.waiting.pop_front(), queue.waiting.is_empty());
+        let request = queue.waiting.pop_front();
+        let is_last = queue.waiting.is_empty();
         queue.is_idle = false;
         drop(queue);
         wire.push(request.into_iter(), Instant::now());
@@ -111,9 +118,9 @@ impl Connection {
 }
 
 /// The reply to a request that is queued.
-pub(crate) struct Awaited<T>(Receiver<Result<T, Fault>>);
+pub(crate) struct PendingReply<T>(Receiver<Result<T, Fault>>);
 
-impl<T> Future for Awaited<T> {
+impl<T> Future for PendingReply<T> {
     type Output = Result<T, Fault>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {

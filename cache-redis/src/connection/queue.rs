@@ -1,4 +1,4 @@
-//! The requests that wait their turn, which callers and the driver share.
+//! The state that callers and the driver share: the queue of requests, and the open socket.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,22 +17,22 @@ pub(super) struct Shared {
     /// `Some` while the connection is open. It is locked before the queue.
     pub wire: Mutex<Option<Wire>>,
     pub driver: AtomicWaker,
-    /// Tells the same as [`Queue::ended`], without the lock.
+    /// Whether [`Queue::ended`] is set, for reading without the lock.
     pub has_ended: AtomicBool,
 }
 
 #[derive(Default)]
 pub(super) struct Queue {
     pub waiting: VecDeque<Request>,
-    /// The length at which requests without a caller are next removed.
+    /// The length at which cancelled requests are next removed.
     pub purge_at: usize,
-    /// Nothing is under way, and the driver's timer is running, so the next caller may write its own
-    /// request. That spares a lone caller the time that waking the driver takes.
+    /// True while no request is pending and the driver's timer is running. The next caller may then
+    /// write its own request, which saves the time of waking the driver.
     pub is_idle: bool,
-    /// A reply is due at once, and will bring the driver back. Until then callers gather, so that they
-    /// are merged, and wake it only when there are enough for a whole group.
+    /// True while a reply is about to arrive, which will wake the driver. Until then reads gather
+    /// in the queue to be merged, and only a full group wakes the driver.
     pub is_gathering: bool,
-    /// It is to end once all of its requests are answered.
+    /// True once the connection should end as soon as all of its requests are answered.
     pub is_retired: bool,
     pub ended: Option<Ended>,
 }
@@ -40,7 +40,7 @@ pub(super) struct Queue {
 #[derive(Clone)]
 pub(crate) struct Ended {
     pub fault: Fault,
-    /// When, if it never opened.
+    /// Set if the connection never opened.
     pub failed_to_open_at: Option<Instant>,
 }
 
@@ -56,7 +56,9 @@ impl Shared {
         let fault = self.queue.lock().ended.get_or_insert(ended).fault.clone();
         self.has_ended.store(true, Relaxed);
         let wire = self.wire.lock().take();
-        wire.into_iter().for_each(|wire| wire.fail(&fault));
+        if let Some(wire) = wire {
+            wire.fail(&fault);
+        }
         self.fail_waiting(&fault);
     }
 }

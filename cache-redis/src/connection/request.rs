@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::error::Fault;
 use crate::reply::Reply;
-use crate::share::{ShareId, Shares};
+use crate::traffic::{ClassId, TrafficClasses};
 
 pub(super) enum Request {
     Get(Get),
@@ -18,7 +18,7 @@ pub(super) enum Request {
 /// A read of one key, which may be merged with its neighbours in the queue.
 pub(super) struct Get {
     pub key: SmallVec<[u8; 48]>,
-    pub share: ShareId,
+    pub class: ClassId,
     pub caller: Sender<Result<Reply, Fault>>,
 }
 
@@ -47,15 +47,16 @@ pub(super) struct Commands {
 }
 
 impl Request {
-    pub fn weight(&self, shares: &Shares) -> usize {
+    pub fn weight(&self, classes: &TrafficClasses) -> usize {
         match self {
-            Self::Get(get) => shares.get(get.share).read_weight(),
+            Self::Get(get) => classes.get(get.class).read_weight(),
             Self::Commands(commands) => commands.weight,
         }
     }
 
-    /// It is then not sent. The engine queues an invalidation whose caller has left.
-    pub fn is_unwanted(&self) -> bool {
+    /// A cancelled request is not sent. That loses no invalidation, since the engine queues one
+    /// whose caller has left.
+    pub fn is_cancelled(&self) -> bool {
         match self {
             Self::Get(get) => get.caller.is_canceled(),
             Self::Commands(commands) => commands.caller.is_canceled(),
@@ -70,7 +71,7 @@ impl Request {
     }
 }
 
-/// A reply on its way to its caller. It is handed over with no lock held, since that wakes the caller.
+/// A reply for a caller. Delivering it wakes the caller, so no lock may be held then.
 pub(super) enum Answer {
     Get(Get, Reply),
     Commands(Commands, Vec<Reply>),

@@ -1,4 +1,7 @@
-//! When a connection has been silent for too long, and whose fault that is.
+//! Decides when a connection has been silent for too long, and whether the server is down.
+//!
+//! A server that answers on another connection meanwhile is not down. The requests then fail with
+//! an error that leaves the breaker closed.
 
 use std::time::{Duration, Instant};
 
@@ -7,40 +10,40 @@ use parking_lot::Mutex;
 
 use crate::error::{Fault, unavailable};
 
-/// A connection looks at its silence this often in each timeout.
+/// How many times in each timeout a connection checks its silence.
 const TICKS: u32 = 8;
 /// How many timeouts a connection waits while another's large transfer may be filling the network.
-const CROWDED_TIMEOUTS: u32 = 8;
-/// The end of a request may lie in buffers after it was written. They are taken to hold this much
-/// at most, and to drain at a byte a microsecond at least.
+const TIMEOUTS_BESIDE_LARGE_TRANSFER: u32 = 8;
+/// A request that was written may still be in the network's buffers. They are assumed to hold at
+/// most this much, and to drain at a byte a microsecond or faster.
 const BUFFERED_BYTES: u64 = 16 << 20;
 
-/// What all of one server's connections have heard from it.
+/// When a server last replied and when it last had a large transfer, on any of its connections.
 #[derive(Default)]
-pub(crate) struct Pulse(Mutex<Beats>);
+pub(crate) struct Liveness(Mutex<LastActivity>);
 
 #[derive(Clone, Copy, Default)]
-struct Beats {
-    heard_at: Option<Instant>,
-    crowded_at: Option<Instant>,
+struct LastActivity {
+    reply_at: Option<Instant>,
+    large_transfer_at: Option<Instant>,
 }
 
-impl Pulse {
+impl Liveness {
     pub(super) fn note_reply(&self, now: Instant) {
-        self.0.lock().heard_at = Some(now);
+        self.0.lock().reply_at = Some(now);
     }
 
-    pub(super) fn note_crowding(&self, at: Instant) {
-        let mut beats = self.0.lock();
-        beats.crowded_at = beats.crowded_at.max(Some(at));
+    pub(super) fn note_large_transfer(&self, at: Instant) {
+        let mut last = self.0.lock();
+        last.large_transfer_at = last.large_transfer_at.max(Some(at));
     }
 
-    pub(super) fn was_heard_within(&self, span: Duration, now: Instant) -> bool {
-        self.0.lock().heard_at.is_some_and(|at| now.saturating_duration_since(at) < span)
+    pub(super) fn has_replied_within(&self, span: Duration, now: Instant) -> bool {
+        self.0.lock().reply_at.is_some_and(|at| now.saturating_duration_since(at) < span)
     }
 
-    fn was_crowded_within(&self, span: Duration, now: Instant) -> bool {
-        self.0.lock().crowded_at.is_some_and(|at| now.saturating_duration_since(at) < span)
+    fn had_large_transfer_within(&self, span: Duration, now: Instant) -> bool {
+        self.0.lock().large_transfer_at.is_some_and(|at| now.saturating_duration_since(at) < span)
     }
 }
 
@@ -53,7 +56,7 @@ pub(super) struct Silence {
 }
 
 pub(super) enum Verdict {
-    /// With `should_ping`, another connection is to find out whether the server is alive.
+    /// If `should_ping` is set, another connection must find out whether the server is alive.
     Wait {
         should_ping: bool,
     },
@@ -71,35 +74,40 @@ impl Silence {
     }
 
     pub fn reset(&mut self, now: Instant) {
-        (self.length, self.counted_until) = (Duration::ZERO, now);
+        self.length = Duration::ZERO;
+        self.counted_until = now;
     }
 
-    /// `progress_at` is when the oldest request, of `request_bytes`, was made or last moved on.
+    /// `progress_at` is when the oldest request was made or last made progress, and `request_bytes`
+    /// is its size.
     pub fn judge(
         &mut self,
-        (progress_at, request_bytes): (Instant, u64),
-        pulse: &Pulse,
+        progress_at: Instant,
+        request_bytes: u64,
+        liveness: &Liveness,
         now: Instant,
     ) -> Verdict {
         let timeout = self.timeout;
         if progress_at > self.counted_until {
             self.reset(progress_at);
         }
-        // A tick that comes late shows that this process stood still, and not that Redis did.
+        // A late tick means that this process was stalled, so most of that time doesn't count
+        // against Redis.
         let gap = now.saturating_duration_since(self.counted_until);
         self.length += gap.min(timeout / TICKS * 2 + Duration::from_millis(2));
         self.counted_until = now;
 
-        let is_alive = pulse.was_heard_within(timeout * 3 / 4, now);
-        let mut patience = timeout;
+        let is_alive = liveness.has_replied_within(timeout * 3 / 4, now);
+        let mut limit = timeout;
         if is_alive {
-            patience += Duration::from_micros(request_bytes.min(BUFFERED_BYTES));
-            if pulse.was_crowded_within(timeout, now) {
-                patience += timeout * (CROWDED_TIMEOUTS - 1);
+            limit += Duration::from_micros(request_bytes.min(BUFFERED_BYTES));
+            if liveness.had_large_transfer_within(timeout, now) {
+                limit += timeout * (TIMEOUTS_BESIDE_LARGE_TRANSFER - 1);
             }
         }
-        if self.length < patience {
-            let is_quiet = self.length >= timeout / 8 && !pulse.was_heard_within(timeout / 8, now);
+        if self.length < limit {
+            let is_quiet =
+                self.length >= timeout / 8 && !liveness.has_replied_within(timeout / 8, now);
             return Verdict::Wait { should_ping: is_quiet };
         }
         let silent = unavailable(format!("no answer within {timeout:?}"));
@@ -121,15 +129,16 @@ mod tests {
 
     const TIMEOUT: Duration = Duration::from_millis(240);
 
-    /// How long a request of `bytes` waits, and how it ends. `each_tick` may tell the pulse things.
-    fn wait(only_reads: bool, bytes: u64, each_tick: impl Fn(&Pulse, Instant)) -> (u128, Fault) {
-        let (mut silence, pulse) = (Silence::new(TIMEOUT, only_reads), Pulse::default());
+    /// How long a request of `bytes` waits, and how it ends. `each_tick` may update the liveness.
+    fn wait(only_reads: bool, bytes: u64, each_tick: impl Fn(&Liveness, Instant)) -> (u128, Fault) {
+        let mut silence = Silence::new(TIMEOUT, only_reads);
+        let liveness = Liveness::default();
         let start = Instant::now() + Duration::from_millis(1);
         let mut now = start;
         loop {
             now += silence.until_next_tick();
-            each_tick(&pulse, now);
-            if let Verdict::GiveUp(fault) = silence.judge((start, bytes), &pulse, now) {
+            each_tick(&liveness, now);
+            if let Verdict::GiveUp(fault) = silence.judge(start, bytes, &liveness, now) {
                 return ((now - start).as_millis(), fault);
             }
         }
@@ -143,21 +152,22 @@ mod tests {
 
     #[test]
     fn a_server_that_answers_on_another_connection_is_not_down() {
-        let (waited, fault) = wait(false, 0, Pulse::note_reply);
+        let (waited, fault) = wait(false, 0, Liveness::note_reply);
         assert!(waited == 240 && matches!(fault, Fault::Failed(BackendError::Refused(_))));
-        assert!(matches!(wait(true, 0, Pulse::note_reply), (240, Fault::Closed(_))));
-        assert_eq!(wait(false, 3_000_000, Pulse::note_reply).0, 3_240);
-        let crowded = |pulse: &Pulse, now| {
-            pulse.note_reply(now);
-            pulse.note_crowding(now);
+        assert!(matches!(wait(true, 0, Liveness::note_reply), (240, Fault::Closed(_))));
+        assert_eq!(wait(false, 3_000_000, Liveness::note_reply).0, 3_240);
+        let large_transfer = |liveness: &Liveness, now| {
+            liveness.note_reply(now);
+            liveness.note_large_transfer(now);
         };
-        assert_eq!(wait(false, 0, crowded).0, 8 * 240);
+        assert_eq!(wait(false, 0, large_transfer).0, 8 * 240);
     }
 
     #[test]
     fn time_in_which_this_process_stood_still_is_no_silence() {
-        let (mut silence, start) = (Silence::new(TIMEOUT, true), Instant::now());
-        let verdict = silence.judge((start, 0), &Pulse::default(), start + 100 * TIMEOUT);
+        let mut silence = Silence::new(TIMEOUT, true);
+        let start = Instant::now();
+        let verdict = silence.judge(start, 0, &Liveness::default(), start + 100 * TIMEOUT);
         assert!(matches!(verdict, Verdict::Wait { .. }));
     }
 }

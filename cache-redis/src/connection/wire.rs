@@ -1,4 +1,5 @@
-//! An open connection's bytes: requests out, with reads merged, and replies back in the same order.
+//! Writes requests to an open socket, merging reads into `MGET`s, and matches the replies to them
+//! in order.
 
 use std::collections::VecDeque;
 use std::io;
@@ -17,21 +18,23 @@ use crate::clock::Clock;
 use crate::dial::Stream;
 use crate::error::{Fault, unavailable};
 use crate::reply::Reply;
-use crate::resp::{self, Unread};
-use crate::share::{LARGE, Shares};
+use crate::resp::{self, ParseError};
+use crate::traffic::{LARGE, TrafficClasses};
 
-/// The most bytes that are asked for and not yet here. It bounds the server's buffer for them.
+/// The most bytes of replies that may be pending. It bounds the server's output buffer.
 const WINDOW: usize = 16 << 20;
-/// Smaller groups let the server and this process work at the same time.
+/// The most reads in one `MGET`. Small groups let the server and this process work at the same
+/// time.
 pub(super) const MOST_MERGED: usize = 128;
 /// A server that can answer sooner than this is near.
 const NEAR: Duration = Duration::from_micros(500);
-/// A busy machine makes some replies slow, and that is when merging matters most.
+/// The server counts as far after this many slow replies in a row. One is not enough: a busy
+/// machine makes some replies slow, and that is when merging matters most.
 const FAR_AFTER: u8 = 32;
 pub(super) const LONGEST_GATHERING: Duration = Duration::from_millis(1);
 const BUFFER: usize = 64 << 10;
 
-enum Asked {
+enum SentRequest {
     /// One `GET`, or one `MGET`.
     Gets(Vec<Get>),
     Commands(Commands, Vec<Reply>),
@@ -39,15 +42,15 @@ enum Asked {
 }
 
 struct Sent {
-    asked: Asked,
+    request: SentRequest,
     weight: usize,
-    /// Where its bytes lie among all that the connection has carried.
+    /// The offsets of its bytes among all that the connection has written.
     span: std::ops::Range<u64>,
 }
 
 pub(super) struct Wire {
     stream: Stream,
-    shares: Arc<Shares>,
+    classes: Arc<TrafficClasses>,
     clock: Option<Arc<Clock>>,
     /// Where a subscription's messages go.
     messages: Option<mpsc::Sender<Vec<u8>>>,
@@ -61,13 +64,14 @@ pub(super) struct Wire {
     awaited_bytes: usize,
     sent: VecDeque<Sent>,
     weight: usize,
-    /// When the oldest request was made, or last moved on.
+    /// When the oldest request was made, or last made progress.
     pub progress_at: Instant,
     /// When a request was sent with nothing ahead of it, until the first byte of its reply.
     timed_from: Option<Instant>,
-    /// How many of those in a row were slow.
+    /// How many of those timed replies in a row were slow.
     slow_replies: u8,
-    /// For a caller that writes, so that the driver goes on if the socket is full.
+    /// The driver's waker. A caller that writes polls with it, so that the driver finishes the
+    /// write if the socket is full.
     pub driver: Waker,
 }
 
@@ -78,14 +82,14 @@ fn closed(why: impl std::fmt::Display) -> Fault {
 impl Wire {
     pub fn new(
         stream: Stream,
-        shares: Arc<Shares>,
+        classes: Arc<TrafficClasses>,
         clock: Option<Arc<Clock>>,
         messages: Option<mpsc::Sender<Vec<u8>>>,
         merges_reads: bool,
     ) -> Self {
         Self {
             stream,
-            shares,
+            classes,
             clock,
             messages,
             merges_reads,
@@ -107,8 +111,8 @@ impl Wire {
         self.sent.is_empty()
     }
 
-    /// Whether a reply should come at any moment, if anything is asked.
-    pub fn is_prompt(&self, now: Instant) -> bool {
+    /// Whether the server is near, and no reply from it is overdue.
+    pub fn expects_reply_soon(&self, now: Instant) -> bool {
         self.slow_replies < FAR_AFTER
             && (self.is_idle() || now - self.progress_at < LONGEST_GATHERING)
     }
@@ -119,11 +123,12 @@ impl Wire {
     }
 
     /// Whether a large request or reply is on its way, which may fill the network.
-    pub fn is_carrying_much(&self) -> bool {
+    pub fn has_large_transfer(&self) -> bool {
         self.awaited_bytes >= LARGE || self.weight >= WINDOW / 16
     }
 
-    /// Whether the socket takes no more for now. The queue is then the cheaper place to wait.
+    /// Whether the socket is full for now. Requests then stay in the queue, where they are not yet
+    /// encoded.
     pub fn is_blocked(&self) -> bool {
         self.output.len() - self.written >= BUFFER
     }
@@ -137,7 +142,7 @@ impl Wire {
         while weight < WINDOW.min(self.weight + WINDOW / 16)
             && let Some(request) = waiting.pop_front()
         {
-            weight += request.weight(&self.shares);
+            weight += request.weight(&self.classes);
             taken.push(request);
         }
         if waiting.is_empty() {
@@ -146,20 +151,23 @@ impl Wire {
     }
 
     pub fn push(&mut self, requests: impl Iterator<Item = Request>, now: Instant) {
-        // On a slow link the output may never be written to its end.
+        // Drop what is written, since on a slow link the output may never be empty.
         if self.written >= BUFFER {
             self.output.drain(..self.written);
             self.earlier_bytes += std::mem::take(&mut self.written) as u64;
         }
         if self.sent.is_empty() {
-            (self.progress_at, self.timed_from) = (now, Some(now));
+            self.progress_at = now;
+            self.timed_from = Some(now);
         }
         if self.clock.as_ref().is_some_and(|clock| clock.claim_sampling(now)) {
-            self.note(Asked::Time(now), 0, |output, _| output.extend(b"*1\r\n$4\r\nTIME\r\n"));
+            self.append(SentRequest::Time(now), 0, |output, _| {
+                output.extend(b"*1\r\n$4\r\nTIME\r\n")
+            });
         }
         let mut gets = Vec::new();
-        for request in requests.filter(|request| !request.is_unwanted()) {
-            let is_alone = !self.merges_reads || request.weight(&self.shares) >= LARGE;
+        for request in requests.filter(|request| !request.is_cancelled()) {
+            let is_alone = !self.merges_reads || request.weight(&self.classes) >= LARGE;
             match request {
                 Request::Get(get) => {
                     gets.push(get);
@@ -176,9 +184,9 @@ impl Wire {
     }
 
     fn push_gets(&mut self, gets: Vec<Get>) {
-        let weight = gets.iter().map(|get| self.shares.get(get.share).read_weight()).sum();
-        self.note(Asked::Gets(gets), weight, |output, asked| {
-            let Asked::Gets(gets) = asked else { return };
+        let weight = gets.iter().map(|get| self.classes.get(get.class).read_weight()).sum();
+        self.append(SentRequest::Gets(gets), weight, |output, request| {
+            let SentRequest::Gets(gets) = request else { return };
             resp::write_header(output, b'*', gets.len() + 1);
             resp::write_string(output, if gets.len() == 1 { b"GET" } else { b"MGET" });
             gets.iter().for_each(|get| resp::write_string(output, &get.key));
@@ -186,19 +194,25 @@ impl Wire {
     }
 
     fn push_commands(&mut self, commands: Commands) {
-        let (weight, replies) = (commands.weight, Vec::with_capacity(commands.commands.count()));
-        self.note(Asked::Commands(commands, replies), weight, |output, asked| {
-            let Asked::Commands(Commands { commands, .. }, _) = asked else { return };
+        let weight = commands.weight;
+        let replies = Vec::with_capacity(commands.commands.count());
+        self.append(SentRequest::Commands(commands, replies), weight, |output, request| {
+            let SentRequest::Commands(Commands { commands, .. }, _) = request else { return };
             commands.write(output);
         });
     }
 
-    fn note(&mut self, asked: Asked, weight: usize, write: impl FnOnce(&mut Vec<u8>, &Asked)) {
+    fn append(
+        &mut self,
+        request: SentRequest,
+        weight: usize,
+        write: impl FnOnce(&mut Vec<u8>, &SentRequest),
+    ) {
         let start = self.earlier_bytes + self.output.len() as u64;
-        write(&mut self.output, &asked);
+        write(&mut self.output, &request);
         let span = start..self.earlier_bytes + self.output.len() as u64;
         self.weight += weight;
-        self.sent.push_back(Sent { asked, weight, span });
+        self.sent.push_back(Sent { request, weight, span });
     }
 
     /// Ready once all that was pushed is written.
@@ -210,7 +224,8 @@ impl Wire {
             if count == 0 {
                 return Poll::Ready(Err(closed(io::ErrorKind::WriteZero)));
             }
-            // A socket takes later requests even when the server is frozen, so they show nothing.
+            // Only writing a large oldest request counts as progress. The socket takes small and
+            // later requests even when the server is frozen.
             let position = self.earlier_bytes + self.written as u64;
             if self.oldest_bytes() >= LARGE as u64 && position < self.sent[0].span.end {
                 self.progress_at = Instant::now();
@@ -252,8 +267,10 @@ impl Wire {
                     }
                     self.receive(Reply::new(frame, now), answers)?;
                 }
-                Err(Unread::Incomplete(least)) => self.awaited_bytes = least,
-                Err(Unread::Malformed) => return Poll::Ready(Err(closed("a reply was malformed"))),
+                Err(ParseError::Incomplete(least)) => self.awaited_bytes = least,
+                Err(ParseError::Malformed) => {
+                    return Poll::Ready(Err(closed("a reply was malformed")));
+                }
             }
         }
         Poll::Ready(Ok(()))
@@ -271,37 +288,38 @@ impl Wire {
             return Err(Fault::Closed(error.to_error()));
         }
         let unasked =
-            || reply.error().map_or(closed("a reply came unasked"), |it| closed(it.words()));
+            || reply.error().map_or(closed("a reply came unasked"), |it| closed(it.redacted()));
         let Some(oldest) = self.sent.front_mut() else { return Err(unasked()) };
-        if let Asked::Commands(Commands { commands, .. }, replies) = &mut oldest.asked
+        if let SentRequest::Commands(Commands { commands, .. }, replies) = &mut oldest.request
             && replies.len() + 1 < commands.count()
         {
             replies.push(reply);
             return Ok(());
         }
-        let Some(Sent { asked, weight, .. }) = self.sent.pop_front() else { return Ok(()) };
+        let Some(Sent { request, weight, .. }) = self.sent.pop_front() else { return Ok(()) };
         self.weight -= weight;
-        match asked {
-            Asked::Gets(gets) => self.receive_gets(gets, reply, answers),
-            Asked::Commands(commands, mut replies) => {
+        match request {
+            SentRequest::Gets(gets) => self.receive_gets(gets, reply, answers),
+            SentRequest::Commands(commands, mut replies) => {
                 replies.push(reply);
                 answers.push(Answer::Commands(commands, replies));
             }
-            Asked::Time(asked_at) => {
+            SentRequest::Time(sent_at) => {
                 if let (Some(clock), Ok(time)) = (&self.clock, reply.value) {
-                    clock.sample(time, asked_at, self.progress_at);
+                    clock.sample(time, sent_at, self.progress_at);
                 }
             }
         }
         Ok(())
     }
 
-    fn receive_gets(&mut self, gets: Vec<Get>, reply: Reply, answers: &mut Vec<Answer>) {
-        let (now, shares) = (reply.now, &self.shares);
+    fn receive_gets(&mut self, mut gets: Vec<Get>, reply: Reply, answers: &mut Vec<Answer>) {
+        let now = reply.now;
+        let classes = &self.classes;
         let mut answer = |get: Get, value| {
             match &value {
-                Ok(Value::BulkString(text)) => shares.get(get.share).note_value(text.len()),
-                Ok(_) => shares.get(get.share).note_value(0),
+                Ok(Value::BulkString(text)) => classes.get(get.class).note_value(text.len()),
+                Ok(_) => classes.get(get.class).note_value(0),
                 Err(_) => {}
             }
             answers.push(Answer::Get(get, Reply { value, now }));
@@ -310,10 +328,9 @@ impl Wire {
             Ok(Value::Array(values)) if values.len() == gets.len() => {
                 gets.into_iter().zip(values).for_each(|(get, value)| answer(get, Ok(value)));
             }
-            value if gets.len() == 1 => {
-                gets.into_iter().zip([value]).for_each(|(get, it)| answer(get, it))
-            }
-            // One key may have failed them all. Some hosts refuse every `MGET` across slots.
+            value if gets.len() == 1 => answer(gets.remove(0), value),
+            // Retry each key alone, since one key may have failed the whole `MGET`. Some hosts
+            // refuse every `MGET` across slots, so stop merging there.
             value => {
                 self.merges_reads &= !value.is_err_and(|error| error.code() == "CROSSSLOT");
                 gets.into_iter().for_each(|get| self.push_gets(vec![get]));
@@ -322,11 +339,13 @@ impl Wire {
     }
 
     pub fn fail(self, fault: &Fault) {
-        for Sent { asked, .. } in self.sent {
-            match asked {
-                Asked::Gets(gets) => gets.into_iter().for_each(|get| Request::Get(get).fail(fault)),
-                Asked::Commands(commands, _) => Request::Commands(commands).fail(fault),
-                Asked::Time(_) => {}
+        for Sent { request, .. } in self.sent {
+            match request {
+                SentRequest::Gets(gets) => {
+                    gets.into_iter().for_each(|get| Request::Get(get).fail(fault))
+                }
+                SentRequest::Commands(commands, _) => Request::Commands(commands).fail(fault),
+                SentRequest::Time(_) => {}
             }
         }
     }

@@ -59,7 +59,7 @@ impl Credentials {
         command
     }
 
-    /// Logs the reply to its renewal on an open connection, if that is a refusal.
+    /// Logs a warning if `reply` refuses these credentials on an open connection.
     pub(crate) fn report(&self, reply: Reply) {
         if let Err(error) = reply.hiding(self.password.as_bytes()).into_value() {
             tracing::warn!(%error, "Redis refused renewed credentials; the old login goes on");
@@ -132,7 +132,7 @@ struct State {
     running: Option<Call>,
 }
 
-/// Each login that open connections are to change to.
+/// A stream of the new logins that open connections must change to.
 pub(crate) struct RenewedLogins(watch::Receiver<Option<Credentials>>);
 
 impl RenewedLogins {
@@ -155,18 +155,19 @@ impl Provider {
         RenewedLogins(self.renewed.subscribe())
     }
 
-    /// For a new connection. If the callback fails, or takes over `patience`, its last answer will do.
-    pub async fn current(self: &Arc<Self>, patience: Duration) -> Result<Credentials> {
+    /// The login for a new connection. If the callback fails or takes longer than `limit`, its last
+    /// answer is used.
+    pub async fn current(self: &Arc<Self>, limit: Duration) -> Result<Credentials> {
         let Some((latest, asked_at)) = self.state.lock().latest.clone() else {
             return self.ask().await;
         };
         if latest.lifetime.is_some() && asked_at.elapsed() < latest.renew_after() {
             return Ok(latest);
         }
-        Ok(thread::within(patience, self.ask()).await.and_then(Result::ok).unwrap_or(latest))
+        Ok(thread::within(limit, self.ask()).await.and_then(Result::ok).unwrap_or(latest))
     }
 
-    /// Callers at one time share a call, which goes on if they leave.
+    /// Calls the callback. Concurrent callers share one call, which goes on if they are cancelled.
     pub fn ask(self: &Arc<Self>) -> Call {
         let mut state = self.state.lock();
         if let Some(running) = &state.running {
@@ -192,9 +193,10 @@ impl Provider {
     }
 }
 
-/// Ends with its provider.
+/// Renews the login until the provider is dropped.
 async fn keep_renewing(provider: Weak<Provider>, mut in_use: Credentials) {
-    let (mut pause, mut is_failing) = (in_use.renew_after(), false);
+    let mut pause = in_use.renew_after();
+    let mut is_failing = false;
     loop {
         tokio::time::sleep(pause).await;
         let Some(provider) = provider.upgrade() else { return };
@@ -203,7 +205,9 @@ async fn keep_renewing(provider: Weak<Provider>, mut in_use: Credentials) {
                 if (&new.user, &new.password) != (&in_use.user, &in_use.password) {
                     provider.renewed.send_replace(Some(new.clone()));
                 }
-                (pause, in_use, is_failing) = (new.renew_after(), new, false);
+                pause = new.renew_after();
+                in_use = new;
+                is_failing = false;
             }
             Err(error) => {
                 if !std::mem::replace(&mut is_failing, true) {

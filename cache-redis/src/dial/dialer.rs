@@ -12,23 +12,23 @@ use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 
 use super::credentials::{Credentials, Provider, RenewedLogins};
-use super::login::{Needs, Refusal, log_in};
+use super::login::{OpenError, Requirements, log_in};
 use super::options::{Options, SetupError};
 use super::scheme::wrong_scheme;
 use super::socket::{Stream, connect};
 use crate::address::{Endpoint, Login};
 use crate::error::{misconfigured, unavailable};
 
-/// How many timeouts the whole of it may take.
+/// How many timeouts one attempt to open a connection may take.
 const TIMEOUTS: u32 = 8;
-/// A handshake that takes longer than this may have met the wrong scheme.
-const SUSPECT_AFTER: Duration = Duration::from_millis(500);
+/// If a handshake takes longer than this, the URL may have the wrong scheme.
+const CHECK_SCHEME_AFTER: Duration = Duration::from_millis(500);
 
-/// From when an opening connection counts as silent.
+/// When an opening connection last made progress. Its silence is counted from then.
 #[derive(Default)]
-pub(crate) struct Steps(Mutex<Option<Instant>>);
+pub(crate) struct Progress(Mutex<Option<Instant>>);
 
-impl Steps {
+impl Progress {
     pub fn last(&self) -> Option<Instant> {
         *self.0.lock()
     }
@@ -67,7 +67,8 @@ impl Dialer {
         }))
     }
 
-    /// Until this is called only checks wait for connections, and they wait for a slow one too.
+    /// Ends start-up. Until then only `Backend::check` makes requests, and it waits out a slow
+    /// handshake. From then on, waiting requests fail after one timeout of silence.
     pub fn start(&self) {
         self.has_started.store(true, Relaxed);
     }
@@ -84,42 +85,44 @@ impl Dialer {
     pub async fn open(
         &self,
         endpoint: &Endpoint,
-        needs: Needs<'_>,
-        steps: &Steps,
+        requirements: Requirements<'_>,
+        progress: &Progress,
     ) -> Result<Stream> {
-        self.allow_for_callback(steps);
+        self.allow_for_callback(progress);
         let credentials = match &self.provider {
             Some(provider) => Some(provider.current(self.timeout / 2).await?),
             None => Credentials::of_url(&self.login),
         };
-        let mut opened = self.attempt(endpoint, credentials.as_ref(), needs, steps).await;
-        if let (Err(Refusal::Login(_)), Some(provider)) = (&opened, &self.provider) {
-            self.allow_for_callback(steps);
+        let mut opened = self.attempt(endpoint, credentials.as_ref(), requirements, progress).await;
+        if let (Err(OpenError::Login(_)), Some(provider)) = (&opened, &self.provider) {
+            self.allow_for_callback(progress);
             let newer = Some(provider.ask().await?);
-            opened = self.attempt(endpoint, newer.as_ref(), needs, steps).await;
+            opened = self.attempt(endpoint, newer.as_ref(), requirements, progress).await;
         }
         self.has_connected.fetch_or(opened.is_ok(), Relaxed);
-        opened.map_err(|refusal| self.explain(refusal))
+        opened.map_err(|error| self.explain(error))
     }
 
-    /// The wait for credentials is not Redis's silence, so callers bear more of it.
-    fn allow_for_callback(&self, steps: &Steps) {
-        *steps.0.lock() = Some(Instant::now() + self.timeout * (TIMEOUTS - 1));
+    /// Gives callers a longer timeout while the callback runs, since that wait is not Redis's
+    /// silence.
+    fn allow_for_callback(&self, progress: &Progress) {
+        *progress.0.lock() = Some(Instant::now() + self.timeout * (TIMEOUTS - 1));
     }
 
     async fn attempt(
         &self,
         endpoint: &Endpoint,
         credentials: Option<&Credentials>,
-        needs: Needs<'_>,
-        steps: &Steps,
-    ) -> std::result::Result<Stream, Refusal> {
+        requirements: Requirements<'_>,
+        progress: &Progress,
+    ) -> std::result::Result<Stream, OpenError> {
         let attempt = async {
-            let socket =
-                connect(endpoint).await.map_err(|it| Refusal::Other(unreached(endpoint, &it)))?;
-            self.watch_scheme(endpoint, async {
-                let mut stream = self.secure(endpoint, socket).await.map_err(Refusal::Other)?;
-                log_in(&mut stream, credentials, self.login.database, needs).await?;
+            let socket = connect(endpoint)
+                .await
+                .map_err(|it| OpenError::Other(connect_error(endpoint, &it)))?;
+            self.detect_wrong_scheme(endpoint, async {
+                let mut stream = self.secure(endpoint, socket).await.map_err(OpenError::Other)?;
+                log_in(&mut stream, credentials, self.login.database, requirements).await?;
                 Ok(stream)
             })
             .await
@@ -128,39 +131,41 @@ impl Dialer {
         let mut attempt = pin!(tokio::time::timeout(limit, attempt));
         // The task is woken when the server has answered a step, so each poll counts as progress.
         let opened = poll_fn(|context| {
-            *steps.0.lock() = Some(Instant::now());
+            *progress.0.lock() = Some(Instant::now());
             attempt.as_mut().poll(context)
         });
-        let late = |_| Err(Refusal::Other(unavailable(format!("no answer within {limit:?}"))));
+        let late = |_| Err(OpenError::Other(unavailable(format!("no answer within {limit:?}"))));
         opened.await.unwrap_or_else(late)
     }
 
-    /// With the wrong scheme a server falls silent or hangs up, as one that is sick does. So until
-    /// one has been reached, a second connection tells the two apart.
-    async fn watch_scheme(
+    /// With the wrong scheme a server falls silent or hangs up, just as a failing one does. So
+    /// until a connection has succeeded, a second one tries the other scheme to tell the two apart.
+    async fn detect_wrong_scheme(
         &self,
         endpoint: &Endpoint,
-        handshake: impl Future<Output = std::result::Result<Stream, Refusal>>,
-    ) -> std::result::Result<Stream, Refusal> {
+        handshake: impl Future<Output = std::result::Result<Stream, OpenError>>,
+    ) -> std::result::Result<Stream, OpenError> {
         if self.has_connected.load(Relaxed) {
             return handshake.await;
         }
-        let patience = SUSPECT_AFTER.min(self.timeout * 2);
-        let ask = || async {
-            let asked = tokio::time::timeout(patience, wrong_scheme(endpoint, self.login.tls));
-            asked.await.ok().flatten().map(Refusal::Other)
+        let limit = CHECK_SCHEME_AFTER.min(self.timeout * 2);
+        let try_other_scheme = || async {
+            let asked = tokio::time::timeout(limit, wrong_scheme(endpoint, self.login.tls));
+            asked.await.ok().flatten().map(OpenError::Other)
         };
-        let suspicion = async {
-            tokio::time::sleep(patience).await;
-            ask().await
+        let late_check = async {
+            tokio::time::sleep(limit).await;
+            try_other_scheme().await
         };
-        let outcome = match select(pin!(handshake), pin!(suspicion)).await {
+        let outcome = match select(pin!(handshake), pin!(late_check)).await {
             Either::Left((outcome, _)) => outcome,
-            Either::Right((Some(mistake), _)) => return Err(mistake),
+            Either::Right((Some(error), _)) => return Err(error),
             Either::Right((None, handshake)) => return handshake.await,
         };
         match outcome {
-            Err(Refusal::Io(error)) => Err(ask().await.unwrap_or(Refusal::Io(error))),
+            Err(OpenError::Io(error)) => {
+                Err(try_other_scheme().await.unwrap_or(OpenError::Io(error)))
+            }
             other => other,
         }
     }
@@ -174,31 +179,31 @@ impl Dialer {
         Ok(socket)
     }
 
-    fn explain(&self, refusal: Refusal) -> BackendError {
-        let error = match refusal {
-            Refusal::Other(error) => return error,
-            Refusal::Io(error) => error,
-            Refusal::Login(reply) if self.is_for_sentinels => {
-                return reply.mistake(
+    fn explain(&self, error: OpenError) -> BackendError {
+        let error = match error {
+            OpenError::Other(error) => return error,
+            OpenError::Io(error) => error,
+            OpenError::Login(reply) if self.is_for_sentinels => {
+                return reply.misconfiguration(
                     "a sentinel refused its login; set `?sentinel_password=…` in the URL",
                 );
             }
-            Refusal::Login(reply) if reply.code() == "NOAUTH" => return reply.to_error(),
-            Refusal::Login(reply) => {
-                return reply.mistake(
+            OpenError::Login(reply) if reply.code() == "NOAUTH" => return reply.to_error(),
+            OpenError::Login(reply) => {
+                return reply.misconfiguration(
                     "Redis refused the user name or the password; in a URL, `%` is written `%25`",
                 );
             }
         };
         #[cfg(feature = "tls")]
-        if let Some(mistake) = self.tls.as_ref().and_then(|tls| tls.mistake(&error)) {
-            return mistake;
+        if let Some(error) = self.tls.as_ref().and_then(|tls| tls.misconfiguration(&error)) {
+            return error;
         }
         unavailable(error.to_string())
     }
 }
 
-fn unreached(endpoint: &Endpoint, error: &io::Error) -> BackendError {
+fn connect_error(endpoint: &Endpoint, error: &io::Error) -> BackendError {
     match (endpoint.port, error.kind()) {
         (None, io::ErrorKind::PermissionDenied) => {
             misconfigured("this user may not open Redis's socket; see Redis's `unixsocketperm`")

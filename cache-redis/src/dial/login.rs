@@ -14,10 +14,11 @@ use super::socket::Stream;
 use crate::clock::Clock;
 use crate::error::{ErrorReply, misconfigured, unavailable, unexpected};
 use crate::reply::Reply;
-use crate::resp::{self, Unread};
+use crate::resp::{self, ParseError};
 
-pub(super) enum Refusal {
-    /// Other credentials might be taken.
+/// Why a connection could not be opened.
+pub(super) enum OpenError {
+    /// The login was refused. Newer credentials might work.
     Login(ErrorReply),
     Io(io::Error),
     Other(BackendError),
@@ -25,9 +26,10 @@ pub(super) enum Refusal {
 
 /// What a connection needs of its server, beside the login.
 #[derive(Clone, Copy)]
-pub(crate) struct Needs<'a> {
+pub(crate) struct Requirements<'a> {
     pub clock: Option<&'a Clock>,
-    /// A name can lead to a replica, whose entries lag behind their invalidations.
+    /// Whether it must be a master. A host name can resolve to a replica, which hears of
+    /// invalidations late.
     pub master: bool,
 }
 
@@ -35,10 +37,12 @@ pub(super) async fn log_in(
     stream: &mut Stream,
     credentials: Option<&Credentials>,
     database: u32,
-    Needs { clock, master }: Needs<'_>,
-) -> Result<(), Refusal> {
+    Requirements { clock, master }: Requirements<'_>,
+) -> Result<(), OpenError> {
     let mut request = Vec::new();
-    credentials.iter().for_each(|it| it.command().write_packed_command(&mut request));
+    if let Some(credentials) = credentials {
+        credentials.command().write_packed_command(&mut request);
+    }
     if database != 0 {
         cmd("SELECT").arg(database).write_packed_command(&mut request);
     }
@@ -59,19 +63,19 @@ pub(super) async fn log_in(
         // Not every host answers a wrong password with `WRONGPASS`.
         let is_wrong = error.mentions(&["password", "token", "auth"]) && error.code() == "ERR";
         error.hide(credentials.password.as_bytes());
-        return Err(if is_wrong { Refusal::Login(error) } else { of_any(error) });
+        return Err(if is_wrong { OpenError::Login(error) } else { classify(error) });
     }
     if database != 0
         && let Err(error) = replies.next().await?.value
     {
-        return Err(of_database(error));
+        return Err(classify_select_error(error));
     }
-    take_time(replies.next().await?, clock, asked_at)?;
+    record_time(replies.next().await?, clock, asked_at)?;
     if master {
         // Some hosts have no `HELLO`.
         let fields: HashMap<String, Value> = replies.next().await?.parse().unwrap_or_default();
         if fields.get("role") == Some(&Value::BulkString(b"replica".into())) {
-            return Err(Refusal::Other(unavailable(
+            return Err(OpenError::Other(unavailable(
                 "Redis is a READONLY replica, and not a master",
             )));
         }
@@ -79,39 +83,42 @@ pub(super) async fn log_in(
     Ok(())
 }
 
-/// Without a clock, the reply is that to a `PING`.
-fn take_time(reply: Reply, clock: Option<&Clock>, asked_at: Instant) -> Result<(), Refusal> {
+/// Records the reply to `TIME`. Without a clock, it is the reply to a `PING`.
+fn record_time(reply: Reply, clock: Option<&Clock>, asked_at: Instant) -> Result<(), OpenError> {
     match (reply.value, clock) {
         (Ok(time), Some(clock)) if !clock.sample(time.clone(), asked_at, Instant::now()) => {
-            Err(Refusal::Other(unexpected()))
+            Err(OpenError::Other(unexpected()))
         }
         (Ok(_), _) => Ok(()),
         (Err(error), None) if error.code() == "NOPERM" => Ok(()),
         (Err(error), _) if error.code() == "NOPERM" => {
-            Err(Refusal::Other(misconfigured("the Redis user lacks the grant +time")))
+            Err(OpenError::Other(misconfigured("the Redis user lacks the grant +time")))
         }
-        (Err(error), Some(_)) if error.mentions(&["unknown command"]) => Err(Refusal::Other(
-            error.mistake("the server has no TIME; a sentinel needs redis+sentinel://"),
+        (Err(error), Some(_)) if error.mentions(&["unknown command"]) => Err(OpenError::Other(
+            error.misconfiguration("the server has no TIME; a sentinel needs redis+sentinel://"),
         )),
-        (Err(error), _) => Err(of_any(error)),
+        (Err(error), _) => Err(classify(error)),
     }
 }
 
-fn of_database(error: ErrorReply) -> Refusal {
-    let is_never = error.mentions(&["out of range", "not allowed", "support", "unknown command"]);
+fn classify_select_error(error: ErrorReply) -> OpenError {
+    let is_permanent =
+        error.mentions(&["out of range", "not allowed", "support", "unknown command"]);
     match error.code() {
-        "NOPERM" => Refusal::Other(misconfigured("the Redis user lacks the grant +select")),
-        _ if is_never => Refusal::Other(error.mistake("Redis refused the URL's database number")),
-        _ => of_any(error),
+        "NOPERM" => OpenError::Other(misconfigured("the Redis user lacks the grant +select")),
+        _ if is_permanent => {
+            OpenError::Other(error.misconfiguration("Redis refused the URL's database number"))
+        }
+        _ => classify(error),
     }
 }
 
-/// What is not known to be a mistake may pass, as a host's quota does.
-fn of_any(error: ErrorReply) -> Refusal {
+/// An error that is not a known misconfiguration counts as transient, as a host's quota is.
+fn classify(error: ErrorReply) -> OpenError {
     match (error.code(), error.to_error()) {
-        ("NOAUTH" | "WRONGPASS", _) => Refusal::Login(error),
-        (_, mistake @ BackendError::Misconfigured(_)) => Refusal::Other(mistake),
-        _ => Refusal::Other(unavailable(error.words())),
+        ("NOAUTH" | "WRONGPASS", _) => OpenError::Login(error),
+        (_, error @ BackendError::Misconfigured(_)) => OpenError::Other(error),
+        _ => OpenError::Other(unavailable(error.redacted())),
     }
 }
 
@@ -121,24 +128,24 @@ struct Replies<'a> {
 }
 
 impl Replies<'_> {
-    async fn next(&mut self) -> Result<Reply, Refusal> {
+    async fn next(&mut self) -> Result<Reply, OpenError> {
         loop {
             match resp::parse(&self.input) {
                 Ok((frame, length)) => {
                     self.input.drain(..length);
                     return Ok(Reply::new(frame, 0));
                 }
-                Err(Unread::Malformed) if self.input.first().copied().is_some_and(is_tls) => {
-                    return Err(Refusal::Other(port_needs_tls()));
+                Err(ParseError::Malformed) if self.input.first().copied().is_some_and(is_tls) => {
+                    return Err(OpenError::Other(port_needs_tls()));
                 }
-                Err(Unread::Malformed) => {
+                Err(ParseError::Malformed) => {
                     let why = "the server doesn't speak Redis's protocol; check the URL's port";
-                    return Err(Refusal::Other(misconfigured(why)));
+                    return Err(OpenError::Other(misconfigured(why)));
                 }
-                Err(Unread::Incomplete(_)) => {}
+                Err(ParseError::Incomplete(_)) => {}
             }
-            if self.stream.read_buf(&mut self.input).await.map_err(Refusal::Io)? == 0 {
-                return Err(Refusal::Io(io::Error::other("the server closed the connection")));
+            if self.stream.read_buf(&mut self.input).await.map_err(OpenError::Io)? == 0 {
+                return Err(OpenError::Io(io::Error::other("the server closed the connection")));
             }
         }
     }

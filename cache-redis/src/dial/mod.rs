@@ -1,5 +1,5 @@
-//! Opens a connection: the socket, TLS and the login. Where that fails, it says whether the cause
-//! will pass, and if not how to mend it.
+//! Opens a connection: the socket, TLS and the login. A failure is reported as transient, or as a
+//! misconfiguration with its fix.
 
 mod credentials;
 mod dialer;
@@ -14,7 +14,7 @@ mod verifier;
 
 pub(crate) use self::credentials::RenewedLogins;
 pub use self::credentials::{Credentials, CredentialsSource};
-pub(crate) use self::dialer::{Dialer, Steps};
-pub(crate) use self::login::Needs;
+pub(crate) use self::dialer::{Dialer, Progress};
+pub(crate) use self::login::Requirements;
 pub use self::options::{Options, SetupError};
 pub(crate) use self::socket::Stream;

@@ -1,4 +1,4 @@
-//! What a URL can't say.
+//! The settings that don't fit in a URL.
 
 use std::path::{Path, PathBuf};
 

@@ -23,7 +23,8 @@ pub(super) fn is_tls(first_byte: u8) -> bool {
     first_byte == TLS_ALERT
 }
 
-/// The mistake, if that is what it is. It may never return.
+/// The misconfiguration, if the port speaks the other scheme. It may never return, so give it a
+/// timeout.
 pub(super) async fn wrong_scheme(endpoint: &Endpoint, has_tls: bool) -> Option<BackendError> {
     let mut socket = connect(endpoint).await.ok()?;
     socket.write_all(if has_tls { b"*1\r\n$4\r\nPING\r\n" } else { BROKEN_HELLO }).await.ok()?;

@@ -1,4 +1,4 @@
-//! The bare socket.
+//! Connects a TCP or Unix socket.
 
 use std::io;
 use std::time::Duration;

@@ -24,17 +24,17 @@ use crate::error::{misconfigured, unavailable};
 const NAMELESS: &str = "the server's certificate has no subjectAltName, and its CN doesn't count; issue \
                         it again with one, or else set SEAWALL_TLS_INSECURE=true and no CA";
 
-type Setup<T> = std::result::Result<T, SetupError>;
+type SetupResult<T> = std::result::Result<T, SetupError>;
 
 pub(super) struct Tls {
     options: Options,
     server_name: Option<ServerName<'static>>,
-    /// Unless the options say whom to trust.
+    /// `None` if the options name the authorities, or accept any certificate.
     system_roots: Option<Arc<RootCertStore>>,
 }
 
 impl Tls {
-    pub fn new(options: &Options) -> Setup<Self> {
+    pub fn new(options: &Options) -> SetupResult<Self> {
         // It fails only if the program has chosen a provider of its own.
         #[allow(deprecated, reason = "ring builds without cmake; a program can install another")]
         let _ = rustls::crypto::ring::default_provider().install_default();
@@ -54,7 +54,7 @@ impl Tls {
     }
 
     /// The files are read for each connection, since certificates are replaced while a program runs.
-    fn config(&self) -> Setup<ClientConfig> {
+    fn config(&self) -> SetupResult<ClientConfig> {
         let Options { tls_ca, tls_certificate, tls_key, .. } = &self.options;
         #[allow(deprecated, reason = "it takes the provider that `new` or the program installed")]
         let builder = ClientConfig::builder();
@@ -83,13 +83,14 @@ impl Tls {
         match connector.connect(name.ok_or_else(nameless)?, socket).await {
             Ok(stream) => Ok(Box::new(stream)),
             Err(error) => {
-                Err(self.mistake(&error).unwrap_or_else(|| unavailable(error.to_string())))
+                Err(self.misconfiguration(&error).unwrap_or_else(|| unavailable(error.to_string())))
             }
         }
     }
 
-    /// A server refuses a client's certificate only after the handshake, so reads can fail so too.
-    pub fn mistake(&self, error: &io::Error) -> Option<BackendError> {
+    /// The misconfiguration that `error` shows, if any. It applies to reads too, since a server
+    /// refuses a client's certificate only after the handshake.
+    pub fn misconfiguration(&self, error: &io::Error) -> Option<BackendError> {
         use CertificateError::{NotValidForName, NotValidForNameContext};
         use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
 
@@ -129,8 +130,9 @@ impl Tls {
     }
 }
 
-fn system_roots() -> Setup<Arc<RootCertStore>> {
-    let (found, mut roots) = (rustls_native_certs::load_native_certs(), RootCertStore::empty());
+fn system_roots() -> SetupResult<Arc<RootCertStore>> {
+    let found = rustls_native_certs::load_native_certs();
+    let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(found.certs);
     if !roots.is_empty() {
         return Ok(Arc::new(roots));
@@ -143,8 +145,9 @@ fn system_roots() -> Setup<Arc<RootCertStore>> {
     Err(SetupError::setting("SSL_CERT_FILE", problem))
 }
 
-fn private_verifier(source: &str, provider: &Arc<CryptoProvider>) -> Setup<Verifier> {
-    let (listed, mut roots) = (certificates("SEAWALL_TLS_CA", source)?, RootCertStore::empty());
+fn private_verifier(source: &str, provider: &Arc<CryptoProvider>) -> SetupResult<Verifier> {
+    let listed = certificates("SEAWALL_TLS_CA", source)?;
+    let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(listed.iter().cloned());
     match WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(provider)).build() {
         Ok(signed) => Ok(Verifier::Private { signed, listed }),
@@ -154,7 +157,7 @@ fn private_verifier(source: &str, provider: &Arc<CryptoProvider>) -> Setup<Verif
 
 /// The server judges the certificate, so it may be one that rustls can't read, such as the X.509 v1
 /// that `openssl x509 -req` makes.
-fn identity(certificate: &str, key: &str, provider: &CryptoProvider) -> Setup<CertifiedKey> {
+fn identity(certificate: &str, key: &str, provider: &CryptoProvider) -> SetupResult<CertifiedKey> {
     let wrong = |problem| SetupError::setting("SEAWALL_TLS_KEY", problem);
     let chain = certificates("SEAWALL_TLS_CERT", certificate)?;
     let key = PrivateKeyDer::from_pem_slice(&pem("SEAWALL_TLS_KEY", key)?).map_err(|_| {
@@ -172,7 +175,7 @@ fn identity(certificate: &str, key: &str, provider: &CryptoProvider) -> Setup<Ce
     }
 }
 
-fn certificates(setting: &'static str, source: &str) -> Setup<Vec<CertificateDer<'static>>> {
+fn certificates(setting: &'static str, source: &str) -> SetupResult<Vec<CertificateDer<'static>>> {
     let all: std::result::Result<Vec<_>, _> =
         CertificateDer::pem_slice_iter(&pem(setting, source)?).collect();
     let all = all.ok().filter(|all| !all.is_empty());
@@ -180,7 +183,7 @@ fn certificates(setting: &'static str, source: &str) -> Setup<Vec<CertificateDer
 }
 
 /// The text with its lines trimmed, as it is after YAML, an env file or an editor on Windows.
-fn pem(setting: &'static str, source: &str) -> Setup<Vec<u8>> {
+fn pem(setting: &'static str, source: &str) -> SetupResult<Vec<u8>> {
     let text = match source.contains("-----BEGIN") {
         true => source.replace("\\n", "\n").into_bytes(),
         false => std::fs::read(source.trim()).map_err(|error| {

@@ -1,4 +1,4 @@
-//! Which servers are believed, where the system's roots don't decide.
+//! Verifies a server's certificate when the system's roots are not used.
 
 use std::sync::Arc;
 
@@ -13,7 +13,8 @@ use rustls::{DigitallySignedStruct, Error, SignatureScheme};
 pub(super) enum Verifier {
     /// Encrypts, and checks nothing.
     Insecure,
-    /// Those that the `listed` authorities have signed, and those authorities themselves.
+    /// Accepts a certificate that one of the `listed` authorities has signed, or that is itself
+    /// listed.
     Private { signed: Arc<WebPkiServerVerifier>, listed: Vec<CertificateDer<'static>> },
 }
 
