@@ -10,7 +10,7 @@ use super::notice::Notice;
 pub struct Token(pub u64);
 
 impl Token {
-    /// What a local copy has room to remember of its record's token. It is never 0.
+    /// A 32-bit digest of the token, which is all that a local copy has room for. It is never 0.
     pub(crate) fn short(self) -> u32 {
         (xxhash_rust::xxh3::xxh3_64(&self.0.to_le_bytes()) as u32).max(1)
     }

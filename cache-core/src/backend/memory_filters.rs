@@ -43,7 +43,8 @@ impl MemoryFilters {
     /// Moves the filter that `other` has under `other_key` here.
     pub(crate) fn take_over(&self, key: &str, other: &Self, other_key: &str) {
         let live = other.pairs.write().remove(other_key).and_then(|pair| pair.live);
-        // Its token is that of another store, so it gets one that no rebuild here has.
+        // Its token came from the other store, and could equal that of a rebuild here, so it is
+        // replaced.
         let live = live.map(|(_, filter)| (Token(u64::MAX), filter));
         self.pairs.write().insert(key.to_owned(), Pair { live, next: None });
     }
@@ -80,8 +81,11 @@ impl FilterStore for MemoryFilters {
         if let Some(next) = pair.next.take_if(|(next, _)| *next == token) {
             pair.live = Some(next);
         }
-        let live = pair.live.as_mut().filter(|(live, _)| *live == token);
-        Ok(live.map(|(_, filter)| filter.merge(built)).is_some())
+        let Some((_, filter)) = pair.live.as_mut().filter(|(live, _)| *live == token) else {
+            return Ok(false);
+        };
+        filter.merge(built);
+        Ok(true)
     }
 
     async fn remove(&self, key: &str) -> Result<()> {

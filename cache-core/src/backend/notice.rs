@@ -4,7 +4,8 @@ use std::fmt;
 
 use super::error::BackendError;
 
-/// Follows a key in a notice, to say that a value that was put stays.
+/// A suffix of the key in a notice. It ends only a value that was loaded, and spares one that was
+/// put.
 pub(crate) const ONLY_LOADED: &str = "#loaded";
 
 /// What happened to a key.
@@ -57,7 +58,8 @@ impl Notice {
         Self::new(Change::Settled, key)
     }
 
-    /// Another notice from the same process, which spares what this one does.
+    /// A notice about another key, from the same process. If this one spares values that were put,
+    /// so does the new one.
     pub fn about(&self, change: Change, key: &str) -> Self {
         let ending = if self.key.ends_with(ONLY_LOADED) { ONLY_LOADED } else { "" };
         Self { origin: self.origin, ..Self::new(change, [key, ending].concat()) }

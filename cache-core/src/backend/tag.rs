@@ -20,7 +20,7 @@ pub struct TagState {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fence {
-    /// The cell's key, unless the cell has been dealt with.
+    /// The cell's key, or `None` if only the tag is to be invalidated.
     pub cell: Option<String>,
     /// The key of the tag that stands for it. On a Redis Cluster the two share a slot.
     pub tag: String,

@@ -35,7 +35,7 @@ fn count(value: &Value, path: u64, step: i64, counts: &mut HashMap<u64, i64>) {
     }
 }
 
-/// Fails at the first write that is not what comes next in its bytes.
+/// A writer that compares its input with these bytes, and fails at the first difference.
 struct Expected<'a>(&'a [u8]);
 
 impl Write for Expected<'_> {

@@ -6,11 +6,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::ser::{self, Serialize};
 
-type Print = Result<u64, serde_json::Error>;
+type Fingerprint = Result<u64, serde_json::Error>;
 type Name = &'static str;
 
 pub(super) fn looks_equal<V: Serialize>(original: &V, decoded: &V) -> serde_json::Result<bool> {
-    Ok(original.serialize(Printer)? == decoded.serialize(Printer)?)
+    Ok(original.serialize(Fingerprinter)? == decoded.serialize(Fingerprinter)?)
 }
 
 fn hash(parts: impl Hash) -> u64 {
@@ -19,40 +19,40 @@ fn hash(parts: impl Hash) -> u64 {
     hasher.finish()
 }
 
-struct Printer;
+struct Fingerprinter;
 
 /// The elements of a collection, summed, because a decoded `HashSet` has another order.
 struct Sum {
     total: u64,
-    /// What the next element is filed under: a map's key, or a position.
-    place: u64,
+    /// What the next element is hashed with: its key in a map, its field's name or its position.
+    label: u64,
 }
 
 impl Sum {
     fn start(kind: impl Hash) -> Result<Self, serde_json::Error> {
-        Ok(Self { total: hash(kind), place: 0 })
+        Ok(Self { total: hash(kind), label: 0 })
     }
 
     fn add<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), serde_json::Error> {
-        let element = hash((self.place, value.serialize(Printer)?));
+        let element = hash((self.label, value.serialize(Fingerprinter)?));
         self.total = self.total.wrapping_add(element);
         Ok(())
     }
 
     fn add_next<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), serde_json::Error> {
-        self.place = self.place.wrapping_add(1);
+        self.label = self.label.wrapping_add(1);
         self.add(value)
     }
 
-    fn file_under<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), serde_json::Error> {
-        self.place = key.serialize(Printer)?;
+    fn set_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), serde_json::Error> {
+        self.label = key.serialize(Fingerprinter)?;
         Ok(())
     }
 }
 
 macro_rules! scalars {
     ($($method:ident($type:ty))*) => {$(
-        fn $method(self, value: $type) -> Print {
+        fn $method(self, value: $type) -> Fingerprint {
             Ok(hash((stringify!($type), value)))
         }
     )*};
@@ -60,7 +60,7 @@ macro_rules! scalars {
 
 type Started = Result<Sum, serde_json::Error>;
 
-impl ser::Serializer for Printer {
+impl ser::Serializer for Fingerprinter {
     type Ok = u64;
     type Error = serde_json::Error;
     type SerializeSeq = Sum;
@@ -78,31 +78,31 @@ impl ser::Serializer for Printer {
         serialize_i64(i64) serialize_i128(i128) serialize_unit_struct(Name)
     }
 
-    fn serialize_f32(self, value: f32) -> Print {
+    fn serialize_f32(self, value: f32) -> Fingerprint {
         Ok(hash(("f32", value.to_bits())))
     }
 
-    fn serialize_f64(self, value: f64) -> Print {
+    fn serialize_f64(self, value: f64) -> Fingerprint {
         Ok(hash(("f64", value.to_bits())))
     }
 
-    fn serialize_none(self) -> Print {
+    fn serialize_none(self) -> Fingerprint {
         Ok(hash("none"))
     }
 
-    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Print {
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Fingerprint {
         self.serialize_newtype_struct("some", value)
     }
 
-    fn serialize_unit(self) -> Print {
+    fn serialize_unit(self) -> Fingerprint {
         Ok(hash("unit"))
     }
 
-    fn serialize_unit_variant(self, name: Name, index: u32, _: Name) -> Print {
+    fn serialize_unit_variant(self, name: Name, index: u32, _: Name) -> Fingerprint {
         Ok(hash((name, index)))
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: Name, value: &T) -> Print {
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: Name, value: &T) -> Fingerprint {
         Ok(hash((name, value.serialize(self)?)))
     }
 
@@ -112,7 +112,7 @@ impl ser::Serializer for Printer {
         index: u32,
         _: Name,
         value: &T,
-    ) -> Print {
+    ) -> Fingerprint {
         Ok(hash((name, index, value.serialize(self)?)))
     }
 
@@ -156,11 +156,11 @@ macro_rules! sums {
                 $($name: Name,)?
                 value: &T,
             ) -> Result<(), serde_json::Error> {
-                $(self.place = hash($name);)?
+                $(self.label = hash($name);)?
                 self.$add(value)
             })*
 
-            fn end(self) -> Print {
+            fn end(self) -> Fingerprint {
                 Ok(self.total)
             }
         }
@@ -172,7 +172,7 @@ sums! {
     SerializeTuple { serialize_element() => add_next }
     SerializeTupleStruct { serialize_field() => add_next }
     SerializeTupleVariant { serialize_field() => add_next }
-    SerializeMap { serialize_key() => file_under serialize_value() => add }
+    SerializeMap { serialize_key() => set_key serialize_value() => add }
     SerializeStruct { serialize_field(name) => add }
     SerializeStructVariant { serialize_field(name) => add }
 }

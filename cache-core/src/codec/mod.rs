@@ -67,8 +67,8 @@ pub(crate) type Equals<V> = fn(&V, &V) -> bool;
 
 type Check<A, B> = fn(&A, &B) -> serde_json::Result<bool>;
 
-/// A codec as data. `is_some` tells the decoder what the entry's header knows: that the value is
-/// an `Option`, and not `None`.
+/// A codec as function pointers. `is_some` tells the decoder what the entry's header knows: that
+/// the value is an `Option`, and not `None`.
 pub(crate) struct Format<V> {
     pub name: &'static str,
     encode: fn(&V) -> Result<Vec<u8>, CodecError>,
@@ -77,7 +77,7 @@ pub(crate) struct Format<V> {
     looks_equal: Option<Check<V, V>>,
     /// Whether the bytes had every field of the value that they were decoded into.
     has_all_fields: Option<Check<[u8], V>>,
-    /// A digest of the fields that its bytes don't show.
+    /// A digest of the fields that a value leaves out of its encoding.
     pub omissions: fn(&V) -> u64,
 }
 
@@ -179,7 +179,7 @@ fn from_bincode<V: DeserializeOwned>(bytes: &[u8]) -> Result<V, CodecError> {
     }
 }
 
-/// Generic code has no other way to tell.
+/// Whether `V` is an `Option`. Generic code can tell that only from the type's name.
 pub(crate) fn is_option<V>() -> bool {
     std::any::type_name::<V>().starts_with("core::option::Option<")
 }

@@ -1,7 +1,7 @@
 //! A digest of the fields that a value has and its JSON doesn't show.
 //!
-//! A record carries its writer's. If the value that it is decoded into has another, the reader's type
-//! has a field that the writer's lacked, and serde has made that one up.
+//! A record carries the writer's digest. If the decoded value has a different one, the reader's
+//! type has a field that the writer's lacked, and serde has filled it with a default.
 
 use serde::ser::{self, Serialize};
 use xxhash_rust::xxh64::xxh64;
@@ -98,8 +98,8 @@ impl ser::Serializer for &mut Finder {
         self.visit(value)
     }
 
-    /// A struct with a flattened field is a map of no known length. It tells nothing of what it
-    /// omits, so its size stands for its fields.
+    /// serde writes a struct with a flattened field as a map of unknown length, and doesn't report
+    /// the fields that it skips. So the struct's size in memory is used instead.
     fn serialize_map(self, length: Option<usize>) -> Result<Self, serde_json::Error> {
         if length.is_none() {
             self.add(&(self.size as u64).to_le_bytes());

@@ -16,7 +16,8 @@ pub(crate) struct Reserve {
 impl Reserve {
     pub(super) const NOTHING: Self = Self { fresh_for: Duration::ZERO, keep_for: Duration::ZERO };
 
-    /// Has the record end within `idle_for`. `None` if it does so anyway.
+    /// Shortens the record's life to `idle_for`, and returns what was cut off. `None` if its life
+    /// is no longer than that.
     pub fn cut_from(record: &mut Record, idle_for: Duration) -> Option<Self> {
         let cut = |span: &mut Duration| {
             std::mem::replace(span, idle_for.min(*span)).saturating_sub(idle_for)

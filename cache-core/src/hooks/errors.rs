@@ -1,4 +1,4 @@
-//! What a cache may do with its function's errors.
+//! Which of a function's errors count as failures, and how waiters get a clone of one.
 #![allow(missing_docs)]
 
 use std::any::Any;
@@ -72,7 +72,8 @@ impl<E> ErrorHooks<E> {
 #[derive(Default)]
 pub struct AnyErrorHooks {
     by_type: Vec<Box<dyn Any + Send + Sync>>,
-    /// Whether the user asked for them, and so must be told when a loader can't use them.
+    /// True if the user set `failure_if` or `clone_errors`, and so must be warned when a loader's
+    /// error type has no hooks.
     pub(crate) are_explicit: bool,
 }
 

@@ -27,7 +27,7 @@ pub(crate) struct Hooks<K, V> {
     pub none: Option<MakeNone<V>>,
     pub errors: AnyErrorHooks,
     pub fallback: Option<Fallback<K, V>>,
-    /// The builder's. A single call prefers `fallback`, and a batch prefers this.
+    /// Set by the builder. If both are set, a single call uses `fallback`, and a batch uses this.
     pub fallback_error: Option<Fallback<K, V>>,
 }
 
@@ -64,7 +64,8 @@ impl<K, V> Hooks<K, V> {
 }
 
 impl<K, V> Fallback<K, V> {
-    /// What it gives a caller whose error type is `E`, if it can give that caller anything.
+    /// The fallback's result, for a caller whose error type is `E`. `None` if there is neither a
+    /// value nor an error of that type.
     pub fn run<E>(
         &self,
         key: &K,

@@ -33,7 +33,7 @@ const COUNTS: usize = 2 * size_of::<usize>();
 
 #[derive(Default)]
 struct Size {
-    /// The bytes that lie in whatever holds the value.
+    /// The bytes that the value takes inside its container.
     inline: usize,
     heap: usize,
 }
@@ -46,7 +46,8 @@ impl Size {
     fn field<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
         let mut shown = Self::default();
         let done = value.serialize(&mut shown);
-        // An `Arc<str>` or a `Box<[T]>` is a word smaller than the `Vec` that it passes for.
+        // Allow one word, since an `Arc<str>` or a `Box<[T]>` is that much smaller than the `Vec`
+        // that it is counted as.
         let is_behind_pointer = shown.inline > size_of_val(value) + size_of::<usize>();
         self.heap +=
             shown.heap + if is_behind_pointer { allocation(shown.inline + COUNTS) } else { 0 };
@@ -61,7 +62,8 @@ impl Size {
     }
 }
 
-/// Most collections hand serde a reference to each element, whose size is then only what it shows.
+/// A sequence or a map. Most hand serde a reference to each element, which hides the element's
+/// size, so that is estimated from its contents.
 struct Collection<'a> {
     owner: &'a mut Size,
     elements: Size,

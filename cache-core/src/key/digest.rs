@@ -17,7 +17,7 @@ pub(crate) struct Digester {
     is_standard: OnceLock<bool>,
 }
 
-/// Both parts are `None` where the encoded key says everything.
+/// Both fields are `None` if the encoded key alone identifies the arguments.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Digest {
     pub hash: Option<u64>,
@@ -57,7 +57,8 @@ pub(crate) fn hash_of<Q: Hash + ?Sized>(key: &Q, format: KeyFormat) -> u64 {
     if format.is_hashed { with(key, OneWay::default()) } else { with(key, Xxh64::new(0)) }
 }
 
-/// A digest goes to the backend, and XXH64 of a short key can be undone.
+/// The hasher under `hash_key`. A digest goes to the backend, and a short key could be recovered
+/// from its XXH64.
 #[derive(Default)]
 struct OneWay(Sha256);
 

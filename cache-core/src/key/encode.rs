@@ -1,7 +1,7 @@
 //! The serde `Serializer` that writes keys. `docs/format.md` gives the grammar.
 //!
 //! Every piece of punctuation that it writes is escaped inside text, so a key can be read back in
-//! only one way, and two different values never meet.
+//! only one way, and two different values never get the same key.
 
 use std::hash::{Hash, Hasher};
 
@@ -53,7 +53,8 @@ pub(crate) fn with_key<Q: Serialize + Hash + ?Sized, R>(
     limit: usize,
     read: impl Fn(KeyRef<'_>) -> R,
 ) -> Result<R, EncodeError> {
-    let (mut text, mut read_in_place) = (SmallVec::new(), None);
+    let mut text = SmallVec::new();
+    let mut read_in_place = None;
     let mut encoder = Encoder {
         text: &mut text,
         limit,
@@ -92,14 +93,14 @@ pub(crate) fn starts_with_version(key: &[u8]) -> bool {
     digits > 0 && matches!(rest.get(digits), None | Some(b':'))
 }
 
-/// An untagged enum hides its variant from serde, so `Number(1)` and `Text("1")` would meet.
-/// `Hash` still shows that there is an enum, by writing its discriminant. For other types this
+/// An untagged enum hides its variant from serde, so `Number(1)` and `Text("1")` would get the same
+/// key. `Hash` still shows that there is an enum, by writing its discriminant. For other types this
 /// compiles to `false`.
 #[inline]
 pub(super) fn holds_enum<Q: Hash + ?Sized>(value: &Q) -> bool {
-    struct Probe(bool);
+    struct EnumDetector(bool);
 
-    impl Hasher for Probe {
+    impl Hasher for EnumDetector {
         #[inline]
         fn write(&mut self, _: &[u8]) {}
 
@@ -113,9 +114,9 @@ pub(super) fn holds_enum<Q: Hash + ?Sized>(value: &Q) -> bool {
         }
     }
 
-    let mut probe = Probe(false);
-    value.hash(&mut probe);
-    probe.0
+    let mut detector = EnumDetector(false);
+    value.hash(&mut detector);
+    detector.0
 }
 
 pub(super) fn reads_as_scalar(word: &str) -> bool {
@@ -185,7 +186,7 @@ impl<'t> Encoder<'t> {
         }
     }
 
-    /// Whether `word` stands in a key as it is.
+    /// Whether `word` can be written without escapes or quotes.
     #[inline]
     fn is_plain(&self, word: &str) -> bool {
         (1..=self.limit).contains(&word.len()) && !has_reserved(word) && !self.needs_mark(word)
@@ -197,11 +198,11 @@ impl<'t> Encoder<'t> {
     }
 
     fn word(&mut self, word: &str) -> Written {
-        if self.is_plain(word) { self.raw(word.as_bytes()) } else { self.awkward_word(word) }
+        if self.is_plain(word) { self.raw(word.as_bytes()) } else { self.escaped_word(word) }
     }
 
     #[cold]
-    fn awkward_word(&mut self, word: &str) -> Written {
+    fn escaped_word(&mut self, word: &str) -> Written {
         if word.len() > self.limit {
             return Err(EncodeError::TooLong);
         }
@@ -278,8 +279,9 @@ impl<'a, 't> ser::Serializer for &'a mut Encoder<'t> {
     fn serialize_str(self, text: &str) -> Written {
         if self.nested {
             return self.word(text);
-        } else if starts_with_version(text.as_bytes()) || !self.is_plain(text) {
-            return self.awkward_word(text);
+        }
+        if starts_with_version(text.as_bytes()) || !self.is_plain(text) {
+            return self.escaped_word(text);
         }
         (self.read_in_place)(text.as_bytes());
         Ok(())
@@ -298,7 +300,7 @@ impl<'a, 't> ser::Serializer for &'a mut Encoder<'t> {
         self.nested = true;
         let start = self.text.len();
         value.serialize(&mut *self)?;
-        // `Some(None)` is `~~`: only a `None` inside needs the `Some` to show.
+        // `Some(x)` is written as `x`, unless that would read as `None`. So `Some(None)` is `~~`.
         match self.text.get(start) {
             Some(b'~') => self.raw(b"~"),
             _ => Ok(()),

@@ -56,7 +56,7 @@ pub(crate) fn is_digest(key: KeyRef<'_>) -> bool {
 
 #[inline(never)]
 fn encode_hashed<Q: Serialize + Hash + ?Sized>(value: &Q) -> Result<Key, KeyError> {
-    // An escaped byte takes three.
+    // An escaped byte takes three bytes of the encoded key.
     with_key(value, 3 * LONGEST_HASHED, hashed)?
 }
 

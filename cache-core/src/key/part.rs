@@ -1,4 +1,4 @@
-//! One part of a key that is named without its types: what it must look like, and whether it does.
+//! Checks each part of a key that was given without its types against the type that it should have.
 
 const INTEGERS: [&str; 11] =
     ["u8", "u16", "u32", "u64", "u128", "usize", "i8", "i16", "i32", "i64", "i128"];
@@ -14,7 +14,7 @@ pub(super) enum Kind {
     Unknown,
 }
 
-/// What a part's punctuation shows.
+/// The kind of value that a part is, judging by its punctuation.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Form {
     Word,
@@ -123,7 +123,8 @@ impl PartType {
             || matches!(self.kind, Kind::Unknown | Kind::Of(Form::List | Form::Map | Form::Tuple))
     }
 
-    /// `part` as a key has it, or what it should have been. `seen` is the form that it had in a call.
+    /// `part` in its normal spelling, or a description of what was expected. `seen` is the form
+    /// that this part had in a real call.
     pub fn check(self, part: &str, seen: Option<Form>) -> Result<String, &'static str> {
         let (fits, wanted) = match (self.kind, seen) {
             _ if self.is_optional && Form::of(part).is_none() => (true, ""),
@@ -144,7 +145,8 @@ impl PartType {
     }
 }
 
-/// What was meant, if the part is a number or a name that somebody typed.
+/// The part without the white space around it, and as a plain integer if it is one. People type
+/// these.
 pub(super) fn tidied(part: &str) -> String {
     let name = Some(trimmed(part)).filter(|name| !name.is_empty());
     integer(part).unwrap_or_else(|| name.unwrap_or(part).to_owned())
@@ -156,7 +158,7 @@ fn integer(part: &str) -> Option<String> {
     signed.or_else(|_| digits.parse::<u128>().map(|it| it.to_string())).ok()
 }
 
-/// The spaces and line ends around a part are escaped by now.
+/// Removes the white space around a part, which is already percent-encoded.
 fn trimmed(mut part: &str) -> &str {
     while let Some(rest) = ["%20", "%09", "%0D", "%0A"]
         .iter()

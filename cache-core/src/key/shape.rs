@@ -1,7 +1,7 @@
 //! What is known of a cache's keys, for a caller that names one without its types.
 //!
-//! Text that reads as a number is quoted in a key that holds an enum, and only there. Such a caller
-//! can't know which it is, so each spelling is invalidated.
+//! Text that reads as a number is quoted only in a key that holds an enum. Such a caller can't know
+//! whether the key holds one, so both spellings are invalidated.
 
 use std::any::type_name;
 use std::hash::Hash;
@@ -15,7 +15,7 @@ use super::encoded::{Key, KeyRef};
 use super::format::KeyFormat;
 use super::part::{Form, Kind, PartType, tidied};
 
-/// Each word that may be quoted doubles the spellings.
+/// The most words in a key that may or may not be quoted. Each doubles the number of spellings.
 const MOST_UNSURE_WORDS: usize = 8;
 
 pub(crate) struct KeyShape {
@@ -57,9 +57,10 @@ impl KeyShape {
         self.sample.get_or_init(sample);
     }
 
-    /// The keys that `key` may stand for, and why it may stand for none.
+    /// The keys that `key` may stand for, and a message if it doesn't fit this cache's keys.
     pub fn spellings(&self, key: &Key, given: Given) -> (Vec<Key>, Option<String>) {
-        let (types, text) = (self.part_types(), key.as_ref().to_string());
+        let types = self.part_types();
+        let text = key.as_ref().to_string();
         let (mut texts, mut problem) = match self.readings(&text, &types, given) {
             Ok(texts) => (texts, None),
             Err(problem) => (vec![text], Some(problem)),
@@ -67,7 +68,7 @@ impl KeyShape {
         texts.dedup();
         let may_hold_enum = types.iter().any(|it| it.may_hold_enum());
         let respelt: Option<Vec<_>> = texts.iter().map(|it| respell(it, may_hold_enum)).collect();
-        // A key that was given with its own types is spelt as they have it.
+        // A key that was given in its own types is already spelt correctly.
         let lacks_types = matches!(given, Given::StandardTypes | Given::Json);
         if respelt.is_none() && lacks_types && types.iter().any(|it| it.kind == Kind::Unknown) {
             problem = Some(
@@ -82,34 +83,43 @@ impl KeyShape {
         let written = PartType::all_of(self.written);
         let Some((_, resolved)) = self.sample.get() else { return written };
         let mut types = PartType::all_of(resolved);
-        // Only the source shows which of the strings are types' paths.
-        let paths = types.iter_mut().zip(written).filter(|(_, it)| it.kind == Kind::TypePath);
-        paths.for_each(|(resolved, written)| *resolved = written);
+        // Only the type as it was written shows which strings stand for type parameters.
+        for (resolved, written) in types.iter_mut().zip(written) {
+            if written.kind == Kind::TypePath {
+                *resolved = written;
+            }
+        }
         types
     }
 
-    /// The key with each part as its type has it, and again with those of unknown types tidied.
+    /// Two readings of the key: with each part normalised for its type, and also with the parts of
+    /// unknown types tidied. It fails if a part doesn't fit its type.
     fn readings(&self, key: &str, types: &[PartType], given: Given) -> Result<Vec<String>, String> {
         let sample = self.sample.get().map(|(key, _)| key.as_ref().to_string());
-        let (parts, samples) = (parts_of(key), sample.as_deref().map(parts_of));
+        let parts = parts_of(key);
+        let samples = sample.as_deref().map(parts_of);
         // One value of an unknown type may be a tuple, and so several parts.
         let count = match types {
             [only] if only.kind == Kind::Unknown => samples.as_ref().map(Vec::len),
             _ => Some(types.len()),
         };
         if let Some(count) = count.filter(|count| *count != parts.len()) {
-            let (plural, found) = (if count == 1 { "" } else { "s" }, parts.len());
+            let plural = if count == 1 { "" } else { "s" };
+            let found = parts.len();
             return Err(format!(
                 "its keys have {count} part{plural}, not {found}; give each argument as one"
             ));
-        } else if parts.is_empty() {
+        }
+        if parts.is_empty() {
             return Ok(vec![key.to_owned()]);
         }
-        let (mut exact, mut tidy) = (Vec::new(), Vec::new());
+        let mut exact = Vec::new();
+        let mut tidy = Vec::new();
         for (place, part) in parts.into_iter().enumerate() {
             let part_type = types.get(place).copied().unwrap_or(PartType::UNKNOWN);
             let seen = samples.as_ref().and_then(|samples| Form::of(samples.get(place)?));
-            let (is_unknown, number) = (part_type.kind == Kind::Unknown, place + 1);
+            let is_unknown = part_type.kind == Kind::Unknown;
+            let number = place + 1;
             let is_object = given == Given::Json && Form::of(part) == Some(Form::Map);
             if is_object && is_unknown && seen != Some(Form::Map) {
                 return Err(format!(
@@ -127,18 +137,21 @@ impl KeyShape {
     }
 }
 
-/// A colon anywhere else is escaped.
+/// Splits at every colon, since a colon inside a part is escaped.
 fn parts_of(key: &str) -> Vec<&str> {
     if key == "()" { Vec::new() } else { key.split(':').collect() }
 }
 
-/// The key with its numbers bare, and if it may hold an enum quoted too. `None` if that is too many.
+/// Every spelling of the key: with its numbers unquoted, and also quoted if it may hold an enum.
+/// `None` if there are too many.
 fn respell(key: &str, may_hold_enum: bool) -> Option<Vec<String>> {
     let is_punctuation = |c: char| ":,=()[]~".contains(c);
-    let (mut texts, mut unsure) = (vec![String::new()], 0);
+    let mut texts = vec![String::new()];
+    let mut unsure = 0;
     for piece in key.split_inclusive(is_punctuation) {
         let word = piece.trim_end_matches(is_punctuation);
-        let (bare, end) = (word.trim_matches('"'), &piece[word.len()..]);
+        let bare = word.trim_matches('"');
+        let end = &piece[word.len()..];
         let mut forms = vec![piece.to_owned()];
         if reads_as_scalar(bare) {
             unsure += usize::from(may_hold_enum);

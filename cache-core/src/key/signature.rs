@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use xxhash_rust::xxh64::xxh64;
 
-/// Two digests, which every process must make alike.
+/// Digests of a key's types and names. Every process must compute the same ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Signature {
     types: u32,
@@ -38,7 +38,7 @@ fn words_of(key_type: &str) -> Vec<String> {
 }
 
 impl Signature {
-    /// Stands for several that disagree.
+    /// Stands for several signatures that disagree. It agrees with none.
     pub const MIXED: Self = Self { types: 0, names: 0 };
 
     /// `encoding` names whatever else changes the text of the keys.
@@ -56,7 +56,7 @@ impl Signature {
             && (self.names == other.names || self.names == 0 || other.names == 0)
     }
 
-    /// The one that stands for both.
+    /// The signature that stands for both, which is [`Self::MIXED`] if they disagree.
     pub fn joined_with(self, other: Self) -> Self {
         match self.agrees_with(other) {
             true => Self { names: self.names.max(other.names), ..self },
@@ -77,12 +77,13 @@ impl fmt::Display for Signature {
     }
 }
 
-/// Tells apart the functions that could meet in one cache.
+/// Tells apart the functions that could use the same cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct FunctionId(pub u64);
 
 impl FunctionId {
-    /// Whichever function owns the cache. Its handle's loaders and its batches load for that one.
+    /// Stands for whichever function owns the cache. Loads through its handle and its batches use
+    /// this id.
     pub const OWNER: Self = Self(0);
     /// The function whose attribute gives the cache its `name`. Nothing else can claim that.
     pub const NAMED: Self = Self(1);
@@ -117,7 +118,7 @@ impl Signer {
         FunctionId(self.owner.load(Acquire))
     }
 
-    /// Whether `function` owns the cache, which it does from now on if none did.
+    /// Whether `function` owns the cache. If the cache has no owner yet, `function` becomes it.
     #[inline]
     pub fn is_owned_by(&self, function: FunctionId) -> bool {
         function == FunctionId::OWNER || self.owner() == function || self.claim_for(function)
@@ -129,7 +130,8 @@ impl Signer {
         claimed.err().is_none_or(|owner| owner == function.0)
     }
 
-    /// Takes the owner's names. A lone part's name says nothing, and other functions may differ on it.
+    /// Records the names of the owner's key parts. A key of one part has no order to get wrong, so
+    /// its name is ignored.
     pub fn learn_names(&self, names: &'static [&'static str]) {
         if names.len() > 1 && self.signature.names == 0 {
             self.learnt_names.get_or_init(|| (names, digest(names.iter().copied())));

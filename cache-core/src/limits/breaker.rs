@@ -11,7 +11,7 @@ use crate::clock::{Clock, Time};
 use crate::stats::BreakerState;
 use cache_policy::Breaker;
 
-/// The window slides in steps of this share of itself.
+/// The window is divided into this many buckets, and slides by one at a time.
 const BUCKETS: u32 = 60;
 
 /// A load that is cancelled sooner than this says nothing about the origin.
@@ -27,7 +27,7 @@ pub(super) struct Pass<'a> {
 /// The one load that a half-open breaker lets through. Its result decides.
 #[derive(Clone, Copy, PartialEq)]
 struct Probe {
-    /// When it counts as failed, though its future may not be polled to say so.
+    /// From then on it counts as failed, even if its future is no longer polled.
     lapses_at: Time,
 }
 
@@ -54,12 +54,17 @@ pub(super) struct CircuitBreaker {
 
 impl CircuitBreaker {
     pub fn new(cache: &Arc<str>, thresholds: Breaker, load_timeout: Duration) -> Self {
-        let (cache, state) = (Arc::clone(cache), Mutex::new(State::Closed(VecDeque::new())));
-        let (probe_ended, usual_load_time) = Default::default();
-        Self { cache, thresholds, load_timeout, state, probe_ended, usual_load_time }
+        Self {
+            cache: Arc::clone(cache),
+            thresholds,
+            load_timeout,
+            state: Mutex::new(State::Closed(VecDeque::new())),
+            probe_ended: Notify::new(),
+            usual_load_time: Mutex::default(),
+        }
     }
 
-    /// The state, once a probe that has lapsed is counted as failed.
+    /// Locks the state, and first counts a probe that has lapsed as failed.
     fn lock(&self, now: Time) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
         if let State::Open { probe: Some(Probe { lapses_at }), .. } = *state
@@ -106,7 +111,8 @@ impl CircuitBreaker {
     }
 
     fn record(&self, own_probe: Option<Probe>, failed: bool, now: Time) {
-        let (open, mut state) = (self.opened_at(now), self.lock(now));
+        let open = self.opened_at(now);
+        let mut state = self.lock(now);
         let is_probe =
             matches!(*state, State::Open { probe, .. } if probe.is_some() && probe == own_probe);
         match &mut *state {
@@ -143,8 +149,8 @@ impl CircuitBreaker {
 }
 
 impl Pass<'_> {
-    /// Whether its load has taken much longer than those that succeed. A probe only leaves its turn to
-    /// the next, so that one caller who hangs up doesn't keep the breaker open.
+    /// Whether its load has taken much longer than those that succeed. It is never true of a probe,
+    /// or one caller that hangs up would keep the breaker open.
     pub fn is_hanging(&self, now: Time) -> bool {
         let usual = self.breaker.usual_load_time.lock().unwrap_or_default();
         self.probe.is_none() && now - self.admitted_at >= SHORTEST_HANG.max(usual.saturating_mul(2))
@@ -152,7 +158,8 @@ impl Pass<'_> {
 
     pub fn record(mut self, failed: bool, now: Time) {
         if !failed {
-            let (mut usual, took) = (self.breaker.usual_load_time.lock(), now - self.admitted_at);
+            let mut usual = self.breaker.usual_load_time.lock();
+            let took = now - self.admitted_at;
             *usual = Some(usual.map_or(took, |usual| usual - usual / 8 + took / 8));
         }
         let probe = self.probe.take();
@@ -163,7 +170,7 @@ impl Pass<'_> {
     }
 }
 
-/// A probe that did not finish leaves its turn to the next load.
+/// If a probe is cancelled, the next load becomes the probe.
 impl Drop for Pass<'_> {
     fn drop(&mut self) {
         if let Some(own) = self.probe {

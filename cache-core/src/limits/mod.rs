@@ -36,16 +36,16 @@ pub(crate) struct Limits {
     permits: Option<Permits>,
     breaker: Option<CircuitBreaker>,
     pub rechecks: Rechecks,
-    /// In place of `permits`, for rechecks.
+    /// Limits rechecks in a cache that has no `max_loads`.
     recheck_permits: Permits,
 }
 
-/// The permission to run one load. Dropping it frees the permit, and tells the breaker nothing.
-/// At `load_timeout` it lapses.
+/// The permission to run one load. It lapses at `load_timeout`. Dropping it frees the permit, and
+/// counts as neither a success nor a failure for the breaker.
 #[derive(Default)]
 pub(crate) struct Admission<'a> {
     permit: Option<Permit<'a>>,
-    /// Nobody waits for one of these.
+    /// Kept apart from `permit`, since no load ever waits for a recheck's permit.
     recheck_permit: Option<Permit<'a>>,
     pass: Option<Pass<'a>>,
 }
@@ -76,8 +76,8 @@ impl Limits {
         self.breaker.as_ref().map_or(BreakerState::Closed, |it| it.state(self.clock.now()))
     }
 
-    /// Waits for a permit, and then asks the breaker. While it waits, it calls `still_waiting` with
-    /// the longest time until it does so again.
+    /// Waits for a permit, and then asks the breaker. While it waits it calls `still_waiting`
+    /// regularly, with the longest time until the next call.
     pub async fn admit(
         &self,
         wait: WaitLimits,
@@ -103,7 +103,7 @@ impl Limits {
         Ok(admission)
     }
 
-    /// As [`Limits::admit`], for a caller that has a copy to return, and so waits for nothing.
+    /// As [`Limits::admit`], but it never waits, since the caller has a copy to return instead.
     pub fn admit_recheck(&self) -> Result<Admission<'_>, Refusal> {
         let mut admission = Admission::default();
         let (permits, permit) = match &self.permits {
@@ -147,6 +147,7 @@ impl Admission<'_> {
         if let Some(pass) = self.pass.take() {
             pass.record(failed, now);
         }
-        (self.permit, self.recheck_permit) = (None, None);
+        self.permit = None;
+        self.recheck_permit = None;
     }
 }

@@ -29,7 +29,7 @@ pub(super) struct Permits {
 struct State {
     last_number: u64,
     held: BTreeSet<Hold>,
-    /// By number: where to send the waiter's offer, and when it is to be polled next.
+    /// The waiters by number: where to send each one's offer, and when its next heartbeat is due.
     queue: BTreeMap<u64, (oneshot::Sender<Hold>, Time)>,
 }
 
@@ -55,13 +55,15 @@ impl Permits {
     }
 
     pub fn try_take(&self) -> Option<Permit<'_>> {
-        let (state, now) = (&mut *self.state.lock(), self.clock.now());
+        let state = &mut *self.state.lock();
+        let now = self.clock.now();
         self.offer_free_ones(state, now);
         state.last_number += 1;
         (state.held.len() < self.most).then(|| self.hold(state.last_number, state, now))
     }
 
-    /// While it waits, it calls `still_waiting` with the longest time until it does so again.
+    /// Waits for a permit until `deadline`. Meanwhile it calls `still_waiting` regularly, with the
+    /// longest time until the next call.
     pub async fn wait(
         &self,
         deadline: Time,
@@ -106,8 +108,8 @@ impl Permits {
         self.offer_free_ones(state, self.clock.now());
     }
 
-    /// Takes back the permits that have lapsed. A waiter that has missed its heartbeat is passed
-    /// over, and gets its place back when it is polled.
+    /// Takes back the permits that have lapsed, and offers the free ones to waiters. A waiter that
+    /// has missed its heartbeat is skipped, and gets its place back when it is polled again.
     fn offer_free_ones(&self, state: &mut State, now: Time) {
         while state.held.first().is_some_and(|(lapses_at, _)| *lapses_at <= now) {
             state.held.pop_first();
@@ -127,8 +129,10 @@ impl Permits {
 impl Queued<'_> {
     /// Joins the queue or stays in it. Returns what to wait for, and until when.
     fn confirm(&mut self) -> (&mut oneshot::Receiver<Hold>, Time) {
-        let (permits, number) = (self.permits, self.number);
-        let (state, now) = (&mut *permits.state.lock(), permits.clock.now());
+        let permits = self.permits;
+        let number = self.number;
+        let state = &mut *permits.state.lock();
+        let now = permits.clock.now();
         let offer = self.offer.get_or_insert_with(|| {
             let (sender, receiver) = oneshot::channel();
             state.queue.insert(number, (sender, now));

@@ -14,7 +14,7 @@ use crate::key::Key;
 /// The shortest time between two loads of one key.
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// The most at once, without `max_loads`.
+/// The most rechecks that run at once, without `max_loads`.
 pub(super) const MOST_AT_ONCE: usize = 10;
 
 #[derive(Default)]

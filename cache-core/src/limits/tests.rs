@@ -38,7 +38,8 @@ fn run_loads(limits: &Limits, count: usize, failed: bool) {
 #[tokio::test(start_paused = true)]
 async fn a_load_waits_for_a_permit_until_one_is_dropped() {
     let limits = limits(Some(2), None);
-    let (first, _second) = (admit(&limits, REFUSABLE), admit(&limits, REFUSABLE));
+    let first = admit(&limits, REFUSABLE);
+    let _second = admit(&limits, REFUSABLE);
     let mut third = pin!(limits.admit(REFUSABLE, |_| ()));
     assert!((&mut third).now_or_never().is_none());
     drop(first);
@@ -47,7 +48,8 @@ async fn a_load_waits_for_a_permit_until_one_is_dropped() {
 
 #[tokio::test(start_paused = true)]
 async fn a_wait_for_a_permit_shows_that_it_is_alive_and_ends_at_its_deadline() {
-    let (limits, heartbeats) = (limits(Some(1), None), Cell::new(0));
+    let limits = limits(Some(1), None);
+    let heartbeats = Cell::new(0);
     let _held = admit(&limits, REFUSABLE);
     let wait = WaitLimits { deadline: Time::ZERO + 3 * SECOND, ..REFUSABLE };
     let refusal = limits.admit(wait, |_| heartbeats.update(|count| count + 1)).await.err();

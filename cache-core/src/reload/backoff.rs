@@ -19,10 +19,11 @@ const MOST_KEYS: usize = 10_000;
 const MOST_AT_ONCE: usize = 10;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
-/// The pause after finding that another is already reloading.
+/// The pause after finding that another caller or process is already loading the key.
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
-/// A runtime that leaves a task unpolled for this long is taken to be resting.
-const RESTING_AFTER: Duration = Duration::from_secs(1);
+/// A runtime that leaves a task unpolled for this long is assumed to be stalled, as one is between
+/// two calls of `block_on`.
+const STALLED_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Backoff {
@@ -30,16 +31,17 @@ struct Backoff {
     not_before: Time,
     failures: u32,
     left_to_caller: Option<Handover>,
-    /// Set while there is a reservation: by when its task will have been polled again, if it runs.
+    /// Set while the key has a reservation: the time by which its task will be polled again, unless
+    /// its runtime is stalled.
     polled_by: Option<Arc<AtomicTime>>,
 }
 
 /// Why a key is reloaded by a caller, in the foreground.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Handover {
-    /// Its reload asked for that.
+    /// Its background reload asked for that.
     Asked,
-    /// Its reload's runtime has ended, or is resting.
+    /// Its reload's runtime has ended, or is stalled.
     NoRuntime,
 }
 
@@ -49,24 +51,26 @@ pub(crate) struct Reloads {
     next_purge: AtomicTime,
     permits: Semaphore,
     are_left_to_callers: AtomicBool,
-    /// The longest that a running reload goes without a poll, as its timeout causes one.
+    /// The longest that a running reload goes without a poll, since its timeout wakes it.
     longest_gap: Duration,
-    /// By when one of those that have a permit will have been polled again.
+    /// The time by which some running reload will be polled again. After that, all that hold a
+    /// permit are stalled.
     any_polled_by: AtomicTime,
 }
 
 /// How a reload ended, which decides when its key may be reloaded again.
 #[derive(Clone, Copy)]
 pub(crate) enum Ending {
-    /// At once.
+    /// It may be reloaded again at once.
     Done,
-    /// After a short pause: another caller or process is loading it.
+    /// Another caller or process is loading it. It is retried after a short pause.
     Busy,
-    /// After a pause that doubles with each failure.
+    /// It is retried after a pause that doubles with each failure.
     Failed,
-    /// By its next caller, in the foreground.
+    /// Its next caller reloads it, in the foreground.
     LeftToCaller,
-    /// Both: it ran on the arguments of a caller that may be long gone, and they may be why it failed.
+    /// Both `Failed` and `LeftToCaller`. It ran on the arguments of an earlier caller, and they may
+    /// be why it failed.
     FailedOnOldArguments,
 }
 
@@ -74,7 +78,8 @@ pub(crate) enum Ending {
 pub(crate) struct Reservation {
     reloads: Arc<Reloads>,
     key: Key,
-    /// `None` while it is in a task's hands.
+    /// What dropping it records. `None` while its task runs, so that a task that is dropped with
+    /// its runtime doesn't count as a failure.
     ending: Option<Ending>,
     polled_by: Arc<AtomicTime>,
 }
@@ -88,12 +93,13 @@ impl Reloads {
             next_purge: AtomicTime::default(),
             permits,
             are_left_to_callers: AtomicBool::new(false),
-            longest_gap: load_timeout.saturating_add(2 * RESTING_AFTER),
+            longest_gap: load_timeout.saturating_add(2 * STALLED_AFTER),
             any_polled_by: AtomicTime::from(Time::NEVER),
         })
     }
 
-    /// For a function that panics outside its caller's task, which need not be seen twice.
+    /// Stops background reloads, for a function that panics outside its caller's task and would do
+    /// so again.
     pub fn leave_all_to_callers(&self) {
         self.are_left_to_callers.store(true, Relaxed);
     }
@@ -102,7 +108,7 @@ impl Reloads {
         self.are_left_to_callers.load(Relaxed)
     }
 
-    /// `Some` for the one caller that is to reload the key itself.
+    /// `Some` if this caller must reload the key itself, in the foreground.
     pub fn falls_to_caller(&self, key: &Key) -> Option<Handover> {
         let now = self.clock.now();
         if self.permits.available_permits() == 0 && now > self.any_polled_by.get() {
@@ -114,11 +120,11 @@ impl Reloads {
             keys.remove(key);
             return Some(Handover::NoRuntime);
         }
-        // The pause stays, so that an origin that is down is not asked ever more often.
+        // The backoff stays, so that handing over doesn't add requests to an origin that is down.
         backoff.left_to_caller.take()
     }
 
-    /// For a load in the background that had no reservation.
+    /// Has the key's next caller reload it, after a background load that had no reservation.
     pub fn leave_to_caller(&self, key: &Key) {
         let mut keys = self.keys.lock();
         if keys.len() < MOST_KEYS {
@@ -153,26 +159,32 @@ impl Reloads {
         if now - backoff.not_before > LONGEST_BACKOFF {
             backoff.failures = 0;
         }
-        let polled_by = Arc::new(AtomicTime::from(now + RESTING_AFTER));
+        let polled_by = Arc::new(AtomicTime::from(now + STALLED_AFTER));
         backoff.not_before = Time::NEVER;
         backoff.polled_by = Some(Arc::clone(&polled_by));
-        let (reloads, key) = (Arc::clone(self), key.clone());
-        Some(Reservation { reloads, key, ending: Some(Ending::Failed), polled_by })
+        Some(Reservation {
+            reloads: Arc::clone(self),
+            key: key.clone(),
+            ending: Some(Ending::Failed),
+            polled_by,
+        })
     }
 }
 
 impl Reservation {
-    /// Runs `reload` once fewer than the most are running.
+    /// Waits until fewer than the most reloads are running, and then runs `reload`.
     pub fn run(mut self, reload: impl Future<Output = Ending>) -> impl Future<Output = ()> {
         self.ending = None;
         async move {
-            let (mut this, mut reload) = (self, pin!(reload));
+            let mut reload = pin!(reload);
+            let mut this = self;
             let reloads = Arc::clone(&this.reloads);
             this.polled_by.set(Time::NEVER);
             let _permit = reloads.permits.acquire().await;
             let watched = poll_fn(|context| {
                 let next = reloads.clock.now() + reloads.longest_gap;
-                [&*this.polled_by, &reloads.any_polled_by].iter().for_each(|time| time.set(next));
+                this.polled_by.set(next);
+                reloads.any_polled_by.set(next);
                 reload.as_mut().poll(context)
             });
             this.ending = Some(watched.await);
@@ -191,14 +203,16 @@ impl Drop for Reservation {
         }
         let Some(ending) = self.ending.or(std::thread::panicking().then_some(Ending::Failed))
         else {
-            (backoff.not_before, backoff.left_to_caller) = (now, Some(Handover::NoRuntime));
+            backoff.not_before = now;
+            backoff.left_to_caller = Some(Handover::NoRuntime);
             return;
         };
         match ending {
             Ending::Done => drop(keys.remove(&self.key)),
             Ending::Busy => backoff.not_before = now + BUSY_PAUSE,
             Ending::LeftToCaller => {
-                (backoff.not_before, backoff.left_to_caller) = (now, Some(Handover::Asked));
+                backoff.not_before = now;
+                backoff.left_to_caller = Some(Handover::Asked);
             }
             Ending::Failed | Ending::FailedOnOldArguments => {
                 let is_left = matches!(ending, Ending::FailedOnOldArguments);

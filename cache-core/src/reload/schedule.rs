@@ -15,7 +15,7 @@ const SHORTEST_DELAY: Duration = Duration::from_millis(5);
 /// The limit on keys where `capacity` is not a number of entries.
 const WEIGHTED_KEYS: u64 = 10_000;
 
-/// The longest time for which one noted read stands for the others.
+/// The longest time between two noted reads of a key that is being read.
 const LONGEST_NOTE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// When an entry is to be reloaded.
@@ -27,7 +27,8 @@ pub(crate) struct Due {
 }
 
 impl Due {
-    /// When a fifth of its life is left. Absences, and values that were not kept, are left to expire.
+    /// An entry is due when a fifth of its life is left. `None` for an absence, or for a value that
+    /// was not kept.
     pub fn of(meta: &Meta, ttl: Duration, now: Time) -> Option<Self> {
         let ends = meta.fresh_until.get();
         let delay = (ends - now) - (ends - now).min(ttl) / 5;
@@ -35,7 +36,8 @@ impl Due {
             .then(|| Self { at: now + delay.max(SHORTEST_DELAY), ends })
     }
 
-    /// The pause between tries, and the most by which two reads of one record differ on its end.
+    /// The pause between tries. It is also the tolerance for the entry's expiry time, which two
+    /// reads of one record compute slightly differently.
     fn step(self, ttl: Duration) -> Duration {
         let when_stale = LONGEST_NOTE_INTERVAL.min(ttl / 20);
         let step = if self.ends > self.at { (self.ends - self.at) / 4 } else { when_stale };
@@ -46,7 +48,7 @@ impl Due {
 /// A reload that has come due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Planned {
-    /// The earliest and the latest that the old entry may seem to expire.
+    /// The earliest and the latest expiry time that still count as the old entry's.
     ends: (Time, Time),
     pub last_read: Time,
 }
@@ -97,7 +99,8 @@ pub(crate) enum Next {
 }
 
 impl<J> State<J> {
-    /// Moves a key to `next_try`, or without one takes it out.
+    /// Moves a key to `next_try`. With `None` it removes the key and returns it, to be dropped
+    /// outside the lock.
     fn move_to(&mut self, key: &Key, next_try: Option<Time>) -> Option<WarmKey<J>> {
         let warm = self.keys.get_mut(key)?;
         self.by_due.remove(&(warm.next_try, key.clone()));
@@ -129,7 +132,9 @@ impl<J: Clone> Schedule<J> {
 
     /// Notes a read, and returns when the next one should be noted.
     pub fn note_read(&self, key: &Key, now: Time) -> Time {
-        self.state.lock().keys.get_mut(key).into_iter().for_each(|warm| warm.last_read = now);
+        if let Some(warm) = self.state.lock().keys.get_mut(key) {
+            warm.last_read = now;
+        }
         now + self.note_interval
     }
 
@@ -154,8 +159,13 @@ impl<J: Clone> Schedule<J> {
                 (Some(std::mem::replace(&mut warm.job, job)), due.at < warm.next_try)
             }
             None => {
-                let (last_read, replace_job_at, next_try) = (now, now, Time::NEVER);
-                let warm = WarmKey { job, replace_job_at, last_read, due, next_try };
+                let warm = WarmKey {
+                    job,
+                    replace_job_at: now,
+                    last_read: now,
+                    due,
+                    next_try: Time::NEVER,
+                };
                 state.keys.insert(key.clone(), warm);
                 (None, true)
             }
@@ -172,7 +182,11 @@ impl<J: Clone> Schedule<J> {
     pub fn set_due(&self, key: &Key, due: Option<Due>) {
         let mut state = self.state.lock();
         let first_due = state.first_due();
-        state.keys.get_mut(key).zip(due).into_iter().for_each(|(warm, due)| warm.due = due);
+        if let Some(warm) = state.keys.get_mut(key)
+            && let Some(due) = due
+        {
+            warm.due = due;
+        }
         let _removed = state.move_to(key, due.map(|due| due.at));
         if state.first_due() < first_due {
             self.changed.notify_one();
@@ -204,7 +218,8 @@ impl<J: Clone> Schedule<J> {
         Some((job?, Planned { ends: (due.ends.minus(step), due.ends + step), last_read }))
     }
 
-    /// Tells it that its task was dropped before [`Next::Stop`], as when its runtime ends.
+    /// Records that the schedule's task was dropped before [`Next::Stop`], as when its runtime
+    /// ends.
     pub fn lose_task(&self) {
         self.state.lock().has_task = false;
     }
