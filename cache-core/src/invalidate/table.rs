@@ -71,8 +71,8 @@ impl Row {
     }
 
     fn turn_into_clear(&mut self, replaced: Option<&Queue>) {
-        let mut rows = replaced.into_iter().flat_map(Queue::values).chain([&*self]);
-        let spares_puts = rows.all(|row| row.target.action.spares_puts());
+        let spares_puts = self.target.action.spares_puts()
+            && replaced.is_none_or(|keys| keys.values().all(|row| row.target.action.spares_puts()));
         if replaced.is_some() {
             self.kind = Kind::QueuedClear;
         } else if REPEATS.contains(&self.kind) {

@@ -22,16 +22,6 @@ impl Removed {
             Some(_) => self.others.push(entry),
         }
     }
-
-    #[cfg(test)]
-    pub(super) fn len(&self) -> usize {
-        usize::from(self.first.is_some()) + self.others.len()
-    }
-
-    #[cfg(test)]
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<Entry>> {
-        self.first.iter().chain(&self.others)
-    }
 }
 
 impl FromIterator<Arc<Entry>> for Removed {

@@ -10,7 +10,8 @@ use tokio::time::{Instant, sleep};
 
 use super::*;
 use crate::clock::Time;
-use crate::entry::Meta;
+use crate::deps::Validity;
+use crate::entry::{Entry, Meta};
 use crate::environment::Environment;
 use crate::key::Key;
 
@@ -114,8 +115,12 @@ fn due(second: u64) -> Due {
     Due::of(&lasting_until(second + 100), TTL, at(second)).unwrap()
 }
 
-fn lasting_until(second: u64) -> Meta {
-    Meta::new(at(second), at(second), false)
+fn lasting_until(second: u64) -> Arc<Entry> {
+    entry(Meta::new(at(second), at(second), false))
+}
+
+fn entry(meta: Meta) -> Arc<Entry> {
+    Entry::new(&Key::Number(0), meta, Validity::NONE, ())
 }
 
 fn take_job(schedule: &Schedule<u32>, key: &Key, second: u64) -> Option<u32> {
@@ -129,7 +134,7 @@ fn only_a_kept_value_is_due_and_a_fifth_of_its_life_early() {
         schedule.add(
             &KEY,
             1,
-            Due::of(&Meta::new(at(100), at(100), absent), TTL, at(now))?,
+            Due::of(&entry(Meta::new(at(100), at(100), absent)), TTL, at(now))?,
             at(now),
         );
         Some(schedule.next(at(now)))
@@ -163,7 +168,7 @@ fn a_later_caller_replaces_the_job_and_does_not_delay_it() {
     let (job, planned) = schedule.take_job(&KEY, TTL, at(80)).unwrap();
     assert_eq!((job, planned.last_read), (2, at(51)));
     assert_eq!(
-        [90, 99, 101, 110].map(|it| planned.is_for(&lasting_until(it))),
+        [90, 99, 101, 110].map(|it| planned.is_for(&lasting_until(it).meta)),
         [false, true, true, false]
     );
 }
