@@ -60,9 +60,11 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
         ids: &[Id],
         key_of: impl Fn(&Id) -> Result<Cow<'_, K>, KeyError>,
     ) -> BatchStart<'_, K, Id, T> {
-        let (function, engine) = (&self.function, self.function.definition.engine_for_call());
-        let (mut lookups, mut keys, mut seen) =
-            (Lookups::default(), HashMap::new(), HashSet::new());
+        let function = &self.function;
+        let engine = function.definition.engine_for_call();
+        let mut lookups = Lookups::default();
+        let mut keys = HashMap::new();
+        let mut seen = HashSet::new();
         for id in ids.iter().filter(|id| seen.insert(*id)) {
             let key = match key_of(id) {
                 Ok(key) => key,
@@ -73,13 +75,18 @@ impl<K: Serialize + Hash + Eq + Clone + 'static, T: Cacheable> Cache<K, Option<T
             };
             if !self.hooks.is_valid(&key) {
                 function.note_invalid_key();
-            } else if let Some(value) = function.hit::<Option<T>, K>(&engine, caller, &key) {
-                lookups.found.extend(value.map(|value| (id.clone(), value)));
-            } else {
-                let mut call_key = function.call_key::<K>(&engine, &key, caller);
-                call_key.set_tags(&self.hooks.tags_of(&key), engine.keys);
-                lookups.missed.push((id.clone(), call_key));
-                keys.extend(self.hooks.batch_fallback().map(|_| (id.clone(), key.into_owned())));
+                continue;
+            }
+            match function.hit::<Option<T>, K>(&engine, caller, &key) {
+                Ok(value) => lookups.found.extend(value.map(|value| (id.clone(), value))),
+                Err(encoded) => {
+                    let mut call_key = function.call_key::<K>(&engine, &key, encoded, caller);
+                    call_key.set_tags(&self.hooks.tags_of(&key), engine.keys);
+                    lookups.missed.push((id.clone(), call_key));
+                    keys.extend(
+                        self.hooks.batch_fallback().map(|_| (id.clone(), key.into_owned())),
+                    );
+                }
             }
         }
         BatchStart { cache: self, engine, lookups, keys }

@@ -143,7 +143,7 @@ impl<K, V: Cacheable> Cache<K, V> {
         K: Clone,
     {
         let owned = Some(key.to_key()).filter(|key| self.hooks.is_valid(key))?;
-        let mut call_key = self.function.call_key(engine, key, CallingFunction::default());
+        let mut call_key = self.function.call_key(engine, key, None, CallingFunction::default());
         call_key.set_tags(&self.hooks.tags_of(&owned), engine.keys);
         call_key.error().is_none().then_some(call_key)
     }

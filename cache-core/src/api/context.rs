@@ -108,6 +108,6 @@ pub fn depends_on<T: Display>(tag: T) -> impl Future<Output = ()> + Send {
     }
 }
 
-async fn inside<F: Future>(mut frame: Frame, mut future: Pin<&mut F>) -> F::Output {
+async fn inside<F: Future>(frame: Frame, mut future: Pin<&mut F>) -> F::Output {
     std::future::poll_fn(|context| frame.around(|| future.as_mut().poll(context))).await
 }

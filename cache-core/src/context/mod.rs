@@ -9,7 +9,7 @@ pub(crate) use self::carried::{Carried, Enclosing};
 pub use self::observer::{Observation, Status};
 pub(crate) use self::observer::{Observed, Observer};
 pub(crate) use self::stack::{
-    Context, Control, EnclosingLoad, Frame, KeyHashes, Load, current, enclosing_load,
-    forbids_stores, is_in_own_transaction, is_inside_load_of, is_loading, is_plain, observer,
-    transaction,
+    Context, Control, EnclosingLoad, Frame, KeyHashes, Load, LoadFacts, current, enclosing_load,
+    forbids_stores, is_in_own_transaction, is_inside_any, is_inside_load_of, is_loading, is_plain,
+    observer, transaction,
 };

@@ -19,8 +19,26 @@ const SCANNED_DEPTH: usize = 16;
 
 thread_local! {
     /// All that a hit reads of its context.
-    static IS_PLAIN: Cell<bool> = const { Cell::new(true) };
+    static MODE: Cell<Mode> = const { Cell::new(Mode::Outside) };
+    /// Most loads are inside nothing and make no cached call. So such a load waits here, and is pushed
+    /// only once somebody looks at the stack.
+    static UNPUSHED: Cell<Option<LoneLoad>> = const { Cell::new(None) };
     static STACK: RefCell<Stack> = const { RefCell::new(Stack { levels: Vec::new(), deep: None }) };
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Outside,
+    /// It is inside frames, but none has a say in a hit.
+    Plain,
+    Noted,
+}
+
+/// A [`Load`] of one key that has read nothing yet.
+#[derive(Clone, Copy)]
+struct LoneLoad {
+    facts: LoadFacts,
+    key: Option<u64>,
 }
 
 /// One future that changes the meaning of the calls inside it.
@@ -47,16 +65,21 @@ pub(crate) enum Control {
 /// One run of a body.
 #[derive(Clone)]
 pub(crate) struct Load {
+    pub facts: LoadFacts,
+    pub keys: KeyHashes,
+    /// What it has read. It is made at its first cached call.
+    pub inputs: Option<Arc<Dependencies>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct LoadFacts {
     /// The engine's address, which only tells engines apart.
     pub engine: usize,
-    pub keys: KeyHashes,
+    pub began: Moment,
     pub holds_permit: bool,
     /// Whether its value may go to the backend.
     pub has_lease: bool,
     pub awaits_stale_inputs: bool,
-    pub began: Moment,
-    /// What it has read. It is made at its first cached call.
-    pub inputs: Option<Arc<Dependencies>>,
 }
 
 /// The keys whose flights a load leads. If two keys ever shared a hash, a call would load alone
@@ -102,6 +125,7 @@ impl Inherited {
 }
 
 /// A call's context.
+#[derive(Default)]
 pub(crate) struct Context {
     pub load: Option<EnclosingLoad>,
     pub transaction: Option<Arc<Transaction>>,
@@ -141,17 +165,40 @@ impl Load {
     }
 }
 
-impl Frame {
-    /// Runs `poll` inside this frame.
-    #[inline]
+impl Load {
+    /// Runs `poll` inside this load.
+    #[inline(always)]
     pub fn around<R>(&mut self, poll: impl FnOnce() -> R) -> R {
-        let _entered = with_stack(|stack| stack.push(self)).map(|()| Entered(self));
+        match self {
+            &mut Self { facts, keys: KeyHashes::One(key), inputs: None } if !is_inside_any() => {
+                UNPUSHED.with(|it| it.set(Some(LoneLoad { facts, key })));
+                MODE.with(|it| it.set(Mode::Noted));
+            }
+            _ => push(Frame::Load(self.clone())),
+        }
+        let _entered = EnteredLoad(self);
         poll()
     }
+}
 
-    #[inline]
-    pub fn inputs(&self) -> Option<&Arc<Dependencies>> {
-        self.as_load()?.inputs.as_ref()
+/// Leaves the load, after a panic too, and keeps the inputs that its copy on the stack has gained.
+struct EnteredLoad<'a>(&'a mut Load);
+
+impl Drop for EnteredLoad<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if UNPUSHED.with(Cell::take).is_some() {
+            MODE.with(|it| it.set(Mode::Outside));
+        } else if let Some(inputs) = pop() {
+            self.0.inputs = Some(inputs);
+        }
+    }
+}
+
+impl Frame {
+    /// Runs `poll` inside this frame.
+    pub fn around<R>(&self, poll: impl FnOnce() -> R) -> R {
+        inside_all(std::slice::from_ref(self), poll)
     }
 
     fn as_load(&self) -> Option<&Load> {
@@ -159,23 +206,25 @@ impl Frame {
     }
 }
 
-/// Takes the frame's copy off the stack, after a panic too, and keeps the inputs that it has gained.
-struct Entered<'a>(&'a mut Frame);
+fn push(frame: Frame) {
+    with_stack(|stack| stack.push(frame));
+}
 
-impl Drop for Entered<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if let (Some(inputs), Frame::Load(load)) = (with_stack(Stack::pop).flatten(), &mut *self.0)
-        {
-            load.inputs = Some(inputs);
-        }
-    }
+fn pop() -> Option<Arc<Dependencies>> {
+    with_stack(Stack::pop)?
 }
 
 /// `None` while the thread is ending.
 #[inline]
 fn with_stack<R>(visit: impl FnOnce(&mut Stack) -> R) -> Option<R> {
-    STACK.try_with(|stack| visit(&mut stack.borrow_mut())).ok()
+    let visit = |stack: &RefCell<Stack>| {
+        let stack = &mut stack.borrow_mut();
+        if let Some(LoneLoad { facts, key }) = UNPUSHED.with(Cell::take) {
+            stack.push(Frame::Load(Load { facts, keys: KeyHashes::One(key), inputs: None }));
+        }
+        visit(stack)
+    };
+    STACK.try_with(visit).ok()
 }
 
 impl Stack {
@@ -184,19 +233,18 @@ impl Stack {
         self.levels.last().map_or_else(Inherited::default, |level| level.inherited)
     }
 
-    #[inline(always)]
-    fn push(&mut self, frame: &Frame) {
+    fn push(&mut self, frame: Frame) {
         let mut inherited = self.inherited();
         let depth = Some(self.levels.len() as u32);
-        match frame {
+        match &frame {
             Frame::Load(load) => {
                 inherited.tracker = depth;
                 inherited.observer = None;
                 if inherited.control == Control::Refresh {
                     inherited.control = Control::Usual;
                 }
-                inherited.holds_permit |= load.holds_permit;
-                inherited.reaches_backend |= load.has_lease;
+                inherited.holds_permit |= load.facts.holds_permit;
+                inherited.reaches_backend |= load.facts.has_lease;
             }
             Frame::Transaction(_) | Frame::CarriedTransaction(_) => inherited.transaction = depth,
             Frame::Untracked => {
@@ -206,14 +254,22 @@ impl Stack {
             Frame::Control(control) => inherited.control = inherited.control.max(*control),
             Frame::Observe(_) => inherited.observer = depth,
         }
-        self.levels.push(Level { frame: frame.clone(), inherited });
+        self.levels.push(Level { frame, inherited });
         if self.levels.len() > SCANNED_DEPTH {
             self.count_deepest(1);
         }
-        IS_PLAIN.with(|it| it.set(inherited.is_plain()));
+        self.publish_mode();
     }
 
-    #[inline(always)]
+    fn publish_mode(&self) {
+        let mode = match self.levels.last() {
+            None => Mode::Outside,
+            Some(level) if level.inherited.is_plain() => Mode::Plain,
+            Some(_) => Mode::Noted,
+        };
+        MODE.with(|it| it.set(mode));
+    }
+
     fn pop(&mut self) -> Option<Arc<Dependencies>> {
         if self.levels.len() > SCANNED_DEPTH {
             self.count_deepest(-1);
@@ -223,7 +279,7 @@ impl Stack {
             _ => None,
         };
         self.levels.truncate(self.levels.len() - 1);
-        IS_PLAIN.with(|it| it.set(self.inherited().is_plain()));
+        self.publish_mode();
         inputs
     }
 
@@ -231,7 +287,7 @@ impl Stack {
     fn count_deepest(&mut self, step: i32) {
         let Some(load) = self.levels.last().and_then(|level| level.frame.as_load()) else { return };
         let deep = self.deep.get_or_insert_default();
-        for key in load.hashes().iter().map(|hash| (load.engine, *hash)) {
+        for key in load.hashes().iter().map(|hash| (load.facts.engine, *hash)) {
             let count = deep.entry(key).or_default();
             *count = count.saturating_add_signed(step);
             if *count == 0 {
@@ -250,9 +306,9 @@ impl Stack {
         let inputs = Arc::clone(load.inputs.get_or_insert_with(Dependencies::new));
         Some(EnclosingLoad {
             inputs,
-            began: load.began,
+            began: load.facts.began,
             reaches_backend,
-            awaits_stale_inputs: load.awaits_stale_inputs,
+            awaits_stale_inputs: load.facts.awaits_stale_inputs,
         })
     }
 
@@ -280,22 +336,23 @@ impl Stack {
 /// Whether a hit may be returned with nothing noted, since no frame has a say in it.
 #[inline]
 pub(crate) fn is_plain() -> bool {
-    IS_PLAIN.with(Cell::get)
+    MODE.with(Cell::get) != Mode::Noted
 }
 
-/// `None` outside every frame.
 #[inline]
-pub(crate) fn current() -> Option<Context> {
-    let read = |stack: &mut Stack| {
-        (!stack.levels.is_empty()).then(|| Context {
-            load: stack.enclosing_load(),
-            transaction: stack.transaction(),
-            observer: stack.observer(),
-            control: stack.inherited().control,
-            holds_permit: stack.inherited().holds_permit,
-        })
+pub(crate) fn is_inside_any() -> bool {
+    MODE.with(Cell::get) != Mode::Outside
+}
+
+pub(crate) fn current() -> Context {
+    let read = |stack: &mut Stack| Context {
+        load: stack.enclosing_load(),
+        transaction: stack.transaction(),
+        observer: stack.observer(),
+        control: stack.inherited().control,
+        holds_permit: stack.inherited().holds_permit,
     };
-    with_stack(read)?
+    with_stack(read).unwrap_or_default()
 }
 
 pub(crate) fn enclosing_load() -> Option<EnclosingLoad> {
@@ -343,7 +400,7 @@ pub(super) fn frames_for_spawned_task() -> Option<(Vec<Frame>, Arc<Dependencies>
         // A body may spawn any number of tasks, so each must wait for its permits as others do.
         for frame in &mut frames {
             if let Frame::Load(load) = frame {
-                load.holds_permit = false;
+                load.facts.holds_permit = false;
             }
         }
         frames.extend(inherited.tracker.is_none().then_some(Frame::Untracked));
@@ -366,14 +423,14 @@ pub(super) fn inside_all<R>(frames: &[Frame], poll: impl FnOnce() -> R) -> R {
 
     let _entered = with_stack(|stack| {
         let depth = PopTo(stack.levels.len());
-        frames.iter().for_each(|frame| stack.push(frame));
+        frames.iter().for_each(|frame| stack.push(frame.clone()));
         depth
     });
     poll()
 }
 
 pub(crate) fn is_inside_load_of(engine: usize) -> bool {
-    with_stack(|stack| stack.loads().any(|load| load.engine == engine)) == Some(true)
+    with_stack(|stack| stack.loads().any(|load| load.facts.engine == engine)) == Some(true)
 }
 
 /// Whether the call is inside its own key's load, and so would wait for itself.
@@ -383,7 +440,7 @@ pub(crate) fn is_loading(engine: usize, key_hash: impl FnOnce() -> u64) -> bool 
         !stack.levels.is_empty() && {
             let hash = key_hash();
             let has_key =
-                |it: &Load| it.engine == engine && it.hashes().binary_search(&hash).is_ok();
+                |it: &Load| it.facts.engine == engine && it.hashes().binary_search(&hash).is_ok();
             stack.loads().take(SCANNED_DEPTH).any(has_key)
                 || stack.deep.as_ref().is_some_and(|deep| deep.contains_key(&(engine, hash)))
         }

@@ -300,11 +300,12 @@ where
             self.leave_to_caller(owned);
             return None;
         };
-        let only_rechecks = admitted.keys().iter().all(LoadGuard::is_recheck);
+        let only_rechecks = admitted.keys().iter().all(|guard| guard.is_recheck());
         let is_shared = admitted.keys().iter().any(|guard| guard.flight.is_some());
         let (values, loaded) = {
-            let (output, finished) = admitted.run(self.engine, pin!(body), None).await;
-            match finished.judge(self.shape.split(output), self.errors) {
+            let mut running = admitted.start(self.engine, None);
+            let output = running.body(pin!(body)).await;
+            match running.finish(self.shape.split(output), self.errors) {
                 Ok((mut found, loaded)) => (split(&owned.keys, &mut found), loaded),
                 Err(failed) => return self.after_failure(owned, failed, only_rechecks),
             }
@@ -338,7 +339,7 @@ where
                 return Box::pin(self.run(Round { load: Ok(admitted), owned }, body)).await;
             }
         };
-        let only_rechecks = guards.iter().all(LoadGuard::is_recheck);
+        let only_rechecks = guards.iter().all(|guard| guard.is_recheck());
         let keys = owned.keys.clone();
         let work = Work {
             shape: self.shape,
@@ -398,7 +399,7 @@ where
         let mut rereads = Vec::new();
         for ((caller, value), committed) in owned.callers.iter_mut().zip(&mut values).zip(committed)
         {
-            caller.note_own_load(&committed.report, committed.stored());
+            caller.note_own_load(&committed);
             if committed.stored().is_some() && caller.has_deferred_dependency() {
                 rereads.push(async {
                     if let Some(read) =

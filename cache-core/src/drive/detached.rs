@@ -99,12 +99,12 @@ where
     let Some(&Caller { mut wait, .. }) = callers.first() else {
         return Ended::LeftToCaller(Vec::new());
     };
-    let stale: Vec<_> = guards.iter().map(LoadGuard::stale).collect();
+    let stale: Vec<_> = guards.iter().map(|guard| guard.stale()).collect();
     let soft_deadline = callers.iter().map(|it| it.soft_deadline).min().unwrap_or_default();
     let can_all_leave = || callers.iter().zip(&stale).all(|(it, stale)| can_leave(it, stale));
     // A caller that will leave holds no permit for long, so its load can wait for one.
     wait.must_not_wait &= !can_all_leave();
-    let loads = guards.into_iter().map(LoadGuard::park).collect();
+    let loads = guards.into_iter().map(|guard| guard.park()).collect();
     let caller = Arc::new(());
     let load = work.run(Arc::clone(engine), loads, wait, Arc::downgrade(&caller)).in_current_span();
     let load = engine.task_locals.capture().scope(load);
@@ -156,8 +156,10 @@ where
         let (values, loaded) = {
             let deadline = clock.now() + engine.policy.load_timeout;
             let body = pin!(clock.before(deadline, AssertUnwindSafe(body).catch_unwind()));
-            match admitted.run(&engine, body, None).await {
-                (Some(Ok(output)), finished) => match finished.judge(shape.split(output), errors) {
+            let mut running = admitted.start(&engine, None);
+            let ended = running.body(body).await;
+            match ended {
+                Some(Ok(output)) => match running.finish(shape.split(output), errors) {
                     Ok((value, loaded)) => (split(value), loaded),
                     Err(failed) => {
                         failed.is_failure().then(warn_if_alone);
@@ -165,14 +167,14 @@ where
                     }
                 },
                 // It may lack something that its caller's task has, so a caller runs it there.
-                (Some(Err(_panic)), finished) => {
+                Some(Err(_panic)) => {
                     engine.report.panicked_in_background();
-                    finished.abandon(|key| engine.reloads.leave_to_caller(key));
+                    running.abandon(|key| engine.reloads.leave_to_caller(key));
                     return Ended::LeftToCaller(Vec::new());
                 }
-                (None, finished) => {
+                None => {
                     warn_if_alone();
-                    return Ended::TimedOut(finished.time_out());
+                    return Ended::TimedOut(running.time_out());
                 }
             }
         };

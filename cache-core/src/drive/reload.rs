@@ -50,8 +50,9 @@ where
             };
             let reload = async {
                 let uncommitted = {
-                    let (output, finished) = admitted.run(engine, body, Some(&caused_by)).await;
-                    match finished.judge(shape.split(output), errors) {
+                    let mut running = admitted.start(engine, Some(&caused_by));
+                    let output = running.body(body).await;
+                    match running.finish(shape.split(output), errors) {
                         Ok((value, loaded)) => loaded.with_value(&value),
                         Err(failed) if failed.is_failure() => return Err(Ending::Failed),
                         Err(_) => return Ok(None),

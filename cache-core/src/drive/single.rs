@@ -145,8 +145,9 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
     ) -> S::Output {
         let Returns { shape, errors, .. } = self.returns;
         let (value, uncommitted) = {
-            let (output, finished) = admitted.run(self.caller.query.engine, body, None).await;
-            match finished.judge(shape.split(output), errors) {
+            let mut running = admitted.start(self.caller.query.engine, None);
+            let output = running.body(body).await;
+            match running.finish(shape.split(output), errors) {
                 Ok((value, loaded)) => {
                     let uncommitted = loaded.with_value(&value);
                     (value, uncommitted)
@@ -172,7 +173,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
         committed: Committed,
         on_stored: impl FnOnce(Query<'_>, &Entry),
     ) -> bool {
-        self.caller.note_own_load(&committed.report, committed.stored());
+        self.caller.note_own_load(&committed);
         let Some(entry) = committed.stored() else { return false };
         on_stored(self.caller.query, entry);
         self.caller.has_deferred_dependency()

@@ -43,10 +43,12 @@ struct Details {
 }
 
 impl CallKey {
+    /// `encoded` spares it encoding the key again.
     #[inline]
     pub fn new<Q: Serialize + Hash + ?Sized>(
         engine: &Engine,
         key: &Q,
+        encoded: Option<Key>,
         digester: &Digester,
         function: CallingFunction,
     ) -> Self {
@@ -56,7 +58,7 @@ impl CallKey {
             && !function.has_connection
             && !function.must_not_store
             && engine.task_locals.is_empty();
-        match engine.keys.encode(key) {
+        match encoded.map_or_else(|| engine.keys.encode(key), Ok) {
             Ok(key) if is_plain => Self { key, details: None },
             key => Self::with_details(engine, key, digest, function),
         }

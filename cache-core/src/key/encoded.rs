@@ -43,8 +43,13 @@ impl<'a> KeyRef<'a> {
     pub fn to_key(self) -> Key {
         match self {
             Self::Number(number) => Key::Number(number),
-            Self::Text(text) => Key::Text(String::from_utf8_lossy(text).into()),
+            Self::Text(text) => Self::text_to_key(text),
         }
+    }
+
+    fn text_to_key(text: &[u8]) -> Key {
+        // The encoder writes only UTF-8.
+        Key::Text(str::from_utf8(text).unwrap_or_default().into())
     }
 
     /// The memory that it owns as a [`Key`]: for long text, an `Arc` and the allocator's header.

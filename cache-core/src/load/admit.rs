@@ -83,7 +83,7 @@ async fn ask_limits<'a>(
     let is_exempt = engine.limits.is_unlimited()
         || !engine.is_enabled()
         || guards.iter().any(|guard| guard.transaction().is_some());
-    let admission = if guards.iter().all(LoadGuard::is_recheck) {
+    let admission = if guards.iter().all(|guard| guard.is_recheck()) {
         Some(engine.limits.admit_recheck()?)
     } else if is_exempt {
         None

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::admit::{Many, One};
-use super::guard::{LoadGuard, Purpose};
+use super::guard::{KeyLoad, LoadGuard, Purpose};
 use super::refresh;
 use crate::clock::Time;
 use crate::deps::{Dependencies, Evidence, Moment, Proof, Validity};
@@ -33,13 +33,14 @@ pub(crate) struct Loaded<K> {
 pub(crate) struct Uncommitted<'a> {
     guard: LoadGuard<'a>,
     entry: Option<Arc<Entry>>,
-    report: LoadReport,
+    report: Option<Box<LoadReport>>,
     now: Time,
 }
 
 /// How one key's load has ended.
 pub(crate) struct Committed {
-    pub report: LoadReport,
+    /// `None` for a caller that has no frames to tell.
+    pub report: Option<Box<LoadReport>>,
     pub entry: Option<Arc<Entry>>,
     /// Whether later calls may get that entry. They don't if it was fenced, or has no lifetime.
     is_stored: bool,
@@ -53,7 +54,7 @@ impl Committed {
 }
 
 impl<'a> Loaded<One<'a>> {
-    #[inline]
+    #[inline(always)]
     pub fn with_value<V: Cacheable>(self, value: &V) -> Uncommitted<'a> {
         let [guard] = self.keys;
         Uncommitted::new(guard, self.timing, Some(value))
@@ -80,18 +81,18 @@ impl<'a> Loaded<Many<'a>> {
 }
 
 impl<'a> Uncommitted<'a> {
-    #[inline]
+    #[inline(always)]
     fn new<V: Cacheable>(mut guard: LoadGuard<'a>, timing: Timing, value: Option<&V>) -> Self {
-        let mut report = guard.report(timing, false);
-        let entry = value.and_then(|value| {
-            let (meta, validity) = guard.describe(value, &mut report, timing.ended)?;
-            Some(Entry::new(guard.query.key(), meta, validity, value.clone()))
+        let mut report = None;
+        let draft = guard.describe(value.map(|value| value as &Value), timing, &mut report);
+        let entry = draft.zip(value).map(|((meta, validity), value)| {
+            Entry::new(guard.query.key(), meta, validity, value.clone())
         });
         Self { guard, entry, report, now: timing.ended }
     }
 
     /// [`Uncommitted::commit`] with no await, where the backend has no part in it.
-    #[inline]
+    #[inline(always)]
     pub fn commit_at_once(self) -> Result<Committed, Self> {
         match self.guard.lease.is_some() || self.guard.purpose == Purpose::Refresh {
             true => Err(self),
@@ -116,32 +117,37 @@ impl<'a> Uncommitted<'a> {
         self.commit_locally(stored)
     }
 
+    #[inline(always)]
     fn commit_locally(self, in_backend: Stored) -> Committed {
         let Self { guard, entry, report, now } = self;
-        let engine = guard.query.engine;
-        let is_stored = entry.as_ref().is_some_and(|entry| {
-            let is_fenced = matches!(in_backend, Stored::Fenced | Stored::Overtaken);
-            let is_kept = entry.is_kept(now) && !is_fenced;
-            let change = if is_kept { CopyChange::Store(entry) } else { CopyChange::Remove };
-            let was_attached = guard.complete(|| Outcome::Fresh(Arc::clone(entry)), change);
-            if !was_attached || is_fenced {
-                engine.report.counts().fenced_stores.increment();
-            }
-            was_attached && is_kept
-        });
+        let is_stored =
+            entry.as_ref().is_some_and(|entry| guard.store_locally(entry, in_backend, now));
         Committed { report, entry, is_stored }
     }
 }
 
-impl LoadGuard<'_> {
-    /// What the result of its body depends on. A load that must stay private gives up its flight and
-    /// its lease here.
-    #[inline]
+impl KeyLoad<'_> {
+    /// Ends its flight. True if later calls may get the entry.
+    fn store_locally(self: Box<Self>, entry: &Arc<Entry>, in_backend: Stored, now: Time) -> bool {
+        let engine = self.query.engine;
+        let is_fenced = matches!(in_backend, Stored::Fenced | Stored::Overtaken);
+        let is_kept = entry.is_kept(now) && !is_fenced;
+        let change = if is_kept { CopyChange::Store(entry) } else { CopyChange::Remove };
+        let was_attached = self.complete(|| Outcome::Fresh(Arc::clone(entry)), change);
+        if !was_attached || is_fenced {
+            engine.report.counts().fenced_stores.increment();
+        }
+        was_attached && is_kept
+    }
+
+    /// Its body has ended. A load that must stay private gives up its flight and its lease here.
+    #[inline(always)]
     pub(super) fn report(&mut self, timing: Timing, has_failed: bool) -> LoadReport {
         self.began_at = timing.began.time;
-        let dependencies = (!self.dependencies.is_empty())
-            .then(|| self.finish_dependencies(timing.began))
-            .flatten();
+        let dependencies = match self.dependencies.is_empty() {
+            true => None,
+            false => self.finish_dependencies(timing.began),
+        };
         let is_private = self.query.is_held(dependencies.as_ref());
         if is_private {
             self.flight = None;
@@ -175,14 +181,25 @@ impl LoadGuard<'_> {
         self.dependencies.union()
     }
 
-    /// All of the value's entry but the value, unless this load stores nothing. It also tells `report`
-    /// the value's own deadline.
+    /// All of the value's entry but the value, unless this load stores nothing. A caller that has
+    /// frames gets a report `for_frames`.
     fn describe(
-        &self,
-        value: &Value,
-        report: &mut LoadReport,
-        now: Time,
+        &mut self,
+        value: Option<&Value>,
+        timing: Timing,
+        for_frames: &mut Option<Box<LoadReport>>,
     ) -> Option<(Meta, Validity)> {
+        let mut report = self.report(timing, false);
+        let draft = value.and_then(|value| self.draft(value, &mut report, timing.ended));
+        if self.surroundings.is_some() {
+            *for_frames = Some(Box::new(report));
+        }
+        draft
+    }
+
+    /// It also tells `report` the value's own deadline.
+    #[inline(always)]
+    fn draft(&self, value: &Value, report: &mut LoadReport, now: Time) -> Option<(Meta, Validity)> {
         let engine = self.query.engine;
         let is_nested = self.surroundings.as_ref().is_some_and(|it| it.is_nested);
         if self.flight.is_none() && !(is_nested && engine.policy.has_ttl_from) {

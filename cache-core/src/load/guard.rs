@@ -13,7 +13,11 @@ use crate::local::{FlightGuard, ParkedFlight};
 use crate::records::{LeaseGuard, SharedValidation, Stored};
 
 /// Dropping it, on cancellation or a panic, hands the key to a waiter, here or in another process.
-pub(crate) struct LoadGuard<'a> {
+///
+/// It is boxed, since every step moves it.
+pub(crate) type LoadGuard<'a> = Box<KeyLoad<'a>>;
+
+pub(crate) struct KeyLoad<'a> {
     pub query: Query<'a>,
     /// A load without one stores nothing, and answers nobody else.
     pub flight: Option<FlightGuard<'a, Outcome>>,
@@ -48,7 +52,7 @@ pub(crate) struct Surroundings {
     pub lacking_tokens: Vec<Arc<WatchedSource>>,
 }
 
-impl<'a> LoadGuard<'a> {
+impl KeyLoad<'_> {
     pub fn stale(&self) -> Option<Arc<Entry>> {
         self.flight.as_ref()?.stale().cloned()
     }
@@ -80,12 +84,12 @@ impl<'a> LoadGuard<'a> {
     /// Ends its flight, and lets its lease go. False if an invalidation has overtaken the flight.
     #[inline]
     pub(super) fn complete(
-        self,
+        mut self: Box<Self>,
         outcome: impl FnOnce() -> Outcome,
         change: CopyChange<'_>,
     ) -> bool {
-        let Query { engine, .. } = self.query;
-        self.flight.is_none_or(|flight| engine.complete(flight, self.query.key(), outcome, change))
+        let Some(flight) = self.flight.take() else { return true };
+        self.query.engine.complete(flight, self.query.key(), outcome, change)
     }
 
     /// Uses up its lease.
@@ -109,7 +113,7 @@ impl<'a> LoadGuard<'a> {
     }
 
     /// For a load that was not admitted.
-    pub(super) fn refuse(self, refusal: Refusal) -> Outcome {
+    pub(super) fn refuse(self: Box<Self>, refusal: Refusal) -> Outcome {
         let outcome = Outcome::Refused(refusal, self.stale());
         // Otherwise each waiter in turn would lead, ask the backend, and meet the same open breaker.
         if refusal == Refusal::BreakerOpen {
@@ -118,7 +122,7 @@ impl<'a> LoadGuard<'a> {
         outcome
     }
 
-    pub fn park(self) -> ParkedLoad {
+    pub fn park(self: Box<Self>) -> ParkedLoad {
         ParkedLoad {
             query: self.query.to_owned(),
             held: Held {
@@ -150,7 +154,7 @@ struct Held {
 
 impl Held {
     fn take<'a>(&mut self, query: Query<'a>) -> LoadGuard<'a> {
-        LoadGuard {
+        Box::new(KeyLoad {
             query,
             flight: self.flight.take().map(|parked| parked.resume(&query.engine.local)),
             lease: self.lease.take(),
@@ -158,7 +162,7 @@ impl Held {
             began_at: self.began_at,
             purpose: self.purpose,
             surroundings: self.surroundings.take(),
-        }
+        })
     }
 }
 

@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! admit([LoadGuard])   -> Admitted | Refused
-//! Admitted::run(body)  -> Finished
-//! Finished::judge      -> Loaded | Failed
+//! Admitted::start      -> Running, which polls the body
+//! Running::finish      -> Loaded | Failed
 //! Loaded::commit       -> Committed
 //! ```
 
@@ -17,5 +17,5 @@ mod tests;
 
 pub(crate) use self::admit::{Admitted, Many, One, admit, admit_at_once};
 pub(crate) use self::commit::{AT_ONCE, Committed};
-pub(crate) use self::guard::{LoadGuard, ParkedLoad, Purpose, Surroundings};
+pub(crate) use self::guard::{KeyLoad, LoadGuard, ParkedLoad, Purpose, Surroundings};
 pub(crate) use self::run::Failed;

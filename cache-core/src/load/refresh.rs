@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::guard::LoadGuard;
+use super::guard::{KeyLoad, LoadGuard};
 use crate::backend::{self, Claim, ClaimMode, Token};
 use crate::clock::Time;
 use crate::engine::{CopyChange, Outcome};
@@ -17,7 +17,7 @@ use crate::remote::Client;
 use crate::scope::Target;
 
 /// Invalidates the key when it is dropped. Inside a transaction it is empty, and that does it instead.
-pub(super) fn invalidation(guard: &LoadGuard<'_>) -> InvalidationGuard {
+pub(super) fn invalidation(guard: &KeyLoad<'_>) -> InvalidationGuard {
     let outbox = &guard.query.engine.process.outbox;
     let mut invalidation = InvalidationGuard::new(outbox, vec![guard.query.removal()]);
     if let Some(transaction) = guard.transaction() {

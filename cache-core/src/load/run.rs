@@ -9,10 +9,10 @@ use tracing::Span;
 
 use super::admit::{Admitted, Keys};
 use super::commit::{Loaded, Timing};
-use super::guard::{LoadGuard, Purpose};
+use super::guard::{KeyLoad, LoadGuard, Purpose};
 use super::refresh;
 use crate::clock::Time;
-use crate::context::{Frame, KeyHashes, Load};
+use crate::context::{KeyHashes, Load, LoadFacts};
 use crate::deps::{Dependencies, Moment};
 use crate::engine::{CopyChange, Engine, Failure, Outcome};
 use crate::hooks::{ErrorHooks, SharedError};
@@ -23,17 +23,16 @@ use crate::limits::Admission;
 struct Attempt<'a> {
     engine: &'a Engine,
     admission: Option<Box<Admission<'a>>>,
-    began: Moment,
     /// A run counts once: at its end, or at `load_timeout`.
     is_counted: bool,
     timeout: Option<Pin<Box<Sleep>>>,
     span: Option<Box<Span>>,
     /// What the body's own cached calls find around them.
-    frame: Frame,
+    frame: Load,
 }
 
-/// Keys whose body has ended, and whose result is not judged yet.
-pub(crate) struct Finished<'a, K> {
+/// Keys whose body has begun.
+pub(crate) struct Running<'a, K> {
     attempt: Attempt<'a>,
     keys: K,
 }
@@ -53,37 +52,33 @@ impl<E> Failed<E> {
 
 impl<'a, K: Keys<'a>> Admitted<'a, K> {
     /// A background load names the call that it is `caused_by`.
-    #[inline]
-    pub fn run<F: Future>(
-        self,
-        engine: &'a Engine,
-        mut body: Pin<&mut F>,
-        caused_by: Option<&Span>,
-    ) -> impl Future<Output = (F::Output, Finished<'a, K>)> {
+    #[inline(always)]
+    pub fn start(self, engine: &'a Engine, caused_by: Option<&Span>) -> Running<'a, K> {
         let attempt = Attempt::start(engine, self.admission, self.keys.as_ref(), caused_by);
-        let mut run = Finished { attempt, keys: self.keys };
-        async move {
-            let output = std::future::poll_fn(|context| {
-                let Attempt { frame, span, .. } = &mut run.attempt;
-                let polled = frame.around(|| {
-                    let _inside = span.as_deref().map(Span::enter);
-                    body.as_mut().poll(context)
-                });
-                if polled.is_pending() {
-                    run.attempt.wait(run.keys.as_mut(), context);
-                }
-                polled
-            });
-            (output.await, run)
-        }
+        Running { attempt, keys: self.keys }
     }
 }
 
-impl<'a, K: Keys<'a>> Finished<'a, K> {
+impl<'a, K: Keys<'a>> Running<'a, K> {
+    #[inline(always)]
+    pub fn body<F: Future>(&mut self, mut body: Pin<&mut F>) -> impl Future<Output = F::Output> {
+        std::future::poll_fn(move |context| {
+            let Attempt { frame, span, .. } = &mut self.attempt;
+            let polled = frame.around(|| {
+                let _inside = span.as_deref().map(Span::enter);
+                body.as_mut().poll(context)
+            });
+            if polled.is_pending() {
+                self.attempt.wait(self.keys.as_mut(), context);
+            }
+            polled
+        })
+    }
+
     /// An error ends the flights with no await, so that the caller's future stays `Send` when the
     /// error is not.
-    #[inline]
-    pub fn judge<V, E>(
+    #[inline(always)]
+    pub fn finish<V, E>(
         mut self,
         result: Result<V, E>,
         errors: ErrorHooks<E>,
@@ -119,10 +114,10 @@ impl<'a, K: Keys<'a>> Finished<'a, K> {
     }
 }
 
-impl LoadGuard<'_> {
+impl KeyLoad<'_> {
     /// A failure leaves the old value to be served. Any other error shows that it is out of date.
     fn fail(
-        mut self,
+        mut self: Box<Self>,
         timing: Timing,
         is_failure: bool,
         error: Option<SharedError>,
@@ -145,7 +140,7 @@ impl LoadGuard<'_> {
 }
 
 impl<'a> Attempt<'a> {
-    #[inline]
+    #[inline(always)]
     fn start(
         engine: &'a Engine,
         admission: Option<Box<Admission<'a>>>,
@@ -163,32 +158,23 @@ impl<'a> Attempt<'a> {
         };
         let began = Moment { time, serial: engine.process.sources.serial() };
         engine.report.counts().loads.increment();
-        let span = tracing::info_span!(
-            "seawall.load",
-            cache = &*engine.report.name,
-            keys = guards.len(),
-            background = caused_by.is_some()
-        );
-        if let Some(cause) = caused_by {
-            span.follows_from(cause);
-        }
-        let frame = Frame::Load(Load {
+        let facts = LoadFacts {
             engine: engine.address(),
-            keys: KeyHashes::new(guards.iter().map(|it| Some(it.flight.as_ref()?.key_hash()))),
+            began,
             holds_permit: admission.as_ref().is_some_and(|it| it.has_permit()),
             has_lease: guards.iter().any(|guard| guard.lease.is_some()),
             awaits_stale_inputs: engine.lifetimes.should_await_stale_inputs(),
-            began,
-            inputs: None,
-        });
-        let span = (!span.is_none()).then(|| Box::new(span));
-        Self { engine, admission, began, is_counted: false, timeout: None, span, frame }
+        };
+        let keys = KeyHashes::new(guards.iter().map(|it| Some(it.flight.as_ref()?.key_hash())));
+        let frame = Load { facts, keys, inputs: None };
+        let span = span_of_load(engine, guards.len(), caused_by);
+        Self { engine, admission, is_counted: false, timeout: None, span, frame }
     }
 
     /// The body is waiting. Past `load_timeout` it goes on, but gives up all that others could be
     /// waiting for.
     fn wait(&mut self, guards: &mut [LoadGuard<'_>], context: &mut Context<'_>) {
-        if let Some(inputs) = self.frame.inputs() {
+        if let Some(inputs) = self.frame.inputs.as_ref() {
             share_inputs(inputs, guards, true);
         }
         let holds_anything = self.admission.as_ref().is_some_and(|it| it.holds_anything())
@@ -197,7 +183,7 @@ impl<'a> Attempt<'a> {
             return;
         }
         if self.timeout.is_none() {
-            let deadline = self.began.time + self.engine.policy.load_timeout;
+            let deadline = self.frame.facts.began.time + self.engine.policy.load_timeout;
             self.timeout = self.engine.clock().timer(deadline).map(Box::pin);
         }
         if self.timeout.as_mut().is_some_and(|timeout| timeout.as_mut().poll(context).is_ready()) {
@@ -208,10 +194,10 @@ impl<'a> Attempt<'a> {
 
     #[inline]
     fn end(&mut self, guards: &mut [LoadGuard<'_>], has_failed: bool) -> Timing {
-        if let Some(inputs) = self.frame.inputs() {
+        if let Some(inputs) = self.frame.inputs.as_ref() {
             self.finish_inputs(inputs, guards);
         }
-        Timing { began: self.began, ended: self.count(has_failed) }
+        Timing { began: self.frame.facts.began, ended: self.count(has_failed) }
     }
 
     fn finish_inputs(&self, inputs: &Arc<Dependencies>, guards: &mut [LoadGuard<'_>]) {
@@ -230,11 +216,11 @@ impl<'a> Attempt<'a> {
         let now = self.engine.clock().now();
         if !std::mem::replace(&mut self.is_counted, true) {
             let counts = report.counts();
-            counts.load_nanos.add(now.nanos_since(self.began.time));
+            counts.load_nanos.add(now.nanos_since(self.frame.facts.began.time));
             counts.load_failures.add(has_failed.into());
             #[cfg(feature = "metrics")]
             metrics::histogram!("seawall_load_duration_seconds", "cache" => report.name.clone())
-                .record(now - self.began.time);
+                .record(now - self.frame.facts.began.time);
         }
         if let Some(mut admission) = self.admission.take() {
             admission.finish(has_failed, now);
@@ -245,12 +231,22 @@ impl<'a> Attempt<'a> {
     #[cold]
     fn cut_off(&mut self) {
         let now = self.engine.clock().now();
-        let is_overdue = now - self.began.time >= self.engine.policy.load_timeout;
+        let is_overdue = now - self.frame.facts.began.time >= self.engine.policy.load_timeout;
         let is_hanging = self.admission.as_ref().is_some_and(|it| it.is_hanging(now));
         if std::thread::panicking() || is_overdue || is_hanging {
             self.count(true);
         }
     }
+}
+
+/// `None` if nobody listens for it.
+fn span_of_load(engine: &Engine, keys: usize, caused_by: Option<&Span>) -> Option<Box<Span>> {
+    let cache = &*engine.report.name;
+    let span = tracing::info_span!("seawall.load", cache, keys, background = caused_by.is_some());
+    if let Some(cause) = caused_by {
+        span.follows_from(cause);
+    }
+    (!span.is_none()).then(|| Box::new(span))
 }
 
 /// Once the body has made a cached call, each key depends on what it reads.
@@ -267,7 +263,7 @@ impl Drop for Attempt<'_> {
     #[inline]
     fn drop(&mut self) {
         // The tasks that a cancelled body has spawned are outside it from now on.
-        if let Some(inputs) = self.frame.inputs().filter(|inputs| !inputs.is_finished()) {
+        if let Some(inputs) = self.frame.inputs.as_ref().filter(|inputs| !inputs.is_finished()) {
             inputs.finish();
         }
         if !self.is_counted {

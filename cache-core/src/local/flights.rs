@@ -24,8 +24,10 @@ use crate::sync::atomic::AtomicUsize;
 
 /// `O` is the outcome that a leader gives its waiters.
 pub(super) struct Flights<O> {
-    /// Attached flights, and detached ones that have waiters.
-    table: HashTable<Flight<O>>,
+    /// Attached flights, and detached ones that have waiters. A shard seldom has two, and the first
+    /// is quicker to start and end outside the table.
+    first: Option<Flight<O>>,
+    others: HashTable<Flight<O>>,
     last_number: u64,
 }
 
@@ -87,6 +89,12 @@ impl<O> Flight<O> {
         self.is_attached && self.key == *key
     }
 
+    /// True if it has no waiters, and so can be forgotten.
+    fn detach(&mut self) -> bool {
+        self.is_attached = false;
+        self.waiters.is_none()
+    }
+
     /// Adds a waiter.
     pub fn join(&mut self) -> (FlightId, Arc<Waiters<O>>) {
         let waiters = self.waiters.get_or_insert_with(|| {
@@ -103,18 +111,26 @@ impl<O> Flight<O> {
 
 impl<O> Default for Flights<O> {
     fn default() -> Self {
-        Self { table: HashTable::new(), last_number: 0 }
+        Self { first: None, others: HashTable::new(), last_number: 0 }
     }
 }
 
 impl<O> Flights<O> {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.table.is_empty()
+        self.first.is_none() && self.others.is_empty()
     }
 
-    pub fn has(&self, hash: u64, key: &Key) -> bool {
-        self.table.find(hash, |flight| flight.is_attached_for(key)).is_some()
+    #[inline]
+    fn find(&mut self, hash: u64, matches: impl Fn(&Flight<O>) -> bool) -> Option<&mut Flight<O>> {
+        match &mut self.first {
+            Some(first) if matches(first) => Some(first),
+            _ => self.others.find_mut(hash, matches),
+        }
+    }
+
+    pub fn has(&mut self, hash: u64, key: &Key) -> bool {
+        self.find(hash, |flight| flight.is_attached_for(key)).is_some()
     }
 
     /// The flight that a caller on these terms is to join. One that won't do is detached, to be replaced.
@@ -127,17 +143,17 @@ impl<O> Flights<O> {
     ) -> Option<&mut Flight<O>> {
         let is_same =
             |it: &Flight<O>| it.is_attached_for(key) && it.terms.wants_same_value_as(terms);
-        let flight = self.table.find(hash, is_same)?;
+        let flight = self.find(hash, is_same)?;
         let wants_less = (terms.wants_fresh && flight.accepts_stale)
             || (terms.refresh.is_some() && flight.terms.refresh.is_none());
         if now >= flight.terms.overdue_at || flight.terms.dependencies.have_changed() || wants_less
         {
             self.detach_matching(hash, is_same);
         }
-        self.table.find_mut(hash, is_same)
+        self.find(hash, is_same)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn start(&mut self, hash: u64, key: &Key, terms: FlightTerms) -> FlightId {
         self.last_number += 1;
         let id = FlightId { hash, number: self.last_number };
@@ -150,23 +166,34 @@ impl<O> Flights<O> {
             stale: None,
             waiters: None,
         };
-        self.table.insert_unique(hash, flight, |flight| flight.id.hash);
+        match &mut self.first {
+            Some(_) => _ = self.others.insert_unique(hash, flight, |flight| flight.id.hash),
+            first => _ = first.get_or_insert(flight),
+        }
         id
     }
 
     /// `None` once the flight has ended, or was detached with no waiters.
+    #[inline]
     pub fn get(&mut self, id: FlightId) -> Option<&mut Flight<O>> {
-        self.table.find_mut(id.hash, |flight| flight.id.number == id.number)
+        self.find(id.hash, |flight| flight.id.number == id.number)
     }
 
     #[inline]
-    pub fn remove(&mut self, id: FlightId) -> Option<Flight<O>> {
-        let found = self.table.find_entry(id.hash, |flight| flight.id.number == id.number).ok()?;
-        let (flight, _) = found.remove();
-        if self.table.is_empty() && self.table.capacity() > 32 {
-            self.table = HashTable::new();
+    pub fn remove(&mut self, id: FlightId) {
+        match &self.first {
+            Some(first) if first.id.number == id.number => self.first = None,
+            _ => self.remove_other(id),
         }
-        Some(flight)
+    }
+
+    fn remove_other(&mut self, id: FlightId) {
+        if let Ok(found) = self.others.find_entry(id.hash, |flight| flight.id.number == id.number) {
+            found.remove();
+        }
+        if self.others.is_empty() && self.others.capacity() > 32 {
+            self.others = HashTable::new();
+        }
     }
 
     pub fn detach(&mut self, hash: u64, key: &Key) {
@@ -174,18 +201,16 @@ impl<O> Flights<O> {
     }
 
     fn detach_matching(&mut self, hash: u64, is_attached_match: impl Fn(&Flight<O>) -> bool) {
-        while let Ok(mut found) = self.table.find_entry(hash, &is_attached_match) {
-            match found.get().waiters {
-                Some(_) => found.get_mut().is_attached = false,
-                None => drop(found.remove()),
+        while let Some(flight) = self.find(hash, &is_attached_match) {
+            if flight.detach() {
+                let id = flight.id;
+                self.remove(id);
             }
         }
     }
 
     pub fn detach_all(&mut self) {
-        self.table.retain(|flight| {
-            flight.is_attached = false;
-            flight.waiters.is_some()
-        });
+        self.first.take_if(Flight::detach);
+        self.others.retain(|flight| !flight.detach());
     }
 }

@@ -28,7 +28,7 @@ pub(crate) enum Start<'a, O, E: Eviction = Chosen> {
 impl<O, E: Eviction> Tier<O, E> {
     /// Finds the key's copy if that `is_usable`, or else joins its flight, or else starts one. It is
     /// one step, so no flight can end between the look at the copy and the start.
-    #[inline]
+    #[inline(always)]
     pub fn start(
         &self,
         key: &Key,
@@ -83,16 +83,17 @@ impl<O, E: Eviction> Tier<O, E> {
         // Dropped last, so that a value's slow `Drop` holds up no waiter.
         let mut removed = Removed::default();
         let mut slot = self.slot_for(id.hash, &mut removed);
-        let Some(flight) = slot.flights().remove(id) else { return false };
-        let has_written =
-            flight.is_attached && !flight.terms.dependencies.have_changed() && write(&mut slot);
-        if let Some(waiters) = &flight.waiters {
+        let Some(flight) = slot.flights().get(id) else { return false };
+        let may_write = flight.is_attached && !flight.terms.dependencies.have_changed();
+        let waiters = flight.waiters.take().inspect(|waiters| {
             // Set under the lock, so that a waiter finds either the flight or its outcome.
             waiters.outcome.get_or_init(outcome);
-            waiters.last_stale.get_or_init(|| flight.stale.clone());
-        }
+            waiters.last_stale.get_or_init(|| flight.stale.take());
+        });
+        slot.flights().remove(id);
+        let has_written = may_write && write(&mut slot);
         slot.unlock();
-        if let Some(waiters) = &flight.waiters {
+        if let Some(waiters) = waiters {
             waiters.completed.notify_waiters();
         }
         has_written

@@ -157,7 +157,8 @@ impl Caller<'_> {
 
     /// Its own load has given an error.
     pub fn note_own_failure(&mut self, failure: &Failure) {
-        self.note_own_load(&failure.load, None);
+        warming::note(failure.load.has_failed);
+        self.tell_frames_of_load(&failure.load, None);
         // A failed refresh has ended nothing, so a load that gets over it depends on the key as usual.
         let query = self.query;
         if let Some(frames) = self.frames().filter(|_| failure.load.has_failed)

@@ -8,7 +8,7 @@ use crate::clock::Time;
 use crate::deps::DependencyGroups;
 use crate::engine::{Outcome, Unfit};
 use crate::entry::Entry;
-use crate::load::{LoadGuard, Purpose};
+use crate::load::{KeyLoad, LoadGuard, Purpose};
 use crate::local::{FlightGuard, FlightTerms, Start, Waiter};
 use crate::records::{LeaseGuard, bloom};
 
@@ -39,7 +39,6 @@ pub(crate) struct Leader<'a> {
 }
 
 /// It takes no await, and in the usual case one lock.
-#[inline]
 pub(crate) fn begin<'a>(caller: &mut Caller<'a>) -> Next<'a> {
     let query = caller.query;
     let engine = &**query.engine;
@@ -154,7 +153,7 @@ impl Look {
 }
 
 impl<'a> Leader<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn load(self, caller: &mut Caller<'a>, lease: Option<Box<LeaseGuard>>) -> Next<'a> {
         // Any other copy that the caller accepts would have answered it.
         let accepts =
@@ -201,7 +200,7 @@ impl<'a> Caller<'a> {
         let surroundings =
             self.has_frames().then(|| self.surroundings(&dependencies, has_claimed)).flatten();
         let query = self.query;
-        Next::Done(Read::Load(LoadGuard {
+        Next::Done(Read::Load(Box::new(KeyLoad {
             query,
             flight,
             lease,
@@ -209,6 +208,6 @@ impl<'a> Caller<'a> {
             began_at,
             purpose,
             surroundings,
-        }))
+        })))
     }
 }

@@ -14,7 +14,7 @@ use crate::engine::{LoadReport, Outcome, Query};
 use crate::entry::Entry;
 use crate::invalidate::Transaction;
 use crate::limits::WaitLimits;
-use crate::load::Surroundings;
+use crate::load::{Committed, Surroundings};
 
 pub(crate) struct Caller<'a> {
     pub query: Query<'a>,
@@ -88,8 +88,8 @@ impl<'a> Caller<'a> {
             caller.accept = Accept::Nothing;
             caller.is_counted = true;
         }
-        if let Some(context) = context::current() {
-            caller.enter(context);
+        if context::is_inside_any() {
+            caller.enter(context::current());
         }
         caller.start_soft_timeout(query.engine.policy.soft_timeout);
         caller
@@ -107,7 +107,8 @@ impl<'a> Caller<'a> {
         let takes_stale = query.engine.policy.strategy.plan().reloads_in_background;
         let mut caller =
             Self::alone(query, if takes_stale { Accept::Stale } else { Accept::Fresh });
-        if let Some(mut context) = context::current() {
+        if context::is_inside_any() {
+            let mut context = context::current();
             context.observer = None;
             if context.control == Control::Refresh {
                 context.control = Control::Usual;
@@ -243,16 +244,16 @@ impl<'a> Caller<'a> {
         self.frames.is_some()
     }
 
-    /// Its own load has ended, here or in a task, and has stored this entry.
+    /// Its own load has given a value, here or in a task.
     #[inline]
-    pub fn note_own_load(&mut self, report: &LoadReport, stored: Option<&Arc<Entry>>) {
-        warming::note(report.has_failed);
-        if self.frames.is_some() {
-            self.tell_frames_of_load(report, stored);
+    pub fn note_own_load(&mut self, committed: &Committed) {
+        warming::note(false);
+        if let Some(report) = &committed.report {
+            self.tell_frames_of_load(report, committed.stored());
         }
     }
 
-    fn tell_frames_of_load(&mut self, report: &LoadReport, stored: Option<&Arc<Entry>>) {
+    pub(super) fn tell_frames_of_load(&mut self, report: &LoadReport, stored: Option<&Arc<Entry>>) {
         let engine = self.query.engine;
         self.is_held |= report.is_private;
         let is_held = self.is_held;

@@ -2,6 +2,7 @@
 //!
 //! A call that has a context, or whose read must be noted, finds its copy in `begin`.
 
+use std::cell::Cell;
 use std::hash::Hash;
 
 use serde::Serialize;
@@ -13,27 +14,40 @@ use crate::engine::Engine;
 use crate::hooks::Cacheable;
 use crate::key::{Digester, FunctionId, Key, KeyRef, with_key};
 
-/// It is kept out of line, so that functions of the same types share it and it has registers of its own.
+/// After a miss, the key is in `encoded` unless it is unusable. It is kept out of line, so that functions of the same types share
+/// it and it has registers of its own.
 #[inline(never)]
-pub(crate) fn look_up<V, Q>(engine: &Engine, digester: &Digester, key: &Q) -> Option<V>
+pub(crate) fn look_up<V, Q>(
+    engine: &Engine,
+    digester: &Digester,
+    key: &Q,
+    encoded: &mut Option<Key>,
+) -> Option<V>
 where
     V: Cacheable,
     Q: Serialize + Hash + ?Sized,
 {
     let digest = || digester.digest(key, engine.keys).value();
     if !engine.has_plain_keys {
-        return hit_by_owned_key(engine, engine.keys.encode(key).ok()?, &digest);
+        return hit_by_owned_key(engine, encoded.insert(engine.keys.encode(key).ok()?), &digest);
     }
-    with_key(key, engine.keys.limit, |key| hit(engine, key, digest)).ok()?
+    let encoded = Cell::from_mut(encoded);
+    let hit_or_keep = |key: KeyRef<'_>| {
+        hit(engine, key, digest).or_else(|| {
+            encoded.set(Some(key.to_key()));
+            None
+        })
+    };
+    with_key(key, engine.keys.limit, hit_or_keep).ok()?
 }
 
 #[inline(never)]
 fn hit_by_owned_key<V: Cacheable>(
     engine: &Engine,
-    key: Key,
+    key: &Key,
     digest: &dyn Fn() -> Option<u64>,
 ) -> Option<V> {
-    hit(engine, engine.task_locals.partition(key).ok()?.as_ref(), digest)
+    hit(engine, engine.task_locals.partition(key.clone()).ok()?.as_ref(), digest)
 }
 
 #[inline(always)]

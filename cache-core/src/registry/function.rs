@@ -14,7 +14,7 @@ use crate::engine::CallKey;
 use crate::engine::CallingFunction;
 use crate::engine::Engine;
 use crate::hooks::{AnyValueHooks, Cacheable};
-use crate::key::Digester;
+use crate::key::{Digester, Key};
 use crate::{context, read};
 
 #[derive(Clone)]
@@ -32,11 +32,13 @@ impl Function {
         V: Cacheable,
         Q: Serialize + Hash + ?Sized,
     {
-        match self.definition.running_engine() {
-            Some(engine) => read::look_up(engine, &self.digester, key)
-                .ok_or_else(|| self.miss(Cow::Borrowed(engine), key, CallingFunction::default())),
-            None => self.start_and_look_up(CallingFunction::default(), key),
-        }
+        let Some(engine) = self.definition.running_engine() else {
+            return self.start_and_look_up(CallingFunction::default(), key);
+        };
+        let mut encoded = None;
+        read::look_up(engine, &self.digester, key, &mut encoded).ok_or_else(|| {
+            self.miss(Cow::Borrowed(engine), key, encoded, CallingFunction::default())
+        })
     }
 
     /// For a call that `valid_if` answers.
@@ -54,12 +56,11 @@ impl Function {
         V: Cacheable,
         Q: Serialize + Hash + ?Sized,
     {
-        match self.definition.running_engine() {
-            Some(engine) => self
-                .hit(engine, caller, key)
-                .ok_or_else(|| self.miss(Cow::Borrowed(engine), key, caller)),
-            None => self.start_and_look_up(caller, key),
-        }
+        let Some(engine) = self.definition.running_engine() else {
+            return self.start_and_look_up(caller, key);
+        };
+        self.hit(engine, caller, key)
+            .map_err(|encoded| self.miss(Cow::Borrowed(engine), key, encoded, caller))
     }
 
     #[cold]
@@ -69,33 +70,46 @@ impl Function {
         Q: Serialize + Hash + ?Sized,
     {
         let engine = self.definition.engine();
-        self.hit(&engine, caller, key).ok_or_else(|| self.miss(Cow::Owned(engine), key, caller))
+        self.hit(&engine, caller, key)
+            .map_err(|encoded| self.miss(Cow::Owned(engine), key, encoded, caller))
     }
 
-    /// The fast path is for the cache's owner, and for no call that may have to be private.
+    /// The fast path is for the cache's owner, and for no call that may have to be private. The
+    /// error has the key, if that was encoded.
     #[inline]
-    pub(crate) fn hit<V, Q>(&self, engine: &Engine, caller: CallingFunction, key: &Q) -> Option<V>
+    pub(crate) fn hit<V, Q>(
+        &self,
+        engine: &Engine,
+        caller: CallingFunction,
+        key: &Q,
+    ) -> Result<V, Option<Key>>
     where
         V: Cacheable,
         Q: Serialize + Hash + ?Sized,
     {
         let is_usual = engine.scope.signer.is_owned_by(caller.id)
             && (!caller.has_connection || !engine.process.outbox.has_holds());
-        is_usual.then(|| read::look_up(engine, &self.digester, key))?
+        let mut encoded = None;
+        let value = is_usual.then(|| read::look_up(engine, &self.digester, key, &mut encoded));
+        value.flatten().ok_or(encoded)
     }
 
-    /// Encodes the key again, which keeps owned keys off the fast path.
     #[inline(never)]
     fn miss<'f, Q>(
         &'f self,
         engine: Cow<'f, Arc<Engine>>,
         key: &Q,
+        encoded: Option<Key>,
         caller: CallingFunction,
     ) -> Miss<'f>
     where
         Q: Serialize + Hash + ?Sized,
     {
-        Miss { call_key: self.call_key(&engine, key, caller), engine, values: &self.values }
+        Miss {
+            call_key: self.call_key(&engine, key, encoded, caller),
+            engine,
+            values: &self.values,
+        }
     }
 
     #[inline]
@@ -103,9 +117,10 @@ impl Function {
         &self,
         engine: &Engine,
         key: &Q,
+        encoded: Option<Key>,
         caller: CallingFunction,
     ) -> CallKey {
-        let call_key = CallKey::new(engine, key, &self.digester, caller);
+        let call_key = CallKey::new(engine, key, encoded, &self.digester, caller);
         if call_key.error().is_none() {
             self.definition.key_shape.learn(key, engine.keys);
         }
