@@ -61,7 +61,7 @@ impl Dependencies {
             }
         } else if state.sources.len() < MOST_DEPENDENCIES {
             state.sources.push(Dependency { watched: Arc::clone(watched), proof });
-            drop(state);
+            // Under the lock, since another task of the load that finds it listed relies on the link.
             watched.link(self);
         } else {
             state.is_cut_short = true;
@@ -86,7 +86,6 @@ impl Dependencies {
         } else if overflow.nested_seen.insert(Arc::as_ptr(nested).addr()) {
             overflow.nested.push(Arc::clone(nested));
             state.depth = state.depth.max(depth);
-            drop(state);
             nested.link(self, was_fresh);
         }
     }

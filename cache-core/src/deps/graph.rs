@@ -144,13 +144,14 @@ impl WatchedSource {
         })
     }
 
-    /// Passes later changes on to `dependent`, and an invalidation that has already come.
+    /// Passes later changes on to `dependent`, and an invalidation that has already come. That is not
+    /// finished, so nothing depends on it yet.
     pub(super) fn link(&self, dependent: &Arc<Dependencies>) {
         let is_alive = |it: &Weak<_>| it.strong_count() > 0;
         push_pruned(&mut self.state.lock().dependents, Arc::downgrade(dependent), is_alive);
         // Read last. An invalidation marks first and then reads the list, so one finds the other.
         if let Some(serial) = unless_unchanged(&self.invalidated) {
-            dependent.invalidate(serial);
+            dependent.mark(Change::Invalidated(serial));
         }
     }
 
@@ -217,7 +218,7 @@ impl Dependencies {
     pub(super) fn link(&self, dependent: &Arc<Self>, was_fresh: bool) {
         self.add_dependent(Dependent::Outer(Arc::downgrade(dependent)));
         if let Some(serial) = self.invalidated() {
-            dependent.invalidate(serial);
+            dependent.mark(Change::Invalidated(serial));
         }
         if let Some(Moment { serial, time }) = self.expired().filter(|_| was_fresh) {
             dependent.mark(Change::Expired(serial, time));

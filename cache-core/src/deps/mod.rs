@@ -8,6 +8,7 @@ mod collect;
 mod graph;
 mod groups;
 mod inbox;
+mod lists;
 mod proof;
 mod recent;
 mod source;

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 use super::graph::{Change, WatchedSource};
+use super::lists::SharedLists;
 use super::proof::{Moment, Serial};
 use super::source::Source;
 use super::table::{self, Name};
@@ -26,12 +27,13 @@ pub(crate) struct Sources {
     hasher: RandomState,
     serial: AtomicU64,
     clock: Clock,
+    pub lists: SharedLists,
 }
 
 impl Sources {
     pub fn new(clock: Clock) -> Arc<Self> {
         let shards = (0..SHARDS).map(|_| Arc::default()).collect();
-        Arc::new(Self { shards, hasher: RandomState::default(), serial: AtomicU64::new(0), clock })
+        Arc::new(Self { shards, hasher: RandomState::default(), serial: AtomicU64::new(0), clock, lists: SharedLists::default() })
     }
 
     fn shard(&self, key: Option<&Key>) -> &Arc<Mutex<Table>> {

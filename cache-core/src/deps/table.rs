@@ -37,6 +37,8 @@ impl<T> Table<T> {
         }
         if by_name.is_empty() {
             self.by_prefix.remove(prefix);
+        } else if by_name.len() * 8 < by_name.capacity() {
+            by_name.shrink_to(by_name.len() * 2);
         }
     }
 }

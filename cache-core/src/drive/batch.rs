@@ -126,11 +126,12 @@ async fn take_what_is_free<'a>(mut callers: Vec<&mut Caller<'a>>) -> Vec<Option<
 /// dropped, with any flight that they have come to lead.
 async fn wait_for_others<'a>(callers: Vec<&mut Caller<'a>>) -> Vec<Option<Read<'a>>> {
     let mut reads: Vec<_> = callers.iter().map(|_| None).collect();
+    let checks = &SharedChecks::default();
     let mut waits = FuturesUnordered::new();
     for (place, caller) in callers.into_iter().enumerate() {
         waits.push(async move {
             let next = read::begin(caller);
-            (place, read::read(caller, next).await)
+            (place, read::read(caller, next, Some(checks)).await)
         });
     }
     while let Some((place, read)) = waits.next().await {

@@ -86,7 +86,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
         loop {
             let read = match read::begin(&mut self.caller) {
                 Next::Done(read) => read,
-                next => Box::pin(read::read(&mut self.caller, next)).await,
+                next => Box::pin(read::read(&mut self.caller, next, None)).await,
             };
             let outcome = match divert(&mut self.caller, read) {
                 Diverted::To(background) => return Step::Run(Run(Err(background))),

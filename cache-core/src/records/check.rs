@@ -10,6 +10,7 @@ use tokio::sync::OnceCell;
 
 use super::tokens;
 use crate::backend::{Result, TagState, TagVersion};
+use crate::clock::Time;
 use crate::codec::{ListId, Listed};
 use crate::deps::{Dependencies, MOST_DEPENDENCIES, Proof, Source, WatchedSource};
 use crate::engine::Engine;
@@ -45,37 +46,51 @@ pub(super) struct Checked {
 /// `None` if the list is not one that Seawall wrote.
 type Answer = Result<Option<Arc<Checked>>>;
 
-/// The records that one batch stored have the same dependencies, so one read of a batch checks each
-/// list once. A provisional list counts as another.
-#[derive(Default)]
-pub(crate) struct SharedChecks(Mutex<HashMap<(Listing, bool), Arc<OnceCell<Answer>>>>);
+/// The last check of one list, and when that began. It is locked while the next is made.
+type LastCheck = tokio::sync::Mutex<Option<(Time, Answer)>>;
 
+/// The records that one batch stored have the same dependencies, so the keys of a batch that reads
+/// them share their checks. A provisional list counts as another.
+#[derive(Default)]
+pub(crate) struct SharedChecks(Mutex<HashMap<(Listing, bool), Arc<LastCheck>>>);
+
+/// For a record that was `asked_at` that time. A check that began since then is as good as its own.
 /// The result is for one more entry.
 pub(super) async fn check(
     engine: &Engine,
     client: &Client,
     listing: Listing,
     is_provisional: bool,
+    asked_at: Time,
     shared: Option<&SharedChecks>,
 ) -> Answer {
-    let cell = shared.map(|SharedChecks(cells)| {
+    let last = shared.map(|SharedChecks(cells)| {
         Arc::clone(cells.lock().entry((listing.clone(), is_provisional)).or_default())
     });
     let ask = async || {
-        let checked = match listing {
-            Listing::Inline(listed) => compare(engine, client, &listed, None).await?,
+        let mut checked = match listing {
+            Listing::Inline(ref listed) => compare(engine, client, listed, None).await?,
             Listing::Shared(id) => match client.link.read_list(&engine.scope.prefix, id).await? {
                 Some(listed) => compare(engine, client, &listed, Some(id)).await?,
                 None => Some(Checked::new(DependencyStatus::Invalidated, Dependencies::of([]))),
             },
         };
-        if let Some(checked) = checked.as_ref().filter(|_| is_provisional) {
-            checked.dependencies.make_provisional();
+        match (&mut checked, listing) {
+            (Some(checked), _) if is_provisional => checked.dependencies.make_provisional(),
+            (Some(checked), Listing::Shared(id)) if checked.status == DependencyStatus::Unchanged => {
+                checked.dependencies = engine.process.sources.lists.share(id.0, &checked.dependencies);
+            }
+            _ => {}
         }
         Ok(checked.map(Arc::new))
     };
-    let checked = cell.unwrap_or_default().get_or_init(ask).await.clone()?;
-    Ok(checked.inspect(|checked| checked.dependencies.add_entry()))
+    let last = last.unwrap_or_default();
+    let mut last = last.lock().await;
+    let (_, answer) = match &*last {
+        Some(check @ (began, _)) if *began >= asked_at => check,
+        _ => last.insert((engine.clock().now(), ask().await)),
+    };
+    Ok(answer.clone()?.inspect(|checked| checked.dependencies.add_entry()))
 }
 
 /// `None` unless each is an address in this namespace.
@@ -84,7 +99,8 @@ fn sources_of(engine: &Engine, listed: &[(String, TagVersion)]) -> Option<Vec<So
     let is_ours = |address: &str| address.split(':').next() == namespace;
     let parse =
         |(address, _): &(String, _)| Source::from_address(address).filter(|_| is_ours(address));
-    (listed.len() <= MOST_DEPENDENCIES).then(|| listed.iter().map(parse).collect())?
+    // Besides its inputs, a record may list its own plain key.
+    (listed.len() <= MOST_DEPENDENCIES + 1).then(|| listed.iter().map(parse).collect())?
 }
 
 /// Compares the listed tokens with the present ones, in one round trip.

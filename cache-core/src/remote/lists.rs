@@ -8,11 +8,13 @@ use std::time::Duration;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::link::Link;
-use crate::backend::{Change, Claim, ClaimMode, Lease, Notice, Record, Result};
+use crate::backend::{Change, Claim, ClaimMode, Claimed, Lease, Notice, Record, Result};
 use crate::codec::{Extras, ListId, Listed};
 
 /// No later load overwrites a list, so under a `ttl` of forever they would pile up for good.
 const LONGEST_LIFE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+/// A store can lose to one with a shorter life. The next claim finds that, and the third replaces it.
+const MOST_CLAIMS: u32 = 3;
 
 /// `address` is any in the same namespace.
 fn key_of(address: &str, id: ListId) -> String {
@@ -38,15 +40,21 @@ impl Link {
 
         // Nobody waits for the lease: those who share it all store the same.
         let mut claim = Claim::new(ClaimMode::Adopt, self.timeout * 8);
-        let mut claimed = self.call(self.backend.claim(&key, &claim)).await?;
-        if let (Lease::NotNeeded, Some(found)) = (claimed.lease, &claimed.found)
-            && (found.record.keep_for < life || found.record.payload != record.payload)
-        {
-            claim.reject = Some(found.token);
-            claimed = self.call(self.backend.claim(&key, &claim)).await?;
-        }
-        if let Lease::Granted(token) | Lease::Adopted(token) = claimed.lease {
-            self.call(self.backend.store(&key, token, &record)).await?;
+        for _ in 0..MOST_CLAIMS {
+            let Claimed { lease, found, .. } = self.call(self.backend.claim(&key, &claim)).await?;
+            let is_kept = match (lease, found) {
+                (Lease::Granted(token) | Lease::Adopted(token), _) => {
+                    self.call(self.backend.store(&key, token, &record)).await?
+                }
+                (_, Some(found)) => {
+                    claim.reject = Some(found.token);
+                    found.record.keep_for >= keep_for / 2 && found.record.payload == record.payload
+                }
+                (_, None) => false,
+            };
+            if is_kept {
+                break;
+            }
         }
         Ok(id)
     }
