@@ -9,14 +9,43 @@ type Module = Vec<String>;
 type Imports = BTreeMap<Module, BTreeSet<Module>>;
 
 const CRATES: [&str; 4] = ["cache-core", "cache-macros", "cache-policy", "cache-redis"];
-const PARTS: [&str; 6] = ["flight", "hooks", "limits", "local", "reload", "remote"];
+
+/// Each room of `cache-core`, with the rooms that it may use. Any may use the loose files.
+const ROOMS: [(&str, &str); 20] = [
+    ("backend", "key"),
+    ("codec", "backend key"),
+    ("key", ""),
+    ("deps", "backend key"),
+    ("hooks", "codec deps key"),
+    ("limits", "key"),
+    ("local", "deps key"),
+    ("reload", "key"),
+    ("remote", "backend codec deps key"),
+    ("invalidate", "backend deps key remote"),
+    ("process", "deps invalidate key remote"),
+    ("context", "deps invalidate process"),
+    ("engine", "backend deps hooks invalidate key limits local process reload remote"),
+    ("records", "backend codec deps engine hooks invalidate key remote"),
+    ("load", "backend context deps engine hooks invalidate key limits local records remote"),
+    (
+        "read",
+        "backend context deps engine hooks invalidate key limits load local process records reload remote",
+    ),
+    ("inspect", "backend codec deps engine hooks key records remote"),
+    ("drive", "context deps engine hooks invalidate key limits load process read records reload"),
+    ("registry", "context drive engine hooks key process read"),
+    (
+        "api",
+        "backend codec context drive engine hooks inspect invalidate key local process read records registry remote",
+    ),
+];
 
 /// Each file's code, without comments and tests.
 fn read_modules(folder: &Path, parent: &Module, modules: &mut BTreeMap<Module, String>) {
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
         let module = match name.as_str() {
-            "tests" | "schedules" | "lua" => continue,
+            "tests" | "flight_tests" | "fixture" | "schedules" | "lua" => continue,
             "lib" | "mod" => parent.clone(),
             _ => [&parent[..], &[name]].concat(),
         };
@@ -106,14 +135,14 @@ fn no_module_is_in_an_import_cycle() {
 }
 
 #[test]
-fn only_the_call_puts_the_parts_together() {
+fn each_room_uses_only_the_rooms_that_it_may() {
     let folders = between_folders(&imports_of("cache-core"));
-    let parts_used_by = |name: &str| {
-        let used = &folders[&vec![name.to_owned()]];
-        PARTS.into_iter().filter(|part| used.contains(&vec![part.to_string()])).collect::<Vec<_>>()
-    };
-    assert_eq!(parts_used_by("call"), PARTS);
-    for part in PARTS {
-        assert_eq!(parts_used_by(part), [""; 0], "used by {part}");
+    let is_room = |name: &&str| ROOMS.iter().any(|(room, _)| room == name) || *name == "glue";
+    let mut forbidden = Vec::new();
+    for (room, allowed) in ROOMS {
+        let used = folders[&vec![room.to_owned()]].iter().flatten().map(String::as_str);
+        let others = used.filter(is_room).filter(|it| !allowed.split(' ').any(|name| name == *it));
+        forbidden.extend(others.map(|other| format!("{room} uses {other}")));
     }
+    assert_eq!(forbidden, [""; 0]);
 }

@@ -28,6 +28,7 @@ suite! { everywhere:
 suite! { shared:
     local_hits_in_one_process_keep_the_entry_for_all,
     a_session_that_cannot_be_stored_is_an_error,
+    the_list_that_a_batch_shares_slides_with_its_records,
 }
 
 const IDLE: Duration = ms(1000);
@@ -142,6 +143,29 @@ async fn batches_tags_and_dependencies_slide_too(world: &World, db: &Db) {
     seawall::invalidate_tag(1).await.unwrap();
     rows().invalidate(&2).await.unwrap();
     assert_eq!([pages().peek(&1).await, pages().peek(&2).await], [None, None]);
+}
+
+async fn the_list_that_a_batch_shares_slides_with_its_records(world: &World, db: &Db) {
+    #[cached(name = "idle.cell", ttl = "1h", skip(db), handle = cells)]
+    async fn cell(db: &Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    let builder = Cache::builder("idle.sheet").ttl(secs(3600)).idle(IDLE).load_timeout(ms(200));
+    let sheets: Cache<u64, Option<u64>> = builder.build().unwrap();
+    let load = |ids: Vec<u64>| async move {
+        join_all((0..10).map(|id| cell(db, id))).await;
+        Ok::<HashMap<_, _>, ()>(ids.into_iter().map(|id| (id, id)).collect())
+    };
+    let read = async || assert_eq!(sheets.get_many_or_load(&[1, 2], load).await.unwrap().len(), 2);
+    read().await;
+    // Twice, since a list is first kept for twice as long as its records.
+    for _ in 0..2 {
+        keep_reading(world, read).await;
+    }
+    let backend = world.peer_without_copies().await;
+    assert_eq!((backend.run(sheets.peek(&1)).await, sheets.stats().loads), (Some(Some(1)), 1));
+    cells().invalidate(&9).await.unwrap();
+    assert_eq!(backend.run(sheets.peek(&1)).await, None);
 }
 
 async fn a_logout_always_wins(world: &World, _: &Db) {

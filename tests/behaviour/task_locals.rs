@@ -17,6 +17,7 @@ suite! { everywhere:
     an_invalidation_fences_a_load_under_any_value,
     a_put_stores_under_one_value_and_invalidates_under_the_others,
     a_filter_is_shared_by_all_values,
+    a_batch_with_many_inputs_follows_those_and_each_plain_key,
     a_background_load_that_panics_is_left_to_the_next_caller,
 }
 
@@ -197,4 +198,27 @@ async fn a_background_load_that_panics_is_left_to_the_next_caller(_: &World, db:
     };
     TENANT.scope("acme".into(), calls).await;
     assert_eq!(logs.count("`Config::task_local`"), 2);
+}
+
+async fn a_batch_with_many_inputs_follows_those_and_each_plain_key(world: &World, db: &Db) {
+    #[cached(name = "parted.page", ttl = "1h", skip(db), handle = pages)]
+    async fn page(db: &Db, id: u64) -> Option<String> {
+        get(db, id).await
+    }
+    #[cached_batch(pages, keys = ids, skip(db))]
+    async fn many_pages(db: &Db, ids: &[u64]) -> HashMap<u64, String> {
+        get_many(db, ids).await
+    }
+    let (process, ids) = (start(world).await, Vec::from_iter(0..10));
+    assert_eq!(of(&process, "acme", many_pages(db, &ids)).await.len(), 10);
+    // Where there is a backend, this one has only the records to go by.
+    let config = |config: seawall::Config| config.task_local(&TENANT).mode(seawall::Mode::Redis);
+    let process = if world.is_shared { world.peer_with(config).await } else { process };
+    let is_cached = async |id| of(&process, "acme", pages().peek(&id)).await.is_some();
+
+    process.run(pages().invalidate(&1)).await.unwrap();
+    assert_eq!([is_cached(1).await, is_cached(2).await], [false, true]);
+    process.run(cache().invalidate(&9)).await.unwrap();
+    assert!(!is_cached(2).await);
+    assert_eq!(of(&process, "acme", page(db, 2)).await.as_deref(), Some("acme old"));
 }

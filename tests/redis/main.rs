@@ -4,6 +4,7 @@
 mod support;
 
 mod access;
+mod batch_lists;
 mod codecs;
 mod conformance;
 mod credentials;
@@ -12,6 +13,7 @@ mod faults;
 mod format;
 mod format_2;
 mod format_3;
+mod format_4;
 mod golden;
 mod hosts;
 mod orderings;

@@ -228,6 +228,15 @@ mod tests {
     }
 
     #[test]
+    fn format_4_is_pinned() {
+        let extras = Extras { list: Some(ListId(0xa1)), ..Extras::default() };
+        let mut written = record("json", b"7");
+        extras.add_to(&mut written);
+        assert_eq!(written, record("extjson", b"list=000000000000000000000000000000a1\n7"));
+        assert_eq!(Extras::take_from(&mut written), Some(extras));
+    }
+
+    #[test]
     fn any_line_is_extras_or_nothing() {
         let lines = "((digest=|idle=|sig=1-|by=|ends=|list=|hint|provisional|a:b=|[0-9a-g.,=]{0,18}) ?){0,6}\n?";
         let check = |line: String| {

@@ -3,6 +3,8 @@
 mod carried;
 mod observer;
 mod stack;
+#[cfg(test)]
+mod tests;
 pub(crate) mod warming;
 
 pub(crate) use self::carried::{Carried, Enclosing};

@@ -33,7 +33,13 @@ pub(crate) struct Sources {
 impl Sources {
     pub fn new(clock: Clock) -> Arc<Self> {
         let shards = (0..SHARDS).map(|_| Arc::default()).collect();
-        Arc::new(Self { shards, hasher: RandomState::default(), serial: AtomicU64::new(0), clock, lists: SharedLists::default() })
+        Arc::new(Self {
+            shards,
+            hasher: RandomState::default(),
+            serial: AtomicU64::new(0),
+            clock,
+            lists: SharedLists::default(),
+        })
     }
 
     fn shard(&self, key: Option<&Key>) -> &Arc<Mutex<Table>> {

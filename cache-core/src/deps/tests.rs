@@ -171,3 +171,13 @@ fn an_invalidation_that_spares_puts_passes_over_their_sources() {
     sources.apply(TAGS, &Action::Clear);
     assert!(watched[1].is_invalidated());
 }
+
+#[test]
+fn copies_share_a_list_until_it_changes() {
+    let sources = Sources::new(Clock::System);
+    let share = |digest| sources.lists.share(digest, &reading(&sources, 1, &[]));
+    let first = share(7);
+    assert!(Arc::ptr_eq(&first, &share(7)) && !Arc::ptr_eq(&first, &share(8)));
+    sources.apply(ROWS, &Action::Remove(Key::Number(1)));
+    assert!(first.has_changed() && !share(7).has_changed());
+}

@@ -12,4 +12,6 @@ pub mod key_check;
 mod reload;
 pub mod shape;
 pub mod single;
+#[cfg(test)]
+mod tests;
 pub(crate) mod write;

@@ -5,10 +5,14 @@ mod cache;
 mod call_key;
 mod copies;
 mod digests;
+#[cfg(test)]
+pub(crate) mod fixture;
 mod lifetimes;
 mod outcome;
 mod query;
 mod report;
+#[cfg(test)]
+mod tests;
 pub(crate) mod usage;
 
 pub(crate) use self::cache::{Blueprint, Engine, WarmJob};

@@ -2,6 +2,8 @@
 
 mod explain;
 mod explanation;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use self::explain::Asked;
 pub use self::explanation::Explanation;

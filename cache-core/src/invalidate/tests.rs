@@ -253,3 +253,14 @@ async fn a_stopped_outbox_sends_nothing() {
     sleep(SECOND).await;
     assert_eq!(backend.take_calls(), NOTHING);
 }
+
+#[test]
+fn too_many_precautions_become_a_clear_that_still_spares_puts() {
+    let table = Table::default();
+    let scope = scope("a");
+    for key in 0..3 {
+        table.add(Row::new(Kind::Delayed, removal(&scope, key).sparing_puts(), at(1), DELAY), 1);
+    }
+    let due = take_due(&table, Time::NEVER);
+    assert_eq!(due, [Action::RemoveLoaded(Key::Number(0)), Action::ClearLoaded]);
+}

@@ -4,7 +4,8 @@
 //! admit([LoadGuard])   -> Admitted | Refused
 //! Admitted::start      -> Running, which polls the body
 //! Running::finish      -> Loaded | Failed
-//! Loaded::commit       -> Committed
+//! Loaded::with_value   -> Uncommitted
+//! Uncommitted::commit  -> Committed
 //! ```
 
 mod admit;

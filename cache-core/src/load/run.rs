@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::Context;
 
 use tokio::time::Sleep;
-use tracing::Span;
+use tracing::{Level, Span};
 
 use super::admit::{Admitted, Keys};
 use super::commit::{Loaded, Timing};
@@ -167,7 +167,8 @@ impl<'a> Attempt<'a> {
         };
         let keys = KeyHashes::new(guards.iter().map(|it| Some(it.flight.as_ref()?.key_hash())));
         let frame = Load { facts, keys, inputs: None };
-        let span = span_of_load(engine, guards.len(), caused_by);
+        let is_traced = tracing::level_enabled!(Level::INFO);
+        let span = is_traced.then(|| span_of_load(engine, guards.len(), caused_by)).flatten();
         Self { engine, admission, is_counted: false, timeout: None, span, frame }
     }
 

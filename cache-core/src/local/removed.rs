@@ -31,10 +31,12 @@ impl FromIterator<Arc<Entry>> for Removed {
 }
 
 impl Drop for Removed {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        while let Some(entry) = self.first.take().or_else(|| self.others.pop()) {
-            let _ = catch_unwind(AssertUnwindSafe(|| drop(entry)));
+        let discard = |entry| _ = catch_unwind(AssertUnwindSafe(|| drop(entry)));
+        self.first.take().into_iter().for_each(discard);
+        if !self.others.is_empty() {
+            self.others.drain(..).for_each(discard);
         }
     }
 }

@@ -316,7 +316,7 @@ impl<'a> Caller<'a> {
         report.trace(self.query.key().as_ref(), what);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn count_miss(&mut self) {
         if !std::mem::replace(&mut self.is_counted, true) {
             self.query.engine.report.counts().misses.increment();

@@ -19,7 +19,7 @@ mod hit;
 mod peek;
 mod steps;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod tracker;
 mod wait;
 

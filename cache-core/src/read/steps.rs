@@ -7,7 +7,11 @@ use super::wait::{self, OnBusy};
 use crate::records::SharedChecks;
 
 /// A whole read, for a caller that waits for others' loads.
-pub(crate) async fn read<'a>(caller: &mut Caller<'a>, mut next: Next<'a>, checks: Option<&SharedChecks>) -> Read<'a> {
+pub(crate) async fn read<'a>(
+    caller: &mut Caller<'a>,
+    mut next: Next<'a>,
+    checks: Option<&SharedChecks>,
+) -> Read<'a> {
     loop {
         match finish(caller, next, OnBusy::Wait, checks).await {
             Some(read) => return read,

@@ -77,8 +77,11 @@ pub(super) async fn check(
         };
         match (&mut checked, listing) {
             (Some(checked), _) if is_provisional => checked.dependencies.make_provisional(),
-            (Some(checked), Listing::Shared(id)) if checked.status == DependencyStatus::Unchanged => {
-                checked.dependencies = engine.process.sources.lists.share(id.0, &checked.dependencies);
+            (Some(checked), Listing::Shared(id))
+                if checked.status == DependencyStatus::Unchanged =>
+            {
+                checked.dependencies =
+                    engine.process.sources.lists.share(id.0, &checked.dependencies);
             }
             _ => {}
         }

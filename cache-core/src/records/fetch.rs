@@ -267,8 +267,9 @@ impl<'a> Fetch<'a> {
     ) -> Result<Option<DependencyGroups>> {
         let Self { query, client, shared_checks, asked_at, .. } = *self;
         let Extras { dependencies, list, is_provisional, is_hint, .. } = extras;
-        let check =
-            |listing| check::check(query.engine, client, listing, is_provisional, asked_at, shared_checks);
+        let check = |listing| {
+            check::check(query.engine, client, listing, is_provisional, asked_at, shared_checks)
+        };
         // Beside a shared list, a record lists only its own plain key.
         let inline = (list.is_none() || !dependencies.is_empty()).then_some(dependencies);
         let (inline, shared) = join(

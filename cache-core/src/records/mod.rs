@@ -8,6 +8,8 @@ mod lease;
 mod put;
 pub(crate) mod signature;
 mod store;
+#[cfg(test)]
+mod tests;
 mod tokens;
 mod validate;
 

@@ -10,6 +10,10 @@ use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, Runner, future, thread};
 
 use self::world::{Read, World, Write};
+use crate::clock::Clock;
+use crate::deps::{Dependencies, Proof, Sources};
+use crate::key::Key;
+use crate::scope::Action;
 
 type Job = Box<dyn FnOnce(&World) + Send>;
 
@@ -94,7 +98,7 @@ fn no_load_is_joined_after_an_invalidation() {
     });
 }
 
-/// Reads in a row open a thread's view of the index, which a write must take back.
+/// Reads in a row open a thread's view of the shard, which a write must take back.
 #[test]
 fn no_hit_is_served_after_an_invalidation() {
     explore(|world| {
@@ -148,5 +152,39 @@ fn a_tag_that_is_named_after_the_query_counts_from_its_start() {
         maybe_warm(world, &[Read::LateTagged]);
         let reads = || reader(vec![(Read::LateTagged, 0); 2]);
         together(world, [reads(), reads(), writer(Write::Tag, 0)]);
+    });
+}
+
+/// The second may find the inner value marked already, while the first has yet to reach the outer one.
+#[test]
+fn two_inputs_that_change_at_once_each_end_the_outermost_value() {
+    explore(|world| {
+        reader(vec![(Read::Deep, 0)])(world);
+        let write_then_read = |row| -> Job {
+            Box::new(move |world| {
+                writer(Write::Invalidate, row)(world);
+                reader(vec![(Read::Deep, 0)])(world);
+            })
+        };
+        together(world, [write_then_read(0), write_then_read(1)]);
+    });
+}
+
+/// Two tasks of one load read the same key. Whichever finds it listed relies on the other's link.
+#[test]
+fn a_dependency_that_another_task_is_adding_is_followed_at_once() {
+    explore(|_| {
+        let sources = Sources::new(Clock::System);
+        let key = Key::Number(1);
+        let watched = sources.watch(&"cache:row:".into(), Some(&key), false);
+        let inputs = Dependencies::new();
+        let other_task = {
+            let (inputs, watched) = (Arc::clone(&inputs), Arc::clone(&watched));
+            thread::spawn(move || inputs.add(&watched, Proof::Unneeded))
+        };
+        inputs.add(&watched, Proof::Unneeded);
+        sources.apply("cache:row:", &Action::Remove(key));
+        assert!(inputs.has_changed());
+        other_task.join().unwrap();
     });
 }

@@ -5,20 +5,27 @@
 //! **main** one. Otherwise it is evicted, so a scan pushes out no key in use. In the main queue a
 //! key goes round once more for each read, up to three. An evicted key leaves a **ghost**.
 //!
+//! The small queue starts with all the room, and gives it up only as keys move to the main queue.
+//! So keys that are never read leave in the order in which they came. But if many of them return
+//! while the small queue still has that room, they are a loop, and FIFO would miss every key of it.
+//! The small queue's keys then move to the main queue unread. The small queue always keeps enough
+//! room for a new key to outlast a few misses.
+//!
 //! A key at the front of the main queue is evicted if it went unread for a lap of that queue. So a
 //! key that returns deserves its place only if it was away for less than a lap. In a loop over more
 //! keys than fit, none was. The main queue then keeps the part of the loop that it has, where LRU
 //! would evict each key just before its turn. When that part is no longer read, the main queue
 //! stops going round, and the keys that are now in use get in.
 //!
-//! Ghosts also tune two things. A key that returns soon shows that its queue was too short, so that
-//! queue grows at the other's cost. And if most keys evicted from the main queue return, replacing
-//! them gained nothing, so a key must return sooner to get in.
+//! Ghosts also tune two things. A key that returns shows that its queue was too short, so that
+//! queue grows at the other's cost. And if many keys evicted from the main queue return, replacing
+//! them gained little, so a key must return sooner to get in.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::ghosts::{Exit, Fixed, Ghosts, History, ONE, divide};
+use super::ghosts::{Exit, Fixed, Ghosts, History, ONE};
 use crate::entry::Marks;
 use crate::local::table::EntryId;
 
@@ -31,30 +38,29 @@ const MOST_READS: u8 = 3;
 const SMALL: u8 = 0;
 const MAIN: u8 = 1;
 
-/// The small queue's share of the weight: at first and at least, and at most.
-const LEAST_SHARE: Fixed = fixed(0.005);
+/// The small queue's share of the weight: at first, and at most.
+const FIRST_SHARE: Fixed = ONE.div_ceil(10);
 const MOST_SHARE: Fixed = fixed(0.9);
+/// The share stays large enough for a new key to outlast this many misses, unless that would take
+/// more than `FIRST_SHARE`.
+const MISSES_TO_OUTLAST: u32 = 16;
 /// With a share below this, a key leaves the small queue so soon that a read there is likely part
 /// of the work that loaded it. It then needs `MOST_READS` to move to the main queue.
-const TINY_SHARE: Fixed = fixed(0.03);
+const TINY_SHARE: Fixed = fixed(0.02);
 
-/// A ghost younger than this moves the border between the queues by `BIG_STEP` entries. One with an
-/// age below 1 moves it by `SMALL_STEP`.
+/// A ghost younger than this shows clearly that its queue was too short, so it counts far more.
 const JUST_EVICTED: Fixed = fixed(0.1);
-const BIG_STEP: Fixed = fixed(2.0);
-const SMALL_STEP: Fixed = fixed(0.25);
-/// What the main queue gains for each entry that was read there.
-const STEP_FOR_READ: Fixed = fixed(0.02);
 
 /// The bounds of `Queues::laps_allowed`. A key that took a whole lap would be evicted too early.
-const FEWEST_LAPS: Fixed = fixed(0.1);
+const FEWEST_LAPS: Fixed = fixed(0.3);
 const MOST_LAPS: Fixed = fixed(0.85);
-/// `laps_allowed` changes by these, over the number of entries, when the main queue evicts a key
-/// and when that key returns. So it falls once more than half return.
-const LAPS_FOR_EVICTION: Fixed = fixed(1.0);
-const LAPS_FOR_RETURN: Fixed = fixed(2.0);
-/// It also rises for each key that is turned away, or a new loop could take very long to get in.
-const LAPS_FOR_REFUSAL: Fixed = fixed(0.25);
+
+/// A `Queues::loop_score` above this shows a loop. It takes several keys, so one that was taken for
+/// another is not enough.
+const SCORE_OF_A_LOOP: u32 = 15;
+/// A loop is kept only if the small queue holds this much more than its share. Otherwise keys that
+/// were read have taken most of the room, and they are the better ones to keep.
+const SPARE_SHARE: Fixed = fixed(0.25);
 
 #[derive(Default)]
 struct Queue {
@@ -65,6 +71,10 @@ struct Queue {
 }
 
 impl Queue {
+    fn is_at_capacity(&self) -> bool {
+        self.ids.len() == self.ids.capacity()
+    }
+
     fn roomy_len(&self) -> usize {
         self.ids.len() + self.ids.len() / 4 + 4
     }
@@ -81,11 +91,18 @@ pub(crate) struct Queues {
     ghosts: Ghosts,
     /// The share of the weight above which the small queue is the one to evict from.
     small_share: Fixed,
+    least_share: Fixed,
     /// A key that returns within this many laps of the main queue goes there.
     laps_allowed: Fixed,
-    /// How many entries the last eviction left, or 0 while the cache has room: before its first
-    /// eviction, and after half of its entries were removed.
-    len_when_full: usize,
+    /// It rises while more than a third of the misses are keys evicted from the small queue.
+    loop_score: u32,
+    /// True from when a loop is found until the small queue is down to its share.
+    is_keeping_loop: bool,
+    /// One over the number of entries, so that a miss need not divide. Shares, laps and clocks all
+    /// change by multiples of it.
+    per_entry: Fixed,
+    /// The numbers of entries for which `per_entry` is close enough.
+    usual_len: Range<usize>,
 }
 
 impl Default for Queues {
@@ -95,9 +112,13 @@ impl Default for Queues {
             main: Queue::default(),
             len: 0,
             ghosts: Ghosts::default(),
-            small_share: LEAST_SHARE,
+            small_share: FIRST_SHARE,
+            least_share: 0,
             laps_allowed: MOST_LAPS,
-            len_when_full: 0,
+            loop_score: 0,
+            is_keeping_loop: false,
+            per_entry: 0,
+            usual_len: 0..0,
         }
     }
 }
@@ -131,10 +152,12 @@ impl Queues {
     #[inline]
     pub fn add(&mut self, id: EntryId, marks: &Marks, weight: u64) {
         self.len += 1;
-        let has_earned_main = self.ghosts.take(id.hash()).is_some_and(|it| self.note_return(it));
-        // While there is room the main queue takes every key, so it holds a loop's first pass.
-        let queue = if has_earned_main || self.len_when_full == 0 { MAIN } else { SMALL };
-        self.push(queue, id, marks, weight);
+        self.loop_score = self.loop_score.saturating_sub(1);
+        if self.ghosts.take(id.hash()).is_some_and(|history| self.note_return(history)) {
+            self.push(MAIN, id, marks, weight);
+        } else {
+            self.push(SMALL, id, marks, weight);
+        }
     }
 
     /// Gives a reloaded key's new entry the place of its old one. The reload counts as a read.
@@ -152,20 +175,19 @@ impl Queues {
         let queue = marks.queue.load(Relaxed);
         self.queue(queue).weight -= weight;
         self.len -= 1;
-        if self.len <= self.len_when_full / 2 {
-            self.len_when_full = 0;
-            self.ghosts = Ghosts::default();
-        }
-        let was_in_use = queue == MAIN || marks.reads.load(Relaxed) > 0;
-        // In a cache with room, it will return to the main queue without a ghost.
-        if was_in_use && self.len_when_full > 0 {
-            self.ghosts.add(id.hash(), Exit::Removed, self.len);
+        if self.len < self.usual_len.end / 2 {
+            // The cache has room again, and what was learned while it was full no longer holds.
+            let small = std::mem::take(&mut self.small);
+            let main = std::mem::take(&mut self.main);
+            *self = Self { small, main, len: self.len, ..Self::default() };
+        } else if queue == MAIN || marks.reads.load(Relaxed) > 0 {
+            self.ghosts.add(id.hash(), Exit::Removed, 0, false);
         }
     }
 
     /// Looks at one candidate, and returns its id if it is to be evicted. `find` gives an entry's
     /// marks and weight, or `None` for a stale id. With `must_evict`, reads don't save it.
-    #[inline]
+    #[inline(always)]
     pub fn step<'e>(
         &mut self,
         must_evict: bool,
@@ -173,30 +195,31 @@ impl Queues {
     ) -> Option<EntryId> {
         let id = self.pop()?;
         let (marks, weight) = find(id)?;
-        // A stale id may equal a live one, so the entry need not belong to the queue it came from.
-        let queue = marks.queue.load(Relaxed);
-        self.queue(queue).weight -= weight;
-
         let reads = marks.reads.load(Relaxed);
-        let is_in_tiny_queue = queue == SMALL && self.small_share < TINY_SHARE;
-        let reads_needed = if is_in_tiny_queue { MOST_READS } else { 1 };
-        if reads >= reads_needed && !must_evict {
-            if queue == MAIN {
-                self.grow_main(STEP_FOR_READ);
+        // A stale id may equal a live one, so the entry need not belong to the queue it came from.
+        if marks.queue.load(Relaxed) == MAIN {
+            self.main.weight -= weight;
+            if reads == 0 || must_evict {
+                self.allow_more_laps(self.per_entry);
+                return Some(self.evict(id, Exit::EvictedFromMain));
             }
-            marks.reads.store(if queue == MAIN { reads - 1 } else { 0 }, Relaxed);
-            self.push(MAIN, id, marks, weight);
-            return None;
+            // Each read there earns the main queue a little room.
+            self.grow_main(self.per_entry / 32);
+            marks.reads.store(reads - 1, Relaxed);
+        } else {
+            self.small.weight -= weight;
+            if self.is_keeping_loop && !must_evict {
+                self.keep_for_loop(id, marks, weight);
+                return None;
+            }
+            let is_in_use = reads >= MOST_READS || (reads > 0 && self.small_share >= TINY_SHARE);
+            if !is_in_use || must_evict {
+                return Some(self.evict(id, Exit::EvictedFromSmall));
+            }
+            marks.reads.store(0, Relaxed);
         }
-
-        if queue == MAIN {
-            self.allow_more_laps(LAPS_FOR_EVICTION);
-        }
-        self.len -= 1;
-        self.len_when_full = self.len;
-        let exit = if queue == MAIN { Exit::EvictedFromMain } else { Exit::EvictedFromSmall };
-        self.ghosts.add(id.hash(), exit, self.len);
-        Some(id)
+        self.push(MAIN, id, marks, weight);
+        None
     }
 
     /// Drops the stale ids, once they outnumber the live ones.
@@ -210,26 +233,54 @@ impl Queues {
         }
     }
 
+    #[inline(always)]
+    fn evict(&mut self, id: EntryId, exit: Exit) -> EntryId {
+        if !self.usual_len.contains(&self.len) {
+            self.adjust_to_len();
+        }
+        self.len -= 1;
+        // A small queue that has grown shows that keys return soon, so new ghosts matter most.
+        let may_yield = self.small_share <= FIRST_SHARE;
+        self.ghosts.add(id.hash(), exit, self.per_entry, may_yield);
+        id
+    }
+
+    #[cold]
+    fn adjust_to_len(&mut self) {
+        self.usual_len = self.len - self.len / 32..self.len + self.len / 32 + 1;
+        self.per_entry = (ONE as usize).div_ceil(self.len) as Fixed;
+        self.least_share = self.per_entry.saturating_mul(MISSES_TO_OUTLAST).min(FIRST_SHARE);
+        self.small_share = self.small_share.max(self.least_share);
+        self.ghosts.resize_for(self.len);
+    }
+
     /// Learns from a key that has returned, and tells whether it belongs in the main queue.
     #[inline]
     fn note_return(&mut self, history: History) -> bool {
-        let step = match history.age {
-            age if age < JUST_EVICTED => BIG_STEP,
-            age if age < ONE => SMALL_STEP,
-            _ => 0,
-        };
+        let is_young = history.age < JUST_EVICTED;
+        let growth = if is_young { 3 * self.per_entry } else { self.per_entry / 8 };
         match history.exit {
-            Exit::EvictedFromSmall if history.laps >= self.laps_allowed => {
-                self.allow_more_laps(LAPS_FOR_REFUSAL);
-                false
-            }
             Exit::EvictedFromSmall => {
-                self.small_share = (self.small_share + divide(step, self.len)).min(MOST_SHARE);
-                true
+                // Few ghosts last through a long loop, so each old one stands for several.
+                self.loop_score += if history.age < 2 * ONE { 3 } else { 8 };
+                if self.loop_score > SCORE_OF_A_LOOP {
+                    self.note_loop();
+                }
+                // A lap is the length that the queue should have, or an empty one could never fill.
+                let lap = u64::from(ONE - self.small_share);
+                let is_in_time = u64::from(history.main_progress) < part(lap, self.laps_allowed);
+                if is_in_time {
+                    self.small_share = (self.small_share + growth).min(MOST_SHARE);
+                } else {
+                    // Without this, a new loop could take very long to get in.
+                    self.allow_more_laps(self.per_entry / 4);
+                }
+                is_in_time
             }
             Exit::EvictedFromMain => {
-                self.grow_main(step);
-                let laps = self.laps_allowed.saturating_sub(divide(LAPS_FOR_RETURN, self.len));
+                self.grow_main(growth);
+                // Each eviction added one part, so this falls once more than a third return.
+                let laps = self.laps_allowed.saturating_sub(3 * self.per_entry);
                 self.laps_allowed = laps.max(FEWEST_LAPS);
                 false
             }
@@ -238,14 +289,30 @@ impl Queues {
     }
 
     #[inline]
-    fn allow_more_laps(&mut self, laps: Fixed) {
-        self.laps_allowed = (self.laps_allowed + divide(laps, self.len)).min(MOST_LAPS);
+    fn note_loop(&mut self) {
+        self.loop_score = 0;
+        if self.small.weight > part(self.weight(), self.small_share + SPARE_SHARE) {
+            self.small_share = self.least_share;
+            self.is_keeping_loop = true;
+        }
+    }
+
+    /// Moves a key to the front of the main queue. The newest keys then leave first, because a loop
+    /// needs them last.
+    #[cold]
+    fn keep_for_loop(&mut self, id: EntryId, marks: &Marks, weight: u64) {
+        self.push(MAIN, id, marks, weight);
+        self.main.ids.rotate_right(1);
     }
 
     #[inline]
-    fn grow_main(&mut self, entries: Fixed) {
-        let share = self.small_share.saturating_sub(divide(entries, self.len));
-        self.small_share = share.max(LEAST_SHARE);
+    fn allow_more_laps(&mut self, laps: Fixed) {
+        self.laps_allowed = (self.laps_allowed + laps).min(MOST_LAPS);
+    }
+
+    #[inline]
+    fn grow_main(&mut self, share: Fixed) {
+        self.small_share = self.small_share.saturating_sub(share).max(self.least_share);
     }
 
     #[inline]
@@ -259,6 +326,7 @@ impl Queues {
         if is_small_full && let Some(id) = self.small.ids.pop_front() {
             return Some(id);
         }
+        self.is_keeping_loop = false;
         self.main.ids.pop_front().or_else(|| self.small.ids.pop_front())
     }
 
@@ -266,24 +334,25 @@ impl Queues {
     fn push(&mut self, to: u8, id: EntryId, marks: &Marks, weight: u64) {
         marks.queue.store(to, Relaxed);
         if to == MAIN {
-            // A lap is the length that the queue should have, or an emptied one could never refill.
-            self.ghosts.advance_main(part(self.len as u64, ONE - self.small_share) as usize);
-        }
-        if self.queue(to).ids.len() == self.queue(to).ids.capacity() {
-            self.make_room_in(to);
+            self.ghosts.advance_main(self.per_entry);
         }
         let queue = self.queue(to);
-        queue.ids.push_back(id);
         queue.weight += weight;
+        if queue.is_at_capacity() {
+            self.grow_and_push(to, id);
+        } else {
+            queue.ids.push_back(id);
+        }
     }
 
     /// Grows a queue by a quarter, and takes back what the other no longer needs.
     #[cold]
-    fn make_room_in(&mut self, queue: u8) {
+    fn grow_and_push(&mut self, to: u8, id: EntryId) {
         self.small.shrink();
         self.main.shrink();
-        let queue = self.queue(queue);
+        let queue = self.queue(to);
         queue.ids.reserve_exact(queue.roomy_len() - queue.ids.len());
+        queue.ids.push_back(id);
     }
 }
 

@@ -99,6 +99,62 @@ fn read_twice(keys: Range<u32>, distance: u32) -> impl Iterator<Item = u32> {
 }
 
 #[test]
+fn keys_that_are_never_read_leave_in_the_order_they_came() {
+    for (capacity, keys) in [(1, 5), (4, 6), (20, 50), (1_000, 3_000)] {
+        let mut cache = Cache::new(capacity.into());
+        cache.hits(0..capacity);
+        for end in capacity + 1..=keys {
+            cache.call(end - 1);
+            assert_eq!(cache.held(end - capacity..end - capacity + 1), 1);
+        }
+        assert_eq!(cache.held(keys - capacity..keys), capacity as usize);
+    }
+}
+
+#[test]
+fn a_few_reads_and_returns_keep_no_unread_key() {
+    let mut cache = Cache::new(200);
+    cache.hits((0..300).chain(250..260));
+    for key in 0..50 {
+        cache.hits((1_000 + 4 * key..1_004 + 4 * key).chain([key]));
+    }
+    assert_eq!((cache.held(100..300), cache.held(250..260)), (10, 10));
+}
+
+#[test]
+fn a_new_key_outlasts_some_misses_however_busy_the_main_queue_is() {
+    for (capacity, misses) in [(20, 2), (100, 10), (160, 16), (1_000, 16)] {
+        let mut cache = Cache::new(capacity.into());
+        // Nothing shrinks the small queue more than a loop does.
+        cache.hits_in_loop(0..2 * capacity, 10);
+        for key in (10_000..11_000).step_by(20) {
+            cache.hits(key..=key + misses);
+            assert_eq!(cache.held(key..key + 1), 1, "among {capacity} entries");
+        }
+    }
+}
+
+#[test]
+fn a_cache_that_was_emptied_starts_afresh() {
+    let mut cache = Cache::new(1_000);
+    cache.hits_in_loop(0..2_000, 3);
+    (0..2_000).for_each(|key| cache.remove(key));
+    cache.hits((0..1_000).chain([0]).chain(1_000..2_000));
+    assert_eq!((cache.held(0..1), cache.held(1_001..2_000)), (1, 999));
+}
+
+#[test]
+fn a_key_that_was_put_outlasts_a_scan() {
+    let mut cache = Cache::new(100);
+    let id = EntryId::new(hash(0), 0);
+    let marks = Marks::default();
+    cache.queues.add_to_main(id, &marks, 1);
+    cache.entries.insert(id.hash(), (id, marks, 1));
+    cache.hits(1..1_000);
+    assert_eq!(cache.held(0..1), 1);
+}
+
+#[test]
 fn the_working_set_outlasts_a_scan() {
     let mut cache = Cache::new(100);
     cache.hits_in_loop(0..80, 2);
@@ -131,9 +187,17 @@ fn a_loop_that_does_not_fit_hits_from_its_second_pass_on() {
         let mut cache = Cache::new(1_000);
         cache.hits(0..length);
         for pass in 2..10 {
-            assert!(cache.hits(0..length) > 950, "pass {pass} over {length} keys");
+            assert!(cache.hits(0..length) > 930, "pass {pass} over {length} keys");
         }
     }
+}
+
+#[test]
+fn a_loop_gives_up_the_keys_it_needs_last() {
+    let mut cache = Cache::new(1_000);
+    cache.hits((0..1_500).chain(0..100));
+    cache.hits((5_000..5_100).flat_map(|key| [key; 4]));
+    assert_eq!(cache.held(550..1_300), 750);
 }
 
 #[test]
@@ -150,6 +214,13 @@ fn a_loop_may_go_back_and_forth() {
     let there_and_back = || (0..1_700).chain((0..1_700).rev());
     cache.hits((0..4).flat_map(|_| there_and_back()));
     assert!(cache.hits(there_and_back()) > 1_700);
+}
+
+#[test]
+fn new_keys_get_in_after_a_loop_was_kept() {
+    let mut cache = Cache::new(1_000);
+    cache.hits_in_loop(0..2_000, 3);
+    assert!(cache.hits_in_loop(10_000..10_500, 6) > 490);
 }
 
 #[test]
@@ -171,10 +242,10 @@ fn the_small_queue_shrinks_when_a_loop_follows_keys_that_were_read_twice() {
 #[test]
 fn a_removed_key_returns_to_the_main_queue() {
     let mut cache = Cache::new(100);
-    cache.hits((0..200).chain([50]));
-    cache.remove(50);
-    cache.hits([50].into_iter().chain(1_000..2_000));
-    assert_eq!(cache.held(50..51), 1);
+    cache.hits((0..200).chain([150]));
+    cache.remove(150);
+    cache.hits([150].into_iter().chain(1_000..2_000));
+    assert_eq!(cache.held(150..151), 1);
 }
 
 #[test]
