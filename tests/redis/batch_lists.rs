@@ -40,7 +40,8 @@ async fn the_bytes_of_a_batch_grow_as_its_keys_do() {
     let bytes_for = async |count| {
         let (server, db) = (Server::start(), Db::new());
         let proxy = Proxy::to(server.port);
-        let writer = start(patient(proxy.url())).await;
+        // No lease is renewed, which would add bytes for the time that the load takes.
+        let writer = start(patient(proxy.url()).lease(secs(3600))).await;
         writer.run(many_cards(&db, &ids(count))).await.unwrap();
         let bytes = proxy.request_bytes();
 

@@ -26,12 +26,13 @@ fn identity(watched: &Arc<WatchedSource>, proof: &Proof) -> (usize, Option<TagVe
 
 impl State {
     fn place_of(&mut self, wanted: (usize, Option<TagVersion>)) -> Option<usize> {
-        let identities = self.sources.iter().map(|it| identity(&it.watched, &it.proof));
+        let identity_at =
+            |place: usize| identity(&self.sources[place].watched, &self.sources[place].proof);
         if self.sources.len() <= SCANNED {
-            return identities.into_iter().position(|it| it == wanted);
+            return (0..self.sources.len()).find(|place| identity_at(*place) == wanted);
         }
         let places = &mut self.overflow.get_or_insert_default().places;
-        places.extend(identities.zip(0..self.sources.len()).skip(places.len()));
+        places.extend((places.len()..self.sources.len()).map(|place| (identity_at(place), place)));
         places.get(&wanted).copied()
     }
 

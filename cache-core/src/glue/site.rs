@@ -90,7 +90,7 @@ impl Owner {
         Self { function, has_connection: has_connection(arguments) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lookup<V: Cacheable, Q: Serialize + Hash + ?Sized>(
         &self,
         key: &Q,

@@ -47,7 +47,7 @@ impl ser::Error for EncodeError {
 type Written = Result<(), EncodeError>;
 
 /// Encodes `value` on the stack and lends the key to `read`, once.
-#[inline]
+#[inline(always)]
 pub(crate) fn with_key<Q: Serialize + Hash + ?Sized, R>(
     value: &Q,
     limit: usize,
@@ -55,11 +55,13 @@ pub(crate) fn with_key<Q: Serialize + Hash + ?Sized, R>(
 ) -> Result<R, EncodeError> {
     let mut text = SmallVec::new();
     let mut read_in_place = None;
+    // Only a number is read inline, since that is the commonest key and needs the least code.
+    let read_text: &dyn Fn(&[u8]) -> R = &|text| read(KeyRef::from_encoded(text));
     let mut encoder = Encoder {
         text: &mut text,
         limit,
         number: None,
-        read_in_place: &mut |text| read_in_place = Some(read(KeyRef::from_encoded(text))),
+        read_in_place: &mut |text| read_in_place = Some(read_text(text)),
         nested: false,
         mark_text: holds_enum(value),
     };
@@ -72,7 +74,7 @@ pub(crate) fn with_key<Q: Serialize + Hash + ?Sized, R>(
             text.remove(0);
             text.insert_from_slice(0, &percent(b'v'));
         }
-        read(KeyRef::from_encoded(&text))
+        read_text(&text)
     }))
 }
 

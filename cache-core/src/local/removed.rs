@@ -11,7 +11,7 @@ use crate::entry::Entry;
 pub(crate) struct Removed {
     /// Most stores evict one entry, which then needs no allocation.
     first: Option<Arc<Entry>>,
-    others: Vec<Arc<Entry>>,
+    others: Option<Vec<Arc<Entry>>>,
 }
 
 impl Removed {
@@ -19,24 +19,28 @@ impl Removed {
     pub(super) fn push(&mut self, entry: Arc<Entry>) {
         match self.first {
             None => self.first = Some(entry),
-            Some(_) => self.others.push(entry),
+            Some(_) => self.others.get_or_insert_default().push(entry),
         }
     }
 }
 
 impl FromIterator<Arc<Entry>> for Removed {
     fn from_iter<I: IntoIterator<Item = Arc<Entry>>>(entries: I) -> Self {
-        Self { first: None, others: entries.into_iter().collect() }
+        Self { first: None, others: Some(entries.into_iter().collect()) }
     }
 }
 
 impl Drop for Removed {
     #[inline(always)]
     fn drop(&mut self) {
-        let discard = |entry| _ = catch_unwind(AssertUnwindSafe(|| drop(entry)));
         self.first.take().into_iter().for_each(discard);
-        if !self.others.is_empty() {
-            self.others.drain(..).for_each(discard);
+        if let Some(others) = self.others.take() {
+            others.into_iter().for_each(discard);
         }
     }
+}
+
+#[inline]
+fn discard(entry: Arc<Entry>) {
+    let _ = catch_unwind(AssertUnwindSafe(|| drop(entry)));
 }

@@ -117,19 +117,25 @@ impl<O, E: Eviction> Tier<O, E> {
         let view = self.shards.view(shard);
         let viewed = view.enter();
         let owned;
-        let (bucket, entry) = match viewed.as_ref().and_then(Viewed::data) {
-            Some(entries) => entries.find(hash as u32, |_| true)?,
+        let found = match viewed.as_ref().and_then(Viewed::data) {
+            Some(entries) => entries.find(hash as u32, |_| true),
             None => {
                 owned = self.shards.read_towards_view(shard, view, |entries| {
                     entries.find(hash as u32, |_| true).map(|(at, entry)| (at, Arc::clone(entry)))
-                })?;
-                (owned.0, &owned.1)
+                });
+                owned.as_ref().map(|(bucket, entry)| (*bucket, entry))
             }
         };
-        let value = clone_value(entry)?;
-        self.orders[kind(entry)].note_read(shard, bucket.id, entry);
-        view.hits[kind(entry)].increment();
-        Some(value)
+        // It has one exit, so that the compiler inlines the leaving of the view.
+        let mut value = None;
+        if let Some((bucket, entry)) = found {
+            value = clone_value(entry);
+            if value.is_some() {
+                self.orders[kind(entry)].note_read(shard, bucket.id, entry);
+                view.hits[kind(entry)].increment();
+            }
+        }
+        value
     }
 
     fn find(&self, hash: u64, key: &Key) -> Option<(EntryId, Arc<Entry>)> {

@@ -14,8 +14,8 @@ use crate::engine::Engine;
 use crate::hooks::Cacheable;
 use crate::key::{Digester, FunctionId, Key, KeyRef, with_key};
 
-/// After a miss, the key is in `encoded` unless it is unusable. It is kept out of line, so that functions of the same types share
-/// it and it has registers of its own.
+/// After a miss, the key is in `encoded` unless it is unusable. This is kept out of line, so that
+/// functions of the same types share it and it has registers of its own.
 #[inline(never)]
 pub(crate) fn look_up<V, Q>(
     engine: &Engine,
@@ -32,13 +32,19 @@ where
         return hit_by_owned_key(engine, encoded.insert(engine.keys.encode(key).ok()?), &digest);
     }
     let encoded = Cell::from_mut(encoded);
-    let hit_or_keep = |key: KeyRef<'_>| {
-        hit(engine, key, digest).or_else(|| {
-            encoded.set(Some(key.to_key()));
-            None
-        })
-    };
-    with_key(key, engine.keys.limit, hit_or_keep).ok()?
+    let found = with_key(
+        key,
+        engine.keys.limit,
+        #[inline(always)]
+        |key| {
+            let value = hit(engine, key, digest);
+            if value.is_none() {
+                encoded.set(Some(key.to_key()));
+            }
+            value
+        },
+    );
+    found.ok()?
 }
 
 #[inline(never)]
@@ -56,17 +62,21 @@ fn hit<V: Cacheable>(
     key: KeyRef<'_>,
     digest: impl Fn() -> Option<u64>,
 ) -> Option<V> {
-    if !context::is_plain() || !engine.keeps_copies {
+    if !context::is_plain() {
         return None;
     }
-    let value = engine.local.read(key, |entry| {
-        let (value, validity) = entry.open::<V>(key)?;
-        let clock = engine.clock();
-        let recent = clock.recent();
-        let is_usable = clock.is_before(entry.meta.usable_until(), recent)
-            && validity.is_none_or(|validity| needs_no_more(validity, clock, recent, digest));
-        is_usable.then(|| value.clone())
-    })?;
+    let value = engine.local.read(
+        key,
+        #[inline(always)]
+        |entry| {
+            let (value, validity) = entry.open::<V>(key)?;
+            let clock = engine.clock();
+            let recent = clock.recent();
+            let is_usable = clock.is_before(entry.meta.usable_until(), recent)
+                && validity.is_none_or(|validity| needs_no_more(validity, clock, recent, digest));
+            is_usable.then(|| value.clone())
+        },
+    )?;
     engine.report.trace(key, "local hit");
     Some(value)
 }

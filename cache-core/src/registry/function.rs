@@ -26,7 +26,7 @@ pub struct Function {
 
 impl Function {
     /// The fast path.
-    #[inline]
+    #[inline(always)]
     pub fn lookup<V, Q>(&self, key: &Q) -> Result<V, Miss<'_>>
     where
         V: Cacheable,
