@@ -100,7 +100,7 @@ impl<T> Table<T> {
     /// Adds a value whose key is not here, under an id that no other has.
     #[inline]
     pub fn insert(&mut self, hash: u32, value: T) -> (EntryId, &T) {
-        if self.ids.len() <= self.fewest_buckets() {
+        if self.len * 3 >= self.ids.len() * 2 {
             self.resize();
         }
         let mut tries = 0;
@@ -151,15 +151,10 @@ impl<T> Table<T> {
         Some(value)
     }
 
-    /// It is two thirds full at most. A small one has more room, which costs little and shortens searches.
-    #[inline]
-    fn fewest_buckets(&self) -> usize {
-        (self.len * 3 + self.len.min(2048)) / 2
-    }
-
+    /// Leaves it half full. A small one gets more room, which costs little and shortens searches.
     #[cold]
     fn resize(&mut self) {
-        let buckets = self.fewest_buckets() * 4 / 3 + 8;
+        let buckets = self.len * 2 + (self.len + 8).min(512);
         let ids = std::mem::replace(&mut self.ids, vec![None; buckets].into());
         let empty = std::iter::repeat_with(|| None).take(buckets).collect();
         let values = std::mem::replace(&mut self.values, empty);
