@@ -148,7 +148,8 @@ impl TrafficClasses {
     }
 
     /// The class of the cache that `key` belongs to. A cache's tokens, its filter and its
-    /// generation each have a class of their own. All tags have one together, and so do all locks.
+    /// generation each have a class of their own. All tags have one together, and so do all locks,
+    /// and all lists of dependencies.
     pub fn of(&self, key: &str) -> &TrafficClass {
         let rest = key.split_once(':').map_or("", |(_, rest)| rest);
         // Those are `#dep:{namespace:name:…}`, `#bloom:{name}` and `#generation:name`.

@@ -112,7 +112,8 @@ impl<'c, K, Id: Hash + Eq + Clone, T: Cacheable> BatchStart<'c, K, Id, T> {
         shape: S,
         make_error: MakeError<S::Error>,
     ) -> (impl Fn(&Id, Refusal) -> Substituted<T, S> + use<'c, K, Id, T, S>, bool) {
-        let (hook, keys) = (self.cache.hooks.batch_fallback(), std::mem::take(&mut self.keys));
+        let hook = self.cache.hooks.batch_fallback();
+        let keys = std::mem::take(&mut self.keys);
         let fallback = move |id: &Id, refusal| {
             let result = hook?.run(keys.get(id)?, refusal, make_error)?;
             Some(result.map_or_else(|error| Break(shape.join(Err(error))), Continue))

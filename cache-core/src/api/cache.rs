@@ -131,7 +131,8 @@ impl<K, V: Cacheable> Cache<K, V> {
             };
             return Explanation::of_no_entry(self.name(), reason.into());
         };
-        let (digest, tags) = (call_key.digest(), Some(call_key.tags().to_vec()));
+        let digest = call_key.digest();
+        let tags = Some(call_key.tags().to_vec());
         let values = Some(&*self.function.values);
         let has_secret_tags = self.function.definition.keys.has_secret_tags;
         Asked { engine, key: &call_key.key, digest, has_secret_tags, tags, values }.explain().await

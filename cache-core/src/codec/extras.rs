@@ -148,7 +148,8 @@ impl Extras {
                 }
                 Some(("sig", text)) => {
                     let (signature, generation) = text.split_once('.')?;
-                    let (signature, generation) = (Signature::parse(signature)?, hex(generation)?);
+                    let signature = Signature::parse(signature)?;
+                    let generation = hex(generation)?;
                     extras.origin =
                         Origin::Loaded(Signed { signature, generation, ..Signed::default() });
                 }

@@ -150,7 +150,8 @@ pub(super) fn function_id(
     // Only inside another item can two functions have one path. Elsewhere a line more above it, or a
     // change to its body, must not end its entries.
     let is_nested = |module: &str| {
-        let (outer, is_type) = (parent(path), |it: &str| it.starts_with(char::is_uppercase));
+        let outer = parent(path);
+        let is_type = |it: &str| it.starts_with(char::is_uppercase);
         let is_method = parent(outer) == module && outer.rsplit("::").next().is_some_and(is_type);
         outer != module && !is_method && (!outer.contains('<') || outer.contains("{{closure}}::"))
     };

@@ -41,7 +41,8 @@ impl Drop for Unanswered<'_> {
         let Some(answer) = self.answer.take() else {
             return;
         };
-        let (leases, key) = (Arc::clone(self.leases), Arc::clone(self.key));
+        let leases = Arc::clone(self.leases);
+        let key = Arc::clone(self.key);
         self.leases.link.env.spawn_upkeep(async move {
             let answer = AssertUnwindSafe(answer).catch_unwind();
             if let Ok(Ok(Ok(claimed))) = tokio::time::timeout(leases.length, answer).await {
@@ -62,10 +63,12 @@ impl Leases {
         key: &Arc<str>,
         claim: &Claim,
     ) -> Result<(Claimed, Option<HeldLease>)> {
-        let (sent_at, claiming) = (self.link.env.now(), self.held.begin_claim(key));
+        let sent_at = self.link.env.now();
+        let claiming = self.held.begin_claim(key);
         let mut unanswered = Unanswered { leases: self, key, answer: None };
         let request = async {
-            let (backend, key) = (Arc::clone(&self.link.backend), Arc::clone(key));
+            let backend = Arc::clone(&self.link.backend);
+            let key = Arc::clone(key);
             let claim = Claim { lease: claiming.length, ..claim.clone() };
             let answer = Box::pin(async move { backend.claim(&key, &claim).await });
             let claimed = unanswered.answer.insert(answer).await;
@@ -122,7 +125,8 @@ impl HeldLease {
 
     /// Whether the record was stored, and not fenced.
     pub async fn store(mut self, record: &Record) -> Result<bool> {
-        let (leases, grant) = (&self.leases, &self.grant);
+        let leases = &self.leases;
+        let grant = &self.grant;
         let store = leases.link.backend.store(&grant.key, grant.token, record);
         let stored = leases.link.call(store).await?;
         self.needs_release = false;
@@ -170,7 +174,8 @@ impl Drop for HeldLease {
         if !self.needs_release {
             return self.leases.held.remove(&self.grant);
         }
-        let (leases, grant) = (Arc::clone(&self.leases), Arc::clone(&self.grant));
+        let leases = Arc::clone(&self.leases);
+        let grant = Arc::clone(&self.grant);
         let keep_record = self.keep_record;
         self.leases.link.env.spawn_upkeep(async move {
             let lapsed = leases.link.env.now() + leases.length;
