@@ -42,6 +42,7 @@ pub(crate) struct Meta {
 #[derive(Default)]
 pub(crate) struct Marks {
     pub reads: AtomicU8,
+    #[cfg_attr(all(feature = "moka", not(test)), expect(dead_code))]
     pub queue: AtomicU8,
 }
 

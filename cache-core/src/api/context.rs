@@ -60,7 +60,7 @@ pub async fn untracked<F: IntoFuture>(future: F) -> F::Output {
     inside(Frame::Untracked, pin!(future.into_future())).await
 }
 
-/// Has the cached calls in `future` load anew, and replace their entries if that succeeds.
+/// Makes the cached calls in `future` load anew, and replace their entries if that succeeds.
 ///
 /// - Each returns the result of a load that began after the call, and never an old value. After a
 ///   failure the old entry stays, and other callers get it meanwhile too.
@@ -74,7 +74,7 @@ pub async fn refresh<F: IntoFuture>(future: F) -> F::Output {
     inside(Frame::Control(Control::Refresh), pin!(future.into_future())).await
 }
 
-/// Has the cached calls in `future` run their bodies, and read and store nothing. So do the calls that
+/// Makes the cached calls in `future` run their bodies, and read and store nothing. So do the calls that
 /// those bodies make, and those inside a [`refresh`], whichever of the two is around the other.
 ///
 /// `max_loads` and the breaker still apply. Invalidations are sent as usual, and a

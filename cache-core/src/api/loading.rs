@@ -20,8 +20,8 @@ impl<K: Clone + 'static, V: Cacheable> Cache<K, V> {
     /// The key's value, from the cache or else from `load`, under the cache's whole policy.
     ///
     /// The background strategies and `soft_timeout` keep `load` past the call, so it must own what it
-    /// uses. If it panics, one waiter takes over with its own `load`. So it does if the future is
-    /// dropped, except under `soft_timeout`, where the load moves to a task then.
+    /// uses. If it panics, one waiter takes over with its own `load`. A waiter also takes over if the
+    /// future is dropped, except under `soft_timeout`, where the load moves to a task then.
     ///
     /// `E` should be the error type that `failure_if` and the fallback name. With another, every
     /// error is a failure, and a refused call that the fallback has nothing for waits until it may

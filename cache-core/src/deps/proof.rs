@@ -20,13 +20,13 @@ pub(crate) struct Moment {
 /// Tells which of the backend's tokens for a source stand for the state that was read.
 #[derive(Clone)]
 pub(crate) enum Proof {
-    /// None does: the backend doesn't know the source, so what is computed from it stays here.
+    /// No token is valid: the backend doesn't know the source, so what is computed from it stays here.
     LocalOnly,
-    /// Any does, since no value came from the source.
+    /// Any token is valid, since no value came from the source.
     Unneeded,
-    /// This one does.
+    /// Only this token is valid.
     Token(TagVersion),
-    /// The value was current at this moment, so an older token does. A newer one needs the evidence.
+    /// The value was current at this moment, so an older token is valid. A newer one needs the evidence.
     AsOf(Moment, Evidence),
 }
 

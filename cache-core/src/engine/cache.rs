@@ -60,8 +60,8 @@ pub(crate) struct Blueprint {
     pub scope_name: String,
     pub policy: Policy,
     pub signer: Arc<Signer>,
-    /// Whether it was asked to be `local_only`. One that Seawall has made so shares its keys with a
-    /// function of the same name.
+    /// Whether the user asked for `local_only`. A cache that Seawall has forced to stay local keeps
+    /// plain keys, which it shares with a function of the same name.
     pub hides_keys: bool,
 }
 

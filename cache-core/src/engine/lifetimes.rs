@@ -13,7 +13,7 @@ use crate::entry::Meta;
 use crate::environment::Environment;
 use crate::hooks::Verdict;
 
-/// How long a value is fresh at most that went without one of its inputs.
+/// The longest freshness of a value that lacked one of its inputs.
 const PROVISIONAL_FOR: Duration = Duration::from_secs(1);
 /// After this many provisional values in a row, a cache's loads wait for the reloads of their
 /// stale inputs. Of many inputs one has always just gone stale, so they would never settle otherwise.

@@ -62,7 +62,7 @@ impl<K: Clone, V> InstanceMiss<K, V> {
         let engine = miss.engine.into_owned();
         let mut call_key = miss.call_key;
         if cache.function.definition.blueprint.signer.owner() == guest.plain_owner {
-            // A record may have made it the owner before its first call.
+            // A record from the backend may have made this function the cache's owner before it was called.
             guest.enter(&cache.function);
         }
         call_key.set_tags(&cache.hooks.tags_of(&key), engine.keys);

@@ -15,7 +15,7 @@ use super::table::Kind;
 use crate::error::Error;
 use crate::scope::Target;
 
-/// How long a commit is usually on its way at most, after its caller has gone.
+/// How long a commit may usually take after its caller was cancelled.
 const AGAIN_AFTER_CUT_OFF: Duration = Duration::from_secs(5);
 /// For a commit that takes longer still, as one that waits for a lock does.
 const LATER_AFTER_CUT_OFF: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(5 * 60)];
@@ -140,7 +140,7 @@ impl InvalidationGuard {
                 outbox.add(Kind::Delayed, target, delay);
             }
             if repeats.was_cut_off {
-                // For a tag or a whole cache, only a full one reaches the entries that have no signature.
+                // For a tag or a whole cache, only one that ends puts too reaches entries with no signature.
                 let is_key = target.action.key().is_some() && !target.is_tag();
                 let first = if is_key { &target.clone().sparing_puts() } else { target };
                 outbox.add(Kind::Delayed, first, AGAIN_AFTER_CUT_OFF);

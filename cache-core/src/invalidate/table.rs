@@ -39,7 +39,7 @@ pub(super) struct QueueId {
     prefix: Arc<str>,
 }
 
-/// Whether a row is for a key, its address and its period. So a queue's clears come first.
+/// A row's place in its queue: whether it is for a key (clears sort first), its address, and its period.
 type Slot = (bool, String, Time);
 type Queue = BTreeMap<Slot, Row>;
 

@@ -128,7 +128,7 @@ impl<'a> Uncommitted<'a> {
 
 impl KeyLoad<'_> {
     /// Ends its flight. True if later calls may get the entry.
-    fn store_locally(self: Box<Self>, entry: &Arc<Entry>, in_backend: Stored, now: Time) -> bool {
+    fn store_locally(self, entry: &Arc<Entry>, in_backend: Stored, now: Time) -> bool {
         let engine = self.query.engine;
         let is_fenced = matches!(in_backend, Stored::Fenced | Stored::Overtaken);
         let is_kept = entry.is_kept(now) && !is_fenced;
@@ -142,7 +142,7 @@ impl KeyLoad<'_> {
 
     /// Its body has ended. A load that must stay private gives up its flight and its lease here.
     #[inline(always)]
-    pub(super) fn report(&mut self, timing: Timing, has_failed: bool) -> LoadReport {
+    pub(super) fn finish_and_report(&mut self, timing: Timing, has_failed: bool) -> LoadReport {
         self.began_at = timing.began.time;
         let dependencies = match self.dependencies.is_empty() {
             true => None,
@@ -189,7 +189,7 @@ impl KeyLoad<'_> {
         timing: Timing,
         for_frames: &mut Option<Box<LoadReport>>,
     ) -> Option<(Meta, Validity)> {
-        let mut report = self.report(timing, false);
+        let mut report = self.finish_and_report(timing, false);
         let draft = value.and_then(|value| self.draft(value, &mut report, timing.ended));
         if self.surroundings.is_some() {
             *for_frames = Some(Box::new(report));

@@ -84,11 +84,11 @@ impl KeyLoad<'_> {
     /// Ends its flight, and lets its lease go. False if an invalidation has overtaken the flight.
     #[inline]
     pub(super) fn complete(
-        mut self: Box<Self>,
+        self,
         outcome: impl FnOnce() -> Outcome,
         change: CopyChange<'_>,
     ) -> bool {
-        let Some(flight) = self.flight.take() else { return true };
+        let Some(flight) = self.flight else { return true };
         self.query.engine.complete(flight, self.query.key(), outcome, change)
     }
 
@@ -113,7 +113,7 @@ impl KeyLoad<'_> {
     }
 
     /// For a load that was not admitted.
-    pub(super) fn refuse(self: Box<Self>, refusal: Refusal) -> Outcome {
+    pub(super) fn refuse(self, refusal: Refusal) -> Outcome {
         let outcome = Outcome::Refused(refusal, self.stale());
         // Otherwise each waiter in turn would lead, ask the backend, and meet the same open breaker.
         if refusal == Refusal::BreakerOpen {
@@ -122,7 +122,7 @@ impl KeyLoad<'_> {
         outcome
     }
 
-    pub fn park(self: Box<Self>) -> ParkedLoad {
+    pub fn park(self) -> ParkedLoad {
         ParkedLoad {
             query: self.query.to_owned(),
             held: Held {

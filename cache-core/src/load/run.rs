@@ -122,7 +122,7 @@ impl KeyLoad<'_> {
         is_failure: bool,
         error: Option<SharedError>,
     ) -> Arc<Failure> {
-        let load = self.report(timing, is_failure);
+        let load = self.finish_and_report(timing, is_failure);
         let failure = Arc::new(Failure { error, stale: self.stale().filter(|_| is_failure), load });
         let outcome = || Outcome::Failed(Arc::clone(&failure));
         if is_failure {
@@ -202,7 +202,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn finish_inputs(&self, inputs: &Arc<Dependencies>, guards: &mut [LoadGuard<'_>]) {
-        // Without a lease the flight ends now, and nobody gains by its knowing.
+        // A flight is told its inputs only if a store in the backend will keep it open.
         share_inputs(inputs, guards, guards.iter().any(|guard| guard.lease.is_some()));
         if inputs.finish_for(guards.len()) {
             self.engine.report.too_many_dependencies();

@@ -323,5 +323,6 @@ fn a_value_that_is_put_into_a_full_tier_outlasts_a_scan() {
 fn the_built_in_order_keeps_part_of_a_loop_in_every_shard() {
     let tier = tier::<BuiltIn>(4_096);
     let pass = || (0..8_192).filter(|key| call(&tier, *key)).count();
-    assert!((0..4).map(|_| pass()).last() > Some(3_500));
+    let hits = [(); 4].map(|()| pass());
+    assert!(hits[3] > 3_500, "{hits:?}");
 }

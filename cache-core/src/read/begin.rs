@@ -42,13 +42,13 @@ pub(crate) struct Leader<'a> {
 pub(crate) fn begin<'a>(caller: &mut Caller<'a>) -> Next<'a> {
     let query = caller.query;
     let engine = &**query.engine;
-    if caller.check_holds(None) {
+    if caller.make_private_if_held(None) {
         return Next::ReadPrivately;
     } else if matches!(caller.accept, Accept::Nothing) || !engine.is_enabled() {
         return caller.load_alone(query.watch_declared(false));
     }
     let now = engine.clock().now();
-    // A copy would spare such a call more than the second look costs.
+    // These calls look for a copy first, since a hit spares them a costly setup.
     if (caller.has_frames() || query.declares_dependencies() || engine.scope.filter_key.is_some())
         && let Some(next) = begin_without_flight(caller, now)
     {
@@ -166,7 +166,10 @@ impl<'a> Leader<'a> {
 impl<'a> Caller<'a> {
     /// Only its entry shows what a derived value was computed from, so holds are checked again here.
     pub(super) fn ready(&mut self, outcome: Outcome, by: AnsweredBy) -> Next<'a> {
-        if outcome.entry().is_some_and(|it| self.check_holds(it.validity().dependencies.as_ref())) {
+        if outcome
+            .entry()
+            .is_some_and(|it| self.make_private_if_held(it.validity().dependencies.as_ref()))
+        {
             return Next::ReadPrivately;
         }
         self.count(&outcome, by);

@@ -196,7 +196,10 @@ impl<'a> Caller<'a> {
 
     /// Makes it private if a write holds its key or any of these, and tells whether it is.
     #[inline]
-    pub(super) fn check_holds(&mut self, dependencies: Option<&Arc<Dependencies>>) -> bool {
+    pub(super) fn make_private_if_held(
+        &mut self,
+        dependencies: Option<&Arc<Dependencies>>,
+    ) -> bool {
         self.is_held = self.is_held || self.query.is_held(dependencies);
         self.is_private()
     }

@@ -110,14 +110,14 @@ impl<'a> Leader<'a> {
     ) -> Result<Fetched> {
         let Caller { query, accept, wait, .. } = *caller;
         let engine = query.engine;
-        // Of two loads under one lease only the first stores, and for a refresh that must not be the older.
+        // A refresh never shares a lease, or an older load could store first.
         let shares_lease = (engine.policy.strategy.plan().shares_lease || wait.must_not_wait)
             && !accept.is_refresh();
         let mode = if shares_lease { ClaimMode::Adopt } else { ClaimMode::Exclusive };
         let mut claim = Claim::new(mode, client.leases.length);
         claim.accept_stale = accept.takes_stale();
         claim.reject = fetch.rejected;
-        // A stale record is served if the claim fails, and then the load. Without one, the copy is.
+        // If the claim and the load both fail, the stale record is served, or else the stale copy.
         let stale_copy = self.flight.stale().cloned();
         self.flight.set_stale(stale.or_else(|| stale_copy.clone()));
 

@@ -73,7 +73,8 @@ fn hit<V: Cacheable>(
             let clock = engine.clock();
             let recent = clock.recent();
             let is_usable = clock.is_before(entry.meta.usable_until(), recent)
-                && validity.is_none_or(|validity| needs_no_more(validity, clock, recent, digest));
+                && validity
+                    .is_none_or(|validity| allows_fast_path(validity, clock, recent, digest));
             is_usable.then(|| value.clone())
         },
     )?;
@@ -82,7 +83,7 @@ fn hit<V: Cacheable>(
 }
 
 #[inline(always)]
-fn needs_no_more(
+fn allows_fast_path(
     validity: &Validity,
     clock: &Clock,
     recent: Time,

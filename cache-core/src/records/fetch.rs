@@ -187,7 +187,7 @@ impl<'a> Fetch<'a> {
             return Ok(None);
         };
         let origin = extras.origin;
-        // An older release's may be a session.
+        // An older release's record has no origin. Under `idle` it may be a session, so it counts as put.
         let is_put =
             origin == Origin::Put || (origin == Origin::Unknown && engine.policy.idle.is_some());
         if !self.is_for_query(&extras, record.absent).await?

@@ -112,7 +112,7 @@ pub(super) async fn validate_dependencies(
         return Ok(Validation::NotYet { listing, has_new_tag });
     }
     tokens.remember_in(dependencies);
-    // Its own calls are within the bound, so its author expects it to follow them all.
+    // Only the dependencies of its inputs took it past the bound, so no warning has been given yet.
     if !is_whole && !dependencies.is_cut_short() {
         engine.report.too_many_inherited_dependencies();
         dependencies.make_provisional();

@@ -13,7 +13,7 @@ use crate::codec::{Extras, ListId, Listed};
 
 /// No later load overwrites a list, so under a `ttl` of forever they would pile up for good.
 const LONGEST_LIFE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
-/// A store can lose to one with a shorter life. The next claim finds that, and the third replaces it.
+/// A store can lose to one with a shorter life. The second claim finds that, and the third replaces it.
 const MOST_CLAIMS: u32 = 3;
 
 /// `address` is any in the same namespace.

@@ -13,6 +13,7 @@ pub(crate) struct InShard<'a, E: Eviction> {
     #[cfg_attr(not(feature = "moka"), expect(dead_code))]
     pub number: usize,
     pub entries: &'a mut Entries,
+    #[cfg_attr(all(feature = "moka", not(test)), expect(dead_code))]
     pub queues: &'a mut E::Queues,
     pub removed: &'a mut Removed,
 }
