@@ -28,6 +28,11 @@ struct Store {
     listeners: Vec<UnboundedSender<Notice>>,
 }
 
+/// The cells at one moment.
+#[derive(Clone, Default)]
+pub struct Snapshot(BTreeMap<String, Cell>);
+
+#[derive(Clone)]
 struct Cell {
     token: Token,
     /// A record, and when it was stored.
@@ -94,6 +99,19 @@ impl MapBackend {
     /// The first step of an invalidation alone, as a store without transactions would take it.
     pub fn fence_silently(&self, key: &str, change: Change) {
         self.lock().fence(key, change);
+    }
+
+    /// What a backup would have.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot(self.lock().cells.clone())
+    }
+
+    /// Restores a backup of some keys. A store that can do so tells of it through `Backend::servers`.
+    pub fn go_back(&self, to: &Snapshot, is_restored: impl Fn(&str) -> bool) {
+        let cells = &mut self.lock().cells;
+        cells.retain(|key, _| !is_restored(key));
+        let restored = to.0.iter().filter(|(key, _)| is_restored(key));
+        cells.extend(restored.map(|(key, cell)| (key.clone(), cell.clone())));
     }
 
     /// Drops one cell or tag, as a store that is short of memory does. Any may go at any time.

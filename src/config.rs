@@ -180,7 +180,9 @@ impl Config {
             return Err(invalid("SEAWALL_NAMESPACE", problem));
         }
         let Settings { namespace, timeout, .. } = &self.settings;
-        match cache_redis::RedisBackend::with_options(url, namespace, *timeout, &self.redis) {
+        let mut options = self.redis.clone();
+        options.max_value_bytes = self.settings.max_value_bytes;
+        match cache_redis::RedisBackend::with_options(url, namespace, *timeout, &options) {
             Ok(backend) => Ok(Arc::new(backend)),
             Err(cache_redis::SetupError::Setting { setting, problem }) => {
                 Err(invalid(setting, problem))

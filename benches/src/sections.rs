@@ -155,7 +155,14 @@ pub fn redis(builds: &Builds, rounds: u16) {
     proxy.delay_replies(Duration::from_millis(50));
     let before = proxy.round_trips();
     worker.run(&format!("slow-load {}", key + 1));
-    println!("\nA Redis miss takes {} round trips.", proxy.round_trips() - before);
+    let unforeseen = proxy.round_trips() - before;
+    worker.run("slow-invalidate 0");
+    let before = proxy.round_trips();
+    worker.run("slow-load 0");
+    let foreseen = proxy.round_trips() - before;
+    println!(
+        "\nA Redis miss takes {unforeseen} round trips, and {foreseen} after an invalidation."
+    );
 }
 
 pub fn idle(builds: &Builds, rounds: u16) {

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
+use crate::awake::Awake;
 use crate::clock::{Clock, Time, nanos};
 use crate::threads::{SWEEPER, UPKEEP};
 
@@ -21,6 +22,7 @@ fn unique_seed() -> u64 {
 
 pub(crate) struct Environment {
     pub clock: Clock,
+    pub awake: Awake,
     random: Mutex<fastrand::Rng>,
     /// In a test, the runtime whose clock is used, and where upkeep runs.
     test_runtime: Option<Handle>,
@@ -33,6 +35,7 @@ impl Environment {
     pub fn real() -> Self {
         Self {
             clock: Clock::System,
+            awake: Awake::default(),
             random: Mutex::new(fastrand::Rng::with_seed(unique_seed())),
             test_runtime: None,
             sweeps_in_test_runtime: false,
@@ -44,6 +47,7 @@ impl Environment {
     pub fn simulated(seed: u64) -> Self {
         Self {
             clock: Clock::Tokio { origin: tokio::time::Instant::now() },
+            awake: Awake::default(),
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
             test_runtime: Some(Handle::current()),
             sweeps_in_test_runtime: true,

@@ -3,6 +3,7 @@
 //! Each group of modules below uses only those above it. `ARCHITECTURE.md` is the map.
 
 // What everything is made of.
+mod awake;
 pub mod backend;
 mod clock;
 mod codec;

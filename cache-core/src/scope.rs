@@ -2,9 +2,8 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use crate::backend::{Change, FilterHash};
+use crate::backend::{Change, FilterHash, Notice};
 use crate::clock::AtomicTime;
 use crate::generation::KnownGeneration;
 use crate::key::{Key, KeyRef, Signer, starts_with_version};
@@ -20,6 +19,8 @@ pub(crate) const UNNAMED: &str = "#local";
 const GENERATIONS: &str = "#generation";
 /// Nothing is stored under it. A notice here tells that a cache's absences have ended.
 const ABSENCES: &str = "#absences";
+/// The scope of the tags that tell when all that a server held was ended.
+pub(crate) const ENDED: &str = "#ended";
 
 pub(crate) fn is_tag_prefix(prefix: &str) -> bool {
     prefix.ends_with(":#tag:")
@@ -58,6 +59,14 @@ pub(crate) fn generation_key(prefix: &str) -> String {
     key_about(prefix, GENERATIONS)
 }
 
+/// The key of the Bloom filter of the cache under `prefix`. The braces keep a filter's keys in one
+/// Cluster slot. A filter of unhashed keys would reject every hashed one.
+pub(crate) fn filter_key(prefix: &str, is_hashed: bool) -> String {
+    let mut parts = prefix.split(':');
+    let (namespace, name) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    format!("{namespace}:#bloom:{{{name}}}{}", if is_hashed { ":sha256" } else { "" })
+}
+
 /// One cache's part of the key space. Tags and locks each have one too.
 pub(crate) struct Scope {
     pub prefix: Arc<str>,
@@ -74,8 +83,8 @@ pub(crate) struct Scope {
     pub generation: KnownGeneration,
     /// When an invalidation may next look for entries with another signature.
     pub next_signature_check: AtomicTime,
-    /// Such entries were found, and their clear is not complete.
-    pub owes_clear: AtomicBool,
+    /// It stands for a cache that is known only from a notice.
+    pub is_replayed: bool,
 }
 
 impl Scope {
@@ -91,7 +100,18 @@ impl Scope {
             signer: Arc::default(),
             generation: KnownGeneration::default(),
             next_signature_check: AtomicTime::default(),
-            owes_clear: AtomicBool::new(false),
+            is_replayed: false,
+        }
+    }
+
+    /// One version of a cache, which may have a Bloom filter.
+    pub fn replayed(prefix: Arc<str>, is_hashed: bool) -> Self {
+        Self {
+            versions: vec![Arc::clone(&prefix)],
+            filter_key: (!is_tag_prefix(&prefix)).then(|| filter_key(&prefix, is_hashed)),
+            is_replayed: true,
+            prefix,
+            ..Self::new("", "", None, true)
         }
     }
 
@@ -167,15 +187,33 @@ impl Action {
         matches!(self, Self::RemoveLoaded(_) | Self::ClearLoaded | Self::ClearAbsences)
     }
 
-    /// For an address that is about all versions of a cache: what they all start with, and the action.
-    pub fn on_all_versions(address: &str) -> Option<(String, Self)> {
-        let (namespace, rest) = address.split_once(':')?;
+    /// For a notice that is about all versions of a cache: what they all start with, and the action.
+    pub fn on_all_versions(notice: &Notice) -> Option<(String, Self)> {
+        let (namespace, rest) = notice.address().split_once(':')?;
         let (action, name) = match rest.split_once(':')? {
+            _ if notice.change != Change::Invalidated => return None,
             (GENERATIONS, name) => (Self::ClearLoaded, name),
             (ABSENCES, name) => (Self::ClearAbsences, name),
             _ => return None,
         };
-        Some((prefix_of(namespace, name, None), action))
+        // An anchor may follow the name.
+        Some((prefix_of(namespace, name.split('{').next()?, None), action))
+    }
+
+    /// For any other notice: the prefix that it names, and the action.
+    pub fn of_notice(notice: &Notice) -> Option<(String, Self)> {
+        let (prefix, key) = Scope::split(notice.address())?;
+        let action = match notice.change {
+            Change::Invalidated if notice.address() != notice.key => {
+                Self::RemoveLoaded(key.to_key())
+            }
+            Change::Invalidated => Self::Remove(key.to_key()),
+            Change::Expired if is_tag_prefix(prefix) => Self::RemoveLoaded(key.to_key()),
+            Change::Expired => Self::Expire(key.to_key()),
+            Change::Cleared => Self::Clear,
+            Change::Settled => return None,
+        };
+        Some((prefix.to_owned(), action))
     }
 
     /// Logs that it is applied under `prefix`, at debug level.

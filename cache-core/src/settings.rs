@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, LONGEST_LEASE};
 use crate::error::InitError;
 use crate::task_locals::TaskLocals;
 use cache_policy::is_valid_name;
@@ -59,7 +59,7 @@ impl Settings {
             ("SEAWALL_NAMESPACE", problem)
         } else if !(Duration::from_millis(1)..=hour).contains(&self.timeout) {
             ("Config::timeout", "it must be from 1 ms to an hour".into())
-        } else if !(Duration::from_millis(100)..=hour).contains(&self.lease) {
+        } else if !(Duration::from_millis(100)..=LONGEST_LEASE).contains(&self.lease) {
             ("Config::lease", "it must be from 100 ms to an hour".into())
         } else if self.max_key_bytes < 20 {
             let problem = "it must be at least 20, the length of a `u64`";

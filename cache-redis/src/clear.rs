@@ -1,163 +1,100 @@
-//! Removes a prefix's keys with `SCAN`, from every master. Clears that wait together share one scan.
+//! Ends a prefix's keys in a few round trips, whatever Redis holds.
+//!
+//! If one page of `SCAN` shows all keys, those are removed at once, which older releases see too.
+//! Otherwise a cut-off ends them, and `sweeper.rs` has them removed in the background.
 
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use cache_core::backend::{BackendError, Prefix, Result};
-use futures_channel::oneshot;
-use futures_util::future::try_join_all;
+use cache_core::backend::{Notice, Prefix, Result, Shard};
+use futures_util::future::{join, try_join_all};
 use parking_lot::Mutex;
 use redis::cmd;
 
-use crate::error::{retrying, unavailable, unexpected};
+use crate::cutoffs::Cutoff;
+use crate::publisher::Publisher;
 use crate::router::Router;
 use crate::scripts::Step;
-use crate::server::{Server, Via};
-use crate::slots::SLOTS;
+use crate::server::Via;
+use crate::sweep::{Extent, sweep};
+use crate::sweeper::Sweeper;
 use crate::thread;
 use crate::traffic::Access;
 
-const PAGE: usize = 1000;
-const RETRY_AFTER: Duration = Duration::from_millis(100);
-/// The engine queues a clear that fails, and retries it in the background.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
-
-type Caller = oneshot::Sender<Result<()>>;
+/// `lua/dates.lua` may date a token this far past a cut-off.
+const LATEST_AFTER_CUTOFF: u64 = 1_000;
+const POLL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Clears {
     router: Arc<Router>,
-    /// The clears that wait for the next scan. `None` while no scan is running.
-    waiting: Mutex<Option<Vec<(Prefix, Caller)>>>,
+    publisher: Arc<Publisher>,
+    sweeper: Arc<Sweeper>,
+    /// This process's last cut-offs for each prefix.
+    own: Mutex<BTreeMap<String, Vec<Cutoff>>>,
 }
 
 impl Clears {
-    pub fn new(router: Arc<Router>) -> Arc<Self> {
-        Arc::new(Self { router, waiting: Mutex::default() })
+    pub fn new(router: Arc<Router>, publisher: Arc<Publisher>) -> Self {
+        let sweeper = Sweeper::start(Arc::clone(&router), Arc::clone(&publisher));
+        Self { router, publisher, sweeper, own: Mutex::default() }
     }
 
-    /// A scan that is running may have passed some of the keys, so this waits for the next.
-    pub async fn remove_all(self: &Arc<Self>, prefix: &Prefix) -> Result<()> {
-        let (caller, outcome) = oneshot::channel();
-        {
-            let mut waiting = self.waiting.lock();
-            if waiting.is_none() {
-                thread::spawn(Arc::clone(self).scan_while_needed());
-            }
-            waiting.get_or_insert_default().push((prefix.clone(), caller));
+    pub async fn clear(&self, prefix: &Prefix, notice: &Notice) -> Result<()> {
+        let all = Cutoff { date: u64::MAX, slots: prefix.shard().clone(), prefix: prefix.clone() };
+        if sweep(&self.router, &[all], Extent::OnePage).await.is_err() {
+            let cutoffs = self.cutoffs_now(prefix).await?;
+            self.sweeper.add(&cutoffs).await?;
+            self.own.lock().insert(prefix.to_string(), cutoffs);
+            self.router.cutoffs.found.notify_one();
         }
-        outcome.await.unwrap_or_else(|_| Err(unavailable("the scan was lost")))
+        self.publisher.publish(prefix.shard(), notice).await
     }
 
-    async fn scan_while_needed(self: Arc<Self>) {
-        loop {
-            let (prefixes, callers): (Vec<_>, Vec<_>) = {
-                let mut waiting = self.waiting.lock();
-                let Some(clears) = waiting.take().filter(|it| !it.is_empty()) else { return };
-                *waiting = Some(Vec::new());
-                clears.into_iter().unzip()
-            };
-            let outcome = self.scan_until_stable(&prefixes).await;
-            callers.into_iter().for_each(|caller| drop(caller.send(outcome.clone())));
+    /// Waits until this process's cut-offs have been swept.
+    pub async fn finish(&self) {
+        let own: Vec<_> = self.own.lock().values().flatten().map(Cutoff::to_string).collect();
+        let is_own = |cutoff: &Cutoff| own.contains(&cutoff.to_string());
+        while !own.is_empty() && self.sweeper.pending().await.due.values().flatten().any(is_own) {
+            thread::sleep(POLL).await;
         }
     }
 
-    /// A key that moves between masters can slip past both scans, so only a pass during which
-    /// nothing moved counts.
-    async fn scan_until_stable(&self, prefixes: &[Prefix]) -> Result<()> {
-        let router = &*self.router;
-        let started = Instant::now();
-        loop {
-            let before = ownership(router).await?;
-            try_join_all(before.iter().map(|(master, _)| self.scan_master(master, prefixes)))
-                .await?;
-            // A lagging node's list can lack a new master, whose slots are then missing here.
-            let owned: Option<u32> = before.iter().map(|(_, slots)| stable_slot_count(slots)).sum();
-            if !router.is_cluster() || owned == Some(SLOTS.into()) {
-                let describe =
-                    |(master, slots): (Arc<Server>, _)| (Arc::clone(&master.endpoint), slots);
-                let after = ownership(router).await?;
-                if before.into_iter().map(describe).eq(after.into_iter().map(describe)) {
-                    return Ok(());
-                }
-            }
-            if started.elapsed() >= GIVE_UP_AFTER {
-                return Err(BackendError::Refused("the Cluster is moving slots".into()));
-            }
-            thread::sleep(RETRY_AFTER).await;
-        }
+    /// One for each master, so that each is swept by itself. They have the time of the clock that is
+    /// furthest ahead, since a moving slot's keys have the dates of two masters.
+    async fn cutoffs_now(&self, prefix: &Prefix) -> Result<Vec<Cutoff>> {
+        let shards = self.router.layout().await?.shards();
+        let shards: Vec<_> = shards.iter().filter(|it| it.overlaps(prefix.shard())).collect();
+        let dates =
+            try_join_all(shards.iter().map(|it| self.date_on(it)).collect::<Vec<_>>()).await?;
+        let date = dates.into_iter().max().unwrap_or_default();
+        let cutoff = |shard: &&Shard| Cutoff {
+            date,
+            slots: common_slots(shard, prefix.shard()),
+            prefix: prefix.clone(),
+        };
+        Ok(shards.iter().map(cutoff).collect())
     }
 
-    /// One page at a time, which leaves Redis free for others in between.
-    async fn scan_master(&self, master: &Server, prefixes: &[Prefix]) -> Result<()> {
-        let via = Via::ByClass(self.router.classes.heavy(), Access::Write);
-        let pattern = pattern(prefixes);
-        let mut cursor = 0u64;
-        loop {
-            let scan =
-                cmd("SCAN").arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(PAGE).take();
-            let scan = Step::plain("", scan);
-            let keys: Vec<Vec<u8>>;
-            (cursor, keys) = retrying(|| master.send_one(via, &scan)).await?.parse()?;
-            let is_cleared = |key: &Vec<u8>| {
-                let key = String::from_utf8_lossy(key);
-                prefixes.iter().any(|prefix| prefix.contains(&key))
-            };
-            let unlink = |key| Step::plain("", cmd("UNLINK").arg(key).take());
-            let removals: Vec<_> = keys.into_iter().filter(is_cleared).map(unlink).collect();
-            if !removals.is_empty() {
-                for reply in retrying(|| master.send(via, &removals)).await? {
-                    // A redirect is no error here: the ownership has changed, so the pass is
-                    // repeated.
-                    if !matches!(reply.error_code(), Some("MOVED" | "ASK")) {
-                        reply.into_value()?;
-                    }
-                }
-            }
-            if cursor == 0 {
-                return Ok(());
-            }
-        }
+    /// A time that is no earlier than any token on this master.
+    async fn date_on(&self, shard: &Shard) -> Result<u64> {
+        let key = self.router.cutoffs_key(shard.anchor());
+        let time = Step::plain(&key, cmd("TIME"));
+        let time = self.router.send(Via::Common(Access::Read), &time);
+        let (time, earlier) = join(time, self.router.list_of(&key)).await;
+        let (seconds, micros): (u64, u64) = time?.parse()?;
+        let now = seconds.saturating_mul(1_000_000).saturating_add(micros);
+        let latest = |cutoff: &Cutoff| cutoff.date.saturating_add(LATEST_AFTER_CUTOFF);
+        Ok(earlier?.cutoffs.iter().map(latest).fold(now, u64::max))
     }
 }
 
-/// A `SCAN` pattern for the text that all of the prefixes start with.
-fn pattern(prefixes: &[Prefix]) -> String {
-    let first = prefixes.first().map_or("", Prefix::as_str);
-    let is_common = |(at, c): &(usize, char)| {
-        prefixes.iter().all(|it| it.as_str().starts_with(&first[..at + c.len_utf8()]))
-    };
-    let literal = |(_, c)| "*?[]\\".contains(c).then_some('\\').into_iter().chain([c]);
-    first.char_indices().take_while(is_common).flat_map(literal).chain(['*']).collect()
-}
-
-/// Each master, and on a Cluster the slots that it says it owns.
-async fn ownership(router: &Router) -> Result<Vec<(Arc<Server>, String)>> {
-    let masters = router.refresh().await?.masters();
-    let describe = async |master: Arc<Server>| {
-        if !router.is_cluster() {
-            return Ok((master, String::new()));
-        }
-        let step = Step::plain("", cmd("CLUSTER").arg("NODES").take());
-        let nodes = retrying(|| master.send_one(Via::Common(Access::Read), &step)).await?;
-        let slots = own_slots(&nodes.parse::<String>()?).ok_or_else(unexpected)?;
-        Ok((master, slots))
-    };
-    try_join_all(masters.into_iter().map(describe).collect::<Vec<_>>()).await
-}
-
-/// From `CLUSTER NODES`: this node's epoch, which rises when it gains a slot, and its slots.
-/// Migrating slots are in brackets. A node that is no longer a master gives `[replica]`.
-fn own_slots(nodes: &str) -> Option<String> {
-    let own = nodes.lines().find(|line| line.contains("myself"))?;
-    let slots = own.splitn(7, ' ').nth(6)?;
-    Some(if own.contains("myself,master") { slots.to_owned() } else { "[replica]".to_owned() })
-}
-
-/// The number of slots in what [`own_slots`] gave, unless one is moving.
-fn stable_slot_count(slots: &str) -> Option<u32> {
-    let count = |range: &str| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(u32::from(last.parse::<u16>().ok()?.checked_sub(first.parse().ok()?)?) + 1)
-    };
-    slots.split_once("connected")?.1.split_whitespace().map(count).sum()
+fn common_slots(one: &Shard, other: &Shard) -> Shard {
+    let common = one.slots().flat_map(|own| {
+        let cut =
+            move |it: RangeInclusive<u16>| *it.start().max(own.start())..=*it.end().min(own.end());
+        other.slots().map(cut).filter(|slots| !slots.is_empty())
+    });
+    Shard::new(common, "")
 }

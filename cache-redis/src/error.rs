@@ -4,6 +4,8 @@
 use std::collections::HashSet;
 
 use cache_core::backend::BackendError;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 
 const HIDDEN: &str = "…";
 const MOST_WORDS: usize = 40;
@@ -59,6 +61,22 @@ where
             outcome => return outcome.map_err(BackendError::from),
         }
     }
+}
+
+/// The first success, or else the failure that tells most.
+pub(crate) async fn first_success<T>(
+    calls: Vec<impl Future<Output = Result<T, BackendError>>>,
+) -> Result<T, BackendError> {
+    let mut calls: FuturesUnordered<_> = calls.into_iter().collect();
+    let mut failure = unexpected();
+    while let Some(outcome) = calls.next().await {
+        match outcome {
+            Err(error @ BackendError::Misconfigured(_)) => return Err(error),
+            Err(error) => failure = error,
+            success => return success,
+        }
+    }
+    Err(failure)
 }
 
 /// An error that a server replied with. Its line may quote the command, so it is never shown whole.

@@ -12,7 +12,8 @@ use parking_lot::RwLock;
 use redis::{Cmd, cmd};
 
 use crate::connection::Pipeline;
-use crate::error::{retrying, unexpected};
+use crate::cutoffs::VoidUntil;
+use crate::error::unexpected;
 use crate::header::{millis, parse_token, token_text};
 use crate::reply::Reply;
 use crate::router::Router;
@@ -106,10 +107,8 @@ impl Filters {
         let server = router.master_of(key).await?;
         let class = router.classes.of(key);
         let bytes = lookup.count() * (key.len() + 32);
-        let read = || async {
-            router.refresh_on_error(server.read(class, key, lookup.clone(), bytes).await)
-        };
-        let mut replies = retrying(read).await?;
+        let mut replies =
+            router.retrying(|| server.read(class, key, lookup.clone(), bytes)).await?;
         // After a redirect all are read again, one after another, so that the header still comes last.
         if replies.iter().any(|reply| reply.error().is_some()) {
             for (reply, command) in replies.iter_mut().zip(lookup.commands().collect::<Vec<_>>()) {
@@ -121,10 +120,13 @@ impl Filters {
             }
         }
         let mut last = || replies.pop().ok_or_else(unexpected);
-        let text: Vec<u8> = last()?.parse()?;
+        let header = last()?;
+        let (now, cutoff) = (header.now, router.void_until(&header, key).await?);
+        let text: Vec<u8> = header.parse()?;
         let length: u64 = last()?.parse()?;
         let bits: Vec<bool> = replies.into_iter().map(Reply::parse).collect::<Result<_>>()?;
-        Ok((bits.iter().all(|is_set| *is_set), Header::parse(&text, length)))
+        let header = Header::parse(&text, length).filter(|it| !cutoff.voids(it.token, now));
+        Ok((bits.iter().all(|is_set| *is_set), header))
     }
 }
 
@@ -157,11 +159,16 @@ impl FilterStore for Filters {
     }
 
     async fn begin_rebuild(&self, key: &str, shape: FilterShape) -> Result<Token> {
-        let token = token_text(self.tokens.next());
-        let arguments = ("begin", shape.bits, shape.hashes, token, millis(REBUILD_LIFE));
-        let step = FILTER.on(key, &[&next_of(key)], arguments);
-        let token: String = self.router.write(&step).await?.parse()?;
-        parse_token(token.as_bytes()).ok_or_else(unexpected)
+        let run = |cutoff: VoidUntil| async move {
+            let (token, life) = (token_text(self.tokens.next()), millis(REBUILD_LIFE));
+            let arguments = ("begin", shape.bits, shape.hashes, token, life, cutoff.0);
+            self.router.write(&FILTER.on(key, &[&next_of(key)], arguments)).await
+        };
+        let read = |reply: Reply| {
+            let token = parse_token(&reply.parse::<Vec<u8>>()?).ok_or_else(unexpected)?;
+            Ok((token, token))
+        };
+        self.router.past_cutoffs(key, run, read).await
     }
 
     async fn finish_rebuild(&self, key: &str, token: Token, built: &Filter) -> Result<bool> {
@@ -169,7 +176,9 @@ impl FilterStore for Filters {
         let scratch = format!("{key}:upload");
         let upload = [&[0; HEADER_BYTES], built.as_bytes()].concat();
         let step = FILTER.on(key, &[&next, &scratch], ("finish", token_text(token), upload));
-        self.router.write(&step).await?.parse()
+        let reply = self.router.write(&step).await?;
+        let is_void = self.router.void_until(&reply, key).await?.voids(token, reply.now);
+        Ok(reply.parse()? && !is_void)
     }
 
     async fn remove(&self, key: &str) -> Result<()> {

@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use redis::Cmd;
 
 use crate::header::token_text;
+use crate::publisher::Publisher;
 use crate::router::Router;
 use crate::scripts::{CELL, REMOVE, Step};
 use crate::tokens::Tokens;
@@ -15,7 +16,7 @@ use crate::tokens::Tokens;
 pub(crate) async fn invalidate_all(
     router: &Router,
     tokens: &Tokens,
-    channel: &str,
+    publisher: &Publisher,
     notice: &Notice,
     fences: &[Fence],
 ) -> Result<()> {
@@ -31,7 +32,7 @@ pub(crate) async fn invalidate_all(
         // fence publishes only if it changed something, which a process may have read after that
         // notice.
         let only_if_changed = index > 0 && !is_cluster;
-        let publish_args = (channel, own.to_string(), only_if_changed);
+        let publish_args = (publisher.for_script(&own), only_if_changed);
         let token = || token_text(tokens.next());
         match (notice.change, cell) {
             (Change::Expired, cell) => {
@@ -50,8 +51,11 @@ pub(crate) async fn invalidate_all(
         }
     };
     let steps: Vec<Vec<Step<'_>>> = (0..fences.len()).map(steps_of).collect();
-    if !is_cluster {
-        return router.write_in_order(&steps.into_iter().rev().flatten().collect::<Vec<_>>()).await;
+    if is_cluster {
+        let sent = join_all(steps.iter().map(|steps| router.write_in_order(steps))).await;
+        sent.into_iter().collect::<Result<()>>()?;
+    } else {
+        router.write_in_order(&steps.into_iter().rev().flatten().collect::<Vec<_>>()).await?;
     }
-    join_all(steps.iter().map(|steps| router.write_in_order(steps))).await.into_iter().collect()
+    publisher.after_script(notice).await
 }

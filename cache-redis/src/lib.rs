@@ -1,7 +1,8 @@
 //! The Redis backend of [Seawall](https://docs.rs/seawall). Depend on `seawall`, not on this crate.
 //!
-//! `backend` implements the `Backend` trait, with `tags`, `invalidation`, `clear` and `filters`.
-//! The protocol is `lua/cell.lua`. Each command then takes four steps:
+//! `backend` implements the `Backend` trait, with `tags`, `invalidation`, `clear`, `filters` and
+//! `marks`. The protocol is `lua/cell.lua`, and `cutoffs` tells which of its cells are void.
+//! Each command then takes four steps:
 //!
 //! 1. **Route.** `router` finds the key's master and follows redirects. It tries once more if the
 //!    connection has just ended.
@@ -21,13 +22,17 @@ mod backend;
 mod clear;
 mod clock;
 mod connection;
+mod cutoffs;
 mod dial;
 mod error;
 mod filters;
 mod header;
+mod identity;
 mod invalidation;
+mod marks;
 mod permissions;
 mod pool;
+mod publisher;
 mod reply;
 mod resp;
 mod router;
@@ -35,6 +40,8 @@ mod scripts;
 mod server;
 mod slots;
 mod subscriber;
+mod sweep;
+mod sweeper;
 mod tags;
 mod thread;
 mod tokens;

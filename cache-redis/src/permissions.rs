@@ -1,17 +1,14 @@
-//! Checks the server's version and the user's grants at start-up. A missing grant would otherwise
+//! Checks the user's grants at start-up. A missing grant would otherwise
 //! fail later, in the middle of a script.
 
-use std::collections::HashMap;
+use cache_core::backend::{Result, Shard};
+use redis::Cmd;
 
-use cache_core::backend::Result;
-use redis::{Cmd, Value, cmd, from_redis_value_ref};
-
-use crate::error::{ErrorReply, misconfigured, retrying, unavailable};
+use crate::error::{ErrorReply, first_success, misconfigured, unavailable};
 use crate::reply::Reply;
 use crate::router::Router;
 use crate::scripts::Step;
-use crate::server::{Server, Via};
-use crate::tokens::Tokens;
+use crate::server::Via;
 use crate::traffic::Access;
 
 /// Every command that is used on a key, in a form that changes nothing.
@@ -34,36 +31,19 @@ const ON_KEYS: [&str; 15] = [
 ];
 const OTHERS: [&str; 2] = ["scan 0 COUNT 1", "ping"];
 const ON_CLUSTER: [&str; 2] = ["cluster nodes", "asking"];
-const ATTEMPTS: usize = 4;
-const OLDEST: (u32, u32) = (6, 2);
 
-pub(crate) async fn verify_server(
-    router: &Router,
-    tokens: &Tokens,
-    namespace: &str,
-    channel: &str,
-) -> Result<()> {
-    // Each attempt takes another slot, since a Cluster may be moving one.
-    for _ in 0..ATTEMPTS {
-        let key = format!("{namespace}:#probe:{:x}", tokens.next().0);
-        if verify_with_key(router, &key, namespace, channel).await? {
-            return Ok(());
-        }
-        router.refresh().await?;
-    }
-    Err(unavailable("the Cluster is moving slots"))
+/// Any master will do, since some may be down or moving a slot. Gives the key that it was tried on.
+pub(crate) async fn verify_server(router: &Router, channel: &str) -> Result<String> {
+    let shards = router.refresh().await?.shards();
+    let verify = async |shard: &Shard| {
+        let key = format!("{}:#probe:{}", router.namespace, shard.anchor());
+        verify_with_key(router, &key, channel).await.map(|()| key)
+    };
+    first_success(shards.iter().map(verify).collect()).await
 }
 
-/// False if the Cluster redirected the key, so that nothing was checked.
-async fn verify_with_key(
-    router: &Router,
-    key: &str,
-    namespace: &str,
-    channel: &str,
-) -> Result<bool> {
+async fn verify_with_key(router: &Router, key: &str, channel: &str) -> Result<()> {
     let server = router.master_of(key).await?;
-    verify_version_and_mode(router, &server).await?;
-
     let on_cluster = if router.is_cluster() { &ON_CLUSTER[..] } else { &[] };
     let lines = [&ON_KEYS[..], &OTHERS, on_cluster].concat();
     let step = |line: &&str| {
@@ -79,15 +59,12 @@ async fn verify_with_key(
         Step::plain(key, command)
     };
     let steps: Vec<_> = lines.iter().map(step).collect();
-    let replies = retrying(|| async {
-        router.refresh_on_error(server.send(Via::Common(Access::Write), &steps).await)
-    })
-    .await?;
+    let replies = router.retrying(|| server.send(Via::Common(Access::Write), &steps)).await?;
     let is_redirect = |reply: &Reply| matches!(reply.error_code(), Some("MOVED" | "ASK"));
     if router.is_cluster() && replies.iter().any(is_redirect) {
-        return Ok(false);
+        return Err(unavailable("the Cluster is moving slots"));
     }
-    let grants = missing_grants(&lines, &replies, namespace);
+    let grants = missing_grants(&lines, &replies, &router.namespace);
     if !grants.is_empty() {
         return Err(misconfigured(format!("the Redis user lacks the grant {}", grants.join(" "))));
     }
@@ -101,32 +78,12 @@ async fn verify_with_key(
     match error_of("eval ").or(evalsha) {
         Some(error) if error.is_transient() || error.code() == "OOM" => Err(error.to_error()),
         Some(error) => {
-            Err(error.misconfiguration("the server must allow Lua scripts, with EVAL and EVALSHA"))
+            let fix = "the server must allow Lua scripts, with EVAL and EVALSHA; on Tair, set \
+                       script_check_enable to 0";
+            Err(error.misconfiguration(fix))
         }
-        None => Ok(true),
+        None => Ok(()),
     }
-}
-
-async fn verify_version_and_mode(router: &Router, server: &Server) -> Result<()> {
-    let hello = Step::plain("", cmd("HELLO").arg(2).take());
-    let reply = retrying(|| async {
-        router.refresh_on_error(server.send_one(Via::Common(Access::Read), &hello).await)
-    })
-    .await?;
-    // Some hosted services have no `HELLO`.
-    let fields: HashMap<String, Value> = reply.parse().unwrap_or_default();
-    let field = |name: &str| from_redis_value_ref::<String>(fields.get(name)?).ok();
-    let version = field("version").and_then(|version| {
-        let mut numbers = version.split('.').map(|number| number.parse().ok());
-        numbers.next()?.zip(numbers.next()?)
-    });
-    if version.is_some_and(|version| version < OLDEST) {
-        return Err(misconfigured("the server is older than Redis 6.2; upgrade it"));
-    }
-    if field("mode").is_some_and(|mode| mode == "cluster") && !router.is_cluster() {
-        return Err(misconfigured("the server is part of a Cluster; use redis+cluster://"));
-    }
-    Ok(())
 }
 
 fn missing_grants(lines: &[&str], replies: &[Reply], namespace: &str) -> Vec<String> {

@@ -3,6 +3,7 @@
 use cache_core::backend::Result;
 use redis::{FromRedisValue, Value};
 
+use crate::cutoffs::Stamp;
 use crate::error::{ErrorReply, unexpected};
 use crate::header::Millis;
 use crate::resp::Frame;
@@ -12,11 +13,12 @@ pub(crate) struct Reply {
     pub value: std::result::Result<Value, ErrorReply>,
     /// The server's time, or a little later.
     pub now: Millis,
+    pub cutoffs: Stamp,
 }
 
 impl Reply {
     pub fn new(frame: Frame, now: Millis) -> Self {
-        Self { value: frame.map_err(ErrorReply::new), now }
+        Self { value: frame.map_err(ErrorReply::new), now, cutoffs: Stamp::Unknown }
     }
 
     pub fn error(&self) -> Option<&ErrorReply> {

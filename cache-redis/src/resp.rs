@@ -5,8 +5,16 @@ use redis::Value;
 /// No reply that Seawall asks for nests deeper.
 const DEEPEST: usize = 8;
 const LONGEST_LINE: usize = 64 << 10;
-/// Redis's own limit for a string.
-const LONGEST_STRING: i64 = 512 << 20;
+/// Enough for the slots of a Cluster in which no two neighbours have the same master.
+pub(crate) const MOST_ITEMS: usize = 1 << 19;
+
+/// How large one reply may be.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub bytes: usize,
+    /// In all of its arrays together.
+    pub items: usize,
+}
 
 /// A reply: a value, or the line of an error.
 pub(crate) type Frame = Result<Value, String>;
@@ -17,12 +25,17 @@ pub(crate) enum ParseError {
     /// The whole reply is at least this many bytes long.
     Incomplete(usize),
     Malformed,
+    TooLarge,
 }
 
 /// The first reply in `buffer`, and its length.
-pub(crate) fn parse(buffer: &[u8]) -> Result<(Frame, usize), ParseError> {
+pub(crate) fn parse(buffer: &[u8], limits: Limits) -> Result<(Frame, usize), ParseError> {
     // Measured first, so that a long reply is copied once, and not after each read.
-    Cursor { buffer, at: 0 }.skip(0)?;
+    let mut items_left = limits.items;
+    match (Cursor { buffer, at: 0 }).skip(0, &mut items_left) {
+        Err(ParseError::Incomplete(least)) if least > limits.bytes => Err(ParseError::TooLarge),
+        measured => measured,
+    }?;
     let mut cursor = Cursor { buffer, at: 0 };
     Ok((cursor.frame()?, cursor.at))
 }
@@ -68,19 +81,24 @@ impl<'a> Cursor<'a> {
     fn string(&mut self, length: &[u8]) -> Result<Option<&'a [u8]>, ParseError> {
         let end = match number(length)? {
             ..0 => return Ok(None),
-            length @ ..=LONGEST_STRING => self.at + length as usize + 2,
-            _ => return Err(ParseError::Malformed),
+            length => {
+                usize::try_from(length).map_or(usize::MAX, |it| it.saturating_add(self.at + 2))
+            }
         };
         let text = self.buffer.get(self.at..end).ok_or(ParseError::Incomplete(end))?;
         self.at = end;
         text.strip_suffix(b"\r\n").map(Some).ok_or(ParseError::Malformed)
     }
 
-    fn skip(&mut self, depth: usize) -> Result<(), ParseError> {
+    fn skip(&mut self, depth: usize, items_left: &mut usize) -> Result<(), ParseError> {
         match self.line()? {
             (b'$', length) => self.string(length).map(drop),
             (b'*', _) if depth == DEEPEST => Err(ParseError::Malformed),
-            (b'*', count) => (0..number(count)?).try_for_each(|_| self.skip(depth + 1)),
+            (b'*', count) => {
+                let count = usize::try_from(number(count)?.max(0)).unwrap_or(usize::MAX);
+                *items_left = items_left.checked_sub(count).ok_or(ParseError::TooLarge)?;
+                (0..count).try_for_each(|_| self.skip(depth + 1, items_left))
+            }
             _ => Ok(()),
         }
     }
@@ -116,6 +134,18 @@ mod tests {
 
     const REPLY: &[u8] = b"*4\r\n$4\r\na\r\nb\r\n$-1\r\n*2\r\n:-7\r\n+PONG\r\n$0\r\n\r\n";
 
+    fn parse(buffer: &[u8]) -> Result<(Frame, usize), ParseError> {
+        super::parse(buffer, Limits { bytes: 100, items: 10 })
+    }
+
+    #[test]
+    fn a_reply_past_a_limit_is_refused_before_it_is_whole() {
+        let lines = [&b"*10\r\n"[..], &b"+a long line\r\n".repeat(9)].concat();
+        for large in [&b"$99\r\n"[..], b"*11\r\n", b"*6\r\n*5\r\n", b"$999999999999\r\n", &lines] {
+            assert_eq!(parse(large), Err(ParseError::TooLarge));
+        }
+    }
+
     #[test]
     fn a_reply_is_read_only_once_it_is_whole() {
         for length in 0..REPLY.len() {
@@ -132,7 +162,7 @@ mod tests {
     #[test]
     fn another_protocol_is_malformed_at_once() {
         let nested = b"*1\r\n".repeat(20);
-        for other in [&b"H"[..], b"\x15\x03", b"$1\r\nab\r\n", b"$999999999999\r\n", &nested] {
+        for other in [&b"H"[..], b"\x15\x03", b"$1\r\nab\r\n", &nested] {
             assert_eq!(parse(other), Err(ParseError::Malformed));
         }
     }

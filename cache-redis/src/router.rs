@@ -6,16 +6,19 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use cache_core::backend::{BackendError, Result};
+use cache_core::backend::{BackendError, Result, Shard, Token};
 use redis::{Cmd, cmd};
 
 use crate::address::{Address, Endpoint, Topology};
+use crate::cutoffs::{KnownLists, List, SETTLE_FOR, VoidUntil, cutoffs_key};
 use crate::dial::{Dialer, Options, SetupError};
-use crate::error::{ErrorReply, Fault, retrying, unavailable, unexpected};
+use crate::error::{ErrorReply, Fault, first_success, retrying, unavailable, unexpected};
+use crate::header::millis;
 use crate::pool::Pool;
 use crate::reply::Reply;
 use crate::scripts::Step;
 use crate::server::{Server, ServerConfig, Via};
+use crate::slots::ANCHORS;
 use crate::thread;
 use crate::topology::{Layout, ask_cluster, ask_sentinels};
 use crate::traffic::{Access, TrafficClass, TrafficClasses};
@@ -37,6 +40,8 @@ pub(crate) struct Router {
     /// The server, the sentinels or some of the Cluster's nodes.
     pub seeds: Vec<Arc<Server>>,
     pub classes: Arc<TrafficClasses>,
+    pub namespace: String,
+    pub cutoffs: KnownLists,
     layout: ArcSwapOption<Layout>,
     is_refreshing: AtomicBool,
     /// Counts calls of `rotated`, which spreads requests over the nodes.
@@ -56,6 +61,7 @@ impl Router {
             classes: Arc::clone(&classes),
             dialer: Dialer::new(address.login, false, options, timeout)?,
             timeout,
+            largest_reply: options.largest_reply(),
             namespace: Some(namespace.to_owned()),
             is_cluster: address.topology == Topology::Cluster,
         });
@@ -66,8 +72,14 @@ impl Router {
             Topology::Sentinel { master, login } => {
                 let dialer = Dialer::new(login, true, options, timeout)?;
                 let classes = Arc::clone(&classes);
-                let config =
-                    ServerConfig { dialer, timeout, classes, namespace: None, is_cluster: false };
+                let config = ServerConfig {
+                    dialer,
+                    timeout,
+                    largest_reply: options.largest_reply(),
+                    classes,
+                    namespace: None,
+                    is_cluster: false,
+                };
                 (Discovery::Sentinels { master }, seeds_in(&Pool::new(config)))
             }
         };
@@ -76,6 +88,8 @@ impl Router {
             discovery,
             seeds,
             classes,
+            namespace: namespace.to_owned(),
+            cutoffs: KnownLists::default(),
             layout: ArcSwapOption::empty(),
             is_refreshing: AtomicBool::new(false),
             turn: AtomicUsize::new(std::process::id() as usize),
@@ -85,6 +99,87 @@ impl Router {
 
     pub fn is_cluster(&self) -> bool {
         matches!(self.discovery, Discovery::Cluster)
+    }
+
+    pub fn anchors(&self) -> &'static [String] {
+        static NONE: [String; 1] = [String::new()];
+        if self.is_cluster() { &ANCHORS } else { &NONE }
+    }
+
+    /// As they were when they were last asked for.
+    pub fn known_shards(&self) -> Arc<[Shard]> {
+        self.layout.load().as_ref().map_or_else(|| [Shard::WHOLE].into(), |layout| layout.shards())
+    }
+
+    /// The serial of the open connection on which `slot` is read, or 0.
+    pub fn read_connection(&self, slot: u16) -> u64 {
+        let layout = self.layout.load();
+        layout
+            .as_ref()
+            .and_then(|it| it.master_of_slot(slot).ok())
+            .map_or(0, |it| it.read_connection())
+    }
+
+    pub fn cutoffs_key(&self, anchor: &str) -> String {
+        cutoffs_key(&self.namespace, anchor)
+    }
+
+    /// Reads the list of cut-offs that holds for `key`. A master with no anchor has any other's.
+    pub async fn list_of(&self, key: &str) -> Result<Arc<List>> {
+        let keys: Vec<_> = match self.master_of(key).await?.cutoffs_key() {
+            Some(own) => vec![own],
+            None => self
+                .layout()
+                .await?
+                .masters()
+                .iter()
+                .filter_map(|it| it.cutoffs_key())
+                .take(2)
+                .collect(),
+        };
+        let read = async |key: &Arc<String>| {
+            let reply =
+                self.send(Via::Common(Access::Read), &Step::plain(key, Cmd::get(&**key))).await?;
+            Ok(Arc::new(List::parse(&reply.into_text()?.unwrap_or_default())))
+        };
+        let list = first_success(keys.iter().map(read).collect()).await?;
+        self.cutoffs.add(Arc::clone(&list));
+        Ok(list)
+    }
+
+    /// Until when what `reply` shows of `key` is void.
+    pub async fn void_until(&self, reply: &Reply, key: &str) -> Result<VoidUntil> {
+        if let Some(known) = self.cutoffs.void_until(reply.cutoffs, key) {
+            return Ok(known);
+        }
+        let list = Box::pin(self.list_of(key)).await?;
+        // A cut-off that has been lifted since the reply would be missing.
+        let waited = self.master_of(key).await?.now().saturating_sub(reply.now);
+        match list.stamp == reply.cutoffs || waited < millis(SETTLE_FOR) / 2 {
+            true => Ok(list.void_until(key)),
+            false => Err(BackendError::Refused("its list of cut-offs came too late".into())),
+        }
+    }
+
+    /// Runs a script that is told what is void, and again if its reply shows that more was.
+    /// `read` gives the answer in a reply, and the token that it is about.
+    pub async fn past_cutoffs<T, F: Future<Output = Result<Reply>>>(
+        &self,
+        key: &str,
+        run: impl Fn(VoidUntil) -> F,
+        read: impl Fn(Reply) -> Result<(T, Token)>,
+    ) -> Result<T> {
+        let mut told = self.cutoffs.guess(key);
+        for _ in 0..MOST_REDIRECTS {
+            let reply = run(told).await?;
+            let now = reply.now;
+            told = self.void_until(&reply, key).await?;
+            let (answer, token) = read(reply)?;
+            if !told.voids(token, now) {
+                return Ok(answer);
+            }
+        }
+        Err(BackendError::Refused("the cache is cleared again and again".into()))
     }
 
     /// The same servers, starting with a different one each time.
@@ -143,8 +238,15 @@ impl Router {
         Box::pin(self.refresh()).await?.master_of(key).cloned()
     }
 
-    /// Returns `outcome` as it is, and looks for a new master if it is a failure.
-    pub fn refresh_on_error<T>(
+    /// As [`retrying`], and looks for a new master after a failure.
+    pub async fn retrying<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = std::result::Result<T, Fault>>,
+    {
+        retrying(|| async { self.refresh_on_error(attempt().await) }).await
+    }
+
+    fn refresh_on_error<T>(
         &self,
         outcome: std::result::Result<T, Fault>,
     ) -> std::result::Result<T, Fault> {
@@ -157,7 +259,7 @@ impl Router {
         let fast = |layout: &Layout| layout.master_of(key).ok()?.try_get_fast(class, key);
         let queued = self.layout.load().as_deref().and_then(fast);
         if let Some((reply, _pending)) = queued {
-            match self.refresh_on_error(reply.await) {
+            match self.refresh_on_error(reply.receive().await) {
                 Ok(reply) if reply.error().is_none() => return Ok(reply),
                 Err(Fault::Failed(error)) => return Err(error),
                 Ok(_) | Err(Fault::Closed(_)) => {}
@@ -168,8 +270,7 @@ impl Router {
 
     async fn get_slow(&self, class: &TrafficClass, key: &str) -> Result<Reply> {
         let server = self.master_of(key).await?;
-        let reply =
-            retrying(|| async { self.refresh_on_error(server.get(class, key).await) }).await?;
+        let reply = self.retrying(|| server.get(class, key)).await?;
         if reply.error().is_none() {
             return Ok(reply);
         }
@@ -207,8 +308,7 @@ impl Router {
         let server = self.master_of(first.key).await?;
         let class = self.classes.of(first.key);
         let via = Via::ByClass(class, Access::Write);
-        let replies =
-            retrying(|| async { self.refresh_on_error(server.send(via, steps).await) }).await?;
+        let replies = self.retrying(|| server.send(via, steps)).await?;
         let first_failed =
             replies.iter().position(|it| it.error().is_some()).unwrap_or(steps.len());
         // Repeat from the first that failed. The later steps may have run already, but must run
@@ -234,7 +334,12 @@ impl Router {
             match error.code() {
                 "NOSCRIPT" => steps.iter_mut().for_each(|step| *step = step.with_source()),
                 code @ ("MOVED" | "ASK") if self.is_cluster() => {
-                    server = self.redirect_target(error, &server.endpoint).await?;
+                    let target = self.redirect_target(error, &server.endpoint).await?;
+                    // After a failover the old master's connection must not vouch for the new one's answers.
+                    if code == "MOVED" && !self.layout().await?.has(&target) {
+                        server.close_read_connection();
+                    }
+                    server = target;
                     steps.drain(..steps.len() - 1);
                     match code {
                         "ASK" => steps.insert(0, Step::plain(step.key, cmd("ASKING"))),

@@ -14,19 +14,20 @@ pub(crate) struct Script {
 }
 
 macro_rules! script {
-    ($file:literal, $bit:literal) => {
-        Script {
-            source: include_str!($file),
-            sha: LazyLock::new(|| redis::Script::new(include_str!($file)).get_hash().to_owned()),
-            bit: $bit,
-        }
-    };
+    ($bit:literal, $($file:literal),+) => {{
+        const SOURCE: &str = concat!($(include_str!($file)),+);
+        let sha = || redis::Script::new(SOURCE).get_hash().to_owned();
+        Script { source: SOURCE, sha: LazyLock::new(sha), bit: $bit }
+    }};
 }
 
-pub(crate) static CELL: Script = script!("lua/cell.lua", 1);
-pub(crate) static FILTER: Script = script!("lua/filter.lua", 2);
-pub(crate) static REMOVE: Script = script!("lua/remove.lua", 4);
-pub(crate) static RENEW: Script = script!("lua/renew.lua", 8);
+pub(crate) static CELL: Script = script!(1, "lua/dates.lua", "lua/cell.lua");
+pub(crate) static FILTER: Script = script!(2, "lua/dates.lua", "lua/filter.lua");
+pub(crate) static REMOVE: Script = script!(4, "lua/remove.lua");
+pub(crate) static RENEW: Script = script!(8, "lua/renew.lua");
+pub(crate) static SWEEP: Script = script!(16, "lua/dates.lua", "lua/sweep.lua");
+pub(crate) static CUTOFFS: Script = script!(32, "lua/cutoffs.lua");
+pub(crate) static MARK: Script = script!(64, "lua/mark.lua");
 
 /// One command, and the key that decides its server.
 #[derive(Clone)]

@@ -18,8 +18,11 @@ use tokio::sync::mpsc;
 use crate::address::Endpoint;
 use crate::clock::Clock;
 use crate::connection::{Connection, ConnectionConfig, Liveness, PendingReply, Pipeline};
+use crate::cutoffs::cutoffs_key;
 use crate::dial::Dialer;
 use crate::error::{Fault, retrying, unexpected};
+use crate::header::Millis;
+use crate::identity::Identity;
 use crate::reply::Reply;
 use crate::scripts::Step;
 use crate::slots::hash_tag;
@@ -40,6 +43,7 @@ type Result<T> = std::result::Result<T, Fault>;
 pub(crate) struct ServerConfig {
     pub dialer: Arc<Dialer>,
     pub timeout: Duration,
+    pub largest_reply: usize,
     /// `None` for sentinels, which have no keys and no `TIME`.
     pub namespace: Option<String>,
     pub is_cluster: bool,
@@ -70,6 +74,9 @@ pub(crate) struct Server {
     liveness: Arc<Liveness>,
     clock: Option<Arc<Clock>>,
     write_probe: WriteProbe,
+    pub identity: Identity,
+    /// The key of the list of cut-offs that it has, if it has one.
+    cutoffs_key: Arc<ArcSwapOption<String>>,
     this: Weak<Self>,
 }
 
@@ -85,8 +92,43 @@ impl Server {
             probed_writes: Mutex::default(),
             liveness: Arc::default(),
             write_probe: WriteProbe::new(),
+            identity: Identity::default(),
+            cutoffs_key: Arc::default(),
             this: this.clone(),
         })
+    }
+
+    pub fn set_anchor(&self, anchor: Option<&str>) {
+        let key = self.config.namespace.as_deref().zip(anchor);
+        self.cutoffs_key
+            .store(key.map(|(namespace, anchor)| cutoffs_key(namespace, anchor).into()));
+    }
+
+    pub fn cutoffs_key(&self) -> Option<Arc<String>> {
+        self.cutoffs_key.load_full()
+    }
+
+    /// The serial of its common connection for reads, or 0 if that is not open.
+    pub fn read_connection(&self) -> u64 {
+        let common = self.connections[Access::Read as usize][0].load();
+        common.as_deref().filter(|it| !it.has_ended()).map_or(0, |it| it.serial)
+    }
+
+    pub fn close_read_connection(&self) {
+        self.connections[Access::Read as usize][0].store(None);
+    }
+
+    /// A connection for work that must stay on one.
+    pub fn spare_for(&self, class: &TrafficClass) -> Result<Arc<Connection>> {
+        self.choose(class, Access::Write, &class.begin(Access::Write, 0))
+    }
+
+    /// That of the server at the other end of `connection`, if it tells. It fails if that has ended.
+    pub async fn replication_id(&self, connection: &Connection) -> Result<Option<u64>> {
+        let steps: Vec<_> =
+            [Step::plain("", cmd("PING"))].into_iter().chain(self.identity.question()).collect();
+        let answer = self.send_on(connection, &steps, 0).await?.into_iter().nth(1);
+        Ok(answer.and_then(|answer| self.identity.read(answer)))
     }
 
     /// Reads a key. The read may be merged with others that are waiting.
@@ -150,16 +192,24 @@ impl Server {
                 (self.choose(class, access, &pending)?, Some(pending))
             }
         };
+        let weight = pending.as_ref().map_or(bytes, PendingRequest::weight);
+        self.send_on(&connection, steps, weight).await
+    }
+
+    pub async fn send_on(
+        &self,
+        connection: &Connection,
+        steps: &[Step<'_>],
+        weight: usize,
+    ) -> Result<Vec<Reply>> {
         let command = |step: &Step<'_>| match step.script {
             Some(script) if connection.is_first_with_script(script.bit) => {
                 step.with_source().command
             }
             _ => Arc::clone(&step.command),
         };
-        let weight = pending.as_ref().map_or(bytes, PendingRequest::weight);
-        let replies = connection.send(steps.iter().map(command).collect::<Vec<_>>(), weight);
-        drop(connection);
-        let replies = replies.await?;
+        let replies =
+            connection.send(steps.iter().map(command).collect::<Vec<_>>(), weight).await?;
         if let Some(refusal) =
             replies.iter().filter_map(Reply::error).find(|it| it.refuses_writes())
         {
@@ -231,6 +281,7 @@ impl Server {
         let config = ConnectionConfig {
             messages: Some(sender),
             clock: None,
+            cutoffs_key: Arc::default(),
             needs_master: false,
             ping: None,
             // Losing a subscription drops every local copy, so it gets a longer timeout.
@@ -239,6 +290,11 @@ impl Server {
             ..self.connection_config(Access::Read, 0)
         };
         (Connection::open(config), messages)
+    }
+
+    /// Its clock, as far as it is known.
+    pub fn now(&self) -> Millis {
+        self.clock.as_ref().map_or(0, |clock| clock.at(Instant::now()))
     }
 
     /// Opens a spare connection early. A cache's first reads take one, since the size of its values
@@ -314,6 +370,8 @@ impl Server {
             liveness: Arc::clone(&self.liveness),
             ping: (!is_pinged).then(|| Box::new(ping) as _),
             clock: self.clock.clone(),
+            cutoffs_key: Arc::clone(&self.cutoffs_key),
+            largest_reply: self.config.largest_reply,
             needs_master: self.clock.is_some() && !self.config.is_cluster,
             messages: None,
             only_reads: access == Access::Read,

@@ -12,13 +12,14 @@ use std::time::Duration;
 use cache_core::backend::{Result, TagState};
 use futures_util::future::try_join_all;
 
+use crate::cutoffs::{RANDOM_BITS, VoidUntil};
 use crate::error::unexpected;
 use crate::header::{millis, parse_token, token_text};
+use crate::reply::Reply;
 use crate::router::Router;
 use crate::scripts::CELL;
 use crate::tokens::Tokens;
 
-const RANDOM_BITS: u32 = 12;
 /// A token from further in the future than this is a random one, which an older release made.
 const LARGEST_CLOCK_STEP: Duration = Duration::from_secs(60 * 60);
 
@@ -43,16 +44,23 @@ pub(crate) async fn get_or_create(
     key: &str,
     life: Duration,
 ) -> Result<TagState> {
-    let step = CELL.on(key, &[], ("tag", token_text(tokens.next()), millis(life)));
-    let (text, now): (Vec<u8>, u64) = router.write(&step).await?.parse()?;
-    parse(&text, now).ok_or_else(unexpected)
+    let run = |cutoff: VoidUntil| async move {
+        let arguments = ("tag", token_text(tokens.next()), millis(life), cutoff.0);
+        router.write(&CELL.on(key, &[], arguments)).await
+    };
+    let read = |reply: Reply| {
+        let (text, now): (Vec<u8>, u64) = reply.parse()?;
+        parse(&text, now).map(|state| (state, state.token)).ok_or_else(unexpected)
+    };
+    router.past_cutoffs(key, run, read).await
 }
 
 pub(crate) async fn read(router: &Router, keys: &[String]) -> Result<Vec<Option<TagState>>> {
     let read = async |key: &String| {
         let reply = router.get(key).await?;
-        let now = reply.now.saturating_mul(1000);
-        Ok(reply.into_text()?.and_then(|text| parse(&text, now)))
+        let (now, cutoff) = (reply.now, router.void_until(&reply, key).await?);
+        let state = reply.into_text()?.and_then(|text| parse(&text, now.saturating_mul(1000)));
+        Ok(state.filter(|state| !cutoff.voids(state.token, now)))
     };
     try_join_all(keys.iter().map(read).collect::<Vec<_>>()).await
 }

@@ -1,4 +1,4 @@
-//! Tokens that no other grant, in any process, has had.
+//! A process's own part of tokens. `lua/dates.lua` takes three digits of each, and adds the time.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,7 +16,6 @@ impl Tokens {
         Self(AtomicU64::new(start << 8))
     }
 
-    /// Its last byte is zero, since older releases number the members of a merged claim there.
     pub fn next(&self) -> Token {
         Token(self.0.fetch_add(1 << 8, Ordering::Relaxed))
     }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use cache_core::backend::{BackendError, Result};
+use cache_core::backend::{BackendError, Result, Shard};
 use futures_util::StreamExt;
 use futures_util::future::select_ok;
 use futures_util::stream::FuturesUnordered;
@@ -14,7 +14,7 @@ use crate::error::{misconfigured, retrying, unavailable, unexpected};
 use crate::pool::Pool;
 use crate::scripts::Step;
 use crate::server::{Server, Via};
-use crate::slots::{SLOTS, slot_of};
+use crate::slots::{ANCHORS, SLOTS, slot_of, suffix_where};
 use crate::thread;
 use crate::traffic::Access;
 
@@ -22,26 +22,67 @@ const READS: Via<'static> = Via::Common(Access::Read);
 /// How many of a Cluster's nodes are asked at once, so that a dead one costs no time.
 const ASKED_AT_ONCE: usize = 2;
 
-/// The master of each range of Cluster slots, in order. Other topologies have one range.
-pub(crate) struct Layout(Vec<(RangeInclusive<u16>, Arc<Server>)>);
+pub(crate) struct Layout {
+    /// The master of each range of Cluster slots, in order. Other topologies have one range.
+    ranges: Vec<(RangeInclusive<u16>, Arc<Server>)>,
+    /// One for each of [`Layout::masters`].
+    shards: Arc<[Shard]>,
+}
 
 impl Layout {
     pub fn single(master: Arc<Server>) -> Self {
-        Self(vec![(0..=SLOTS - 1, master)])
+        master.set_anchor(Some(""));
+        Self { ranges: vec![(0..=SLOTS - 1, master)], shards: [Shard::WHOLE].into() }
+    }
+
+    /// A slot that has no master counts for the next one, which says so when it is asked.
+    fn of_cluster(mut ranges: Vec<(RangeInclusive<u16>, Arc<Server>)>) -> Self {
+        ranges.sort_by_key(|(slots, _)| *slots.start());
+        let (mut first, count) = (0, ranges.len());
+        for (place, (slots, _)) in ranges.iter_mut().enumerate() {
+            *slots = first..=if place + 1 == count { SLOTS - 1 } else { *slots.end() };
+            first = slots.end().saturating_add(1);
+        }
+        let mut layout = Self { ranges, shards: Arc::default() };
+        let shard_of = |master: &Arc<Server>| {
+            let own = layout.ranges.iter().filter(|(_, it)| it.endpoint == master.endpoint);
+            let slots = Shard::new(own.map(|(slots, _)| slots.clone()), "");
+            let anchor = ANCHORS.iter().find(|anchor| slots.has(slot_of(anchor)));
+            master.set_anchor(anchor.map(String::as_str));
+            let anchor = anchor.cloned().unwrap_or_else(|| suffix_where(|slot| slots.has(slot)));
+            Shard::new(slots.slots(), &anchor)
+        };
+        layout.shards = layout.masters().iter().map(shard_of).collect();
+        layout
+    }
+
+    pub fn shards(&self) -> Arc<[Shard]> {
+        Arc::clone(&self.shards)
+    }
+
+    pub fn has(&self, server: &Server) -> bool {
+        self.ranges.iter().any(|(_, master)| master.endpoint == server.endpoint)
+    }
+
+    pub fn masters_of(&self, slots: &Shard) -> Vec<Arc<Server>> {
+        let masters = self.masters().into_iter().zip(self.shards.iter());
+        masters.filter(|(_, shard)| shard.overlaps(slots)).map(|(master, _)| master).collect()
     }
 
     pub fn master_of(&self, key: &str) -> Result<&Arc<Server>> {
-        self.master_of_slot(if self.0.len() == 1 { 0 } else { slot_of(key) })
+        self.master_of_slot(if self.ranges.len() == 1 { 0 } else { slot_of(key) })
     }
 
     pub fn master_of_slot(&self, slot: u16) -> Result<&Arc<Server>> {
-        let index = self.0.partition_point(|(slots, _)| *slots.end() < slot);
-        let (_, master) = self.0.get(index).ok_or_else(|| unavailable("a slot has no master"))?;
+        let index = self.ranges.partition_point(|(slots, _)| *slots.end() < slot);
+        let (_, master) =
+            self.ranges.get(index).ok_or_else(|| unavailable("a slot has no master"))?;
         Ok(master)
     }
 
     pub fn masters(&self) -> Vec<Arc<Server>> {
-        let mut masters: Vec<_> = self.0.iter().map(|(_, master)| Arc::clone(master)).collect();
+        let mut masters: Vec<_> =
+            self.ranges.iter().map(|(_, master)| Arc::clone(master)).collect();
         masters.sort_by(|one, other| one.endpoint.cmp(&other.endpoint));
         masters.dedup_by(|one, other| one.endpoint == other.endpoint);
         masters
@@ -87,11 +128,10 @@ async fn ask_node(pool: &Pool, node: &Server) -> Result<Layout> {
     let value = reply.into_value()?;
     let ranges = value.as_sequence().and_then(|all| all.iter().map(range).collect());
     let ranges: Result<Vec<_>> = ranges.ok_or_else(unexpected)?;
-    let mut ranges = ranges?;
-    ranges.sort_by_key(|(slots, _)| *slots.start());
+    let ranges = ranges?;
     match ranges.is_empty() {
         true => Err(unavailable("the Cluster has no slots assigned")),
-        false => Ok(Layout(ranges)),
+        false => Ok(Layout::of_cluster(ranges)),
     }
 }
 

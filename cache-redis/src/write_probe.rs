@@ -110,7 +110,9 @@ impl WriteProbe {
 /// Whether the error shows that invalidations fail while reads work. A redirect says nothing about
 /// that. In other transient states reads fail too, and a Redis that is out of memory still deletes.
 fn is_refusal(error: &ErrorReply) -> bool {
+    // A master that is cut off from its Cluster may be set to go on answering reads.
     error.refuses_writes()
+        || error.code() == "CLUSTERDOWN"
         || !(error.is_transient() || matches!(error.code(), "MOVED" | "ASK" | "TRYAGAIN" | "OOM"))
 }
 

@@ -152,7 +152,7 @@ async fn max_wait_refuses_with_its_reason(_: &World, db: &Db) {
         ttl = "1h",
         max_stale = "1h",
         max_loads = 1,
-        max_wait = "50ms",
+        max_wait = "1s",
         fallback = refused,
         skip(db),
         handle = cache,

@@ -4,12 +4,12 @@ use std::convert::Infallible;
 use std::time::Instant;
 
 use futures_util::future::try_join_all;
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{StreamExt, stream};
 use seawall::{Cache, cached, invalidates};
 use tokio::time::{interval, sleep};
 
 use crate::flood::{Flood, scale, size};
-use crate::support::{ms, secs, until};
+use crate::support::{ms, secs};
 
 #[cached(name = "row", ttl = "1h", bloom(capacity = 10_000), handle = rows)]
 async fn get(id: u64) -> Option<u64> {
@@ -52,25 +52,24 @@ async fn a_busy_key_with_repeats() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_queued_clear_among_many_keys() {
+async fn a_clear_among_many_keys() {
     let (mut flood, strangers) = (Flood::start().await, size(100_000, 1_000_000));
     add_strangers(&flood, strangers);
     tokio::join!(get(1), other(1), other(2));
     flood.proxy.delay_replies(ms(20));
     flood.begin();
-    // Their callers leave, so they are queued.
-    assert!(rows().clear().now_or_never().is_none());
-    until(async || flood.server.count("cmdstat_scan") > 1).await;
     let began = Instant::now();
-    assert!(others().invalidate(&1).now_or_never().is_none());
-    until(async || others().stats().pending_invalidations == 0).await;
-    let waited = began.elapsed();
-    assert_eq!((other(2).await, rows().stats().pending_invalidations), (2, 1));
-    while rows().stats().pending_invalidations > 0 {
+    rows().clear().await.unwrap();
+    let took = began.elapsed();
+    others().invalidate(&1).await.unwrap();
+    assert_eq!((rows().peek(&1).await, other(2).await), (None, 2));
+    assert!(flood.server.get("cache:#cutoffs").is_some(), "none of them has waited for the scan");
+    flood.proxy.delay_replies(ms(0));
+    while flood.server.get("cache:#cutoffs").is_some() {
         sleep(ms(50)).await;
     }
-    assert_eq!(flood.server.query::<u64>(&["DBSIZE"]), strangers + 3, "an entry, two generations");
-    let remark = format!("{strangers} keys; another queued invalidation took {waited:.0?}");
+    assert_eq!(flood.server.query::<Vec<String>>(&["KEYS", "cache:[^#]*"]).len(), 1);
+    let remark = format!("{strangers} keys; the clear took {took:.0?}");
     flood.finish(3, &[rows().stats(), others().stats()], &remark);
 }
 
@@ -86,9 +85,11 @@ async fn many_clears_at_once() {
     flood.begin();
     let before = flood.proxy.connections();
     try_join_all(caches.iter().map(Cache::clear)).await.unwrap();
+    seawall::shutdown().await.unwrap();
     let (opened, pages) = (flood.proxy.connections() - before, flood.server.count("cmdstat_scan"));
-    assert!(opened <= 4 && pages < 4 * 22, "{opened} connections, {pages} pages");
-    assert_eq!(flood.server.query::<u64>(&["DBSIZE"]), 20_000);
+    // Each clear looks at one page, and they share the scans.
+    assert!(opened <= 4 && pages < count + 4 * 22, "{opened} connections, {pages} pages");
+    assert_eq!(flood.server.query::<Vec<String>>(&["KEYS", "cache:[^#]*"]), [""; 0]);
     let stats: Vec<_> = caches.iter().map(Cache::stats).collect();
     flood.finish(0, &stats, &format!("{count} clears; {opened} more connections, {pages} pages"));
 }

@@ -5,9 +5,9 @@ use futures_util::future::join_all;
 use seawall::{Mode, cached};
 use test_servers::{Cluster, Host, Server, redis};
 
-use crate::support::{Db, Logs, ms, row, secs, start};
+use crate::support::{Db, Logs, ms, row, secs, start, until};
 use crate::traffic::{cache, get};
-use crate::{expect_caching, patient};
+use crate::{expect_caching, patient, refusal};
 
 #[test]
 fn the_stand_in_refuses_what_the_hosts_do() {
@@ -75,26 +75,65 @@ async fn a_hosts_own_refusal_is_logged_without_the_key_or_the_value() {
 }
 
 #[tokio::test]
-async fn an_idle_process_leaves_a_cluster_alone() {
+async fn invalidations_work_where_pub_sub_is_sharded() {
+    let (server, db) = (Server::start(), Db::new());
+    let host = Host::before(server.port);
+    host.shard_publish();
+    let (writer, reader) = (start(patient(host.url())).await, start(patient(host.url())).await);
+    for how in ["invalidate", "expire", "put", "clear"] {
+        reader.run(get(&db, 1)).await.unwrap();
+        db.set(1, how);
+        let write = async {
+            match how {
+                "invalidate" => cache().invalidate(&1).await,
+                "expire" => cache().expire(&1).await,
+                "put" => cache().put(&1, Some(how.into())).await,
+                _ => cache().clear().await,
+            }
+        };
+        writer.run(write).await.unwrap();
+        until(async || reader.run(get(&db, 1)).await == row(how)).await;
+    }
+    writer.run(seawall::invalidate_tag("eu")).await.unwrap();
+    let backend = patient(host.url()).into_settings().unwrap().backend.unwrap();
+    seawall::testing::conformance(&*backend).await;
+}
+
+#[tokio::test]
+async fn a_host_that_checks_scripts_is_named_with_its_setting() {
+    let server = Server::start();
+    let host = Host::before(server.port);
+    host.check_scripts();
+    assert!(refusal(patient(host.url())).await.contains("script_check_enable"));
+}
+
+#[tokio::test]
+async fn an_idle_process_only_reads_its_marks_on_a_cluster() {
     let cluster = Cluster::start();
     let process = start(patient(cluster.url())).await;
-    expect_caching(&process).await;
     let count = |field| cluster.nodes.iter().map(|node| node.count(field)).sum::<u64>();
+    let after_heartbeats = async |heartbeats| {
+        let pings = count("cmdstat_ping");
+        while count("cmdstat_ping") < pings + heartbeats {
+            tokio::time::sleep(ms(100)).await;
+        }
+    };
     let others = || {
         let lines: String = cluster.nodes.iter().map(|node| node.info("commandstats")).collect();
-        // The test's own connections send the last two.
-        let is_other =
-            |line: &&str| !["_ping", "_info", "_client"].iter().any(|it| line.contains(it));
+        // The test's own connections send `CLIENT`, and a connection sends `TIME` now and then.
+        let is_other = |line: &&str| {
+            !["_ping", "_info", "_client", "_get", "_time"].iter().any(|it| line.contains(it))
+        };
         let mut others: Vec<_> = lines.lines().filter(is_other).map(str::to_owned).collect();
         others.sort();
         others
     };
-    let (before, pings) = (others(), count("cmdstat_ping"));
-    // Three of the subscription's heartbeats, which are all that it may send.
-    while count("cmdstat_ping") < pings + 3 {
-        tokio::time::sleep(ms(100)).await;
-    }
+    expect_caching(&process).await;
+    after_heartbeats(2).await;
+    let (before, reads) = (others(), count("cmdstat_get"));
+    after_heartbeats(3).await;
     assert_eq!(others(), before);
+    assert!(count("cmdstat_get") - reads <= 3 * 4, "each master's mark is read once a second");
 }
 
 #[tokio::test]

@@ -65,9 +65,24 @@ async fn the_attribute_reports_and_retries_what_redis_did_not_take() {
     let stats = cache().stats();
     assert_eq!([stats.queued_invalidations, stats.pending_invalidations], [6, 6]);
     assert_eq!(logs.count("being queued"), 1);
-    assert!(server.get("cache:row:1").is_some() && seawall::shutdown().await.is_err());
+    assert!(server.get("cache:row:1").is_some());
     proxy.mend();
     until(async || server.entry_keys().is_empty()).await;
+}
+
+#[tokio::test]
+async fn shutdown_waits_for_a_redis_that_is_away_for_a_moment() {
+    let (server, db) = (Server::start(), Db::new());
+    let proxy = Proxy::to(server.port);
+    let _process = start(quick(proxy.url())).await.isolate();
+    start(patient(server.url())).await.run(join_all((0..100).map(|id| get(&db, id)))).await;
+    proxy.cut();
+    assert!(cache().invalidate_many(0..100).await.is_err());
+    let mut shutdown = begin(seawall::shutdown()).await;
+    assert!(tokio::time::timeout(secs(1), &mut shutdown).await.is_err(), "it has given up");
+    proxy.mend();
+    shutdown.await.unwrap().unwrap();
+    assert_eq!(server.entry_keys(), [""; 0]);
 }
 
 #[cfg(feature = "metrics")]

@@ -4,8 +4,8 @@ use seawall::cached;
 use test_servers::{Cluster, Sentinels, Server};
 
 use crate::patient;
-use crate::support::{Db, begin, ms, start, until};
-use crate::traffic::{Traffic, cache, get};
+use crate::support::{start, until};
+use crate::traffic::Traffic;
 
 fn is_master(server: &Server) -> bool {
     server.info("replication").contains("role:master")
@@ -66,21 +66,6 @@ async fn a_slot_migrates_under_load() {
         traffic.expect_recovery(text).await;
     }
     assert!(cluster.nodes[to].get("cache:row:1").unwrap().ends_with("\"ended\""));
-}
-
-#[tokio::test]
-async fn clear_does_not_succeed_while_a_slot_is_moving() {
-    let (cluster, db) = (Cluster::start(), Db::new());
-    let _process = start(patient(cluster.url())).await.isolate();
-    get(&db, 1).await.unwrap();
-    let (slot, from) = cluster.place_of("cache:row:1");
-    cluster.begin_migration(slot, from, (from + 1) % 3);
-    let mut clearing = begin(cache().clear()).await;
-    let early = tokio::time::timeout(ms(500), &mut clearing).await;
-    assert!(!matches!(early, Ok(Ok(Ok(())))));
-    cluster.end_migration(slot, from, (from + 1) % 3);
-    until(async || clearing.is_finished() && cache().stats().pending_invalidations == 0).await;
-    assert!(cluster.nodes.iter().all(|node| node.entry_keys().is_empty()));
 }
 
 #[tokio::test]

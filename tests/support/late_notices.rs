@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use seawall::Config;
 use seawall::backend::{
-    Backend, BackendError, Claim, Claimed, Event, Fence, FilterStore, Found, Notice, Prefix,
-    Record, Result, TagState, Token, async_trait,
+    Backend, BackendError, Claim, Claimed, Event, Fence, FilterStore, Found, Marked, Notice,
+    Prefix, Record, Result, Servers, Shard, TagState, Token, async_trait,
 };
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::watch;
@@ -125,5 +125,40 @@ impl Backend for LateNotices {
 
     fn filters(&self) -> Option<&dyn FilterStore> {
         self.inner.filters()
+    }
+
+    fn servers(&self) -> Option<&dyn Servers> {
+        self.inner.servers().map(|_| self as _)
+    }
+}
+
+#[async_trait]
+impl Servers for LateNotices {
+    fn slot_of(&self, key: &str) -> u16 {
+        self.inner.servers().unwrap().slot_of(key)
+    }
+
+    fn shards(&self) -> Arc<[Shard]> {
+        self.inner.servers().unwrap().shards()
+    }
+
+    fn anchors(&self) -> &[String] {
+        self.inner.servers().unwrap().anchors()
+    }
+
+    fn connection(&self, slot: u16) -> u64 {
+        self.inner.servers().unwrap().connection(slot)
+    }
+
+    async fn check_shard(&self, shard: &Shard) -> Result<()> {
+        self.reach()?.servers().unwrap().check_shard(shard).await
+    }
+
+    async fn read_mark(&self, key: &str) -> Result<Marked> {
+        self.reach()?.servers().unwrap().read_mark(key).await
+    }
+
+    async fn replace_mark(&self, key: &str, old: Option<u64>, new: u64) -> Result<Marked> {
+        self.reach()?.servers().unwrap().replace_mark(key, old, new).await
     }
 }

@@ -114,6 +114,10 @@ pub fn run(runtime: &Runtime, case: &[&str]) -> Vec<f64> {
             invalidations::measure(runtime, Source::named(source), range(start, end))
         }
         ["slow-load", key] => vec![runtime.block_on(on_redis::slow(number(key)))],
+        ["slow-invalidate", key] => {
+            runtime.block_on(on_redis::slows().invalidate(&number(key))).unwrap();
+            Vec::new()
+        }
         ["wait", contender, key] => vec![runtime.block_on(on_redis::delay(contender, number(key)))],
         ["entries", contender, count] => runtime.block_on(scale::entries(contender, number(count))),
         ["entry-bytes", count] => vec![runtime.block_on(scale::entry_bytes(number(count)))],

@@ -105,7 +105,7 @@ fn now_in_millis() -> f64 {
 }
 
 /// Its value is the time at which its load ended.
-#[seawall::cached(name = "slow", ttl = "1h")]
+#[seawall::cached(name = "slow", ttl = "1h", handle = slows)]
 pub async fn slow(_key: u64) -> f64 {
     sleep(Duration::from_millis(fastrand::u64(30..80))).await;
     now_in_millis()

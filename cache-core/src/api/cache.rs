@@ -76,8 +76,8 @@ impl<K, V: Cacheable> Cache<K, V> {
         self.untyped().apply_to_keys([key], Action::Expire).await
     }
 
-    /// Removes every key of this version and the neighbouring ones, and marks the Bloom filter unbuilt. It scans the
-    /// backend, so it takes time in proportion to all keys there.
+    /// Removes every key of this version and the neighbouring ones, and marks the Bloom filter unbuilt. On Redis it takes a
+    /// few round trips, and a scan of all keys there follows in the background.
     pub async fn clear(&self) -> Result<(), Error> {
         self.untyped().clear().await
     }

@@ -53,7 +53,7 @@ pub fn invalidate_tag<T: Display>(tag: T) -> impl Future<Output = Result<(), Err
 /// that was cancelled. Those that are more than 30 s away are sent early, with a warning.
 /// The later repeats of a cancelled write, and those of a write through a connection, are sent at once.
 ///
-/// An error means that the backend still lacks some, which are lost if the program exits now.
+/// It retries for 30 s. An error means that the backend still lacks some, which are lost if the program exits now.
 pub async fn shutdown() -> Result<(), Error> {
     process::shutdown().await
 }

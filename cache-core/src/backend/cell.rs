@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use super::notice::Notice;
 
+/// No process may be set up with a longer lease.
+pub(crate) const LONGEST_LEASE: Duration = Duration::from_secs(60 * 60);
+
 /// Names one grant of a lease, and afterwards the record that was stored under it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Token(pub u64);
@@ -13,6 +16,11 @@ impl Token {
     /// A 32-bit digest of the token, which is all that a local copy has room for. It is never 0.
     pub(crate) fn short(self) -> u32 {
         (xxhash_rust::xxh3::xxh3_64(&self.0.to_le_bytes()) as u32).max(1)
+    }
+
+    /// A shorter one still, for the notice of a `put`.
+    pub(crate) fn digest(self) -> u16 {
+        self.short() as u16
     }
 }
 
@@ -76,19 +84,30 @@ pub struct Claim {
     pub accept_stale: bool,
     /// A record that will not do, however fresh it is.
     pub reject: Option<Token>,
+    /// A record counts as fresh only if it is so for longer than this.
+    pub fresh_beyond: Duration,
+    /// Another's lease that has more than this left may be cut to it, as if it had just been renewed.
+    pub longest_lease: Duration,
 }
 
 impl Claim {
     /// A claim that accepts any fresh record.
     pub fn new(mode: ClaimMode, lease: Duration) -> Self {
-        Self { mode, lease, accept_stale: false, reject: None }
+        Self {
+            mode,
+            lease,
+            accept_stale: false,
+            reject: None,
+            fresh_beyond: Duration::ZERO,
+            longest_lease: LONGEST_LEASE,
+        }
     }
 
     /// Whether `found` answers the claim, so that no lease is needed.
     pub fn accepts(&self, found: &Found) -> bool {
         !matches!(self.mode, ClaimMode::Seize(_))
             && self.reject != Some(found.token)
-            && (self.accept_stale || !found.record.fresh_for.is_zero())
+            && (self.accept_stale || found.record.fresh_for > self.fresh_beyond)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Bloom filters for a cache that has no backend.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
@@ -10,7 +11,7 @@ use super::cell::Token;
 use super::error::Result;
 use super::filter::{Filter, FilterHash, FilterShape, FilterStore, Presence};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Pair {
     live: Option<(Token, Filter)>,
     next: Option<(Token, Filter)>,
@@ -20,7 +21,14 @@ struct Pair {
 #[derive(Default)]
 pub struct MemoryFilters {
     pairs: RwLock<BTreeMap<String, Pair>>,
-    rebuilds: AtomicU64,
+    rebuilds: Arc<AtomicU64>,
+}
+
+/// A copy of the filters as they are now. The two never give out the same token.
+impl Clone for MemoryFilters {
+    fn clone(&self) -> Self {
+        Self { pairs: self.pairs.read().clone().into(), rebuilds: Arc::clone(&self.rebuilds) }
+    }
 }
 
 impl MemoryFilters {

@@ -14,18 +14,21 @@ mod filter;
 mod memory_filters;
 mod notice;
 mod prefix;
+mod servers;
 mod tag;
 
 use std::time::Duration;
 
 pub use async_trait::async_trait;
+pub(crate) use cell::LONGEST_LEASE;
 pub use cell::{Claim, ClaimMode, Claimed, Found, Lease, Record, Token};
 pub use error::{BackendError, Result};
 pub use filter::{Filter, FilterHash, FilterShape, FilterStore, Presence};
 pub use memory_filters::MemoryFilters;
-pub(crate) use notice::ONLY_LOADED;
 pub use notice::{Change, Event, Notice};
+pub(crate) use notice::{ONLY_LOADED, Purpose};
 pub use prefix::Prefix;
+pub use servers::{MARK_LIFE, Marked, Servers, Shard};
 pub(crate) use tag::TagVersion;
 pub use tag::{Fence, TagState};
 
@@ -100,6 +103,11 @@ pub trait Backend: Send + Sync + 'static {
 
     /// The store's Bloom filters. Without them, every key passes.
     fn filters(&self) -> Option<&dyn FilterStore> {
+        None
+    }
+
+    /// The store's servers. Without them it is taken to fail as a whole, and never to lose a write.
+    fn servers(&self) -> Option<&dyn Servers> {
         None
     }
 }

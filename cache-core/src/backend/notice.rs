@@ -8,6 +8,23 @@ use super::error::BackendError;
 /// put.
 pub(crate) const ONLY_LOADED: &str = "#loaded";
 
+/// An origin has 40 bits that name its process, 8 for the notice's [`Purpose`], and 16 for a number.
+const PROCESS_SHIFT: u32 = 24;
+
+/// What a replay must know of a notice. It is written into the origin, which older releases only
+/// compare with their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Its number tells it from its process's other notices.
+    Removal(u16),
+    /// The same, for one that has spared a value that was put.
+    Precaution(u16),
+    /// A `put` has begun. Another notice follows if it succeeds.
+    Seizure,
+    /// A `put` has stored its value, under the token that has this digest.
+    Put(u16),
+}
+
 /// What happened to a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -65,6 +82,41 @@ impl Notice {
         Self { origin: self.origin, ..Self::new(change, [key, ending].concat()) }
     }
 
+    /// Its key, without the suffix that spares puts.
+    pub(crate) fn address(&self) -> &str {
+        self.key.strip_suffix(ONLY_LOADED).unwrap_or(&self.key)
+    }
+
+    /// The origin of a process's notices, from any number.
+    pub(crate) fn origin_from(random: u64) -> u64 {
+        (random >> PROCESS_SHIFT).max(1) << PROCESS_SHIFT
+    }
+
+    pub(crate) fn is_from(&self, origin: u64) -> bool {
+        self.origin >> PROCESS_SHIFT == origin >> PROCESS_SHIFT
+    }
+
+    pub(crate) fn with_purpose(self, purpose: Purpose) -> Self {
+        let (code, number) = match purpose {
+            Purpose::Removal(number) => (0, number),
+            Purpose::Precaution(number) => (0xa1, number),
+            Purpose::Seizure => (0xa2, 0),
+            Purpose::Put(digest) => (0xa3, digest),
+        };
+        let process = self.origin >> PROCESS_SHIFT << PROCESS_SHIFT;
+        Self { origin: process | code << 16 | u64::from(number), ..self }
+    }
+
+    pub(crate) fn purpose(&self) -> Purpose {
+        let number = self.origin as u16;
+        match (self.origin >> 16) as u8 {
+            0xa1 => Purpose::Precaution(number),
+            0xa2 if number == 0 => Purpose::Seizure,
+            0xa3 => Purpose::Put(number),
+            _ => Purpose::Removal(number),
+        }
+    }
+
     /// Reads a notice. Anything else is `None`.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let text = str::from_utf8(bytes).ok()?.strip_prefix("sw1 ")?;
@@ -116,6 +168,20 @@ mod tests {
             let notice = Notice { origin: 42, ..Notice::new(change, "cache:shop:1") };
             assert_eq!(notice.to_string(), line);
             assert_eq!(Notice::parse(line.as_bytes()), Some(notice));
+        }
+    }
+
+    #[test]
+    fn the_purposes_are_pinned() {
+        let purposes =
+            [Purpose::Removal(7), Purpose::Precaution(7), Purpose::Seizure, Purpose::Put(7)];
+        let own = Notice { origin: Notice::origin_from(0x2a_123456), ..Notice::settled("a") };
+        for (purpose, origin) in
+            purposes.into_iter().zip([0x2a000007, 0x2aa10007, 0x2aa20000, 0x2aa30007])
+        {
+            let notice = own.clone().with_purpose(purpose);
+            assert!(notice.is_from(own.origin));
+            assert_eq!((notice.origin, notice.purpose()), (origin, purpose));
         }
     }
 

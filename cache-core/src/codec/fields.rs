@@ -46,7 +46,7 @@ impl Write for Expected<'_> {
         // Most writes are a few bytes, for which a call to `memcmp` costs more than the comparison.
         let is_same = if bytes.len() <= 8 { next.iter().eq(bytes) } else { next == bytes };
         self.0 = rest;
-        is_same.then_some(bytes.len()).ok_or(io::ErrorKind::InvalidData.into())
+        if is_same { Ok(bytes.len()) } else { Err(io::ErrorKind::InvalidData.into()) }
     }
 
     #[inline]

@@ -48,6 +48,8 @@ enum Use<'a, V> {
     Served(Served<V>),
     /// It is to load in a task, under `soft_timeout`.
     Detached(LoadGuard<'a>),
+    /// Its `soft_timeout` has passed before the backend answered, so a task is to fetch the key.
+    Left(Outcome, Reservation),
 }
 
 /// Where a call's loads run. A reload that has panicked in a task is left to a caller.
@@ -119,6 +121,12 @@ fn divert_to_reload<'a, V: Cacheable>(
     }
 }
 
+/// Without it, a backend that is always slower than `soft_timeout` would never be heard.
+fn reserve_fetch(query: Query<'_>) -> Option<Reservation> {
+    let reloads = &query.engine.reloads;
+    (!reloads.are_left_to_callers()).then(|| reloads.reserve(query.key()))?
+}
+
 impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
     /// Lets the call take a stale value, and tells whether its body may move at all.
     fn allow_background(&mut self, has_fallback: bool) -> bool {
@@ -169,6 +177,13 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
                     }
                     placement = Placement::Caller;
                     Diverted::No(Read::Load(guard))
+                }
+                Diverted::No(Read::Ready(outcome))
+                    if std::mem::take(&mut caller.has_left_backend)
+                        && placement == Placement::Task
+                        && let Some(reservation) = reserve_fetch(caller.query) =>
+                {
+                    Diverted::To(Background(Use::Left(outcome, reservation)))
                 }
                 Diverted::No(read) => Diverted::No(read),
                 Diverted::To(served) => Diverted::To(Background(Use::Served(served))),
@@ -245,16 +260,22 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
     {
         let engine = self.caller.query.engine;
         let run = loop {
-            let guard = match run.0 {
+            let (read, placement) = match run.0 {
                 Ok(admitted) => break Ok(admitted),
                 Err(Background(Use::Served(served))) => break Err(served),
-                Err(Background(Use::Detached(guard))) => guard,
+                Err(Background(Use::Detached(guard))) => {
+                    match Box::pin(self.run_detached(guard, body.clone(), carrier)).await {
+                        Break(output) => return Ok(output),
+                        Continue(unfinished) => unfinished,
+                    }
+                }
+                Err(Background(Use::Left(outcome, reservation))) => {
+                    let (fetch, job) =
+                        (Reload::of(self.caller.query), reload::job(self.returns, body.clone()));
+                    drop(fetch.spawn(engine, Accept::Fresh, reservation, job, Span::current()));
+                    (Some(Read::Ready(outcome)), Placement::Task)
+                }
             };
-            let (read, placement) =
-                match Box::pin(self.run_detached(guard, body.clone(), carrier)).await {
-                    Break(output) => return Ok(output),
-                    Continue(unfinished) => unfinished,
-                };
             let outcome = match read {
                 Some(Read::Ready(outcome)) => Some(outcome),
                 Some(Read::Load(guard)) => {

@@ -17,7 +17,7 @@ use crate::local::{self, Sweeper, Tier};
 use crate::process::Process;
 use crate::reload::{Planned, Reloads, Schedule};
 use crate::remote::Client;
-use crate::scope::{Scope, UNNAMED};
+use crate::scope::{Scope, UNNAMED, filter_key};
 use crate::settings::Mode;
 use crate::stats::Stats;
 use crate::sync::atomic::{AtomicBool, Ordering};
@@ -72,11 +72,7 @@ impl Engine {
         let in_backend = process.client.is_some() && !policy.local_only;
         let is_shared = process.tag_scope.in_backend && &**name != UNNAMED;
         let mut scope = Scope::new(&settings.namespace, scope_name, policy.version, is_shared);
-        // The braces keep the filter's keys in one Cluster slot. A filter of unhashed keys would
-        // reject every hashed one.
-        let kind = if policy.hash_key { ":sha256" } else { "" };
-        let filter_key = format!("{}:#bloom:{{{name}}}{kind}", settings.namespace);
-        scope.filter_key = policy.bloom.map(|_| filter_key);
+        scope.filter_key = policy.bloom.map(|_| filter_key(&scope.prefix, policy.hash_key));
         scope.signer = Arc::clone(signer);
         scope.is_local_only = *hides_keys;
         let scope = Arc::new(scope);

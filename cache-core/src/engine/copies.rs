@@ -2,6 +2,7 @@
 //! process.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::cache::Engine;
 use super::outcome::Outcome;
@@ -182,6 +183,21 @@ impl Holder for Engine {
         // It may lack a key that another process has announced.
         self.announce_to_local_filter(&Action::Clear);
         self.drop_loaded_copies();
+    }
+
+    fn phase_out(&self, span: Duration) {
+        if self.client().is_none() {
+            return self.apply_gap();
+        }
+        self.scope.generation.forget();
+        self.local.invalidate_matching(|entry| entry.meta.is_put());
+        let env = &self.process.env;
+        let now = env.now();
+        for entry in self.local.entries(|_| true) {
+            // The later of two random times, so that the rate of loads rises steadily from zero.
+            let delay = env.random_up_to(span).max(env.random_up_to(span));
+            entry.meta.checked_until.lower(now + delay);
+        }
     }
 
     /// A cache with a backend needs nothing here, since its copies always end at `local_ttl`.

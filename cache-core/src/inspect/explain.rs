@@ -198,7 +198,11 @@ impl Asked<'_> {
             .is_some()
         };
         let signed = if let Origin::Loaded(signed) = &extras.origin { Some(signed) } else { None };
-        let generation = client.link.read_generation(&self.engine.scope).await?;
+        let anchor = signed.map_or(0, |it| client.link.anchor_of(it.stamp(record.absent)));
+        let generation = match signed {
+            Some(_) => client.link.read_generation(&self.engine.scope, anchor).await?,
+            None => None,
+        };
         let signer = &self.engine.scope.signer;
         let owners = [FunctionId::OWNER, signer.owner()];
         let flaw = match () {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::outbox::Outbox;
 use super::table::QUEUED;
-use crate::backend::BackendError;
+use crate::backend::{BackendError, Shard};
 use crate::scope::Target;
 
 /// Why nothing reaches the backend.
@@ -31,7 +31,7 @@ impl Outbox {
             outbox.queue(&Target { scope, action });
         };
         early.pass_queue_on(early.successor.get_or_init(|| Box::new(queue)));
-        if self.backend_is_up() {
+        if !self.is_down(&Shard::WHOLE) {
             // What fails is retried.
             let _ = self.flush().await;
         }
@@ -53,7 +53,7 @@ impl Outbox {
 
     fn pass_queue_on(&self, successor: impl Fn(Target)) {
         for row in self.table.queues(QUEUED).iter().flat_map(|id| self.table.rows(id)) {
-            successor(row.target.clone());
+            successor(row.part.target.clone());
             self.table.remove(&row);
         }
     }

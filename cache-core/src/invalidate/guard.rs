@@ -12,7 +12,9 @@ use futures_util::future::join_all;
 use super::before_init::missing_init;
 use super::outbox::Outbox;
 use super::table::Kind;
+use crate::backend::Shard;
 use crate::error::Error;
+use crate::remote::breaker_is_open;
 use crate::scope::Target;
 
 /// How long a commit may usually take after its caller was cancelled.
@@ -68,26 +70,29 @@ impl InvalidationGuard {
         for target in targets.extract_if(.., |target| !target.scope.in_backend) {
             outbox.apply(&target);
         }
+        let mut outcome = Ok(());
         while !targets.is_empty() {
             let link = &outbox.client.as_ref().ok_or_else(|| Error::Queued(missing_init()))?.link;
-            link.health.require_up().map_err(Error::Queued)?;
+            if link.is_down(&Shard::WHOLE) {
+                return Err(Error::Queued(breaker_is_open()));
+            }
             // The group stays in the guard while it is sent, in case the caller leaves.
             let start = targets.len().saturating_sub(link.at_once());
             let sent = join_all(targets[start..].iter().map(|target| link.deliver(target))).await;
-            let mut outcome = Ok(());
+            let has_all_failed = sent.iter().all(Result::is_err);
             for (target, result) in targets.split_off(start).into_iter().zip(sent) {
-                match result {
-                    Ok(()) => outbox.apply(&target),
-                    Err(error) => {
-                        target.scope.counters.own().backend_errors.increment();
-                        targets.push(target);
-                        outcome = Err(Error::Queued(error));
-                    }
+                outbox.apply(&target);
+                if let Err(error) = result {
+                    target.scope.counters.own().backend_errors.increment();
+                    target.scope.counters.own().queued_invalidations.increment();
+                    outcome = Err(Error::Queued(error));
                 }
             }
-            outcome?;
+            if has_all_failed {
+                break;
+            }
         }
-        Ok(())
+        outcome
     }
 
     /// As [`Self::send`], for a caller that can't return the error.
@@ -106,13 +111,8 @@ impl InvalidationGuard {
         while let Some(target) = self.targets.last() {
             if target.scope.in_backend {
                 let Some(client) = &self.outbox.client else { return self.send().await };
-                let sent = async {
-                    client.link.health.require_up()?;
-                    client.link.deliver(target).await
-                };
-                if let Err(error) = sent.await {
+                if let Err(error) = client.link.deliver(target).await {
                     target.scope.counters.own().queued_invalidations.increment();
-                    self.outbox.queue_for_backend(target);
                     outcome = Err(Error::Queued(error));
                 }
                 // An entry that rests on the old value may have been copied from the backend meanwhile.

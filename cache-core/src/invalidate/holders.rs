@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use crate::deps::Sources;
 use crate::key::Key;
@@ -18,6 +19,9 @@ pub(crate) trait Holder: Send + Sync {
 
     /// Drops every copy, since a missed notice could have been about any.
     fn apply_gap(&self);
+    /// The same, but each copy that the backend may confirm lasts until a time of its own within `span`.
+    fn phase_out(&self, span: Duration);
+
     /// Notices have stopped, so no copy that relies on them may be used for long.
     fn lose_notices(&self);
 
@@ -88,7 +92,18 @@ impl Holders {
         holders.iter().for_each(|holder| holder.drop_copy(key));
     }
 
+    /// [`Holders::after_gap`] must follow at the end of `span`.
+    pub fn phase_out(&self, span: Duration) {
+        let holders = alive(self.by_prefix.read().values().flatten());
+        holders.iter().filter(|it| it.scope().in_backend).for_each(|it| it.phase_out(span));
+    }
+
     pub fn after_gap(&self) {
+        self.drop_all_copies();
+        self.has_lost_notices.store(false, SeqCst);
+    }
+
+    pub fn drop_all_copies(&self) {
         let holders = alive(self.by_prefix.read().values().flatten());
         let prefixes = |in_backend| -> HashSet<&str> {
             let scopes = holders.iter().map(|holder| holder.scope());
@@ -101,7 +116,6 @@ impl Holders {
             holder.apply_gap();
         }
         self.sources.after_gap(|prefix| shared.contains(prefix) || !private.contains(prefix));
-        self.has_lost_notices.store(false, SeqCst);
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod before_init;
 mod checks;
+mod freeze;
 mod guard;
 mod holders;
 mod notices;
@@ -16,8 +17,10 @@ mod tests;
 mod transaction;
 
 pub(crate) use self::before_init::missing_init;
+pub(crate) use self::freeze::keep_awake;
 pub(crate) use self::guard::{InvalidationGuard, Repeats};
 pub(crate) use self::holders::Holder;
 pub(crate) use self::notices::keep_listening;
 pub(crate) use self::outbox::Outbox;
+pub(crate) use self::sender::RETRY_INTERVAL;
 pub(crate) use self::transaction::Transaction;

@@ -9,13 +9,13 @@ use futures_util::future::{join_all, select};
 use super::before_init::missing_init;
 use super::guard::InvalidationGuard;
 use super::outbox::Outbox;
-use super::table::{Kind, QUEUED, QueueId};
+use super::table::{Kind, QUEUED, QueueId, Row};
 use crate::backend::Result;
 use crate::clock::Time;
-use crate::remote::{Client, Jobs};
+use crate::remote::{Client, Jobs, breaker_is_open};
 use crate::scope::Target;
 
-const RETRY_INTERVAL: Duration = Duration::from_millis(200);
+pub(crate) const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 /// With its delivery, this keeps an old row from lasting a second past its transaction's commit.
 const HOLD_INTERVAL: Duration = Duration::from_millis(750);
 /// How many repeats are queued before other work has its turn.
@@ -58,8 +58,8 @@ impl Outbox {
         for _ in 0..most {
             let Some(row) = self.table.first_repeat().filter(|row| row.due <= time) else { return };
             match row.kind {
-                Kind::Precaution => self.queue(&row.target.clone().sparing_puts()),
-                _ => self.queue(&row.target),
+                Kind::Precaution => self.queue(&row.part.target.clone().sparing_puts()),
+                _ => self.queue(&row.part.target),
             }
             // Removed last, so that a shutdown always finds it in one place or the other.
             self.table.remove(&row);
@@ -82,46 +82,31 @@ impl Outbox {
         for row in rows.iter().filter(|row| row.due <= time) {
             self.table.remove(row);
         }
-        rows.into_iter().map(|row| row.target.sparing_puts()).collect()
+        rows.into_iter().map(|row| row.part.target.sparing_puts()).collect()
     }
 
     async fn keep_delivering(&self, client: &Client, id: QueueId) {
-        let mut resume_after = String::new();
-        while self.deliver(client, &id, &mut resume_after).await.is_err() {
+        while self.deliver(client, &id).await.is_err() {
             tokio::time::sleep(RETRY_INTERVAL).await;
         }
     }
 
-    /// Tries each row of a queue once, unless a whole group fails and the backend is down. The next
-    /// pass resumes after that group, or the keys of a dead shard would hold back all others.
-    async fn deliver(
-        &self,
-        client: &Client,
-        id: &QueueId,
-        resume_after: &mut String,
-    ) -> Result<()> {
-        let link = &client.link;
-        let mut rows = self.table.rows(id);
-        let start = rows.partition_point(|row| row.target.address() <= *resume_after);
-        rows.rotate_left(start);
-        let mut rows = rows.into_iter();
+    /// Tries each row of a queue once, for as long as its shard is up. What fails is queued anew.
+    async fn deliver(&self, Client { link, .. }: &Client, id: &QueueId) -> Result<()> {
+        let require_up = || if link.is_down(&id.shard) { Err(breaker_is_open()) } else { Ok(()) };
+        require_up()?;
         let mut outcome = Ok(());
-        loop {
-            let group: Vec<_> = rows.by_ref().take(link.at_once()).collect();
-            let Some(last) = group.last() else { return outcome };
-            let sent = join_all(group.iter().map(|row| link.deliver_queued(&row.target))).await;
-            let all_failed = sent.iter().all(Result::is_err);
-            for (row, result) in group.iter().zip(sent) {
-                match result {
-                    Ok(()) => self.table.remove(row),
-                    Err(error) => outcome = Err(error),
-                }
-            }
-            if all_failed && !link.health.is_up() {
-                *resume_after = last.target.address();
-                return outcome;
-            }
+        for group in self.table.rows(id).chunks(link.at_once()) {
+            require_up()?;
+            let deliver = async |row: &Row| {
+                let sent = link.deliver_queued(&row.part).await;
+                self.table.remove(row);
+                sent
+            };
+            let sent = join_all(group.iter().map(deliver).collect::<Vec<_>>()).await;
+            outcome = sent.into_iter().collect::<Result<()>>().and(outcome);
         }
+        outcome
     }
 
     /// Tries once to deliver all that is queued.
@@ -130,7 +115,7 @@ impl Outbox {
             return if self.has_queued() { Err(missing_init()) } else { Ok(()) };
         };
         let queues = self.table.queues(QUEUED);
-        let deliver = |id| async move { self.deliver(client, id, &mut String::new()).await };
+        let deliver = |id| self.deliver(client, id);
         let sent = join_all(queues.iter().map(deliver)).await;
         let checked = client.link.check_signatures().await;
         sent.into_iter().chain([checked]).collect()

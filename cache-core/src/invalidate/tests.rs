@@ -7,13 +7,14 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::sleep;
 
-use super::table::{Kind, Row, Table};
+use super::table::{Kind, QUEUED, Row, Table};
 use super::*;
-use crate::backend::BackendError;
+use crate::backend::{BackendError, Shard};
 use crate::clock::Time;
 use crate::deps::{Source, Sources};
 use crate::environment::Environment;
 use crate::key::Key;
+use crate::remote::Part;
 use crate::remote::tests::Recorder;
 use crate::scope::{Action, Scope, Target};
 
@@ -31,6 +32,10 @@ fn removal(scope: &Arc<Scope>, key: u64) -> Target {
     Target::new(scope, Action::Remove(Key::Number(key)))
 }
 
+fn row(kind: Kind, target: Target, now: Time, delay: Duration) -> Row {
+    Row::new(kind, Part::whole(target), now, delay)
+}
+
 fn at(millis: u64) -> Time {
     Time::ZERO + Duration::from_millis(millis)
 }
@@ -39,7 +44,7 @@ fn take_due(table: &Table, time: Time) -> Vec<Action> {
     let mut due = Vec::new();
     while let Some(row) = table.first_repeat().filter(|row| row.due <= time) {
         table.remove(&row);
-        due.push(row.target.action);
+        due.push(row.part.target.action);
     }
     due
 }
@@ -51,17 +56,23 @@ fn start() -> (Arc<Outbox>, Arc<Recorder>) {
 }
 
 fn open_breaker(outbox: &Outbox) {
-    outbox.client.as_ref().unwrap().link.health.open(&BackendError::Unavailable("down".into()));
+    outbox
+        .client
+        .as_ref()
+        .unwrap()
+        .link
+        .health
+        .open(&Shard::WHOLE, &BackendError::Unavailable("down".into()));
 }
 
 #[test]
 fn a_busy_key_has_few_repeats_and_none_is_early_or_weakened() {
     let table = Table::default();
     let scope = scope("a");
-    table.add(Row::new(Kind::Delayed, removal(&scope, 1), at(1), DELAY), 100);
+    table.add(row(Kind::Delayed, removal(&scope, 1), at(1), DELAY), 100);
     for millis in 2..=8_000 {
         let expiry = Target::new(&scope, Action::Expire(KEY));
-        table.add(Row::new(Kind::Delayed, expiry, at(millis), DELAY), 100);
+        table.add(row(Kind::Delayed, expiry, at(millis), DELAY), 100);
     }
     assert_eq!(take_due(&table, at(8_999)), []);
     assert_eq!(take_due(&table, at(9_000)), [Action::Remove(KEY)]);
@@ -75,7 +86,7 @@ fn only_the_cache_with_too_many_repeats_is_cleared_and_that_is_counted() {
     let table = Table::default();
     let [busy, quiet] = ["a", "b"].map(scope);
     for (key, scope) in (0..).zip([&busy, &busy, &busy, &quiet]) {
-        table.add(Row::new(Kind::Delayed, removal(scope, key), at(1), DELAY), 1);
+        table.add(row(Kind::Delayed, removal(scope, key), at(1), DELAY), 1);
     }
     assert_eq!(take_due(&table, at(8_999)), [0, 3].map(|key| Action::Remove(Key::Number(key))));
     assert_eq!(take_due(&table, Time::NEVER), [Action::Clear]);
@@ -86,7 +97,7 @@ fn only_the_cache_with_too_many_repeats_is_cleared_and_that_is_counted() {
 fn a_row_that_is_added_while_its_slot_is_being_sent_stays() {
     let table = Table::default();
     let scope = scope("a");
-    let add = || table.add(Row::new(Kind::QueuedKey, removal(&scope, 1), at(0), Duration::ZERO), 9);
+    let add = || table.add(row(Kind::QueuedKey, removal(&scope, 1), at(0), Duration::ZERO), 9);
     add();
     let queue = &table.queues(&[Kind::QueuedKey])[0];
     let sent = table.rows(queue);
@@ -103,9 +114,9 @@ fn the_clear_for_queued_keys_spares_puts_only_if_they_all_did() {
     let clear_for = |first: Target| {
         let table = Table::default();
         for target in [first, removal(&scope, 2).sparing_puts()] {
-            table.add(Row::new(Kind::QueuedKey, target, at(0), Duration::ZERO), 1);
+            table.add(row(Kind::QueuedKey, target, at(0), Duration::ZERO), 1);
         }
-        table.rows(&table.queues(&[Kind::QueuedClear])[0]).remove(0).target.action
+        table.rows(&table.queues(&[Kind::QueuedClear])[0]).remove(0).part.target.action
     };
     assert_eq!(clear_for(removal(&scope, 1)), Action::Clear);
     assert_eq!(clear_for(removal(&scope, 1).sparing_puts()), Action::ClearLoaded);
@@ -141,7 +152,7 @@ async fn too_many_queued_keys_become_a_clear_of_their_own_cache() {
     outbox.queue(&removal(&busy, 20_000));
     assert!(outbox.has_queued_for_loaded(&busy, &OTHER_KEY, false));
     assert_eq!([&busy, &quiet].map(|scope| outbox.count_queued(scope)), [1, 1]);
-    outbox.flush().await.unwrap();
+    sleep(SECOND).await;
     assert_eq!(backend.take_calls(), ["Invalidated cache:quiet:1", "clear cache:busy:"]);
     assert_eq!([&busy, &quiet].map(|scope| scope.counters.read().forced_clears), [1, 0]);
 }
@@ -259,8 +270,23 @@ fn too_many_precautions_become_a_clear_that_still_spares_puts() {
     let table = Table::default();
     let scope = scope("a");
     for key in 0..3 {
-        table.add(Row::new(Kind::Delayed, removal(&scope, key).sparing_puts(), at(1), DELAY), 1);
+        table.add(row(Kind::Delayed, removal(&scope, key).sparing_puts(), at(1), DELAY), 1);
     }
     let due = take_due(&table, Time::NEVER);
     assert_eq!(due, [Action::RemoveLoaded(Key::Number(0)), Action::ClearLoaded]);
+}
+
+#[test]
+fn a_full_queue_of_tags_clears_only_those_that_start_like_most() {
+    let table = Table::default();
+    let tags = scope("#tag");
+    let tag = |name: &str| Key::Text(name.into());
+    for name in (0..9).map(|id| format!("user{id}")).chain(["eu".into(), "plan1".into()]) {
+        let target = Target::new(&tags, Action::Remove(tag(&name)));
+        table.add(row(Kind::QueuedKey, target, at(0), Duration::ZERO), 10);
+    }
+    let is_queued = |name| table.covers(QUEUED, &Source::new(&tags, Some(&tag(name))), |_| true);
+    assert_eq!(["user3", "user77", "eu", "plan1"].map(is_queued), [true; 4]);
+    assert!(!is_queued("plan2") && !is_queued("us"));
+    assert_eq!(table.count(QUEUED, &tags.prefix), 3);
 }

@@ -13,7 +13,7 @@ use crate::engine::{CopyChange, Outcome};
 use crate::entry::Entry;
 use crate::invalidate::InvalidationGuard;
 use crate::records::{SharedValidation, Stored};
-use crate::remote::Client;
+use crate::remote::{Client, ReplayCount};
 use crate::scope::Target;
 
 /// Invalidates the key when it is dropped. Inside a transaction it is empty, and that does it instead.
@@ -52,11 +52,12 @@ pub(super) async fn replace(
         }
         return is_stored;
     }
-    let token = guard.lease.as_ref().filter(|it| !it.held.is_lost()).map(|it| it.held.token());
+    let held = guard.lease.as_ref().map(|it| &it.held).filter(|held| !held.is_lost());
+    let lease = held.map(|held| (held.token(), held.replays));
     let stored = guard.store_in_backend(entry, shared, now).await;
-    let told = match query.engine.client().zip(token) {
-        Some((client, token)) => {
-            tell_others(client, &query.removal(), stored, token, entry.meta.is_absent()).await
+    let told = match query.engine.client().zip(lease) {
+        Some((client, lease)) => {
+            tell_others(client, &query.removal(), stored, lease, entry.meta.is_absent()).await
         }
         None => Ok(false),
     };
@@ -75,7 +76,7 @@ async fn tell_others(
     Client { link, leases, .. }: &Client,
     target: &Target,
     stored: Stored,
-    token: Token,
+    (token, replays): (Token, ReplayCount),
     is_absent: bool,
 ) -> backend::Result<bool> {
     let address: Arc<str> = target.address().into();
@@ -97,8 +98,6 @@ async fn tell_others(
             }
         }
     }
-    if !is_absent {
-        link.announce_to_filter(target).await?;
-    }
-    link.deliver_after_seizing(target).await.map(|()| true)
+    let announced = if is_absent { Ok(()) } else { link.announce_to_filter(target).await };
+    link.deliver_after_seizing(target, None, announced, replays).await.map(|()| true)
 }

@@ -11,11 +11,12 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
+use crate::backend::Shard;
 use crate::clock::Time;
 use crate::deps::Sources;
 use crate::environment::Environment;
 use crate::error::{Error, InitError};
-use crate::invalidate::{Outbox, keep_listening};
+use crate::invalidate::{Outbox, RETRY_INTERVAL, keep_awake, keep_listening};
 use crate::key::{Key, encode};
 use crate::remote::Client;
 use crate::scope::{Action, Scope, TAGS, Target};
@@ -23,7 +24,7 @@ use crate::settings::Settings;
 use crate::stats::{BreakerState, Stats};
 use crate::task_locals::TaskLocals;
 
-/// How long `shutdown` waits for delayed invalidations. Few hosts give a process longer to stop.
+/// How long `shutdown` waits for delayed invalidations, and for the backend. Few hosts give a process longer to stop.
 const LONGEST_SHUTDOWN: Duration = Duration::from_secs(30);
 /// How long it waits for the backend to learn of reads under `idle`.
 const LONGEST_WAIT_FOR_READS: Duration = Duration::from_secs(1);
@@ -106,11 +107,21 @@ impl Process {
         // Longer than usual, since the first call also resolves a name, connects and logs in.
         let timeout = link.timeout * 8;
         client.connect(timeout).await.map_err(InitError::Backend)?;
-        process.spawn(Arc::clone(client).maintain());
         let subscribed = process.listen(Arc::clone(client));
+        let deadline = process.env.now() + timeout;
+        let clock = &process.env.clock;
+        // The first marks come after the subscription, so that all since them has been heard.
         if link.health.is_up() {
-            let deadline = process.env.now() + timeout;
-            process.env.clock.before(deadline, subscribed.notified()).await;
+            clock.before(deadline, subscribed.notified()).await;
+        }
+        process.spawn(Arc::clone(client).maintain(process.settings.namespace.clone()));
+        if link.health.is_up() {
+            clock.before(deadline, link.await_trust_in_all()).await;
+        }
+        if !process.env.is_test() {
+            let (client, outbox) = (Arc::clone(client), Arc::clone(&process.outbox));
+            let namespace = process.settings.namespace.clone();
+            process.spawn(async move { keep_awake(&client, &outbox.holders, &namespace).await });
         }
         Ok(process)
     }
@@ -180,7 +191,8 @@ impl Process {
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.is_shut_down.store(true, Ordering::SeqCst);
         self.on_shutdown.notify_waiters();
-        let last = self.outbox.last_delayed_by(self.env.now() + LONGEST_SHUTDOWN);
+        let deadline = self.env.now() + LONGEST_SHUTDOWN;
+        let last = self.outbox.last_delayed_by(deadline);
         if let Some(last) = last {
             let ms = (last - self.env.now()).as_millis();
             tracing::info!(ms, "shutdown waits for the invalidations that are delayed");
@@ -192,13 +204,21 @@ impl Process {
             tracing::warn!("invalidations that are due in over 30 s are sent now, for shutdown");
         }
         self.outbox.queue_all();
-        self.flush().await
+        let mut flushed = self.flush().await;
+        let Some(client) = &self.client else { return flushed };
+        while matches!(flushed, Err(Error::Queued(_))) && self.env.now() + RETRY_INTERVAL < deadline
+        {
+            self.env.clock.sleep_until(self.env.now() + RETRY_INTERVAL).await;
+            flushed = self.flush().await;
+        }
+        self.env.clock.before(deadline, client.finish_clears()).await;
+        flushed
     }
 
     async fn flush(&self) -> Result<(), Error> {
         let sent = self.outbox.flush().await.map_err(Error::Queued);
         let Some(client) = &self.client else { return sent };
-        if client.link.health.is_up() {
+        if !client.link.is_down(&Shard::WHOLE) {
             client.extensions.finish(self.env.now() + LONGEST_WAIT_FOR_READS).await;
         }
         let released = client.leases.release_all().await;

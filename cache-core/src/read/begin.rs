@@ -8,6 +8,7 @@ use crate::clock::Time;
 use crate::deps::DependencyGroups;
 use crate::engine::{Outcome, Unfit};
 use crate::entry::Entry;
+use crate::error::Refusal;
 use crate::load::{KeyLoad, LoadGuard, Purpose};
 use crate::local::{FlightGuard, FlightTerms, Start, Waiter};
 use crate::records::{LeaseGuard, bloom};
@@ -28,6 +29,8 @@ pub(crate) enum Next<'a> {
     Lead(Leader<'a>),
     /// It joins no flight, and takes only a value that was put.
     ReadPrivately,
+    /// The process was frozen, and has yet to hear the notices that waited for it.
+    CatchUp,
 }
 
 /// A caller that leads its key's flight, and has yet to find out whether it must load.
@@ -48,6 +51,9 @@ pub(crate) fn begin<'a>(caller: &mut Caller<'a>) -> Next<'a> {
         return caller.load_alone(query.watch_declared(false));
     }
     let now = engine.clock().now();
+    if engine.process.env.awake.has_lapsed(now) && !caller.has_caught_up {
+        return Next::CatchUp;
+    }
     // These calls look for a copy first, since a hit spares them a costly setup.
     if (caller.has_frames() || query.declares_dependencies() || engine.scope.filter_key.is_some())
         && let Some(next) = begin_without_flight(caller, now)
@@ -174,6 +180,11 @@ impl<'a> Caller<'a> {
         }
         self.count(&outcome, by);
         Next::Done(Read::Ready(outcome))
+    }
+
+    /// Its deadline has passed.
+    pub(super) fn give_up(&mut self, stale: Option<Arc<Entry>>) -> Next<'a> {
+        self.ready(Outcome::Refused(Refusal::WaitedTooLong, stale), AnsweredBy::Backend)
     }
 
     /// With no flight, it stores nothing and answers nobody else.

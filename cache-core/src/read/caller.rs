@@ -16,6 +16,9 @@ use crate::invalidate::Transaction;
 use crate::limits::WaitLimits;
 use crate::load::{Committed, Surroundings};
 
+/// The backend gets this long whatever the deadline, or `max_wait = "0s"` would refuse every hit.
+const SHORTEST_WAIT_FOR_BACKEND: Duration = Duration::from_millis(50);
+
 pub(crate) struct Caller<'a> {
     pub query: Query<'a>,
     pub accept: Accept,
@@ -31,6 +34,12 @@ pub(crate) struct Caller<'a> {
     /// A call counts once in the stats, however often it tries, and so does its clash.
     is_counted: bool,
     has_clashed: bool,
+    /// It has waited for its process to get over a freeze.
+    pub(super) has_caught_up: bool,
+    /// It reloads a value that is known to be stale, or about to be.
+    pub(super) expects_miss: bool,
+    /// Its deadline has passed before the backend answered, so nothing fetches its key.
+    pub has_left_backend: bool,
 }
 
 #[derive(Default)]
@@ -75,6 +84,9 @@ impl<'a> Caller<'a> {
             is_held: query.call_key.function().must_not_store,
             is_counted: false,
             has_clashed: false,
+            has_caught_up: false,
+            expects_miss: false,
+            has_left_backend: false,
         }
     }
 
@@ -97,7 +109,8 @@ impl<'a> Caller<'a> {
 
     /// A reload is no call, so it is not counted, and no frame is around it.
     pub fn for_reload(query: Query<'a>, accept: Accept) -> Self {
-        let mut caller = Self { is_counted: true, ..Self::alone(query, accept) };
+        let mut caller =
+            Self { is_counted: true, expects_miss: true, ..Self::alone(query, accept) };
         caller.wait.can_be_refused = true;
         caller
     }
@@ -168,6 +181,30 @@ impl<'a> Caller<'a> {
     /// When its wait for another's load ends.
     pub(super) fn deadline(&self) -> Time {
         self.wait.deadline.min(self.soft_deadline)
+    }
+
+    /// When its wait for the backend ends, which it does only if it has something else to return.
+    pub(super) fn backend_deadline(&self, stale: Option<&Arc<Entry>>) -> Time {
+        let policy = &self.query.engine.policy;
+        let extend = |deadline: Time, span: Option<Duration>| {
+            deadline + SHORTEST_WAIT_FOR_BACKEND.saturating_sub(span.unwrap_or_default())
+        };
+        let deadline = extend(self.wait.deadline, policy.max_wait)
+            .min(extend(self.soft_deadline, policy.soft_timeout));
+        let can_leave = deadline < Time::NEVER
+            && (self.wait.can_be_refused || stale.is_some_and(|it| self.may_serve(it)));
+        if can_leave { deadline } else { Time::NEVER }
+    }
+
+    /// Waits until a process that was frozen has heard its notices. False if it gives up first.
+    pub(super) async fn catch_up(&mut self) -> bool {
+        let process = &self.query.engine.process;
+        // That takes two timeouts at most, unless Seawall's own thread is still held up.
+        let longest = process.env.now() + process.settings.timeout * 4;
+        let deadline = self.backend_deadline(None);
+        let is_awake = process.env.awake.wait(&process.env.clock, deadline.min(longest)).await;
+        self.has_caught_up = is_awake || longest <= deadline;
+        self.has_caught_up
     }
 
     pub(super) fn begin_waiting(&mut self) -> &mut Waits {

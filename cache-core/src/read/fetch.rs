@@ -3,15 +3,16 @@
 
 use std::sync::Arc;
 
+use super::accept::Accept;
 use super::begin::{Leader, Next};
 use super::caller::{AnsweredBy, Caller};
 use super::wait::OnBusy;
-use crate::backend::{Claim, ClaimMode, Lease, Presence, Result};
-use crate::engine::{CopyChange, Outcome};
+use crate::backend::{BackendError, Claim, ClaimMode, Lease, Presence, Result};
+use crate::clock::Time;
+use crate::engine::{CopyChange, Outcome, Query};
 use crate::entry::Entry;
-use crate::error::Refusal;
 use crate::records::{Claimed, Fetch, LeaseGuard, SharedChecks, signature};
-use crate::remote::{Client, LONGEST_PAUSE};
+use crate::remote::LONGEST_PAUSE;
 use crate::scope::{Action, Target};
 
 /// A leader that sees the lease change hands this often loads without it, so that a key that is
@@ -26,9 +27,9 @@ enum Fetched {
     Found(Outcome),
     /// It is to load, with the lease or without.
     Missing(Option<Box<LeaseGuard>>),
-    /// Another process has the lease, and the caller's own deadline has passed.
+    /// The caller's own deadline has passed.
     TimedOut,
-    /// The same, and the caller doesn't wait.
+    /// Another process has the lease, and the caller doesn't wait.
     Busy,
 }
 
@@ -41,21 +42,25 @@ impl<'a> Leader<'a> {
         checks: Option<&SharedChecks>,
     ) -> Option<Next<'a>> {
         let query = caller.query;
-        let Some(client) = query.trusted_client() else {
-            return Some(self.without_backend(caller).await);
-        };
         let takes_stale = caller.accept.takes_stale();
-        if takes_stale {
-            self.flight.set_accepts_stale(true);
-        }
-        let mut fetch = Fetch::new(query, client, &self.declared, checks);
-        let fetched = self.read_or_claim(caller, client, &mut fetch, on_busy).await;
-        if takes_stale {
-            self.flight.set_accepts_stale(false);
-        }
-        if fetch.has_clashed {
-            caller.report_clash();
-        }
+        let fetched = loop {
+            let Some(mut fetch) = Fetch::new(query, &self.declared, checks) else {
+                return Some(Box::pin(self.without_backend(caller)).await);
+            };
+            if takes_stale {
+                self.flight.set_accepts_stale(true);
+            }
+            let fetched = self.read_or_claim(caller, &mut fetch, on_busy).await;
+            if takes_stale {
+                self.flight.set_accepts_stale(false);
+            }
+            if fetch.has_clashed {
+                caller.report_clash();
+            }
+            if fetched.is_ok() || !fetch.is_overtaken_by_replay() {
+                break fetched;
+            }
+        };
         Some(match fetched {
             Ok(Fetched::Found(outcome)) => {
                 let change = outcome.entry().map_or(CopyChange::Remove, CopyChange::Store);
@@ -63,29 +68,53 @@ impl<'a> Leader<'a> {
                 caller.ready(outcome, AnsweredBy::Backend)
             }
             Ok(Fetched::Missing(lease)) => self.load(caller, lease),
-            Ok(Fetched::TimedOut) => {
-                let refused =
-                    Outcome::Refused(Refusal::WaitedTooLong, self.flight.stale().cloned());
-                caller.ready(refused, AnsweredBy::Backend)
-            }
+            Ok(Fetched::TimedOut) => caller.give_up(self.flight.stale().cloned()),
             Ok(Fetched::Busy) => return None,
             Err(_) => {
                 query.engine.report.counts().backend_errors.increment();
-                self.without_backend(caller).await
+                Box::pin(self.without_backend(caller)).await
             }
         })
     }
 
-    /// A hit is one plain read. Only a miss goes on to the claim, which writes.
+    /// `None` if the caller's deadline comes first.
+    async fn in_time<T>(
+        &self,
+        caller: &mut Caller<'_>,
+        call: impl Future<Output = T>,
+    ) -> Option<T> {
+        let answer = match caller.backend_deadline(self.flight.stale()) {
+            Time::NEVER => return Some(call.await),
+            deadline => Box::pin(caller.query.engine.clock().before(deadline, call)).await,
+        };
+        caller.has_left_backend |= answer.is_none();
+        answer
+    }
+
+    /// A hit is one plain read. Only a miss goes on to the claim, which writes. A miss that can be
+    /// foreseen begins there, unless a Bloom filter may answer it.
     async fn read_or_claim(
         &mut self,
         caller: &mut Caller<'_>,
-        client: &Client,
         fetch: &mut Fetch<'_>,
         on_busy: OnBusy,
     ) -> Result<Fetched> {
-        let accept = caller.accept;
-        match fetch.read().await? {
+        let Caller { query: Query { engine, .. }, accept, expects_miss, .. } = *caller;
+        let client = fetch.client;
+        if engine.scope.filter_key.is_none()
+            && !accept.is_refresh()
+            && (expects_miss || client.link.foresight.take(&fetch.address, engine.clock().recent()))
+        {
+            match Box::pin(self.claim(caller, fetch, None, on_busy)).await {
+                // A backend that takes no writes may have the record all the same.
+                Err(BackendError::Refused(_)) => {}
+                fetched => return fetched,
+            }
+        }
+        let Some(read) = self.in_time(caller, fetch.read()).await else {
+            return Ok(Fetched::TimedOut);
+        };
+        match read? {
             (Some(entry), _) if accept.allows(&entry, fetch.asked_at) => {
                 Ok(Fetched::Found(accept.outcome(entry, fetch.asked_at)))
             }
@@ -95,7 +124,7 @@ impl<'a> Leader<'a> {
             (stale, presence) => {
                 let is_unfiltered = presence == Some(Presence::NoFilter);
                 caller.query.engine.report.counts().unfiltered_misses.add(is_unfiltered.into());
-                Box::pin(self.claim(caller, client, fetch, stale, on_busy)).await
+                Box::pin(self.claim(caller, fetch, stale, on_busy)).await
             }
         }
     }
@@ -103,13 +132,12 @@ impl<'a> Leader<'a> {
     async fn claim(
         &mut self,
         caller: &mut Caller<'_>,
-        client: &Client,
         fetch: &mut Fetch<'_>,
         stale: Option<Arc<Entry>>,
         on_busy: OnBusy,
     ) -> Result<Fetched> {
         let Caller { query, accept, wait, .. } = *caller;
-        let engine = query.engine;
+        let (engine, client) = (query.engine, fetch.client);
         // A refresh never shares a lease, or an older load could store first.
         let shares_lease = (engine.policy.strategy.plan().shares_lease || wait.must_not_wait)
             && !accept.is_refresh();
@@ -117,6 +145,10 @@ impl<'a> Leader<'a> {
         let mut claim = Claim::new(mode, client.leases.length);
         claim.accept_stale = accept.takes_stale();
         claim.reject = fetch.rejected;
+        claim.longest_lease = engine.policy.load_timeout.max(client.leases.length);
+        if let Accept::Successor(planned) = accept {
+            claim.fresh_beyond = planned.latest_end() - engine.clock().now();
+        }
         // If the claim and the load both fail, the stale record is served, or else the stale copy.
         let stale_copy = self.flight.stale().cloned();
         self.flight.set_stale(stale.or_else(|| stale_copy.clone()));
@@ -129,8 +161,11 @@ impl<'a> Leader<'a> {
         while handovers < MOST_LEASE_HANDOVERS && rejections <= MOST_REJECTIONS {
             let next_claim_by = engine.clock().now() + client.link.timeout + LONGEST_PAUSE;
             self.flight.set_overdue_at(next_claim_by + engine.policy.load_timeout);
-            let Claimed { entry, lease, guard } =
-                fetch.claim(&claim, caller.lacking_tokens(None)).await?;
+            let claiming = fetch.claim(&claim, caller.lacking_tokens(None));
+            let Some(claimed) = self.in_time(caller, claiming).await else {
+                return Ok(Fetched::TimedOut);
+            };
+            let Claimed { entry, lease, guard } = claimed?;
             let has_fresh_record = entry.as_ref().is_some_and(|it| it.is_fresh(fetch.asked_at));
             match entry {
                 Some(entry) if accept.allows(&entry, fetch.asked_at) => {
@@ -194,8 +229,10 @@ impl<'a> Leader<'a> {
             }
             self.flight.set_stale(Some(copy));
         }
-        if engine.client().is_none() {
-            Box::pin(signature::announce(engine)).await;
+        if engine.client().is_none()
+            && self.in_time(caller, Box::pin(signature::announce(engine))).await.is_none()
+        {
+            return caller.give_up(self.flight.stale().cloned());
         }
         self.load(caller, None)
     }

@@ -72,7 +72,8 @@ fn hit<V: Cacheable>(
             let (value, validity) = entry.open::<V>(key)?;
             let clock = engine.clock();
             let recent = clock.recent();
-            let is_usable = clock.is_before(entry.meta.usable_until(), recent)
+            let usable_until = entry.meta.usable_until().min(engine.process.env.awake.until());
+            let is_usable = clock.is_before(usable_until, recent)
                 && validity
                     .is_none_or(|validity| allows_fast_path(validity, clock, recent, digest));
             is_usable.then(|| value.clone())

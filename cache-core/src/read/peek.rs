@@ -53,27 +53,34 @@ pub(super) async fn find(
     if matches!(accept, Accept::Nothing | Accept::LoadAfter(_)) || !engine.is_enabled() {
         return None;
     }
+    if engine.process.env.awake.has_lapsed(engine.clock().now())
+        && !caller.has_caught_up
+        && !Box::pin(caller.catch_up()).await
+    {
+        return None;
+    }
     let now = engine.clock().now();
     let mut look = Look::new(caller, now);
     let copy = engine.local.get(query.key()).filter(|copy| look.is_usable(caller, copy));
     look.report_clash(caller);
     let (entry, by, at) = match copy {
         Some(copy) => (copy, AnsweredBy::Local, now),
-        None => {
-            let mut fetch = Fetch::new(query, query.trusted_client()?, declared, checks);
-            let read = fetch.read().await;
+        None => loop {
+            let mut fetch = Fetch::new(query, declared, checks)?;
+            let read = engine.clock().before(caller.backend_deadline(None), fetch.read()).await?;
             if fetch.has_clashed {
                 caller.report_clash();
             }
             match read {
-                Ok((entry, _)) => (entry?, AnsweredBy::Backend, fetch.asked_at),
+                Ok((entry, _)) => break (entry?, AnsweredBy::Backend, fetch.asked_at),
+                Err(_) if fetch.is_overtaken_by_replay() => {}
                 Err(_) => {
                     engine.report.counts().backend_errors.increment();
                     let copy = query.local_copy(engine.clock().now());
-                    (copy.filter(|copy| copy.meta.is_put())?, AnsweredBy::Local, now)
+                    break (copy.filter(|copy| copy.meta.is_put())?, AnsweredBy::Local, now);
                 }
             }
-        }
+        },
     };
     (accept.allows(&entry, at) && may_get(caller, &entry)).then(|| (accept.outcome(entry, at), by))
 }

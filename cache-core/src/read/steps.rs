@@ -35,6 +35,10 @@ pub(crate) async fn finish<'a>(
             Next::Done(read) => return Some(read),
             Next::Wait(waiter) => wait::wait(caller, waiter, on_busy).await?,
             Next::Lead(leader) => Box::pin(leader.fetch(caller, on_busy, checks)).await?,
+            Next::CatchUp => match Box::pin(caller.catch_up()).await {
+                true => begin(caller),
+                false => caller.give_up(None),
+            },
             Next::ReadPrivately => Box::pin(peek::read_privately(caller, checks)).await,
         };
     }

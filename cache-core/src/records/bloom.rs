@@ -4,10 +4,11 @@ use std::hash::Hash;
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::future::try_join;
 use futures_util::{Stream, StreamExt};
 use serde::Serialize;
 
-use super::signature;
+use super::signature::{self, FILTERS_ANCHOR};
 use crate::backend::{self, Filter, FilterHash, FilterShape, FilterStore, Presence};
 use crate::engine::Engine;
 use crate::error::{BoxError, Error};
@@ -24,34 +25,35 @@ pub(crate) fn rejects_locally(engine: &Engine, key: &Key) -> bool {
         && engine.scope.filter_entry(&engine.public_key(key)).is_some_and(is_unseen)
 }
 
-/// While the cache is loaded with another signature too, its filter may have been built with that one.
-pub(super) fn unless_foreign(engine: &Engine, presence: Presence) -> Presence {
-    let own = engine.scope.signer.signature();
-    match engine
-        .scope
-        .generation
-        .last()
-        .is_none_or(|generation| generation.signature.agrees_with(own))
-    {
-        true => presence,
-        false => Presence::NoFilter,
-    }
-}
-
-/// What the backend's filter says of the key. `None` without either.
+/// What the backend's filter says of the key. `None` without either. One whose shard fails lets the
+/// key through, so that the key's own shard still answers for it.
 pub(super) async fn look_up_in_backend(
     engine: &Engine,
     Client { link, .. }: &Client,
     key: &Key,
-) -> backend::Result<Option<Presence>> {
+) -> Option<Presence> {
+    engine.scope.filter_key.as_ref()?;
     // Read first, since the answer may be older than a rebuild that ends meanwhile.
     let had_filter = engine.has_seen_filter.load(Relaxed);
-    let Some(presence) = link.filter_presence(&engine.scope, key).await? else { return Ok(None) };
-    let has_filter = presence != Presence::NoFilter;
+    let generation = async {
+        match signature::known_generation(engine, FILTERS_ANCHOR) {
+            Some(known) => Ok(known),
+            None => link.read_generation(&engine.scope, FILTERS_ANCHOR).await,
+        }
+    };
+    let Ok((presence, generation)) =
+        try_join(link.filter_presence(&engine.scope, key), generation).await
+    else {
+        return Some(Presence::NoFilter);
+    };
+    let has_filter = presence? != Presence::NoFilter;
     if has_filter != had_filter && engine.has_seen_filter.swap(has_filter, Relaxed) && !has_filter {
         engine.report.lost_filter();
     }
-    Ok(Some(presence))
+    // While the cache is loaded with another signature too, its filter may have been built with that one.
+    let is_own =
+        generation.is_none_or(|it| it.signature.agrees_with(engine.scope.signer.signature()));
+    if is_own { presence } else { Some(Presence::NoFilter) }
 }
 
 /// Returns the number of keys that the stream gave.
@@ -69,7 +71,7 @@ where
         return Err(Error::NoBloomFilter(engine.report.name.to_string()));
     };
     match engine.client() {
-        Some(client) => drop(signature::join(engine, client).await?),
+        Some(client) => drop(signature::join(engine, client, FILTERS_ANCHOR).await?),
         None if engine.scope.in_backend && engine.process.is_before_init() => {
             return Err(missing_init().into());
         }
@@ -80,7 +82,7 @@ where
         Some(client) => client.link.filters()?,
     };
     // Registered first: a row that the stream misses is then announced into the new filter.
-    let token = in_bulk(engine, store.begin_rebuild(filter_key, shape)).await?;
+    let token = in_bulk(engine, filter_key, store.begin_rebuild(filter_key, shape)).await?;
     let mut built = Filter::new(shape);
     let mut count = 0;
     let mut keys = pin!(keys());
@@ -107,7 +109,7 @@ where
             "the Bloom filter is over its capacity"
         );
     }
-    if !in_bulk(engine, store.finish_rebuild(filter_key, token, &built)).await? {
+    if !in_bulk(engine, filter_key, store.finish_rebuild(filter_key, token, &built)).await? {
         return Err(Error::BloomInterrupted);
     }
     engine.has_seen_filter.store(true, Relaxed);
@@ -116,10 +118,11 @@ where
 
 async fn in_bulk<T>(
     engine: &Engine,
+    key: &str,
     operation: impl Future<Output = backend::Result<T>>,
 ) -> backend::Result<T> {
     match engine.client() {
-        Some(client) => client.link.call_in_bulk(operation).await,
+        Some(client) => client.link.call_in_bulk(key, operation).await,
         None => operation.await,
     }
 }

@@ -3,28 +3,34 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{OptionFuture, join, join4, try_join4};
 
 use super::check::{self, Checked, DependencyStatus, Listing, SharedChecks};
 use super::lease::LeaseGuard;
 use super::{bloom, convert, signature, tokens};
-use crate::backend::{Claim, Found, Lease, Presence, Result, TagState, TagVersion, Token};
+use crate::backend::{
+    BackendError, Claim, Found, Lease, Presence, Result, TagState, TagVersion, Token,
+};
 use crate::clock::Time;
 use crate::codec::{Extras, Origin, Signed};
 use crate::deps::{Dependencies, DependencyGroups, Proof, WatchedSource};
 use crate::engine::{Engine, Query, Trouble, usage};
 use crate::entry::{Entry, Meta};
-use crate::remote::Client;
+use crate::generation::TRUSTED_FOR;
+use crate::remote::{Client, ReplayCount};
 use crate::scope::Cause;
 
 pub(crate) struct Fetch<'a> {
     query: Query<'a>,
-    client: &'a Client,
+    pub client: &'a Client,
     /// The query's declared dependencies, which were watched before the first read.
     declared: DependencyGroups,
     shared_checks: Option<&'a SharedChecks>,
     /// The whole key.
     pub address: Arc<str>,
+    /// The anchor of the generation on its shard.
+    anchor: usize,
     /// When the last read began. Lifetimes count from then, so that a copy never outlives its record.
     pub asked_at: Time,
     /// The token of the record that the last read or claim found, unless a plain read could serve it.
@@ -39,6 +45,8 @@ pub(crate) struct Fetch<'a> {
     /// Whether a repeat was queued when the last read began, for a value and for an absence. It may
     /// be delivered, and so gone from the queue, before the old record's reply is looked at.
     awaited_repeat: [bool; 2],
+    /// As it was when the caller found nothing queued for the key.
+    replays: ReplayCount,
 }
 
 /// The answer to a claim.
@@ -51,18 +59,22 @@ pub(crate) struct Claimed {
 }
 
 impl<'a> Fetch<'a> {
+    /// `None` unless the backend may be asked for this key.
     pub fn new(
         query: Query<'a>,
-        client: &'a Client,
         declared: &DependencyGroups,
         shared_checks: Option<&'a SharedChecks>,
-    ) -> Self {
-        Self {
+    ) -> Option<Self> {
+        let replays = query.engine.client()?.link.journal.replays();
+        let client = query.trusted_client()?;
+        let address: Arc<str> = query.engine.scope.whole_key(query.key()).into();
+        Some(Self {
             query,
             client,
             declared: declared.clone(),
             shared_checks,
-            address: query.engine.scope.whole_key(query.key()).into(),
+            anchor: client.link.anchor_for(&address),
+            address,
             asked_at: Time::ZERO,
             rejected: None,
             has_clashed: false,
@@ -70,7 +82,18 @@ impl<'a> Fetch<'a> {
             found_hint: false,
             has_reported: false,
             awaited_repeat: [false; 2],
-        }
+            replays,
+        })
+    }
+
+    /// Whether invalidations have been queued again meanwhile, which its answers may lack.
+    pub fn is_overtaken_by_replay(&self) -> bool {
+        self.client.link.journal.replays() != self.replays
+    }
+
+    fn unless_overtaken<T>(&self, answer: T) -> Result<T> {
+        let overtaken = || BackendError::Unavailable("its server has changed".into());
+        if self.is_overtaken_by_replay() { Err(overtaken()) } else { Ok(answer) }
     }
 
     fn begin_round_trip(&mut self) {
@@ -85,17 +108,19 @@ impl<'a> Fetch<'a> {
         let engine = query.engine;
         self.begin_round_trip();
         let found = client.link.read(&self.address);
-        let reads_generation = signature::should_read_generation(engine);
+        // In a burst only the first reads it, since a record that comes before the answer asks again.
+        let reads_generation =
+            !engine.scope.generation.was_asked_within(self.anchor, TRUSTED_FOR, self.asked_at);
         let is_alone = query.call_key.tags().is_empty()
             && engine.scope.filter_key.is_none()
             && !reads_generation;
         let (found, tag_tokens, presence, ()) = if is_alone {
             (found.await?, Some(Vec::new()), None, ())
         } else {
-            let presence = bloom::look_up_in_backend(engine, client, query.key());
+            let presence = bloom::look_up_in_backend(engine, client, query.key()).map(Ok);
             let generation = async {
                 if reads_generation {
-                    client.link.read_generation(&engine.scope).await?;
+                    client.link.read_generation(&engine.scope, self.anchor).await?;
                 }
                 Ok(())
             };
@@ -103,15 +128,15 @@ impl<'a> Fetch<'a> {
         };
         let presence = presence.map(|presence| match self.awaits_repeat(true) {
             true => Presence::NoFilter,
-            false => bloom::unless_foreign(engine, presence),
+            false => presence,
         });
         // A tag may be missing only because it was read a moment before the load that made it. So
         // its record is left for the claim to judge.
-        let Some(tag_tokens) = tag_tokens else { return Ok((None, presence)) };
+        let Some(tag_tokens) = tag_tokens else { return self.unless_overtaken((None, presence)) };
         let token = found.as_ref().map(|found| found.token);
         let entry = self.open(found, &tag_tokens).await?;
         self.rejected = token.filter(|_| entry.is_none());
-        Ok((entry, presence))
+        self.unless_overtaken((entry, presence))
     }
 
     /// `None` if one of them has no token.
@@ -145,7 +170,7 @@ impl<'a> Fetch<'a> {
         let (claimed, tag_tokens, generation, ()) = join4(
             client.leases.claim(&self.address, claim),
             tokens::take_for_tags(query, client, tokens::life_for_load(engine)),
-            signature::join(engine, client),
+            signature::join(engine, client, self.anchor),
             tokens::take_before_load(engine, &sources),
         )
         .await;
@@ -160,6 +185,7 @@ impl<'a> Fetch<'a> {
         }
         self.rejected = claimed.found.as_ref().map(|found| found.token);
         let entry = self.open(claimed.found, &tag_tokens).await?;
+        let entry = self.unless_overtaken(entry)?;
         let Some(held) = held else {
             return Ok(Claimed { entry, lease: claimed.lease, guard: None });
         };

@@ -10,36 +10,34 @@ use crate::generation::{Generation, TRUSTED_FOR};
 use crate::key::FunctionId;
 use crate::remote::Client;
 
-/// The generation as this process knows it, if that is recent.
-fn known_generation(engine: &Engine) -> Option<Option<Generation>> {
-    engine.scope.generation.within(TRUSTED_FOR, engine.clock().now())
-}
+/// The anchor of the generation that tells with which signature the Bloom filter was built.
+pub(super) const FILTERS_ANCHOR: usize = 0;
 
-/// Whether a read of an entry should read the generation beside it. In a burst only the first does,
-/// since a record that comes before the answer asks again. A filter's answer can't, so it needs its own.
-pub(super) fn should_read_generation(engine: &Engine) -> bool {
-    match engine.scope.filter_key {
-        Some(_) => known_generation(engine).is_none(),
-        None => !engine.scope.generation.was_asked_within(TRUSTED_FOR, engine.clock().now()),
-    }
+/// A generation as this process knows it, if that is recent.
+pub(super) fn known_generation(engine: &Engine, anchor: usize) -> Option<Option<Generation>> {
+    engine.scope.generation.within(anchor, TRUSTED_FOR, engine.clock().now())
 }
 
 /// Call it before a load. A generation that goes before its records causes misses, and nothing worse.
-pub(super) async fn join(engine: &Engine, Client { link, .. }: &Client) -> Result<Generation> {
+pub(super) async fn join(
+    engine: &Engine,
+    Client { link, .. }: &Client,
+    anchor: usize,
+) -> Result<Generation> {
     let life = engine.lifetimes.longest_if_read().saturating_add(engine.policy.load_timeout);
     // It tells which signature the filter was built with, and a filter never ends.
     let life = if engine.policy.bloom.is_some() { Duration::MAX } else { life };
-    link.join_generation(&engine.scope, life).await
+    link.join_generation(&engine.scope, anchor, life).await
 }
 
 /// As [`join`] for a cache whose values stay here, which need not ask before each load.
 pub(crate) async fn announce(engine: &Engine) {
-    let known = engine.scope.generation.within(engine.policy.local_ttl, engine.clock().now());
-    if let Some(client) = &engine.process.client
-        && engine.scope.in_backend
-        && known.flatten().is_none()
-        && client.link.health.is_up()
-        && join(engine, client).await.is_err()
+    let Engine { process, scope, policy, .. } = engine;
+    let Some(client) = process.client.as_ref().filter(|_| scope.in_backend) else { return };
+    let anchor = client.link.anchor_for(&scope.prefix);
+    if scope.generation.within(anchor, policy.local_ttl, engine.clock().now()).flatten().is_none()
+        && client.link.is_up_for(|| client.link.generation_key(&scope.prefix, anchor))
+        && join(engine, client, anchor).await.is_err()
     {
         engine.report.counts().backend_errors.increment();
     }
@@ -73,8 +71,12 @@ pub(super) async fn is_current(
     signed: &Signed,
     is_absent: bool,
 ) -> Result<bool> {
-    let is_of = |generation| signed.stamp(is_absent).is_of(generation);
+    let stamp = signed.stamp(is_absent);
+    let anchor = link.anchor_of(stamp);
+    // A record that has moved here from a shard that is down now is loaded again.
+    let is_readable = || link.is_up_for(|| link.generation_key(&engine.scope.prefix, anchor));
     Ok(signed.signature.agrees_with(engine.scope.signer.signature())
-        && (known_generation(engine).is_some_and(is_of)
-            || is_of(Box::pin(link.read_generation(&engine.scope)).await?)))
+        && (known_generation(engine, anchor).is_some_and(|it| stamp.is_of(it))
+            || (is_readable()
+                && stamp.is_of(Box::pin(link.read_generation(&engine.scope, anchor)).await?))))
 }

@@ -24,6 +24,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{try_join, try_join_all};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::check::Listing;
@@ -35,7 +36,7 @@ use crate::deps::{
     WatchedSource,
 };
 use crate::engine::Engine;
-use crate::generation::TRUSTED_FOR;
+use crate::generation::{Stamp, TRUSTED_FOR};
 use crate::remote::Client;
 use crate::scope::Action;
 
@@ -218,24 +219,23 @@ async fn ask_for_evidence(
     Client { link, .. }: &Client,
     unverified: Vec<UnverifiedDependency>,
 ) -> Result<Vec<UnverifiedDependency>> {
-    let prefixes = unverified.iter().map(|it| Arc::clone(&it.watched.source.prefix));
-    let generations: HashMap<_, _> = prefixes.map(|prefix| (prefix, OnceCell::new())).collect();
-    let generation_of = |prefix: &Arc<str>| {
-        let generation = &generations[prefix];
-        let prefix = Arc::clone(prefix);
-        generation.get_or_try_init(async move || link.generation_under(&prefix).await)
+    let generations = Mutex::new(HashMap::<_, Arc<OnceCell<_>>>::new());
+    let generation_of = async |prefix: &Arc<str>, anchor: usize| {
+        let cell = Arc::clone(generations.lock().entry((Arc::clone(prefix), anchor)).or_default());
+        cell.get_or_try_init(|| link.generation_under(prefix, anchor)).await.copied()
+    };
+    let stands = async |prefix: &Arc<str>, stamp: Stamp| {
+        Result::Ok(stamp.is_of(generation_of(prefix, link.anchor_of(stamp)).await?))
     };
     let still_holds =
         async |UnverifiedDependency { watched, evidence, .. }: &UnverifiedDependency| {
             let source = &watched.source;
             match (evidence, &source.key) {
-                (Evidence::Generation(stamp), _) => {
-                    Ok(stamp.is_of(*generation_of(&source.prefix).await?))
-                }
+                (Evidence::Generation(stamp), _) => stands(&source.prefix, *stamp).await,
                 (Evidence::Record(token) | Evidence::Hit(token, _), _) => {
                     let address = source.address();
-                    let (found, generation) =
-                        try_join(link.read(&address), generation_of(&source.prefix)).await?;
+                    let likely = generation_of(&source.prefix, link.anchor_for(&address));
+                    let (found, _) = try_join(link.read(&address), likely).await?;
                     let Some(mut found) = found.filter(|found| found.token.short() == *token)
                     else {
                         return Ok(false);
@@ -243,7 +243,7 @@ async fn ask_for_evidence(
                     // The end of a generation leaves its records where they are.
                     Ok(match Extras::take_from(&mut found.record).map(|extras| extras.origin) {
                         Some(Origin::Loaded(signed)) => {
-                            signed.stamp(found.record.absent).is_of(*generation)
+                            stands(&source.prefix, signed.stamp(found.record.absent)).await?
                         }
                         _ => true,
                     })

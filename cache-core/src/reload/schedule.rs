@@ -54,6 +54,10 @@ pub(crate) struct Planned {
 }
 
 impl Planned {
+    pub fn latest_end(self) -> Time {
+        self.ends.1
+    }
+
     /// Whether this is still the old entry. One that ends at another time was loaded since, perhaps
     /// by another process, and needs no reload yet however short its life is.
     pub fn is_for(self, meta: &Meta) -> bool {

@@ -8,7 +8,9 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 
+use super::journal::ReplayCount;
 use super::link::Link;
+use super::reads::untrusted;
 use super::renewal::{Grant, Holdings};
 use crate::backend::{Claim, Claimed, Lease, Record, Result, Token};
 use crate::clock::Time;
@@ -24,6 +26,8 @@ pub(crate) struct Leases {
 pub(crate) struct HeldLease {
     leases: Arc<Leases>,
     grant: Arc<Grant>,
+    /// As it was when the claim was sent.
+    pub replays: ReplayCount,
     needs_release: bool,
     keep_record: bool,
 }
@@ -46,7 +50,8 @@ impl Drop for Unanswered<'_> {
         self.leases.link.env.spawn_upkeep(async move {
             let answer = AssertUnwindSafe(answer).catch_unwind();
             if let Ok(Ok(Ok(claimed))) = tokio::time::timeout(leases.length, answer).await {
-                drop(leases.hold(&key, claimed.lease, (leases.link.env.now(), leases.length)));
+                let term = (leases.link.env.now(), leases.length);
+                drop(leases.hold(&key, claimed.lease, term, leases.link.journal.replays()));
             }
         });
     }
@@ -63,7 +68,13 @@ impl Leases {
         key: &Arc<str>,
         claim: &Claim,
     ) -> Result<(Claimed, Option<HeldLease>)> {
-        let sent_at = self.link.env.now();
+        let slot = self.link.slot_of(key);
+        self.link.health.require_up(slot)?;
+        let connection = match self.link.trusted_connection(slot) {
+            Some(connection) => connection,
+            None => Box::pin(self.link.await_trust(slot)).await?,
+        };
+        let (sent_at, replays) = (self.link.env.now(), self.link.journal.replays());
         let claiming = self.held.begin_claim(key);
         let mut unanswered = Unanswered { leases: self, key, answer: None };
         let request = async {
@@ -75,8 +86,11 @@ impl Leases {
             unanswered.answer = None;
             claimed
         };
-        let claimed = self.link.call(request).await?;
-        let held = self.hold(key, claimed.lease, (sent_at, claiming.length));
+        let claimed = self.link.call(slot, request).await?;
+        let held = self.hold(key, claimed.lease, (sent_at, claiming.length), replays);
+        if claimed.found.is_some() && self.link.trusted_connection(slot) != Some(connection) {
+            return Err(untrusted());
+        }
         Ok((claimed, held))
     }
 
@@ -86,6 +100,7 @@ impl Leases {
         key: &Arc<str>,
         lease: Lease,
         term: (Time, Duration),
+        replays: ReplayCount,
     ) -> Option<HeldLease> {
         let (token, owned) = match lease {
             Lease::NotNeeded | Lease::Busy(_) => return None,
@@ -93,7 +108,13 @@ impl Leases {
             Lease::Adopted(token) => (token, false),
         };
         let grant = self.held.add(key, (token, owned), term);
-        Some(HeldLease { leases: Arc::clone(self), grant, needs_release: owned, keep_record: true })
+        Some(HeldLease {
+            leases: Arc::clone(self),
+            grant,
+            replays,
+            needs_release: owned,
+            keep_record: true,
+        })
     }
 
     pub async fn keep_renewing(&self) {
@@ -102,7 +123,7 @@ impl Leases {
 
     async fn release(&self, grant: &Grant, keep_record: bool) -> Result<()> {
         let release = self.link.backend.release(&grant.key, grant.token, keep_record);
-        self.link.call_within(self.link.timeout, release).await
+        self.link.call_within(self.link.timeout, self.link.slot_of(&grant.key), release).await
     }
 
     pub async fn release_all(&self) -> Result<()> {
@@ -128,7 +149,7 @@ impl HeldLease {
         let leases = &self.leases;
         let grant = &self.grant;
         let store = leases.link.backend.store(&grant.key, grant.token, record);
-        let stored = leases.link.call(store).await?;
+        let stored = leases.link.call(leases.link.slot_of(&grant.key), store).await?;
         self.needs_release = false;
         Ok(stored)
     }

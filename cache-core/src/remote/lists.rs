@@ -37,14 +37,16 @@ impl Link {
         Extras { dependencies: listed, ..Extras::default() }.add_to(&mut record);
         let id = ListId(xxh3_128(&record.payload));
         let key = key_of(address, id);
+        let slot = self.slot_of(&key);
 
         // Nobody waits for the lease: those who share it all store the same.
         let mut claim = Claim::new(ClaimMode::Adopt, self.timeout * 8);
         for _ in 0..MOST_CLAIMS {
-            let Claimed { lease, found, .. } = self.call(self.backend.claim(&key, &claim)).await?;
+            let Claimed { lease, found, .. } =
+                self.call(slot, self.backend.claim(&key, &claim)).await?;
             let is_kept = match (lease, found) {
                 (Lease::Granted(token) | Lease::Adopted(token), _) => {
-                    self.call(self.backend.store(&key, token, &record)).await?
+                    self.call(slot, self.backend.store(&key, token, &record)).await?
                 }
                 (_, Some(found)) => {
                     claim.reject = Some(found.token);
@@ -62,6 +64,10 @@ impl Link {
     /// For a list with a token that has changed, which no record can use again.
     pub async fn remove_list(&self, address: &str, id: ListId) -> Result<()> {
         let notice = Notice::new(Change::Invalidated, key_of(address, id));
-        self.call(self.backend.invalidate(&Notice { origin: self.origin, ..notice })).await
+        self.call(
+            self.slot_of(&notice.key),
+            self.backend.invalidate(&Notice { origin: self.origin, ..notice }),
+        )
+        .await
     }
 }

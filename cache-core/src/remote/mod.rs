@@ -3,17 +3,24 @@
 mod deadline;
 mod delivery;
 mod extensions;
+mod foresight;
 mod generations;
 mod health;
 mod jobs;
+mod journal;
 mod leases;
 mod link;
 mod lists;
+mod marks;
+mod part;
 mod reads;
 mod renewal;
+mod replay;
 #[cfg(test)]
 pub(crate) mod tests;
+mod trust;
 mod wakeups;
+mod watch;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -25,13 +32,16 @@ use futures_util::future::join3;
 
 pub(crate) use self::extensions::Extension;
 use self::extensions::Extensions;
+pub(crate) use self::health::breaker_is_open;
 pub(crate) use self::jobs::Jobs;
+pub(crate) use self::journal::ReplayCount;
 pub(crate) use self::leases::HeldLease;
 use self::leases::Leases;
-use self::link::Link;
+pub(crate) use self::link::Link;
+pub(crate) use self::part::{Part, Reach};
 pub(crate) use self::wakeups::LONGEST_PAUSE;
 use self::wakeups::Wakeups;
-use crate::backend::{Backend, BackendError, Event, Result};
+use crate::backend::{Backend, BackendError, Change, Event, Notice, Result, Shard};
 use crate::environment::Environment;
 use crate::settings::Settings;
 
@@ -59,10 +69,13 @@ impl Client {
 
     /// Makes the first call. Only a mistake in the settings is an error, since an outage may pass.
     pub async fn connect(&self, timeout: Duration) -> Result<()> {
-        match self.link.call_within(timeout, self.link.backend.check()).await {
+        match self.link.run_within(timeout, self.link.backend.check()).await {
             Err(error @ BackendError::Misconfigured(_)) => return Err(error),
-            Err(error @ BackendError::Unavailable(_)) => self.link.health.open(&error),
-            Ok(()) | Err(BackendError::Refused(_)) => {}
+            Err(error @ BackendError::Unavailable(_)) => {
+                self.link.health.open(&Shard::WHOLE, &error)
+            }
+            Err(error) => self.link.health.warn_of_refusal(&error, &self.link.env.clock),
+            Ok(()) => {}
         }
         Ok(())
     }
@@ -72,10 +85,34 @@ impl Client {
         AssertUnwindSafe(self.link.backend.listen(report)).catch_unwind().await.ok()
     }
 
-    /// Runs for as long as the process uses the backend.
-    pub async fn maintain(self: Arc<Self>) {
+    /// Publishes a notice that means nothing, and waits until it is heard, after all earlier ones.
+    pub async fn echo(&self, namespace: &str) {
         let link = &self.link;
-        join3(link.keep_probing(), self.leases.keep_renewing(), link.keep_checking_signatures())
-            .await;
+        let shards = link.shards();
+        let anchor = shards.iter().find(|it| !link.health.is_open(it)).map_or("", Shard::anchor);
+        let key: Arc<str> = format!("{namespace}:#echo:{:x}{anchor}", link.env.random()).into();
+        let notice = Notice { origin: link.origin, ..Notice::new(Change::Invalidated, &*key) };
+        let mut watch = self.wakeups.watch(&key);
+        let heard = watch.subscribe();
+        let _ = link.call(link.slot_of(&key), link.backend.invalidate(&notice)).await;
+        heard.notified().await;
+    }
+
+    /// Waits for the work that clears have left to the backend.
+    pub async fn finish_clears(&self) {
+        if let Some(servers) = self.link.backend.servers() {
+            servers.finish_clears().await;
+        }
+    }
+
+    /// Runs for as long as the process uses the backend.
+    pub async fn maintain(self: Arc<Self>, namespace: String) {
+        let link = &self.link;
+        join3(
+            link.keep_watching(&namespace),
+            self.leases.keep_renewing(),
+            link.keep_checking_signatures(),
+        )
+        .await;
     }
 }

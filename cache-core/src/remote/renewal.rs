@@ -155,7 +155,7 @@ impl Holdings {
                 return;
             }
             let renewal = link.backend.renew(&grant.key, grant.token, length);
-            match link.call_within(link.timeout, renewal).await {
+            match link.call_within(link.timeout, link.slot_of(&grant.key), renewal).await {
                 Ok(true) => grant.confirm(sent_at, length),
                 Ok(false) => grant.lose(),
                 Err(_) => {}

@@ -147,7 +147,7 @@ pub(crate) fn start() -> (Arc<Client>, Arc<Recorder>) {
     let env = Arc::new(Environment::simulated(0));
     let settings = Settings { timeout: TIMEOUT, lease: LEASE, ..Settings::default() };
     let client = Arc::new(Client::new(Arc::clone(&backend) as _, &settings, &env));
-    tokio::spawn(Arc::clone(&client).maintain());
+    tokio::spawn(Arc::clone(&client).maintain("cache".into()));
     (client, backend)
 }
 
@@ -159,7 +159,7 @@ async fn claim(client: &Client) -> Result<HeldLease> {
 #[tokio::test(start_paused = true)]
 async fn three_timeouts_open_the_breaker_until_a_probe_is_answered() {
     let (client, backend) = start();
-    let read = || client.link.call(backend.read("key"));
+    let read = || client.link.call(0, backend.read("key"));
     let started = Instant::now();
     backend.is_frozen.store(true, SeqCst);
     for _ in 0..10 {
@@ -175,7 +175,7 @@ async fn three_timeouts_open_the_breaker_until_a_probe_is_answered() {
 #[tokio::test(start_paused = true)]
 async fn a_call_waits_its_turn_while_earlier_ones_are_answered_and_no_longer() {
     let (client, _) = start();
-    let call = |takes: Duration| client.link.call(sleep(takes).map(Ok));
+    let call = |takes: Duration| client.link.call(0, sleep(takes).map(Ok));
     let queue = join_all((1..=100).map(|place| call(place * TIMEOUT / 10)));
     assert!(queue.await.iter().all(Result::is_ok));
 
@@ -195,7 +195,7 @@ async fn a_call_waits_its_turn_while_earlier_ones_are_answered_and_no_longer() {
 async fn a_blocked_runtime_gets_time_to_read_the_reply() {
     let (client, _) = start();
     let (reply, replied) = tokio::sync::oneshot::channel();
-    let mut call = pin!(client.link.call(replied.map(Result::Ok)));
+    let mut call = pin!(client.link.call(0, replied.map(Result::Ok)));
     assert!((&mut call).now_or_never().is_none());
     tokio::time::advance(10 * TIMEOUT).await;
     assert!((&mut call).now_or_never().is_none());
@@ -231,9 +231,9 @@ async fn refusals_leave_the_breaker_closed_and_a_panic_is_an_error() {
     let (client, backend) = start();
     for _ in 0..10 {
         let refused = async { Err::<(), _>(BackendError::Refused("full".into())) };
-        assert!(client.link.call(refused).await.is_err() && client.link.health.is_up());
+        assert!(client.link.call(0, refused).await.is_err() && client.link.health.is_up());
     }
-    let panicked = client.link.call(backend.tags(&[], LEASE)).await;
+    let panicked = client.link.call(0, backend.tags(&[], LEASE)).await;
     assert!(matches!(panicked, Err(BackendError::Unavailable(_))));
 }
 

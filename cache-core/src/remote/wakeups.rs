@@ -48,14 +48,21 @@ impl Watch<'_> {
     /// The first call only subscribes: the lease may have ended before it did, so the caller must
     /// claim again at once.
     pub async fn pause(&mut self, deadline: Time) {
-        let Wakeups { env, waiters } = self.wakeups;
+        let env = &self.wakeups.env;
         if let Some(signal) = &self.signal {
             let poll = env.now() + POLL + env.random_up_to(POLL);
             env.clock.before(poll.min(deadline), signal.notified()).await;
             return;
         }
-        let signal = Arc::clone(self.signal.insert(Arc::default()));
-        waiters.lock().entry(Arc::clone(self.key)).or_default().push(signal);
+        self.subscribe();
+    }
+
+    /// The result is notified by each notice about the key.
+    pub(super) fn subscribe(&mut self) -> &Notify {
+        let signal = self.signal.insert(Arc::default());
+        let mut waiters = self.wakeups.waiters.lock();
+        waiters.entry(Arc::clone(self.key)).or_default().push(Arc::clone(signal));
+        signal
     }
 }
 

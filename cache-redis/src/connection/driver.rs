@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwapOption;
 use cache_core::backend::BackendError;
 use futures_channel::oneshot;
 use futures_util::future::select;
@@ -15,7 +16,7 @@ use tokio::time::Sleep;
 use super::queue::{Ended, Shared};
 use super::request::{Answer, Commands, Request};
 use super::silence::{Liveness, Silence, Verdict};
-use super::wire::{LONGEST_GATHERING, MOST_MERGED, Wire};
+use super::wire::{LONGEST_GATHERING, MOST_MERGED, Wire, WireConfig};
 use crate::address::Endpoint;
 use crate::clock::Clock;
 use crate::dial::{Dialer, Progress, Requirements, Stream};
@@ -36,6 +37,9 @@ pub(crate) struct ConnectionConfig {
     pub ping: Option<Box<dyn Fn() + Send + Sync>>,
     /// `None` for a sentinel, which has no `TIME`, and for a subscription.
     pub clock: Option<Arc<Clock>>,
+    /// The list whose stamp is read ahead of each group of requests.
+    pub cutoffs_key: Arc<ArcSwapOption<String>>,
+    pub largest_reply: usize,
     /// Whether to refuse a replica. False on a Cluster, where a replica redirects reads and may be
     /// asked for the slots.
     pub needs_master: bool,
@@ -80,12 +84,18 @@ impl Driver {
                 return self.shared.end(Ended { fault, failed_to_open_at: Some(Instant::now()) });
             }
         };
-        let ConnectionConfig { classes, clock, messages, merges_reads, .. } = &mut self.config;
+        let ConnectionConfig { classes, clock, cutoffs_key, messages, .. } = &mut self.config;
         // A subscribed connection takes no `AUTH`, so the subscriber replaces it instead.
         let logins = logins.filter(|_| messages.is_none());
-        let wire =
-            Wire::new(stream, Arc::clone(classes), clock.clone(), messages.take(), *merges_reads);
-        *self.shared.wire.lock() = Some(wire);
+        let config = WireConfig {
+            classes: Arc::clone(classes),
+            clock: clock.clone(),
+            cutoffs_key: Arc::clone(cutoffs_key),
+            messages: messages.take(),
+            merges_reads: self.config.merges_reads,
+            largest_reply: self.config.largest_reply,
+        };
+        *self.shared.wire.lock() = Some(Wire::new(stream, config));
 
         let shared = Arc::clone(&self.shared);
         let stay_logged_in = async {

@@ -1,8 +1,8 @@
 //! The callers' side of a connection. It works on any runtime, or none.
 
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
 use std::time::Instant;
 
@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::driver::{ConnectionConfig, Driver};
 use super::queue::{Ended, Shared};
 use super::request::{Commands, Get, Pipeline, Request};
-use super::wire::MOST_MERGED;
+use super::wire::{IMMINENT, MOST_MERGED};
 use crate::error::{Fault, unavailable};
 use crate::reply::Reply;
 use crate::thread;
@@ -26,6 +26,8 @@ const PURGED_FROM: usize = 1024;
 pub(crate) struct Connection {
     shared: Arc<Shared>,
     pub opened_at: Instant,
+    /// No other connection of the process has it, and it is not 0.
+    pub serial: u64,
     /// A bit for each script whose source has been sent on it.
     scripts: AtomicU8,
     /// The id of the heavy traffic class that used it last.
@@ -38,7 +40,9 @@ impl Connection {
         let shared = Arc::<Shared>::default();
         let owner = config.classes.heavy().id.0.into();
         thread::spawn(Driver::new(Arc::clone(&shared), config).run());
-        Self { shared, opened_at: Instant::now(), scripts: 0.into(), owner }
+        static SERIALS: AtomicU64 = AtomicU64::new(1);
+        let serial = SERIALS.fetch_add(1, Relaxed);
+        Self { shared, opened_at: Instant::now(), serial, scripts: 0.into(), owner }
     }
 
     pub fn ended(&self) -> Option<Ended> {
@@ -64,8 +68,8 @@ impl Connection {
     pub fn get(&self, key: &str, class: &TrafficClass) -> PendingReply<Reply> {
         let (caller, reply) = oneshot::channel();
         let get = Get { key: SmallVec::from_slice(key.as_bytes()), class: class.id, caller };
-        self.submit(Request::Get(get), class.read_weight());
-        PendingReply(reply)
+        let is_imminent = self.submit(Request::Get(get), class.read_weight());
+        PendingReply { reply, imminent_on: is_imminent.then(|| Arc::clone(&self.shared)) }
     }
 
     /// Sends the commands with no other between them, and returns a reply for each.
@@ -77,14 +81,16 @@ impl Connection {
         let (caller, replies) = oneshot::channel();
         let commands = Box::new(commands);
         self.submit(Request::Commands(Commands { commands, weight, caller }), weight);
-        PendingReply(replies)
+        PendingReply { reply: replies, imminent_on: None }
     }
 
-    fn submit(&self, request: Request, weight: usize) {
+    /// True if the request is alone on the connection, and its reply is imminent.
+    fn submit(&self, request: Request, weight: usize) -> bool {
         let mut queue = self.shared.queue.lock();
         if let Some(Ended { fault, .. }) = queue.ended.clone() {
             drop(queue);
-            return request.fail(&fault);
+            request.fail(&fault);
+            return false;
         }
         // Cancelled requests must not pile up in the queue.
         if queue.waiting.len() >= queue.purge_at.max(PURGED_FROM) {
@@ -97,15 +103,18 @@ impl Connection {
         let must_wake = queue.waiting.len() == if queue.is_gathering { MOST_MERGED - 1 } else { 0 };
         queue.waiting.push_back(request);
         drop(queue);
-        if must_wake && !(may_write && self.write_at_once()) {
+        let is_imminent = (must_wake && may_write).then(|| self.write_at_once()).flatten();
+        if must_wake && is_imminent.is_none() {
             self.shared.driver.wake();
         }
+        is_imminent == Some(true)
     }
 
-    /// Writes the first request from the caller's thread. False if any work is left for the driver.
-    fn write_at_once(&self) -> bool {
-        let Some(mut wire) = self.shared.wire.try_lock() else { return false };
-        let Some(wire) = wire.as_mut() else { return false };
+    /// Writes the first request from the caller's thread. It tells whether the reply is imminent,
+    /// unless any work is left for the driver.
+    fn write_at_once(&self) -> Option<bool> {
+        let mut wire = self.shared.wire.try_lock()?;
+        let wire = wire.as_mut()?;
         let mut queue = self.shared.queue.lock();
         let request = queue.waiting.pop_front();
         let is_last = queue.waiting.is_empty();
@@ -113,19 +122,43 @@ impl Connection {
         drop(queue);
         wire.push(request.into_iter(), Instant::now());
         let driver = wire.driver.clone();
-        is_last && wire.poll_write(&mut Context::from_waker(&driver)) == Poll::Ready(Ok(()))
+        let is_written =
+            is_last && wire.poll_write(&mut Context::from_waker(&driver)) == Poll::Ready(Ok(()));
+        is_written.then(|| wire.answers_at_once())
     }
 }
 
 /// The reply to a request that is queued.
-pub(crate) struct PendingReply<T>(Receiver<Result<T, Fault>>);
+pub(crate) struct PendingReply<T> {
+    reply: Receiver<Result<T, Fault>>,
+    /// Its connection, if it is alone there and the server answers at once.
+    imminent_on: Option<Arc<Shared>>,
+}
+
+impl<T> PendingReply<T> {
+    /// Reads an imminent reply on the caller's own thread. To have it handed over by the driver takes
+    /// as long again as the round trip.
+    pub async fn receive(mut self) -> Result<T, Fault> {
+        static HAS_SPARE_CORE: LazyLock<bool> =
+            LazyLock::new(|| std::thread::available_parallelism().is_ok_and(|it| it.get() > 1));
+        if let Some(shared) = self.imminent_on.take().filter(|_| *HAS_SPARE_CORE) {
+            let until = Instant::now() + IMMINENT;
+            // The rest of a batch, and other tasks, make their requests first.
+            tokio::task::yield_now().await;
+            while Instant::now() < until && shared.read_for_lone_caller().is_continue() {
+                std::hint::spin_loop();
+            }
+        }
+        self.await
+    }
+}
 
 impl<T> Future for PendingReply<T> {
     type Output = Result<T, Fault>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let lost = |_| Err(Fault::Closed(unavailable("the connection was lost")));
-        self.0.poll_unpin(context).map(|reply| reply.unwrap_or_else(lost))
+        self.reply.poll_unpin(context).map(|reply| reply.unwrap_or_else(lost))
     }
 }
 

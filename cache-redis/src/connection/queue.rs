@@ -1,13 +1,14 @@
 //! The state that callers and the driver share: the queue of requests, and the open socket.
 
 use std::collections::VecDeque;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 
-use super::request::Request;
+use super::request::{Answer, Request};
 use super::wire::Wire;
 use crate::error::Fault;
 
@@ -45,6 +46,37 @@ pub(crate) struct Ended {
 }
 
 impl Shared {
+    /// Does the driver's work for a request that is alone. `Break` once that is answered, or no longer alone.
+    pub fn read_for_lone_caller(&self) -> ControlFlow<()> {
+        let mut answers = Vec::new();
+        let mut locked = self.wire.lock();
+        let is_alone =
+            |wire: &&mut Wire| wire.has_lone_request() && self.queue.lock().waiting.is_empty();
+        let Some(wire) = locked.as_mut().filter(is_alone) else { return Break(()) };
+        let read = wire.read_now(&mut answers);
+        let is_idle = wire.is_idle();
+        if is_idle {
+            let mut queue = self.queue.lock();
+            // The driver's timer still runs, since it stops only after a while with no request.
+            queue.is_idle = queue.waiting.is_empty() && !queue.is_retired;
+            queue.is_gathering = false;
+            if !queue.is_idle {
+                self.driver.wake();
+            }
+        }
+        drop(locked);
+        answers.into_iter().for_each(Answer::deliver);
+        match read {
+            Ok(()) if !is_idle => return Continue(()),
+            Ok(()) => {}
+            Err(fault) => {
+                self.end(Ended { fault, failed_to_open_at: None });
+                self.driver.wake();
+            }
+        }
+        Break(())
+    }
+
     /// Fails what is waiting, and leaves the connection as it is.
     pub fn fail_waiting(&self, fault: &Fault) {
         let waiting = std::mem::take(&mut self.queue.lock().waiting);

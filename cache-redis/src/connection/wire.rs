@@ -2,23 +2,26 @@
 //! in order.
 
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, Read};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwapOption;
 use bytes::{Buf, BytesMut};
+use cache_core::backend::BackendError;
 use redis::Value;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::sync::mpsc;
 
 use super::request::{Answer, Commands, Get, Request};
 use crate::clock::Clock;
+use crate::cutoffs::{STAMP_BYTES, Stamp};
 use crate::dial::Stream;
 use crate::error::{Fault, unavailable};
 use crate::reply::Reply;
-use crate::resp::{self, ParseError};
+use crate::resp::{self, Limits, ParseError};
 use crate::traffic::{LARGE, TrafficClasses};
 
 /// The most bytes of replies that may be pending. It bounds the server's output buffer.
@@ -31,7 +34,12 @@ const NEAR: Duration = Duration::from_micros(500);
 /// The server counts as far after this many slow replies in a row. One is not enough: a busy
 /// machine makes some replies slow, and that is when merging matters most.
 const FAR_AFTER: u8 = 32;
+/// A server that can answer sooner than this is on the same host.
+pub(super) const IMMINENT: Duration = Duration::from_micros(100);
 pub(super) const LONGEST_GATHERING: Duration = Duration::from_millis(1);
+/// A reply that takes longer than this, and this for each of its bytes, counts as silence.
+const SLOW_START: Duration = Duration::from_secs(2);
+const SLOWEST_BYTE: Duration = Duration::from_micros(10);
 const BUFFER: usize = 64 << 10;
 
 enum SentRequest {
@@ -39,6 +47,7 @@ enum SentRequest {
     Gets(Vec<Get>),
     Commands(Commands, Vec<Reply>),
     Time(Instant),
+    Stamp,
 }
 
 struct Sent {
@@ -48,13 +57,21 @@ struct Sent {
     span: std::ops::Range<u64>,
 }
 
+pub(super) struct WireConfig {
+    pub classes: Arc<TrafficClasses>,
+    pub clock: Option<Arc<Clock>>,
+    pub cutoffs_key: Arc<ArcSwapOption<String>>,
+    /// Where a subscription's messages go.
+    pub messages: Option<mpsc::Sender<Vec<u8>>>,
+    pub merges_reads: bool,
+    pub largest_reply: usize,
+}
+
 pub(super) struct Wire {
     stream: Stream,
-    classes: Arc<TrafficClasses>,
-    clock: Option<Arc<Clock>>,
-    /// Where a subscription's messages go.
-    messages: Option<mpsc::Sender<Vec<u8>>>,
-    merges_reads: bool,
+    config: WireConfig,
+    /// What the server said of its cut-offs, ahead of the replies that are arriving.
+    stamp: Stamp,
     output: Vec<u8>,
     /// How much of `output` is written, and how many bytes came before it.
     written: usize,
@@ -62,6 +79,7 @@ pub(super) struct Wire {
     input: BytesMut,
     /// The least length of the reply that is arriving.
     awaited_bytes: usize,
+    reply_began: Option<Instant>,
     sent: VecDeque<Sent>,
     weight: usize,
     /// When the oldest request was made, or last made progress.
@@ -70,6 +88,8 @@ pub(super) struct Wire {
     timed_from: Option<Instant>,
     /// How many of those timed replies in a row were slow.
     slow_replies: u8,
+    /// How many in a row were not imminent.
+    late_replies: u8,
     /// The driver's waker. A caller that writes polls with it, so that the driver finishes the
     /// write if the socket is full.
     pub driver: Waker,
@@ -80,29 +100,23 @@ fn closed(why: impl std::fmt::Display) -> Fault {
 }
 
 impl Wire {
-    pub fn new(
-        stream: Stream,
-        classes: Arc<TrafficClasses>,
-        clock: Option<Arc<Clock>>,
-        messages: Option<mpsc::Sender<Vec<u8>>>,
-        merges_reads: bool,
-    ) -> Self {
+    pub fn new(stream: Stream, config: WireConfig) -> Self {
         Self {
             stream,
-            classes,
-            clock,
-            messages,
-            merges_reads,
+            config,
+            stamp: Stamp::Unknown,
             output: Vec::new(),
             written: 0,
             earlier_bytes: 0,
             input: BytesMut::new(),
             awaited_bytes: 0,
+            reply_began: None,
             sent: VecDeque::new(),
             weight: 0,
             progress_at: Instant::now(),
             timed_from: None,
             slow_replies: FAR_AFTER,
+            late_replies: FAR_AFTER,
             driver: Waker::noop().clone(),
         }
     }
@@ -115,6 +129,16 @@ impl Wire {
     pub fn expects_reply_soon(&self, now: Instant) -> bool {
         self.slow_replies < FAR_AFTER
             && (self.is_idle() || now - self.progress_at < LONGEST_GATHERING)
+    }
+
+    pub fn answers_at_once(&self) -> bool {
+        self.late_replies < FAR_AFTER / 8 && self.stream.plain_socket().is_some()
+    }
+
+    /// Whether just one read of one key awaits its reply.
+    pub fn has_lone_request(&self) -> bool {
+        let mut requests = self.sent.iter().filter(|it| it.weight > 0).map(|it| &it.request);
+        matches!((requests.next(), requests.next()), (Some(SentRequest::Gets(gets)), None) if gets.len() == 1)
     }
 
     /// The size of the oldest request that has no reply.
@@ -142,7 +166,7 @@ impl Wire {
         while weight < WINDOW.min(self.weight + WINDOW / 16)
             && let Some(request) = waiting.pop_front()
         {
-            weight += request.weight(&self.classes);
+            weight += request.weight(&self.config.classes);
             taken.push(request);
         }
         if waiting.is_empty() {
@@ -160,14 +184,19 @@ impl Wire {
             self.progress_at = now;
             self.timed_from = Some(now);
         }
-        if self.clock.as_ref().is_some_and(|clock| clock.claim_sampling(now)) {
+        if self.config.clock.as_ref().is_some_and(|clock| clock.claim_sampling(now)) {
             self.append(SentRequest::Time(now), 0, |output, _| {
                 output.extend(b"*1\r\n$4\r\nTIME\r\n")
             });
         }
         let mut gets = Vec::new();
-        for request in requests.filter(|request| !request.is_cancelled()) {
-            let is_alone = !self.merges_reads || request.weight(&self.classes) >= LARGE;
+        let mut requests = requests.filter(|request| !request.is_cancelled()).peekable();
+        if requests.peek().is_some() {
+            self.push_stamp();
+        }
+        for request in requests {
+            let is_alone =
+                !self.config.merges_reads || request.weight(&self.config.classes) >= LARGE;
             match request {
                 Request::Get(get) => {
                     gets.push(get);
@@ -183,8 +212,22 @@ impl Wire {
         }
     }
 
+    /// It comes first. If it came after a read, a sweep could end between the two.
+    fn push_stamp(&mut self) {
+        let Some(key) = &*self.config.cutoffs_key.load() else {
+            self.stamp = Stamp::Unknown;
+            return;
+        };
+        self.append(SentRequest::Stamp, 0, |output, _| {
+            resp::write_header(output, b'*', 4);
+            for word in ["GETRANGE", key, "0", itoa::Buffer::new().format(STAMP_BYTES - 1)] {
+                resp::write_string(output, word.as_bytes());
+            }
+        });
+    }
+
     fn push_gets(&mut self, gets: Vec<Get>) {
-        let weight = gets.iter().map(|get| self.classes.get(get.class).read_weight()).sum();
+        let weight = gets.iter().map(|get| self.config.classes.get(get.class).read_weight()).sum();
         self.append(SentRequest::Gets(gets), weight, |output, request| {
             let SentRequest::Gets(gets) = request else { return };
             resp::write_header(output, b'*', gets.len() + 1);
@@ -250,36 +293,78 @@ impl Wire {
         if read.map_err(closed)? == 0 {
             return Poll::Ready(Err(closed("the server closed it")));
         }
-        self.progress_at = Instant::now();
-        if let Some(sent_at) = self.timed_from.take() {
-            let is_slow = self.progress_at - sent_at >= NEAR;
-            self.slow_replies = if is_slow { self.slow_replies.saturating_add(1) } else { 0 };
+        Poll::Ready(self.take_replies(answers))
+    }
+
+    /// As [`Wire::poll_read`], without the reactor. It leaves an error of the socket to the driver.
+    pub fn read_now(&mut self, answers: &mut Vec<Answer>) -> Result<(), Fault> {
+        let mut bytes = [0; 4096];
+        match self.stream.plain_socket().map(|socket| (&*socket).read(&mut bytes)) {
+            Some(Ok(count @ 1..)) => {
+                self.input.extend_from_slice(&bytes[..count]);
+                self.take_replies(answers)
+            }
+            _ => Ok(()),
         }
-        let now = self.clock.as_ref().map_or(0, |clock| clock.at(self.progress_at));
+    }
+
+    fn take_replies(&mut self, answers: &mut Vec<Answer>) -> Result<(), Fault> {
+        let read_at = Instant::now();
+        if let Some(sent_at) = self.timed_from.take() {
+            let count =
+                |run: u8, limit| if read_at - sent_at < limit { 0 } else { run.saturating_add(1) };
+            self.slow_replies = count(self.slow_replies, NEAR);
+            self.late_replies = count(self.late_replies, IMMINENT);
+        }
+        let now = self.config.clock.as_ref().map_or(0, |clock| clock.at(read_at));
+        let mut reply_began = self.reply_began.take().unwrap_or(read_at);
         while self.input.len() >= self.awaited_bytes.max(1) {
-            match resp::parse(&self.input) {
+            match resp::parse(&self.input, self.limits()) {
                 Ok((frame, length)) => {
                     self.input.advance(length);
                     self.awaited_bytes = 0;
+                    reply_began = read_at;
                     // The buffer grew for this reply, and would keep that size.
                     if length > 4 * BUFFER && self.input.len() < BUFFER {
                         self.input = BytesMut::from(&self.input[..]);
                     }
-                    self.receive(Reply::new(frame, now), answers)?;
+                    self.receive(Reply { cutoffs: self.stamp, ..Reply::new(frame, now) }, answers)?;
                 }
                 Err(ParseError::Incomplete(least)) => self.awaited_bytes = least,
                 Err(ParseError::Malformed) => {
-                    return Poll::Ready(Err(closed("a reply was malformed")));
+                    return Err(closed("a reply was malformed"));
                 }
+                Err(ParseError::TooLarge) => return Err(self.too_large()),
             }
         }
-        Poll::Ready(Ok(()))
+        self.reply_began = (!self.input.is_empty()).then_some(reply_began);
+        let due = reply_began + SLOW_START + SLOWEST_BYTE * self.input.len().min(1 << 30) as u32;
+        self.progress_at = read_at.min(due).max(self.progress_at);
+        Ok(())
+    }
+
+    fn limits(&self) -> Limits {
+        let items = match self.sent.front().map(|sent| &sent.request) {
+            Some(SentRequest::Gets(gets)) => gets.len(),
+            _ => resp::MOST_ITEMS,
+        };
+        Limits { bytes: self.config.largest_reply, items }
+    }
+
+    /// If many large values came together, their second attempts each get a reply of their own.
+    fn too_large(&self) -> Fault {
+        if let Some(SentRequest::Gets(gets)) = self.sent.front().map(|sent| &sent.request) {
+            gets.iter().for_each(|get| self.config.classes.get(get.class).note_value(LARGE));
+        }
+        let limit = self.config.largest_reply >> 20;
+        let why = format!("a reply has more items than were asked for, or over {limit} MiB");
+        Fault::Closed(BackendError::Refused(why))
     }
 
     fn receive(&mut self, mut reply: Reply, answers: &mut Vec<Answer>) -> Result<(), Fault> {
-        if let (Some(messages), Ok(Value::Array(parts))) = (&self.messages, &mut reply.value)
+        if let (Some(messages), Ok(Value::Array(parts))) = (&self.config.messages, &mut reply.value)
             && let [Value::BulkString(kind), _, Value::BulkString(text)] = &mut parts[..]
-            && kind == b"message"
+            && kind.ends_with(b"message")
         {
             return messages.try_send(std::mem::take(text)).map_err(|_| closed("too many notices"));
         }
@@ -304,9 +389,14 @@ impl Wire {
                 replies.push(reply);
                 answers.push(Answer::Commands(commands, replies));
             }
+            SentRequest::Stamp => {
+                self.stamp = reply
+                    .into_text()
+                    .map_or(Stamp::Unknown, |text| Stamp::parse(&text.unwrap_or_default()));
+            }
             SentRequest::Time(sent_at) => {
-                if let (Some(clock), Ok(time)) = (&self.clock, reply.value) {
-                    clock.sample(time, sent_at, self.progress_at);
+                if let (Some(clock), Ok(time)) = (&self.config.clock, reply.value) {
+                    clock.sample(time, sent_at, Instant::now());
                 }
             }
         }
@@ -314,15 +404,15 @@ impl Wire {
     }
 
     fn receive_gets(&mut self, mut gets: Vec<Get>, reply: Reply, answers: &mut Vec<Answer>) {
-        let now = reply.now;
-        let classes = &self.classes;
+        let Reply { now, cutoffs, .. } = reply;
+        let classes = &self.config.classes;
         let mut answer = |get: Get, value| {
             match &value {
                 Ok(Value::BulkString(text)) => classes.get(get.class).note_value(text.len()),
                 Ok(_) => classes.get(get.class).note_value(0),
                 Err(_) => {}
             }
-            answers.push(Answer::Get(get, Reply { value, now }));
+            answers.push(Answer::Get(get, Reply { value, now, cutoffs }));
         };
         match reply.value {
             Ok(Value::Array(values)) if values.len() == gets.len() => {
@@ -332,7 +422,7 @@ impl Wire {
             // Retry each key alone, since one key may have failed the whole `MGET`. Some hosts
             // refuse every `MGET` across slots, so stop merging there.
             value => {
-                self.merges_reads &= !value.is_err_and(|error| error.code() == "CROSSSLOT");
+                self.config.merges_reads &= !value.is_err_and(|error| error.code() == "CROSSSLOT");
                 gets.into_iter().for_each(|get| self.push_gets(vec![get]));
             }
         }
@@ -345,7 +435,7 @@ impl Wire {
                     gets.into_iter().for_each(|get| Request::Get(get).fail(fault))
                 }
                 SentRequest::Commands(commands, _) => Request::Commands(commands).fail(fault),
-                SentRequest::Time(_) => {}
+                SentRequest::Time(_) | SentRequest::Stamp => {}
             }
         }
     }

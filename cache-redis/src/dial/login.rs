@@ -1,11 +1,12 @@
-//! A new connection's first round trip: the login, the database, and the server's clock and role.
+//! A new connection's first round trip: the login, the database, and the server's clock, version
+//! and role.
 
 use std::collections::HashMap;
 use std::io;
 use std::time::Instant;
 
 use cache_core::backend::BackendError;
-use redis::{Value, cmd};
+use redis::{Value, cmd, from_redis_value_ref};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::credentials::Credentials;
@@ -14,7 +15,10 @@ use super::socket::Stream;
 use crate::clock::Clock;
 use crate::error::{ErrorReply, misconfigured, unavailable, unexpected};
 use crate::reply::Reply;
-use crate::resp::{self, ParseError};
+use crate::resp::{self, Limits, ParseError};
+
+const LIMITS: Limits = Limits { bytes: 1 << 20, items: 4096 };
+const OLDEST: (u32, u32) = (6, 2);
 
 /// Why a connection could not be opened.
 pub(super) enum OpenError {
@@ -28,8 +32,8 @@ pub(super) enum OpenError {
 #[derive(Clone, Copy)]
 pub(crate) struct Requirements<'a> {
     pub clock: Option<&'a Clock>,
-    /// Whether it must be a master. A host name can resolve to a replica, which hears of
-    /// invalidations late.
+    /// Whether it must be a master outside any Cluster. A host name can resolve to a replica, which
+    /// hears of invalidations late.
     pub master: bool,
 }
 
@@ -47,7 +51,7 @@ pub(super) async fn log_in(
         cmd("SELECT").arg(database).write_packed_command(&mut request);
     }
     cmd(if clock.is_some() { "TIME" } else { "PING" }).write_packed_command(&mut request);
-    if master {
+    if clock.is_some() {
         cmd("HELLO").arg(2).write_packed_command(&mut request);
     }
     let asked_at = Instant::now();
@@ -71,16 +75,29 @@ pub(super) async fn log_in(
         return Err(classify_select_error(error));
     }
     record_time(replies.next().await?, clock, asked_at)?;
-    if master {
-        // Some hosts have no `HELLO`.
-        let fields: HashMap<String, Value> = replies.next().await?.parse().unwrap_or_default();
-        if fields.get("role") == Some(&Value::BulkString(b"replica".into())) {
-            return Err(OpenError::Other(unavailable(
-                "Redis is a READONLY replica, and not a master",
-            )));
-        }
+    if clock.is_some() {
+        check_greeting(replies.next().await?, master).map_err(OpenError::Other)?;
     }
     Ok(())
+}
+
+/// Judges the reply to `HELLO`, which some hosts don't have.
+fn check_greeting(reply: Reply, needs_master: bool) -> Result<(), BackendError> {
+    let fields: HashMap<String, Value> = reply.parse().unwrap_or_default();
+    let field = |name: &str| from_redis_value_ref::<String>(fields.get(name)?).ok();
+    let version = field("version").and_then(|version| {
+        let mut numbers = version.split('.').map(|number| number.parse().ok());
+        numbers.next()?.zip(numbers.next()?)
+    });
+    if version.is_some_and(|version| version < OLDEST) {
+        Err(misconfigured("the server is older than Redis 6.2; upgrade it"))
+    } else if needs_master && field("mode").is_some_and(|mode| mode == "cluster") {
+        Err(misconfigured("the server is part of a Cluster; use redis+cluster://"))
+    } else if needs_master && field("role").is_some_and(|role| role == "replica") {
+        Err(unavailable("Redis is a READONLY replica, and not a master"))
+    } else {
+        Ok(())
+    }
 }
 
 /// Records the reply to `TIME`. Without a clock, it is the reply to a `PING`.
@@ -130,7 +147,7 @@ struct Replies<'a> {
 impl Replies<'_> {
     async fn next(&mut self) -> Result<Reply, OpenError> {
         loop {
-            match resp::parse(&self.input) {
+            match resp::parse(&self.input, LIMITS) {
                 Ok((frame, length)) => {
                     self.input.drain(..length);
                     return Ok(Reply::new(frame, 0));
@@ -138,7 +155,7 @@ impl Replies<'_> {
                 Err(ParseError::Malformed) if self.input.first().copied().is_some_and(is_tls) => {
                     return Err(OpenError::Other(port_needs_tls()));
                 }
-                Err(ParseError::Malformed) => {
+                Err(ParseError::Malformed | ParseError::TooLarge) => {
                     let why = "the server doesn't speak Redis's protocol; check the URL's port";
                     return Err(OpenError::Other(misconfigured(why)));
                 }

@@ -23,6 +23,8 @@ pub struct Options {
     pub credentials: Option<CredentialsSource>,
     /// A file with the password, which is read as `credentials` would be called, unless those are set.
     pub password_file: Option<PathBuf>,
+    /// The size of the largest value that is stored. A reply may be twice that, and 64 MiB at least.
+    pub max_value_bytes: usize,
 }
 
 /// What is wrong with a URL or with [`Options`]. It never repeats them.
@@ -49,6 +51,10 @@ impl SetupError {
 }
 
 impl Options {
+    pub(crate) fn largest_reply(&self) -> usize {
+        self.max_value_bytes.saturating_mul(2).max(64 << 20)
+    }
+
     pub(super) fn credentials_source(&self) -> Result<Option<CredentialsSource>, SetupError> {
         let (None, Some(path)) = (&self.credentials, self.password_file.clone()) else {
             return Ok(self.credentials.clone());

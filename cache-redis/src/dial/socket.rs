@@ -12,9 +12,28 @@ use crate::address::Endpoint;
 /// Shorter than the time after which the large clouds forget an idle connection.
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
-pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {
+    /// The socket, if its bytes are the stream's own.
+    fn plain_socket(&self) -> Option<SockRef<'_>> {
+        None
+    }
+}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+impl Duplex for TcpStream {
+    fn plain_socket(&self) -> Option<SockRef<'_>> {
+        Some(self.into())
+    }
+}
+
+#[cfg(unix)]
+impl Duplex for tokio::net::UnixStream {
+    fn plain_socket(&self) -> Option<SockRef<'_>> {
+        Some(self.into())
+    }
+}
+
+#[cfg(feature = "tls")]
+impl Duplex for tokio_rustls::client::TlsStream<Stream> {}
 
 pub(crate) type Stream = Box<dyn Duplex>;
 

@@ -3,8 +3,8 @@
 
 local key = KEYS[1]
 local NEVER = 9007199254740991
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local LONGEST_LEASE = 3600000
+local now = math.floor(micros / 1000)
 
 local function after(span)
   return math.min(now + tonumber(span), NEVER)
@@ -62,15 +62,24 @@ local function holds_lease(cell, token)
   return cell and cell.token == token and cell.lease ~= '-'
 end
 
--- A step that others follow is given no channel.
+-- It is given no channel, or an empty one, where a later step publishes.
 local function publish(found, channel, notice, only_if_found)
-  return channel and (found or only_if_found ~= '1') and redis.call('PUBLISH', channel, notice) or 0
+  return (channel or '') ~= '' and (found or only_if_found ~= '1') and redis.call('PUBLISH', channel, notice) or 0
 end
 
--- A lease with no record lasts as long as its key, whose expiry Redis itself worked out.
+-- A record keeps its date under a new token, or a caller that has yet to learn of a cut-off could
+-- bring it back.
+local function next_token(cell, own, cutoff)
+  return has_record(cell) and token_at(date_of(cell.token) + 1, own) or new_token(own, cutoff)
+end
+
+-- A lease with no record lasts as long as its key, whose expiry Redis itself worked out. One with no
+-- end, or with more left than any process asks for, is none of Seawall's.
 local function lease_left(cell)
   if not cell or cell.lease == '-' then return 0 end
-  return math.max(cell.kind == 'none' and redis.call('PTTL', key) or 0, cell.lease_until - now, 0)
+  local of_key = cell.kind == 'none' and redis.call('PTTL', key) or 0
+  local left = math.max(of_key, cell.lease_until - now, 0)
+  return (of_key == -1 or left > LONGEST_LEASE) and 0 or left
 end
 
 local operations = {}
@@ -80,28 +89,34 @@ function operations.lease_left()
 end
 
 -- Replies with the outcome, the lease's token, the time, the cell's text and whether it was foreign.
-function operations.claim(token, lease, mode, accept_stale, reject, channel, notice)
+function operations.claim(own, lease, mode, accept_stale, reject, fresh_beyond, longest, cutoff, ...)
   local cell, foreign = read()
   local function reply(outcome, holder, text)
     return { outcome, holder, string.format('%.0f', now), text, foreign and 1 or 0 }
   end
-  if mode == 'seize' then cell = nil end
+  if mode == 'seize' or (cell and is_void(cell.token, cutoff)) then cell = nil end
   local text = cell and cell.text or ''
   if cell then
-    if has_record(cell) and cell.token ~= reject and (now < cell.fresh or accept_stale == '1') then
-      return reply('answered', '0', text)
+    if has_record(cell) and cell.token ~= reject and (now + fresh_beyond < cell.fresh or accept_stale == '1') then
+      return reply('answered', cell.token, text)
     end
-    if lease_left(cell) > 0 then
+    local left = lease_left(cell)
+    if left > tonumber(longest) then
+      cell.lease_until = after(longest)
+      write(cell, redis.pcall)
+    end
+    if left > 0 then
       if mode == 'adopt' then return reply('adopted', cell.token, text) end
       if cell.lease == 'L' then redis.pcall('SETRANGE', key, 4, 'W') end
       return reply('busy', cell.token, text)
     end
   end
   cell = cell or drop_record({})
-  cell.lease, cell.lease_until, cell.token = cell.lease == 'W' and 'W' or 'L', after(lease), token
+  cell.token = next_token(cell, own, cutoff)
+  cell.lease, cell.lease_until = cell.lease == 'W' and 'W' or 'L', after(lease)
   write(cell, redis.call)
-  if mode == 'seize' then redis.call('PUBLISH', channel, notice) end
-  return reply('granted', token, text)
+  publish(true, ...)
+  return reply('granted', cell.token, text)
 end
 
 function operations.renew(token, lease)
@@ -112,24 +127,37 @@ function operations.renew(token, lease)
   return 1
 end
 
-function operations.release(token, keep_record, channel, notice)
-  local cell = read()
-  if not holds_lease(cell, token) then return 0 end
-  local awaited = cell.lease == 'W'
-  write_unleased(keep_record == '1' and cell or drop_record(cell))
-  if awaited then redis.call('PUBLISH', channel, notice) end
-  return 1
+-- The reply of the steps that end a lease: 2 if another process waits for that, and else 1.
+local function settle(lease, ...)
+  if lease ~= 'W' then return 1 end
+  publish(true, ...)
+  return 2
 end
 
-function operations.store(token, kind, codec, fresh_for, keep_for, stamp, payload, channel, notice)
+function operations.release(token, keep_record, ...)
+  local cell = read()
+  if not holds_lease(cell, token) then return 0 end
+  local lease = cell.lease
+  write_unleased(keep_record == '1' and cell or drop_record(cell))
+  return settle(lease, ...)
+end
+
+-- Releases the lease of a claim that was sent at `sent_at` and got no reply, if that was granted.
+function operations.abandon(own, sent_at, ...)
+  local cell = read()
+  local is_own = cell and string.sub(cell.token, 14) == string.sub(own, 12, 14)
+    and (has_record(cell) or date_of(cell.token) >= sent_at * 1000)
+  return is_own and operations.release(cell.token, '1', ...) or 0
+end
+
+function operations.store(token, kind, codec, fresh_for, keep_for, stamp, payload, ...)
   local cell = read()
   if not holds_lease(cell, token) then return cell and cell.token == token and 1 or 0 end
   write({
     lease = '-', kind = kind, codec = codec, fresh = after(fresh_for), keep = after(keep_for),
     lease_until = 0, token = token, stamp = stamp, payload = payload,
   }, redis.call)
-  if cell.lease == 'W' then redis.call('PUBLISH', channel, notice) end
-  return 1
+  return settle(cell.lease, ...)
 end
 
 -- What `idle` has cut off a record's time of being fresh and of being kept, if it has cut the first.
@@ -140,7 +168,7 @@ local function reserve(cell)
   if fresh and fresh ~= '0' then return tonumber(fresh) or NEVER, tonumber(keep) or NEVER end
 end
 
-function operations.expire(token, ...)
+function operations.expire(own, ...)
   local found = read()
   local cell = found or drop_record({})
   if now < cell.fresh then
@@ -152,16 +180,9 @@ function operations.expire(token, ...)
     end
     cell.fresh = 0
   end
-  cell.token = token
+  cell.token = next_token(cell, own, '0')
   write_unleased(cell)
   return publish(found, ...)
-end
-
-local micros = time[1] * 1000000 + time[2]
-
--- Sixteen hex digits that tell when they were made: the time, and three digits of the caller's token.
-local function dated(token)
-  return string.format('%07x%06x', math.floor(micros / 16777216), micros % 16777216) .. string.sub(token, 12, 14)
 end
 
 -- A tag's text, or nil: its token, and after an expiry the last of those too.
@@ -174,19 +195,20 @@ end
 
 -- A tag must outlive the records that carry it, and is given twice that time, so that most calls
 -- need not extend it. Replies with its text and the time in microseconds.
-function operations.tag(token, life)
+function operations.tag(own, life, cutoff)
   local text = read_tag()
+  if text and is_void(string.sub(text, 1, 16), cutoff) then text = nil end
   if not text or redis.call('PTTL', key) < math.min(tonumber(life), NEVER / 4) then
-    text = text or dated(token)
+    text = text or new_token(own, cutoff)
     redis.call('SET', key, text, 'PX', string.format('%.0f', math.min(2 * life + 1, NEVER / 2)))
   end
   return { text, string.format('%.0f', micros) }
 end
 
 -- Leaves stale what depends on the tag. With no memory left for that, it removes the tag.
-function operations.expire_tag(token, ...)
+function operations.expire_tag(own, ...)
   local text = read_tag()
-  local reply = text and redis.pcall('SET', key, string.sub(text, 1, 16) .. ' ' .. dated(token), 'KEEPTTL')
+  local reply = text and redis.pcall('SET', key, string.sub(text, 1, 16) .. ' ' .. token_at(micros, own), 'KEEPTTL')
   if reply and reply.err then redis.call('DEL', key) end
   return publish(text, ...)
 end

@@ -33,9 +33,9 @@ function operations.add(start, step)
   return 1
 end
 
-function operations.begin(bits, hashes, token, life)
-  local filter = read(upcoming)
-  if filter and filter.bits == tonumber(bits) and filter.hashes == tonumber(hashes) then
+function operations.begin(bits, hashes, own, life, cutoff)
+  local filter, token = read(upcoming), new_token(own, cutoff)
+  if filter and not is_void(filter.token, cutoff) and filter.bits == tonumber(bits) and filter.hashes == tonumber(hashes) then
     token = filter.token
   else
     local header = string.format('sw1 bloom %s %s %s', bits, hashes, token)

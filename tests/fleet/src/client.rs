@@ -18,6 +18,11 @@ use crate::policies::Lifetimes;
 pub trait Surroundings: Send + Sync {
     fn now(&self) -> Duration;
     fn record(&self, event: Event);
+
+    fn has_several_masters(&self) -> bool {
+        false
+    }
+
     async fn versions(&self) -> Vec<u64>;
     /// False if another writer has the row. `put` needs writers in turn.
     async fn begin_write(&self, row: usize) -> bool;

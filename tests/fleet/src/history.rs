@@ -202,6 +202,15 @@ pub enum Event {
         delay: Duration,
         flaky_delay: Duration,
     },
+    /// The process has subscribed to notices, and begins its work.
+    Started {
+        process: u32,
+        at: Duration,
+    },
+    /// At the end of this span a server lost what was written to it since the start.
+    RolledBack(Span),
+    /// Within this span, processes may repeat any earlier invalidation.
+    Repeats(Span),
     /// The backend lost keys, or a process died.
     Loss {
         at: Duration,

@@ -14,6 +14,9 @@ const LONGER_THAN_ANY_RUN: Duration = Duration::from_secs(3600);
 /// Stands for "forever", so that sums don't overflow.
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
+/// That of the one cache whose loads outlast their callers.
+pub const SOFT_TIMEOUT: Duration = Duration::from_millis(30);
+
 #[derive(Clone, Copy, Default)]
 pub struct Lifetimes {
     /// How long after a load no other is due.

@@ -101,10 +101,10 @@ impl Client {
         }
     }
 
-    /// Whether it returned `Ok`.
+    /// Whether it is known to have reached the backend.
     async fn invalidate(&self, row: usize, how: How, version: u64) -> bool {
         let cache = cache_of(self, row);
-        match how {
+        let is_ok = match how {
             How::Key => cache.invalidate(&row).await.is_ok(),
             How::Put => {
                 let value = self.value(row, version).map(|it| Value { is_put: true, ..it });
@@ -116,6 +116,13 @@ impl Client {
             How::Tag => seawall::invalidate_tag(tag_of(row).unwrap_or_default()).await.is_ok(),
             // The attribute does not tell whether the backend took it.
             How::Attribute => caches::commit(self, row).map(|_| false).await,
-        }
+        };
+        // Another master may have a neighbouring version's key, or the filter that a `put` tells.
+        let may_lack_part =
+            cache.name() == "versioned" || (cache.name() == "filtered" && how == How::Put);
+        is_ok
+            && !(may_lack_part
+                && self.world.has_several_masters()
+                && cache.stats().pending_invalidations > 0)
     }
 }

@@ -93,6 +93,16 @@ impl Host {
         self.state().rules.refuses_mget_across_slots = true;
     }
 
+    /// Runs `PUBLISH` as sharded pub/sub, as ElastiCache Serverless does.
+    pub fn shard_publish(&self) {
+        self.state().rules.shards_publish = true;
+    }
+
+    /// Refuses scripts as Tair's proxy does, unless that check is turned off.
+    pub fn check_scripts(&self) {
+        self.state().rules.checks_scripts = true;
+    }
+
     /// Answers the command of this name, or with `*` every one, with `error`. `{}` there stands for its
     /// arguments.
     pub fn refuse(&self, name: &str, error: &str) {

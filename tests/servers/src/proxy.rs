@@ -1,7 +1,7 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -23,6 +23,7 @@ struct State {
     round_trip_began: Mutex<Option<Instant>>,
     request_bytes: AtomicU64,
     connections: AtomicU64,
+    sockets: Mutex<Vec<Weak<TcpStream>>>,
 }
 
 /// A TCP proxy that can go silent, delay replies, limit the bandwidth and count round trips and bytes.
@@ -72,6 +73,13 @@ impl Proxy {
         self.state.server_port.store(server_port, SeqCst);
     }
 
+    /// Closes every connection, as a balancer does when it switches.
+    pub fn reset(&self) {
+        for socket in self.state.sockets.lock().unwrap().drain(..).filter_map(|it| it.upgrade()) {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+
     pub fn delay_replies(&self, delay: Duration) {
         *self.state.round_trip_began.lock().unwrap() = None;
         self.state.delay_micros.store(delay.as_micros() as u64, SeqCst);
@@ -87,7 +95,7 @@ impl Proxy {
     }
 
     /// Requests count as one, on any connections, until the first of them can have had its reply. So
-    /// delay the replies. Heartbeats and probes are left out.
+    /// delay the replies. Heartbeats, probes and marks are left out.
     pub fn round_trips(&self) -> u64 {
         self.state.round_trips.load(SeqCst)
     }
@@ -107,7 +115,9 @@ impl Drop for Proxy {
 
 impl State {
     fn count_round_trip(&self, request: &[u8]) {
-        let is_upkeep = request.ends_with(b"PING\r\n") || request.ends_with(b"#probe:{0}\r\n");
+        // A request about a mark ends with the question who the server is.
+        let endings = ["PING\r\n", "#probe:{0}\r\n", "replication\r\n"];
+        let is_upkeep = endings.iter().any(|ending| request.ends_with(ending.as_bytes()));
         let delay = Duration::from_micros(self.delay_micros.load(SeqCst));
         let mut began = self.round_trip_began.lock().unwrap();
         if !is_upkeep && began.is_none_or(|began| began.elapsed() >= delay) {
@@ -139,14 +149,15 @@ fn connect(client: TcpStream, server: TcpStream, state: &Arc<State>) {
     let era = state.era.load(SeqCst);
     state.connections.fetch_add(1, SeqCst);
     for (from, to, is_reply) in [(&client, &server, false), (&server, &client, true)] {
-        let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+        let (from, mut to) = (Arc::new(from.try_clone().unwrap()), to.try_clone().unwrap());
+        state.sockets.lock().unwrap().push(Arc::downgrade(&from));
         to.set_nodelay(true).unwrap();
         let (sender, chunks) = mpsc::channel::<(Instant, Vec<u8>)>();
         let link = Arc::clone(state);
         let state = Arc::clone(state);
         thread::spawn(move || {
             let mut buffer = vec![0; 1 << 16];
-            while let Ok(length @ 1..) = from.read(&mut buffer) {
+            while let Ok(length @ 1..) = (&*from).read(&mut buffer) {
                 let chunk = &buffer[..length];
                 if state.cut.load(SeqCst) || state.era.load(SeqCst) != era {
                     continue;

@@ -22,8 +22,20 @@ end end
 local redis = setmetatable({ call = guarded(server.call), pcall = guarded(server.pcall) }, { __index = server })
 ";
 
+/// Put after that, so that a script may publish only in the slot of its keys. The channel of
+/// notices is hardly ever in that, so here it may not publish at all.
+const SHARDED_PUBLISH: &str = "local unsharded = redis
+local function sharded(call, fail) return function(name, ...)
+  if name ~= 'PUBLISH' then return call(name, ...) end
+  return fail({ err = 'ERR Script attempted to access keys that do not hash to the same slot' })
+end end
+local redis = setmetatable({ call = sharded(unsharded.call, error), pcall = sharded(unsharded.pcall, function(it) return it end) }, { __index = unsharded })
+";
+
 #[derive(Default)]
 pub(crate) struct Rules {
+    pub shards_publish: bool,
+    pub checks_scripts: bool,
     pub refuses_mget_across_slots: bool,
     /// The hash of each guarded script, by that of the script as it was sent.
     guarded: HashMap<Vec<u8>, Vec<u8>>,
@@ -60,7 +72,12 @@ impl Rules {
             return Err("CROSSSLOT Keys in request don't hash to the same slot");
         }
         if name == "EVAL" {
-            let guarded = [KEY_GUARD.as_bytes(), &command[1]].concat();
+            let source = String::from_utf8_lossy(&command[1]);
+            if self.checks_scripts && ["unpack", "PUBLISH"].iter().any(|it| source.contains(it)) {
+                return Err("ERR bad lua script for redis cluster");
+            }
+            let sharded = if self.shards_publish { SHARDED_PUBLISH } else { "" };
+            let guarded = [KEY_GUARD, sharded, &source].concat().into_bytes();
             self.guarded.insert(hash_of(&command[1]), hash_of(&guarded));
             command[1] = guarded;
         } else if name == "EVALSHA" {

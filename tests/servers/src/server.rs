@@ -104,8 +104,10 @@ impl Server {
         redis::cmd("SET").arg(key).arg(bytes).exec(&mut connection).unwrap();
     }
 
+    /// The keys apart from the processes' marks, and from those of [`Server::fill`].
     pub fn keys(&self) -> Vec<String> {
         let mut keys: Vec<String> = self.query(&["KEYS", "*"]);
+        keys.retain(|key| !key.contains(":#mark:") && !key.starts_with("filler:"));
         keys.sort();
         keys
     }
@@ -135,12 +137,18 @@ impl Server {
         }
     }
 
-    /// Starts it again on the same port, with no data.
+    /// Starts it again on the same port, with only the data that `SAVE` has kept.
     pub fn restart(&mut self) {
         wait_for("Redis to get its port back", || {
             self.kill();
             self.launch()
         });
+    }
+
+    /// Adds keys of no cache, so that one page of `SCAN` can't show all.
+    pub fn fill(&self, tag: &str, count: u32) {
+        let script = "for n = 1, ARGV[1] do redis.call('SET', KEYS[1] .. n, '') end";
+        self.query::<()>(&["EVAL", script, "1", &format!("filler:{tag}"), &count.to_string()]);
     }
 
     pub fn freeze(&self) {

@@ -32,7 +32,8 @@ impl Cluster {
     }
 
     fn node() -> Server {
-        let config = "cluster-enabled yes\ncluster-node-timeout 1500";
+        let config =
+            "cluster-enabled yes\ncluster-node-timeout 1500\ncluster-require-full-coverage no";
         Server::with_config(&format!("{config}\n{FAST_SYNC}"), &[])
     }
 
@@ -43,7 +44,7 @@ impl Cluster {
         self.nodes.push(node);
     }
 
-    fn wait_until_ok(&self) {
+    pub fn wait_until_ok(&self) {
         wait_for("the Cluster", || {
             self.nodes.iter().all(|node| {
                 let nodes: String = node.query(&["CLUSTER", "NODES"]);
@@ -77,6 +78,13 @@ impl Cluster {
     pub fn place_of(&self, key: &str) -> (u16, usize) {
         let slot: u16 = self.nodes[1].query(&["CLUSTER", "KEYSLOT", key]);
         (slot, usize::from(slot > 5460) + usize::from(slot > 10922))
+    }
+
+    /// [`Server::fill`] for each of the first masters.
+    pub fn fill(&self, count: u32) {
+        for (master, tag) in ["{b}", "{c}", "{a}"].into_iter().enumerate() {
+            self.nodes[master].fill(tag, count);
+        }
     }
 
     pub fn begin_migration(&self, slot: u16, from: usize, to: usize) {
@@ -125,6 +133,15 @@ impl Sentinels {
     pub fn wait_until_ready_to_fail_over(&self) {
         let is_ready = |it: &Server| it.info("sentinel").contains("slaves=1,sentinels=2");
         wait_for("the sentinels to meet", || self.sentinels.iter().all(is_ready));
+    }
+
+    pub fn wait_until_failed_over(&self) {
+        let names_replica = |it: &Server| {
+            let (_, port): (String, u16) =
+                it.query(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main"]);
+            port == self.replica.port
+        };
+        wait_for("the failover", || self.sentinels.iter().all(names_replica));
     }
 
     pub fn url(&self) -> String {

@@ -13,6 +13,10 @@ pub struct Coverage {
     pub after_unseen_commits: u64,
     /// Those of the first four that forbade an absence after a `key_from` write was cut off.
     pub after_cut_off_inserts: u64,
+    /// Reads that had to reflect an invalidation which a server had lost.
+    pub after_rollbacks: u64,
+    /// Those of them whose invalidation was made by a process that has died.
+    pub after_rollbacks_by_witnesses: u64,
     pub provisional_reads: u64,
     pub reads_of_own_writes_in_transactions: u64,
     /// Reads of a row that had gone idle.

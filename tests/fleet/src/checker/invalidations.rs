@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::rollbacks::restored_at;
 use super::{Coverage, Sorted, Verdict};
 use crate::history::{Answer, Invalidation, Reach, Read, Seen, Span, exists_at};
 use crate::policies::Lifetimes;
@@ -88,6 +89,7 @@ fn binding_rule(
         true => invalidation.span.ended,
         false => run.delivered.iter().find(|(process, _)| *process == invalidation.process)?.1,
     };
+    let in_backend_at = restored_at(run, (invalidation, in_backend_at), read, coverage)?;
     let age = began.checked_sub(in_backend_at)?;
     let lately = |span| began.saturating_sub(span);
     let (count, rule) = if read.from_backend {

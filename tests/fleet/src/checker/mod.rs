@@ -5,6 +5,7 @@ mod invalidations;
 mod lifetimes;
 mod loads;
 mod outages;
+mod rollbacks;
 mod sorted;
 mod timing;
 mod values;

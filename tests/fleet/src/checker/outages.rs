@@ -7,6 +7,7 @@ use super::timing::TICK;
 use super::{Coverage, Sorted, Verdict};
 use crate::caches::siblings;
 use crate::history::{Answer, Load, Read, Seen, Span};
+use crate::policies::SOFT_TIMEOUT;
 
 /// The shortest time between two reloads of a key.
 const PACE: Duration = Duration::from_secs(1);
@@ -48,7 +49,9 @@ pub fn check_read(run: &Sorted, read: &Read, coverage: &mut Coverage) -> Verdict
         &mut counts.reload_failed
     } else if own().any(|it| is_recent(it.span.began) && may_be_overtaken(run, read, it)) {
         &mut counts.reload_was_overtaken
-    } else if run.of_read(read).outlasts_callers && own().any(|it| ended < it.span.ended + TICK) {
+    } else if run.of_read(read).outlasts_callers
+        && (SOFT_TIMEOUT < ended - began + TICK || own().any(|it| ended < it.span.ended + TICK))
+    {
         &mut counts.reload_was_slow
     } else if own().any(|it| is_recent(it.span.began) && was_in_earlier_outage(run, read, it)) {
         &mut counts.reloaded_in_last_outage

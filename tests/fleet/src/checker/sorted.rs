@@ -61,6 +61,9 @@ pub struct Sorted {
     pub outages: Vec<Outage>,
     pub delivered: Vec<(u32, Duration)>,
     pub losses: Vec<Span>,
+    pub starts: Vec<(u32, Duration)>,
+    /// What each lost, in the order in which they came.
+    pub rollbacks: Vec<Span>,
 }
 
 impl Sorted {
@@ -76,6 +79,8 @@ impl Sorted {
             outages: Vec::new(),
             delivered: Vec::new(),
             losses: Vec::new(),
+            starts: Vec::new(),
+            rollbacks: Vec::new(),
         };
         history.iter().for_each(|event| run.add(*event));
         for row in &mut run.rows {
@@ -111,6 +116,9 @@ impl Sorted {
                 self.outages.push(Outage { process, span, keeps_copies });
             }
             Event::Loss { at } => self.losses.push(Span { began: at, ended: at }),
+            Event::Started { process, at } => self.starts.push((process, at)),
+            Event::RolledBack(lost) => self.rollbacks.push(lost),
+            Event::Repeats(span) => rows.iter_mut().for_each(|row| row.changes.push(span)),
             Event::Link { .. } => {}
         }
     }

@@ -96,7 +96,12 @@ fn workers_that_fork_before_init_are_not_taken_for_one() {
     run("forked", &[("REDIS_URL", &server.url())]);
 
     let field = |text: String, place| text.split(' ').nth(place).unwrap().to_owned();
-    let origin = |_| field(notices.get_message().unwrap().get_payload().unwrap(), 2);
+    // The last six digits are each notice's own.
+    let origin = |_| {
+        u64::from_str_radix(&field(notices.get_message().unwrap().get_payload().unwrap(), 2), 16)
+            .unwrap()
+            >> 24
+    };
     let origins: HashSet<_> = (0..4).map(origin).collect();
     let tokens: HashSet<_> =
         server.keys().iter().map(|key| field(server.get(key).unwrap(), 7)).collect();

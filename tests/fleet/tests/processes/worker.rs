@@ -36,6 +36,11 @@ impl Worker {
         writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
     }
 
+    pub fn signal(&self, signal: &str) {
+        let line = format!("kill -{signal} {}", self.child.id());
+        assert!(Command::new("sh").args(["-c", &line]).status().unwrap().success());
+    }
+
     pub fn has_said(&self, line: &str) -> bool {
         self.lines.lock().iter().rev().any(|said| said == line)
     }

@@ -9,7 +9,7 @@ use seawall::{Config, Mode, cached};
 use tokio::time::{Instant, sleep};
 
 use crate::link::{Health, Link};
-use crate::map_backend::MapBackend;
+use crate::masters::Masters;
 
 async fn start(link: &Link, mode: Mode, seed: u64) -> Process {
     let config = Config::new().backend(link.clone()).mode(mode);
@@ -25,7 +25,7 @@ async fn extensions_that_follow_each_other_keep_an_entry() {
         loads.fetch_add(1, SeqCst)
     }
     for (mode, processes) in [(Mode::Redis, 1), (Mode::Redis, 3), (Mode::Tiered, 3)] {
-        let (store, loads, began) = (MapBackend::default(), AtomicUsize::new(0), Instant::now());
+        let (store, loads, began) = (Masters::default(), AtomicUsize::new(0), Instant::now());
         // The processes stop one by one, so each has to take over from another.
         let read_in_process = async |seed| {
             let process = start(&Link::new(&store, 1.0, seed), mode, seed).await;
@@ -48,7 +48,7 @@ async fn a_read_counts_if_the_backend_is_back_before_the_entry_ends() {
     async fn get(answer: &'static str) -> String {
         answer.to_owned()
     }
-    let link = Link::new(&MapBackend::default(), 1.0, 0);
+    let link = Link::new(&Masters::default(), 1.0, 0);
     let (reader, peer) = (start(&link, Mode::Tiered, 0).await, start(&link, Mode::Redis, 1).await);
     reader.run(get("first")).await;
     sleep(Duration::from_millis(300)).await;

@@ -6,6 +6,7 @@ mod link;
 #[allow(dead_code)]
 #[path = "../../../../examples/custom_backend.rs"]
 mod map_backend;
+mod masters;
 mod outage;
 mod reloads;
 mod run;
@@ -68,6 +69,7 @@ fn every_history_keeps_the_guarantees() {
         coverage.near_ttl,
         coverage.after_unseen_commits,
         coverage.old_copies.just_loaded,
+        coverage.after_rollbacks,
     ];
     let rare_counts = [
         coverage.extended_loads,

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use seawall::testing::{Isolation, Process};
 use seawall::{Config, Error, cached};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::link::{Health, Link};
-use crate::map_backend::MapBackend;
+use crate::masters::Masters;
 
 #[cached(name = "outage.get", ttl = "1h", local_ttl = "1s", skip(answer), handle = cache)]
 async fn get(_id: u64, answer: &'static str) -> String {
@@ -19,7 +20,7 @@ async fn start(link: &Link) -> Process {
 }
 
 pub async fn linked() -> (Link, Process, Isolation) {
-    let store = MapBackend::default();
+    let store = Masters::default();
     let link = Link::new(&store, 1.0, 0);
     (link.clone(), start(&Link::new(&store, 1.0, 1)).await, start(&link).await.isolate())
 }
@@ -57,5 +58,53 @@ async fn an_overflowing_backlog_becomes_a_clear() {
     assert_eq!(cache().stats().pending_invalidations, 0);
     for id in [0, 25_000] {
         assert_eq!(peer.run(get(id, "new")).await, "new");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_tries_for_thirty_seconds_and_no_longer() {
+    let (link, _, _isolation) = linked().await;
+    link.set_health(Health::Silent);
+    assert!(cache().invalidate(&1).await.is_err());
+    let started = Instant::now();
+    assert!(matches!(seawall::shutdown().await, Err(Error::Queued(_))));
+    assert!((29..=30).contains(&started.elapsed().as_secs()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn loads_rise_gently_when_the_backend_comes_back_empty() {
+    const KEYS: u64 = 1_000;
+    #[cached(name = "outage.hot", ttl = "1h", local_ttl = "1h", tags = [id], skip(answer), handle = hot)]
+    async fn get(id: u64, answer: &'static str) -> String {
+        answer.to_owned()
+    }
+    for comes_back_empty in [true, false] {
+        let store = Masters::new(1);
+        let link = Link::new(&store, 1.0, 0);
+        let _isolation = start(&link).await.isolate();
+        let read_all = |answer| join_all((0..KEYS).map(move |id| get(id, answer)));
+        read_all("old").await;
+        link.set_health(Health::Silent);
+        link.set_deaf(true);
+        sleep(Duration::from_secs(20)).await;
+        let snapshot = if comes_back_empty { Default::default() } else { store.snapshot() };
+        store.go_back(0, &snapshot).await;
+        link.set_health(Health::Good);
+        link.set_deaf(false);
+
+        let (back_at, mut counts) = (Instant::now(), Vec::new());
+        for second in 1..=5 {
+            sleep_until(back_at + Duration::from_secs(second)).await;
+            read_all("new").await;
+            let stats = hot().stats();
+            counts.push(stats.loads + stats.backend_hits - KEYS);
+        }
+        match comes_back_empty {
+            true => assert!(counts[0] < 100 && counts[1] < 300 && counts[2] < 650, "{counts:?}"),
+            false => {
+                assert_eq!(counts[0], KEYS, "where the backend has records, copies go at once")
+            }
+        }
+        assert_eq!(hot().stats().loads, if comes_back_empty { 2 * KEYS } else { KEYS });
     }
 }

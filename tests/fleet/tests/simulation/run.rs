@@ -9,14 +9,13 @@ use async_trait::async_trait;
 use fastrand::Rng;
 use fleet::{Bounds, CACHES, Client, Event, Mix, ROWS, Span, Surroundings};
 use parking_lot::Mutex;
-use seawall::backend::Backend;
 use seawall::testing::Process;
 use seawall::{Config, Mode};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use crate::link::{Health, LONGEST_DELAY, LONGEST_FLAKY_DELAY, LONGEST_NOTICE, Link};
-use crate::map_backend::MapBackend;
+use crate::masters::{Masters, SLOTS, Snapshot};
 
 pub const BOUNDS: Bounds = Bounds {
     // A call may come before a notice that is due in the same millisecond.
@@ -29,9 +28,19 @@ const SHORT_RUN: Duration = Duration::from_secs(1);
 /// In another one of eight the backend is gone for this long, so that copies come due more than once.
 const BLACKOUT: Duration = Duration::from_millis(2_200);
 const RESUBSCRIBING: Duration = Duration::from_millis(250);
+/// After a subscription, the longest wait for new connections to be checked, before the copies go.
+const CHECKING_SERVERS: Duration = Duration::from_millis(250);
+/// How long a backend counts as cold, and how long the copies then take to go.
+const WARMING_UP: Duration = Duration::from_millis(3_000 + 4_000 + 500);
+/// How long a process takes to find that a master has another anchor.
+const FINDING_ANCHORS: Duration = Duration::from_millis(300);
+
+/// How the link is, whether notices are lost, and the master if only one is struck.
+type Fault = (Health, bool, Option<usize>);
 
 struct World {
     started: Instant,
+    masters: usize,
     state: Mutex<State>,
 }
 
@@ -54,6 +63,10 @@ impl Surroundings for World {
 
     fn record(&self, event: Event) {
         self.state.lock().history.push(event);
+    }
+
+    fn has_several_masters(&self) -> bool {
+        self.masters > 1
     }
 
     async fn versions(&self) -> Vec<u64> {
@@ -85,7 +98,9 @@ struct Node {
 struct Run {
     random: Rng,
     world: Arc<World>,
-    store: MapBackend,
+    store: Masters,
+    /// The last that was saved, and when.
+    snapshot: Option<(Snapshot, Duration)>,
     mix: Mix,
     busy_for: Duration,
     has_blackout: bool,
@@ -113,6 +128,7 @@ impl Run {
         let process = Process::start(config.into_settings().unwrap(), self.random.u64(..));
         let process = process.await.unwrap();
         self.started += 1;
+        self.world.record(Event::Started { process: self.started, at: self.world.now() });
         let version = Some(self.version + self.random.u32(..2)).filter(|version| *version > 0);
         let client = Client {
             versioned: process.enter(|| fleet::versioned(version)),
@@ -138,7 +154,11 @@ impl Run {
     async fn fault(&mut self, nodes: &mut [Node]) {
         let place = self.random.usize(..nodes.len());
         let began = self.world.now();
-        let (health, deaf) = match self.random.u8(..10) {
+        let masters = self.store.count();
+        let (health, deaf) = match self.random.u8(..if masters == 0 { 10 } else { 14 }) {
+            10 => return self.snapshot = Some((self.store.snapshot(), began)),
+            11 if masters > 1 => return self.move_slot().await,
+            11..=13 => return self.roll_back(nodes).await,
             0 => {
                 nodes[place].link.set_health(Health::Silent);
                 self.world.record(Event::Loss { at: began });
@@ -147,9 +167,9 @@ impl Run {
                 return;
             }
             1 => {
-                (0..8).for_each(|_| self.store.evict(self.random.usize(..)));
+                (0..8).for_each(|_| self.store.cells.evict(self.random.usize(..)));
                 if self.random.bool() {
-                    self.store.filters().unwrap().remove("cache:#bloom:{filtered}").await.unwrap();
+                    self.store.remove_filter().await;
                 }
                 return self.world.record(Event::Loss { at: began });
             }
@@ -160,29 +180,95 @@ impl Run {
         };
         let struck = if self.random.u8(..4) == 0 { nodes } else { &nodes[place..=place] };
         let span = self.up_to(self.busy_for.as_millis() as u64 / 2);
-        self.strike(struck, (health, deaf), span).await;
+        let master =
+            (masters > 1 && self.random.u8(..3) != 0).then(|| self.random.usize(..masters));
+        let deaf = deaf && (master.is_none() || health == Health::Good || self.random.bool());
+        self.strike(struck, (health, deaf, master), span).await;
     }
 
-    async fn strike(&self, struck: &[Node], (health, deaf): (Health, bool), span: Duration) {
+    async fn move_slot(&mut self) {
+        self.store.move_slot(self.random.u16(..SLOTS), self.random.usize(..self.store.count()));
+        // No snapshot has the keys that a master gets later.
+        self.snapshot = None;
+        self.note_repeats(self.world.now());
+        sleep(FINDING_ANCHORS).await;
+    }
+
+    /// A master loses its last writes, or all since an earlier snapshot, or everything.
+    async fn roll_back(&mut self, nodes: &[Node]) {
+        let (snapshot, saved_at) = match (self.random.u8(..8), self.snapshot.clone()) {
+            (0, _) => (Snapshot::default(), Duration::ZERO),
+            (1..=4, Some(saved)) => saved,
+            _ => {
+                let saved = (self.store.snapshot(), self.world.now());
+                sleep(self.up_to(400)).await;
+                saved
+            }
+        };
+        let master = self.random.usize(..self.store.count());
+        self.store.go_back(master, &snapshot).await;
+        let at = self.world.now();
+        self.world.record(Event::RolledBack(Span { began: saved_at, ended: at }));
+        self.world.record(Event::Loss { at });
+        let has_downtime = self.random.bool();
+        let span = if has_downtime { self.up_to(500) } else { Duration::from_millis(1) };
+        let health = if has_downtime { Health::Silent } else { Health::Good };
+        let deaf = self.store.count() == 1 || self.random.bool();
+        self.strike(nodes, (health, deaf, Some(master)), span).await;
+        self.note_repeats(at);
+    }
+
+    /// Until it has settled, a process may find that a server has changed.
+    fn note_repeats(&self, began: Duration) {
+        self.world
+            .record(Event::Repeats(Span { began, ended: self.world.now() + BOUNDS.settling }));
+    }
+
+    /// Once every master has been emptied, copies are given time to go.
+    fn note_endings(&self) {
+        let (world, mut ended_at) = (Arc::clone(&self.world), vec![None; self.store.count()]);
+        self.store.state().on_ending = Some(Box::new(move |master| {
+            let at = world.now();
+            ended_at[master] = Some(at);
+            world.record(Event::Loss { at });
+            world.record(Event::Repeats(Span { began: at, ended: at + BOUNDS.settling }));
+            if ended_at.iter().all(Option::is_some) {
+                let span = Span { began: at, ended: at + WARMING_UP };
+                world.record(Event::Deaf { process: None, span });
+                world.record(Event::Repeats(span));
+            }
+        }));
+    }
+
+    async fn strike(&self, struck: &[Node], (health, deaf, master): Fault, span: Duration) {
         let began = self.world.now();
+        let masters = master.map_or(0..3, |master| master..master + 1);
         for node in struck {
-            node.link.set_health(health);
+            masters.clone().for_each(|master| node.link.set_health_of(master, health));
             node.link.set_deaf(deaf);
         }
+        let has_servers = self.store.count() > 0;
         sleep(span).await;
         let span = Span { began, ended: self.world.now() };
         for node in struck {
             node.link.set_health(Health::Good);
             node.link.set_deaf(false);
             let process = Some(node.client.process);
+            if health == Health::Silent && has_servers {
+                masters.clone().for_each(|master| node.link.reconnect(master));
+                self.note_repeats(span.ended);
+            }
             if deaf {
-                let span = Span { ended: span.ended + RESUBSCRIBING, ..span };
+                let checking = if has_servers { CHECKING_SERVERS } else { Duration::ZERO };
+                let span = Span { ended: span.ended + RESUBSCRIBING + checking, ..span };
                 self.world.record(Event::Deaf { process, span });
             }
             if health != Health::Good {
                 self.world.record(Event::Cut { process, span });
             }
-            if matches!(health, Health::Silent | Health::Refusing) {
+            if matches!(health, Health::Silent | Health::Refusing)
+                && masters.len() >= self.store.count()
+            {
                 let (process, keeps_copies) = (node.client.process, !node.client.sees_backend);
                 self.world.record(Event::Severed { process, span, keeps_copies });
             }
@@ -190,13 +276,15 @@ impl Run {
     }
 
     async fn play(&mut self) {
+        self.note_endings();
         let mut nodes = Vec::new();
         for _ in 0..self.random.u8(2..=4) {
             nodes.push(self.start_node().await);
         }
         if self.has_blackout {
             sleep(SHORT_RUN / 2).await;
-            let fault = self.random.choice([(Health::Silent, true), (Health::Refusing, false)]);
+            let fault =
+                self.random.choice([(Health::Silent, true, None), (Health::Refusing, false, None)]);
             self.strike(&nodes, fault.unwrap(), BLACKOUT).await;
         }
         let has_faults = self.random.u8(..5) != 0;
@@ -226,6 +314,7 @@ pub fn history(seed: u64) -> Vec<Event> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
         let mut random = Rng::with_seed(seed);
+        let masters = random.choice([0, 1, 1, 3, 3, 3]).unwrap();
         let mut run = Run {
             mix: Mix {
                 writes: random.choice([0, 1, 10, 30]).unwrap(),
@@ -242,14 +331,16 @@ pub fn history(seed: u64) -> Vec<Event> {
             drift: random.choice([0.0, 0.1]).unwrap(),
             version: random.u32(..3),
             random,
-            world: Arc::new(World { started: Instant::now(), state: Mutex::default() }),
-            store: MapBackend::default(),
+            world: Arc::new(World { started: Instant::now(), masters, state: Mutex::default() }),
+            store: Masters::new(masters),
+            snapshot: None,
             is_busy: Arc::new(AtomicBool::new(true)),
             started: 0,
         };
         // Half of the rows exist at the start.
         run.world.state.lock().versions = (0..ROWS).map(|_| run.random.u64(..2)).collect();
         run.play().await;
+        run.store.state().on_ending = None;
         std::mem::take(&mut run.world.state.lock().history)
     })
 }

@@ -4,6 +4,7 @@
 mod churn;
 mod database;
 mod defaults;
+mod drill;
 #[path = "../../../../support/late_notices.rs"]
 mod late_notices;
 mod revocations;
@@ -114,6 +115,24 @@ async fn run(job: &[&str]) -> Result<(), Box<dyn Error>> {
         ["serve", database] => revocations::serve(Database::open(database).await?).await,
         ["revoke", database, rounds] => {
             revocations::revoke(Database::open(database).await?, rounds.parse()?).await?;
+        }
+        ["drill", parity, origin] => {
+            drill::run(Database::open(origin).await?, parity.parse()?).await
+        }
+        ["count-old", origin] => {
+            println!("{}", drill::count_old(&Database::open(origin).await?).await)
+        }
+        ["read-on-request", origin] => {
+            let origin = Database::open(origin).await?;
+            println!("{}", drill::version(&origin, 0).await);
+            stdin().lines().next();
+            println!("{}", drill::version(&origin, 0).await);
+        }
+        ["write-many", origin] => {
+            let origin = Database::open(origin).await?;
+            for row in (0..2_000).rev() {
+                drill::write(&origin, row).await;
+            }
         }
         ["forked"] => hot().put(&u64::from(std::process::id()), "put".into()).await?,
         ["size", "u8"] => println!("{}", Repo::<u8>::size().await),
