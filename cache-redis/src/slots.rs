@@ -40,7 +40,7 @@ mod tests {
 
     #[test]
     fn the_anchors_are_pinned_and_every_slot_has_a_suffix() {
-        assert_eq!([&ANCHORS[0], &ANCHORS[63]], ["{0}", "{0}"]);
+        assert_eq!([&ANCHORS[0], &ANCHORS[63]], ["{10}", "{40}"]);
         let slots: std::collections::HashSet<_> =
             (0..110_000).map(|number: u32| slot_of(&number.to_string())).collect();
         assert_eq!(slots.len(), usize::from(SLOTS));

@@ -96,9 +96,9 @@ async fn a_queue_that_overflows_clears_only_its_own_master() {
     cluster.nodes[1].freeze();
     until(async || writer.enter(|| shops().stats()).backend_breaker == BreakerState::Open).await;
     (0..KEYS).for_each(|id| db.set(id, "new"));
-    assert!(writer.run(shops().invalidate_many((0..16_000).rev())).await.is_err());
+    assert!(writer.run(shops().invalidate_many((0..21_000).rev())).await.is_err());
     let stats = || writer.enter(|| shops().stats());
-    assert!(stats().forced_clears == 1 && stats().pending_invalidations < 10_000, "{:?}", stats());
+    assert!(stats().forced_clears == 1 && stats().pending_invalidations < 10_000);
     assert_eq!(loads(&other, &db, "new").await.len() as u64, KEYS);
 
     cluster.nodes[1].thaw();
