@@ -36,6 +36,8 @@ pub(super) struct Marks<'a> {
     /// What the server showed last. `None` before its first answer.
     seen: Option<Marked>,
     last: Option<Mark>,
+    /// The slots that the server had at its last check, and the connection that led to it.
+    checked: Option<(Shard, u64)>,
     /// The journal from when the shard stopped answering, since an outage may outlast its entries.
     before_outage: Option<(Pages, Time)>,
 }
@@ -64,6 +66,7 @@ impl<'a> Marks<'a> {
             began_at,
             seen: None,
             last: None,
+            checked: None,
             before_outage: None,
         }
     }
@@ -87,8 +90,19 @@ impl<'a> Marks<'a> {
             self.mend(shard, found.mark.map(time_of)).await?;
         }
         (self.seen, self.before_outage) = (Some(found), None);
+        self.checked = Some((shard.clone(), connection));
         link.trust.change(shard.anchor(), |it| it.connection = connection);
         Ok(())
+    }
+
+    /// Slots that leave a server take its losses along, and no mark shows those on the new one. So if
+    /// the connection has changed too, all that is known about them is repeated.
+    pub fn follow_moved_slots(&mut self, shards: &[Shard]) {
+        let moved = self.checked.take_if(|(shard, _)| !shards.contains(shard));
+        let Some((shard, connection)) = moved else { return };
+        if shards.iter().all(|it| self.servers.connection(first_slot(it)) != connection) {
+            self.replay(&shard, self.last.map_or(self.began_at, |last| last.hearing_since));
+        }
     }
 
     fn may_have_gone_back(&self, found: Marked) -> bool {

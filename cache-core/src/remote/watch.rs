@@ -41,6 +41,7 @@ impl Link {
             let attention = self.health.attention.notified();
             let shards = self.shards();
             self.health.align_with(&shards);
+            marks.iter_mut().for_each(|marks| marks.follow_moved_slots(&shards));
             let Some(shard) = shards.iter().find(|shard| shard.anchor() == anchor) else {
                 self.trust.forget(&anchor);
                 return self.trust.has_looked.notify_waiters();

@@ -17,12 +17,15 @@ use fleet::{Coverage, check};
 
 /// Seeds that have found a fault. A change of the workload gives them other histories, so a fault
 /// also needs a test of its own.
-const HARD_SEEDS: [u64; 9] = [
+const HARD_SEEDS: [u64; 12] = [
     205,     // An inner call was dropped during its store, and the outer value was not provisional.
     823,     // The same, and that value was read seconds later.
     5_324,   // A batch replaced the flight of a reload in an outage.
     2_400,   // Jitter and the store's clock together more than halved a lifetime.
     9_816,   // A key had had its turn in an outage that ended a moment before.
+    2_490,   // A read waited for a new connection while a replay was delivered.
+    5_618,   // The second notice of a `put` came after a later removal.
+    17_914,  // A slot left a master that had gone back, before a process had looked at it.
     26_248,  // A deaf process built on an absence whose generation had ended.
     44_924,  // The filter rejected a key while its removal was queued.
     70_209,  // After a panic a caller loaded, and for longer than `load_timeout`.

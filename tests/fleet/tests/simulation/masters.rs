@@ -16,7 +16,7 @@ pub fn slot_of(key: &str) -> u16 {
     let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
     let tag = tag.map_or(key, |(tag, _)| tag);
     let hash =
-        || tag.bytes().fold(7u32, |hash, byte| hash.wrapping_mul(31) + u32::from(byte) & 0xffff);
+        || tag.bytes().fold(7u32, |hash, byte| (hash.wrapping_mul(31) + u32::from(byte)) & 0xffff);
     tag.parse::<u32>().unwrap_or_else(|_| hash()) as u16 % SLOTS
 }
 
