@@ -54,11 +54,11 @@ fn runtimes_of_every_kind() {
     let crowd = async { tokio::join!(plain(calls), plain(calls), plain(calls + 1), plain(0)) };
     assert_eq!(bare().block_on(crowd), (calls, calls, calls + 1, 0));
 
-    // Redis closes the connections of a runtime that rests.
+    // Redis closes the connections of a runtime that rests, but for the one that reads its mark.
     let resting = with_all();
     resting.block_on(plain(0));
     server.run("CONFIG SET timeout 1");
-    wait_for("Redis to hang up", || server.count("connected_clients") <= 2);
+    wait_for("Redis to hang up", || server.count("connected_clients") <= 3);
     server.run("CONFIG SET timeout 0");
     resting.block_on(plains().invalidate(&404_404_404)).unwrap();
     resting.block_on(plain(0));

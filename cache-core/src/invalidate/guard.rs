@@ -12,7 +12,6 @@ use futures_util::future::join_all;
 use super::before_init::missing_init;
 use super::outbox::Outbox;
 use super::table::Kind;
-use crate::backend::Shard;
 use crate::error::Error;
 use crate::remote::breaker_is_open;
 use crate::scope::Target;
@@ -73,7 +72,7 @@ impl InvalidationGuard {
         let mut outcome = Ok(());
         while !targets.is_empty() {
             let link = &outbox.client.as_ref().ok_or_else(|| Error::Queued(missing_init()))?.link;
-            if link.is_down(&Shard::WHOLE) {
+            if link.is_all_down() {
                 return Err(Error::Queued(breaker_is_open()));
             }
             // The group stays in the guard while it is sent, in case the caller leaves.

@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
-use crate::backend::Shard;
 use crate::clock::Time;
 use crate::deps::Sources;
 use crate::environment::Environment;
@@ -218,7 +217,7 @@ impl Process {
     async fn flush(&self) -> Result<(), Error> {
         let sent = self.outbox.flush().await.map_err(Error::Queued);
         let Some(client) = &self.client else { return sent };
-        if !client.link.is_down(&Shard::WHOLE) {
+        if !client.link.is_all_down() {
             client.extensions.finish(self.env.now() + LONGEST_WAIT_FOR_READS).await;
         }
         let released = client.leases.release_all().await;

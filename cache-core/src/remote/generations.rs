@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 
-use super::link::Link;
+use super::link::{Link, Unchecked};
 use super::part::Part;
-use crate::backend::{BackendError, Claim, ClaimMode, Found, Lease, Record, Result, Shard};
+use crate::backend::{BackendError, Claim, ClaimMode, Found, Lease, Record, Result};
 use crate::generation::{Generation, Stamp};
 use crate::scope::{Action, Scope, Target, generation_key};
 
@@ -25,12 +25,6 @@ const SHORTEST_LIFE: Duration = Duration::from_secs(60);
 /// A backend may count down from `Duration::MAX`, so what it has left is never that much.
 const AS_GOOD_AS_FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 const CODEC: &str = "generation";
-
-/// A cache that has had an invalidation, and the anchors whose signature has not been read since.
-pub(super) struct Unchecked {
-    scope: Arc<Scope>,
-    anchors: BTreeSet<usize>,
-}
 
 /// A generation, and how much longer it is kept.
 type Kept = (Generation, Duration);
@@ -250,7 +244,7 @@ impl Link {
             self.has_unchecked.notified().await;
             while !self.unchecked.lock().is_empty() {
                 tokio::time::sleep(CHECK_POLL).await;
-                if !self.is_down(&Shard::WHOLE) {
+                if !self.is_all_down() {
                     join_all(self.unchecked_scopes().iter().map(|it| self.check_if_due(it))).await;
                 }
             }

@@ -1,6 +1,6 @@
 //! Calls to the backend, each behind a deadline and the breaker of its key's shard.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::AtomicU16;
 use std::sync::{Arc, OnceLock};
@@ -12,13 +12,13 @@ use tokio::sync::Notify;
 
 use super::deadline::Deadlines;
 use super::foresight::Foresight;
-use super::generations::Unchecked;
 use super::health::Health;
 use super::journal::Journal;
 use super::part::Part;
 use super::trust::Trust;
 use crate::backend::{Backend, BackendError, Notice, Result, Shard};
 use crate::environment::Environment;
+use crate::scope::Scope;
 
 /// The deadline of work that grows with the data: a clear, or a filter's upload.
 pub(super) const BULK_TIMEOUT: Duration = Duration::from_secs(10 * 60);
@@ -46,6 +46,12 @@ pub(crate) struct Link {
     /// The caches that have had an invalidation since their signature was last checked.
     pub(super) unchecked: Mutex<BTreeMap<Arc<str>, Unchecked>>,
     pub(super) has_unchecked: Notify,
+}
+
+/// A cache that has had an invalidation, and the anchors whose signature has not been read since.
+pub(super) struct Unchecked {
+    pub scope: Arc<Scope>,
+    pub anchors: BTreeSet<usize>,
 }
 
 impl Link {
@@ -89,6 +95,10 @@ impl Link {
     pub fn is_down(&self, slots: &Shard) -> bool {
         let is_up = |shard: &Shard| shard.overlaps(slots) && !self.health.is_open(shard);
         !self.health.is_up() && !self.shards().iter().any(is_up)
+    }
+
+    pub fn is_all_down(&self) -> bool {
+        self.is_down(&Shard::WHOLE)
     }
 
     /// How many calls a large job makes at once.
