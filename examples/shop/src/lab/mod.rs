@@ -21,7 +21,7 @@ pub use self::probe::{Measures, Probe};
 use self::report::{compare, heading, with_progress};
 use self::simulated::on_simulated_clock;
 use crate::db::Db;
-use crate::error::{Fatal, Result};
+use crate::error::{Error, Fatal, Result};
 
 /// Keeps the lab's keys apart from a running shop's.
 const NAMESPACE: &str = "shop-lab";
@@ -61,6 +61,8 @@ pub async fn run(database: &Path, quick: bool) -> std::result::Result<(), Fatal>
     lab.many_keys().await?;
     lab.simulated().await?;
     clear_caches().await?;
+    // Waits for the scans that remove what was cleared.
+    seawall::shutdown().await.map_err(Error::from)?;
     #[cfg(feature = "redis")]
     for cache in seawall::caches() {
         // A `clear` leaves these, and one beside a Bloom filter never expires.
