@@ -37,11 +37,7 @@ where
     open.send(true).unwrap();
     work.await.unwrap();
     assert!(!lock.is_lost());
-    assert_eq!(
-        flood.server.query::<u64>(&["DBSIZE"]),
-        keys + 3,
-        "with the lock, a generation and a mark"
-    );
+    assert_eq!(flood.server.keys().len() as u64, keys + 2, "with the lock and a generation");
     flood.finish(loads, &[rows().stats()], &format!("all {keys} stored, and a lock kept"));
 }
 
