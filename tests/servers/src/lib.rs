@@ -1,11 +1,17 @@
-//! Real Redis servers on free loopback ports, which stop when they are dropped or when the process
-//! ends. `REDIS_SERVER` names the program; the default is `redis-server`.
+//! Real Redis, PostgreSQL and PgBouncer servers on free loopback ports, which stop when they are
+//! dropped or when the process ends. `REDIS_SERVER` and `PGBOUNCER` name those programs, and
+//! `POSTGRES_BIN` the folder of PostgreSQL's. `scripts/install-tools` gets any that are missing.
 #![allow(missing_docs)]
 
+mod account;
 #[cfg(feature = "hosts")]
 mod certificates;
 #[cfg(feature = "hosts")]
 mod host;
+mod keeper;
+mod pgbouncer;
+mod postgres;
+mod programs;
 mod proxy;
 #[cfg(feature = "hosts")]
 mod rules;
@@ -19,6 +25,8 @@ use std::time::{Duration, Instant};
 pub use certificates::Certificates;
 #[cfg(feature = "hosts")]
 pub use host::Host;
+pub use pgbouncer::PgBouncer;
+pub use postgres::Postgres;
 pub use proxy::Proxy;
 pub use redis;
 pub use server::Server;

@@ -1,26 +1,15 @@
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use redis::{FromRedisValue, RedisResult};
 use tempfile::TempDir;
 
+use crate::account::Account;
+use crate::keeper::Keeper;
 use crate::{free_port, wait_for};
-
-/// Kills the server when its input closes, which the end of the test process also causes.
-const KEEPER: &str = r#"dir=$1; shift
-"$@" >"$dir/log" 2>&1 </dev/null & server=$!
-echo $server
-read reason
-kill -9 $server 2>/dev/null; wait $server 2>/dev/null
-[ "$reason" = keep ] || rm -rf "$dir""#;
 
 pub struct Server {
     pub port: u16,
-    arguments: Vec<String>,
-    folder: TempDir,
-    /// The keeper, and the server's process id.
-    running: Option<(Child, String)>,
+    keeper: Keeper,
 }
 
 impl Server {
@@ -29,6 +18,7 @@ impl Server {
     }
 
     pub fn with_config(config: &str, arguments: &[&str]) -> Self {
+        let program = std::env::var("REDIS_SERVER").unwrap_or_else(|_| "redis-server".into());
         // Another test may take the port between its choice and its use.
         for _ in 0..10 {
             // A Cluster's node also takes the port that is 10,000 higher.
@@ -39,9 +29,8 @@ impl Server {
             std::fs::write(&path, format!("port {port}\nbind 127.0.0.1\ndir {dir}\n{config}\n"))
                 .unwrap();
             let path = path.display().to_string();
-            let arguments = [&[path.as_str()], arguments].concat();
-            let arguments = arguments.into_iter().map(String::from).collect();
-            let mut server = Self { port, arguments, folder, running: None };
+            let words = [&[program.as_str(), &path], arguments, &["--save", ""]].concat();
+            let server = Self { port, keeper: Keeper::new(folder, Account::Own, &words, "") };
             if server.launch() {
                 return server;
             }
@@ -49,24 +38,10 @@ impl Server {
         panic!("Redis did not start; install it, or set REDIS_SERVER to its path");
     }
 
-    fn launch(&mut self) -> bool {
-        let program = std::env::var("REDIS_SERVER").unwrap_or_else(|_| "redis-server".into());
-        let log = self.folder.path().join("log");
-        let _ = std::fs::remove_file(&log);
-        let mut keeper = Command::new("sh")
-            .args(["-c", KEEPER, "keeper"])
-            .arg(self.folder.path())
-            .arg(program)
-            .args(&self.arguments)
-            .args(["--save", ""])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let pid = BufReader::new(keeper.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        self.running = Some((keeper, pid));
+    fn launch(&self) -> bool {
+        self.keeper.start();
         let has = |words: &[&str]| {
-            let log = std::fs::read_to_string(&log).unwrap_or_default();
+            let log = self.keeper.log();
             words.iter().any(|word| log.contains(word))
         };
         let ready = || has(&["Ready to accept", "+monitor"]);
@@ -131,18 +106,12 @@ impl Server {
     }
 
     pub fn kill(&mut self) {
-        if let Some((mut keeper, _)) = self.running.take() {
-            std::io::Write::write_all(&mut keeper.stdin.take().unwrap(), b"keep\n").unwrap();
-            keeper.wait().unwrap();
-        }
+        self.keeper.kill();
     }
 
     /// Starts it again on the same port, with only the data that `SAVE` has kept.
     pub fn restart(&mut self) {
-        wait_for("Redis to get its port back", || {
-            self.kill();
-            self.launch()
-        });
+        wait_for("Redis to get its port back", || self.launch());
     }
 
     /// Adds keys of no cache, so that one page of `SCAN` can't show all.
@@ -152,22 +121,10 @@ impl Server {
     }
 
     pub fn freeze(&self) {
-        self.signal("STOP");
+        self.keeper.freeze();
     }
 
     pub fn thaw(&self) {
-        self.signal("CONT");
-    }
-
-    fn signal(&self, signal: &str) {
-        let (_, pid) = self.running.as_ref().unwrap();
-        let sent = Command::new("sh").args(["-c", &format!("kill -{signal} {pid}")]).status();
-        assert!(sent.unwrap().success());
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.kill();
+        self.keeper.thaw();
     }
 }
