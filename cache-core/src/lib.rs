@@ -13,6 +13,8 @@ mod environment;
 mod error;
 mod generation;
 mod key;
+#[cfg_attr(not(feature = "databases"), allow(dead_code))]
+mod rows;
 mod scope;
 mod secrets;
 mod settings;
@@ -23,6 +25,8 @@ mod threads;
 mod uptime;
 
 // The parts of a cache. Each owns its state, and none knows of another.
+#[cfg_attr(not(feature = "databases"), allow(dead_code, unused_imports))]
+mod follow;
 mod hooks;
 mod limits;
 mod local;
@@ -62,6 +66,9 @@ pub mod testing;
 pub use api::builder::{Builder, Unnamed};
 pub use api::cache::Cache;
 pub use api::context::{bypass, carry, depends_on, observe, refresh, transaction, untracked};
+#[cfg(feature = "databases")]
+#[doc(hidden)]
+pub use api::database;
 #[cfg(feature = "metrics")]
 pub use api::export::publish_metrics;
 pub use api::lock::{LockGuard, lock};

@@ -22,6 +22,9 @@ const ABSENCES: &str = "#absences";
 /// The scope of the tags that tell when all that a server held was ended.
 pub(crate) const ENDED: &str = "#ended";
 
+/// What the prefix of each table of a followed database starts with. No namespace can.
+pub(crate) const ROWS: &str = "#rows";
+
 pub(crate) fn is_tag_prefix(prefix: &str) -> bool {
     prefix.ends_with(":#tag:")
 }

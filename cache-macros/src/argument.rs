@@ -137,6 +137,16 @@ pub fn type_names<'a>(arguments: impl IntoIterator<Item = &'a Argument>) -> Toke
     quote!(&[#(#names),*])
 }
 
+/// An expression for how many of them are a followed database's transactions that may use the cache.
+pub fn plain_sessions(arguments: &[&Argument], glue: &TokenStream) -> TokenStream {
+    let arguments = arguments.iter().filter(|_| cfg!(feature = "databases"));
+    let counts = arguments.map(|argument| {
+        let (ident, cfgs) = (&argument.ident, argument.cfgs());
+        quote!(#cfgs #glue::Handed(&#ident).plain_sessions())
+    });
+    quote!(#glue::total([#(#counts),*]))
+}
+
 /// A name as the parts of a key have it, which is the same however the body uses it.
 pub fn plain_name(name: &Ident) -> String {
     name.unraw().to_string().trim_start_matches('_').to_owned()

@@ -101,6 +101,12 @@ impl Function {
         hasher.finish()
     }
 
+    /// Whether its body may await anything. A macro that it calls could.
+    pub fn awaits(&self) -> bool {
+        let body = self.original.0.block.to_token_stream().to_string();
+        ["await", "join !", "join!", "select !", "select!"].iter().any(|word| body.contains(word))
+    }
+
     pub fn name(&self) -> &Ident {
         &self.item.sig.ident
     }

@@ -3,7 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
-use crate::argument::{Argument, type_names};
+use crate::argument::{Argument, plain_sessions, type_names};
 use crate::function::Function;
 use crate::syntax::local;
 
@@ -46,6 +46,7 @@ pub fn site(
     let secret = format_ident!("{}", format!("{:?}", loads_for.secret));
     let ([guest, closure, source], others) =
         (["guest", "closure", "source"].map(local), type_names(left_out.iter().copied()));
+    let sessions = plain_sessions(left_out, glue);
     quote! {
         let #guest = {
             static __SEAWALL_GUEST: #glue::Site<#glue::Guest> = #glue::Site::new();
@@ -59,6 +60,7 @@ pub fn site(
                 };
                 #glue::Guest::new(#closure, #source, #others)
             })
+            .handed(#sessions)
         };
     }
 }

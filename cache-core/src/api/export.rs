@@ -5,18 +5,19 @@ use std::sync::Arc;
 use metrics::{Label, counter, describe_counter, describe_gauge, describe_histogram, gauge};
 
 use super::named::caches;
+use crate::follow::{self, DatabaseStats, Feed};
 use crate::process::Process;
 use crate::stats::{BreakerState, Counters, Stats};
 
-struct Metric {
+struct Metric<S: 'static = Stats> {
     name: &'static str,
     help: &'static str,
     /// The label that tells its series apart, if it has several.
     label: &'static str,
-    series: &'static [(&'static str, Reader)],
+    series: &'static [(&'static str, Reader<S>)],
 }
 
-type Reader = fn(&Stats) -> u64;
+type Reader<S> = fn(&S) -> u64;
 
 macro_rules! metrics {
     ($($name:literal $help:literal $($label:ident)? { $($value:literal => $read:expr),* })*) => {
@@ -83,6 +84,18 @@ const OF_CACHE: &[Metric] = metrics! {
     }
 };
 
+const OF_DATABASE: &[Metric<DatabaseStats>] = metrics! {
+    "database_changes_total" "Changes to rows and tables that were applied." { "" => |s| s.changes }
+    "database_resets_total" "Times that all of a database's entries were ended." { "" => |s| s.resets }
+    "database_failed_polls_total" "Polls that failed or timed out." { "" => |s| s.failed_polls }
+    "database_statements_total" "Statements inside loads, by how they were followed." followed {
+        "rows" => |s| s.statements_by_rows,
+        "table" => |s| s.statements_by_table,
+        "none" => |s| s.statements_unfollowed,
+        "private" => |s| s.statements_private
+    }
+};
+
 fn level(state: BreakerState) -> u64 {
     match state {
         BreakerState::Closed => 0,
@@ -101,6 +114,7 @@ pub fn publish_metrics() {
         let counters = engine.as_ref().map(|engine| &engine.scope.counters);
         publish(cache.0.name(), counters, || cache.stats(), OF_CACHE.iter().chain(OF_BACKEND));
     }
+    follow::all().iter().for_each(|feed| publish_database(feed));
     if let Some(process) = Process::current_if_started().filter(|process| process.client.is_some())
     {
         let tags = &process.tag_scope;
@@ -108,27 +122,56 @@ pub fn publish_metrics() {
     }
 }
 
-/// Counters get what they have gained, since StatsD and OpenTelemetry can't be given a total.
+/// A recorder that is installed late must get all that came before it, so each is told from the last.
+fn recorder_id() -> usize {
+    metrics::with_recorder(|it| std::ptr::from_ref(it).cast::<()>().addr())
+}
+
 fn publish(
     cache: &Arc<str>,
     counters: Option<&Counters>,
     stats: impl FnOnce() -> Stats,
     metrics: impl Iterator<Item = &'static Metric>,
 ) {
-    // A recorder that is installed late must get all that came before it.
-    let recorder = metrics::with_recorder(|it| std::ptr::from_ref(it).cast::<()>().addr());
-    let (before, stats) = counters.map(|it| it.publish_to(recorder, stats)).unwrap_or_default();
+    let (before, stats) =
+        counters.map(|it| it.publish_to(recorder_id(), stats)).unwrap_or_default();
+    record(&Label::new("cache", Arc::clone(cache)), &before, &stats, metrics);
+}
+
+fn publish_database(feed: &Feed) {
+    let label = Label::new("database", feed.name().to_owned());
+    let mut published = feed.published.lock();
+    let (recorder, before) = std::mem::replace(&mut *published, (recorder_id(), feed.stats()));
+    let before = if recorder == published.0 { before } else { DatabaseStats::default() };
+    let stats = &published.1;
+    record(&label, &before, stats, OF_DATABASE.iter());
+    for (name, help, span) in [
+        ("seawall_database_lag_seconds", "Time since the last good poll began.", stats.lag),
+        ("seawall_database_max_lag_seconds", "The lag at which entries are misses.", stats.max_lag),
+    ] {
+        describe_gauge!(name, metrics::Unit::Seconds, help);
+        gauge!(name, vec![label.clone()]).set(span.as_secs_f64());
+    }
+}
+
+/// Counters get what they have gained, since StatsD and OpenTelemetry can't be given a total.
+fn record<S: 'static>(
+    of: &Label,
+    before: &S,
+    stats: &S,
+    metrics: impl Iterator<Item = &'static Metric<S>>,
+) {
     for metric in metrics {
         for &(value, read) in metric.series {
-            let mut labels = vec![Label::new("cache", Arc::clone(cache))];
+            let mut labels = vec![of.clone()];
             labels.extend((!value.is_empty()).then(|| Label::new(metric.label, value)));
             // Handles are made anew, since one made before the recorder would stay dead.
             if metric.name.ends_with("_total") {
                 describe_counter!(metric.name, metric.help);
-                counter!(metric.name, labels).increment(read(&stats).saturating_sub(read(&before)));
+                counter!(metric.name, labels).increment(read(stats).saturating_sub(read(before)));
             } else {
                 describe_gauge!(metric.name, metric.help);
-                gauge!(metric.name, labels).set(read(&stats) as f64);
+                gauge!(metric.name, labels).set(read(stats) as f64);
             }
         }
     }

@@ -4,6 +4,8 @@ pub mod batches;
 pub mod builder;
 pub mod cache;
 pub mod context;
+#[cfg(feature = "databases")]
+pub mod database;
 #[cfg(feature = "metrics")]
 pub mod export;
 pub mod loading;

@@ -1,4 +1,4 @@
-//! Formats 2 to 4: a line before a record's value, with what format 1 has no field for.
+//! Formats 2 to 5: a line before a record's value, with what format 1 has no field for.
 //!
 //! ```text
 //! digest=9f3c sig=5e1-7a2.c0ffee cache:role:7=65f1a2b3c4d5e001 cache:role:=65f1a2b3c4d5e002⏎<value>
@@ -15,6 +15,7 @@ use super::reserve::Reserve;
 use crate::backend::{Record, TagVersion, Token};
 use crate::generation::Stamp;
 use crate::key::{FunctionId, Signature};
+use crate::rows::RowsRead;
 
 const CODEC_PREFIX: &str = "ext";
 
@@ -31,8 +32,18 @@ pub(crate) struct Extras {
     pub list: Option<ListId>,
 }
 
-/// Each source's address, with its token from when it was read.
-pub(crate) type Listed = Vec<(String, TagVersion)>;
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Listed {
+    /// Each source's address, with its token from when it was read.
+    pub tokens: Vec<(String, TagVersion)>,
+    pub rows: Vec<RowsRead>,
+}
+
+impl Listed {
+    pub fn is_empty(&self) -> bool {
+        self.tokens.is_empty() && self.rows.is_empty()
+    }
+}
 
 /// Names a list of dependencies that is stored apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -113,12 +124,13 @@ impl Extras {
         line.extend(self.is_provisional.then_some("provisional "));
         line.extend(self.is_hint.then_some("hint "));
         line.extend(self.list.map(|ListId(id)| format!("list={id:032x} ")));
-        for (address, TagVersion { token, expiry }) in &self.dependencies {
+        for (address, TagVersion { token, expiry }) in &self.dependencies.tokens {
             let _ = match expiry {
                 0 => write!(line, "{address}={:x} ", token.0),
                 _ => write!(line, "{address}={:x}.{expiry:x} ", token.0),
             };
         }
+        line.extend(self.dependencies.rows.iter().map(|rows| format!("rows={rows} ")));
         line.pop();
         record.payload = [line.as_bytes(), b"\n", &record.payload].concat();
         record.codec = format!("{CODEC_PREFIX}{}", record.codec).into();
@@ -138,6 +150,7 @@ impl Extras {
                 None if word == "provisional" => extras.is_provisional = true,
                 None if word == "hint" => extras.is_hint = true,
                 Some(("digest", digest)) => extras.digest = Some(hex(digest)?),
+                Some(("rows", text)) => extras.dependencies.rows.push(RowsRead::parse(text)?),
                 Some(("list", id)) => {
                     extras.list = Some(ListId(u128::from_str_radix(id, 16).ok()?))
                 }
@@ -156,7 +169,7 @@ impl Extras {
                 Some((address, version)) if address.contains(':') => {
                     let (token, expiry) = version.split_once('.').unwrap_or((version, "0"));
                     let version = TagVersion { token: Token(hex(token)?), expiry: hex(expiry)? };
-                    extras.dependencies.push((address.to_owned(), version));
+                    extras.dependencies.tokens.push((address.to_owned(), version));
                 }
                 Some((word, text)) if let Origin::Loaded(signed) = &mut extras.origin => {
                     signed.read(word, text)?
@@ -190,10 +203,10 @@ mod tests {
             origin: Origin::Put,
             is_provisional: true,
             is_hint: true,
-            dependencies: vec![
-                ("cache:a:(b=1)".into(), version(0)),
-                ("cache:a:".into(), version(2)),
-            ],
+            dependencies: Listed {
+                tokens: vec![("cache:a:(b=1)".into(), version(0)), ("cache:a:".into(), version(2))],
+                rows: Vec::new(),
+            },
             list: None,
         };
         let pinned =
@@ -238,8 +251,21 @@ mod tests {
     }
 
     #[test]
+    fn format_5_is_pinned() {
+        let stamp = crate::rows::Stamp::new(0x2f0, 0x2f2, vec![0x2ee, 0x2e1]);
+        let tables = vec![(0xa1, vec![0x9c40, 0x77c1]), (0xb2, vec![0x3f])];
+        let rows = vec![RowsRead { epoch: 0xe5, stamp, tables }];
+        let extras =
+            Extras { dependencies: Listed { rows, tokens: Vec::new() }, ..Extras::default() };
+        let mut written = record("json", b"7");
+        extras.add_to(&mut written);
+        assert_eq!(written, record("extjson", b"rows=e5.2f0.2f2.2e1.2ee/a1,9c40,77c1/b2,3f\n7"));
+        assert_eq!(Extras::take_from(&mut written), Some(extras));
+    }
+
+    #[test]
     fn any_line_is_extras_or_nothing() {
-        let lines = "((digest=|idle=|sig=1-|by=|ends=|list=|hint|provisional|a:b=|[0-9a-g.,=]{0,18}) ?){0,6}\n?";
+        let lines = "((digest=|idle=|sig=1-|by=|ends=|list=|rows=1.2.3|hint|provisional|a:b=|[0-9a-g.,=/]{0,18}) ?){0,6}\n?";
         let check = |line: String| {
             let mut read = record("extjson", line.as_bytes());
             if let Some(extras) = Extras::take_from(&mut read) {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use super::observer::Observer;
 use crate::deps::{Dependencies, Moment};
 use crate::invalidate::Transaction;
+use crate::rows::ChangeCount;
 use crate::sync::thread_local;
 
 /// Loads below this depth are found by a scan, and deeper ones in a table. So a plain load pays for
@@ -76,6 +77,7 @@ pub(crate) struct LoadFacts {
     /// The engine's address, which only tells engines apart.
     pub engine: usize,
     pub began: Moment,
+    pub changes_before: ChangeCount,
     pub holds_permit: bool,
     /// Whether its value may go to the backend.
     pub has_lease: bool,
@@ -139,6 +141,8 @@ pub(crate) struct Context {
 pub(crate) struct EnclosingLoad {
     pub inputs: Arc<Dependencies>,
     pub began: Moment,
+    #[cfg_attr(not(feature = "databases"), expect(dead_code))]
+    pub changes_before: ChangeCount,
     pub reaches_backend: bool,
     pub awaits_stale_inputs: bool,
 }
@@ -156,6 +160,10 @@ impl KeyHashes {
 }
 
 impl Load {
+    fn share_inputs(&mut self) -> Arc<Dependencies> {
+        Arc::clone(self.inputs.get_or_insert_with(Dependencies::new))
+    }
+
     /// Sorted.
     fn hashes(&self) -> &[u64] {
         match &self.keys {
@@ -303,10 +311,10 @@ impl Stack {
     fn enclosing_load(&mut self) -> Option<EnclosingLoad> {
         let Inherited { tracker, reaches_backend, .. } = self.inherited();
         let Frame::Load(load) = self.frame(tracker)? else { return None };
-        let inputs = Arc::clone(load.inputs.get_or_insert_with(Dependencies::new));
         Some(EnclosingLoad {
-            inputs,
+            inputs: load.share_inputs(),
             began: load.facts.began,
+            changes_before: load.facts.changes_before,
             reaches_backend,
             awaits_stale_inputs: load.facts.awaits_stale_inputs,
         })
@@ -330,6 +338,13 @@ impl Stack {
 
     fn loads(&self) -> impl Iterator<Item = &Load> {
         self.levels.iter().filter_map(|level| level.frame.as_load())
+    }
+
+    fn loads_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut Load> {
+        self.levels.iter_mut().filter_map(|level| match &mut level.frame {
+            Frame::Load(load) => Some(load),
+            _ => None,
+        })
     }
 }
 
@@ -357,6 +372,17 @@ pub(crate) fn current() -> Context {
 
 pub(crate) fn enclosing_load() -> Option<EnclosingLoad> {
     with_stack(Stack::enclosing_load)?
+}
+
+/// What the innermost load has read, also from inside `untracked`.
+#[cfg(feature = "databases")]
+pub(crate) fn inputs_of_innermost_load() -> Option<Arc<Dependencies>> {
+    with_stack(|stack| stack.loads_mut().next_back().map(Load::share_inputs))?
+}
+
+#[cfg(feature = "databases")]
+pub(crate) fn inputs_of_all_loads() -> Vec<Arc<Dependencies>> {
+    with_stack(|stack| stack.loads_mut().map(Load::share_inputs).collect()).unwrap_or_default()
 }
 
 pub(crate) fn transaction() -> Option<Arc<Transaction>> {
@@ -391,11 +417,8 @@ pub(super) fn frames_for_spawned_task() -> Option<(Vec<Frame>, Arc<Dependencies>
     with_stack(|stack| {
         let mut frames = stack.copies_of_loads();
         let inherited = stack.inherited();
-        let innermost = stack.levels.iter_mut().rev().find_map(|level| match &mut level.frame {
-            Frame::Load(load) => Some(load),
-            _ => None,
-        })?;
-        let inputs = Arc::clone(innermost.inputs.get_or_insert_with(Dependencies::new));
+        let innermost = stack.loads_mut().next_back()?;
+        let inputs = innermost.share_inputs();
         *frames.last_mut()? = Frame::Load(innermost.clone());
         // A body may spawn any number of tasks, so each must wait for its permits as others do.
         for frame in &mut frames {

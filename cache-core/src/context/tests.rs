@@ -10,6 +10,7 @@ const ENGINE: usize = 1;
 
 fn load(key: u64) -> Load {
     let facts = LoadFacts {
+        changes_before: Default::default(),
         engine: ENGINE,
         began: Moment::default(),
         holds_permit: false,

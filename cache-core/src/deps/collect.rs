@@ -73,6 +73,9 @@ impl Dependencies {
     /// `expire` that has reached it since reaches this too.
     pub fn add_nested(self: &Arc<Self>, nested: &Arc<Self>, was_fresh: bool) {
         let depth = nested.state.lock().depth + u16::from(self.role != Role::Union);
+        if nested.follows_rows() && !self.is_finished() {
+            nested.hearings().iter().for_each(|hearing| self.add_hearing(hearing));
+        }
         let mut state = self.state.lock();
         if self.is_finished() {
             return;
@@ -105,7 +108,9 @@ impl Dependencies {
         }
         state.entries = entries.try_into().unwrap_or(u32::MAX);
         state.sources.shrink_to_fit();
-        state.overflow.take_if(|overflow| overflow.nested.is_empty());
+        state
+            .overflow
+            .take_if(|overflow| overflow.nested.is_empty() && overflow.hearings.is_empty());
         if let Some(overflow) = &mut state.overflow {
             overflow.places = Default::default();
             overflow.nested_seen = Default::default();
@@ -170,14 +175,21 @@ impl Dependencies {
         Continue(())
     }
 
+    #[cfg(feature = "databases")]
+    pub fn own_count(&self) -> usize {
+        self.state.lock().sources.len()
+    }
+
     /// The sources that it lists itself.
     pub fn own_sources(&self) -> Vec<Arc<WatchedSource>> {
         self.state.lock().sources.iter().map(|it| Arc::clone(&it.watched)).collect()
     }
 
-    /// Gives each of those the proof for its place in that list.
+    /// Gives each of those the proof for its place in that list. Rows come last, and keep theirs.
     pub fn set_proofs(&self, proof_at: impl Fn(usize) -> Proof) {
-        for (place, dependency) in self.state.lock().sources.iter_mut().enumerate() {
+        let sources = &mut self.state.lock().sources;
+        let with_tokens = sources.iter_mut().take_while(|it| !matches!(it.proof, Proof::Row(..)));
+        for (place, dependency) in with_tokens.enumerate() {
             dependency.proof = proof_at(place);
         }
     }

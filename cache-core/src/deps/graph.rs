@@ -5,10 +5,11 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use smallvec::SmallVec;
 
+use super::hearing::Hearing;
 use super::inbox::Inbox;
 use super::proof::{Moment, Proof, Serial};
 use super::source::Source;
@@ -54,6 +55,10 @@ pub(crate) struct Dependencies {
     pub deadline: AtomicTime,
     /// Until when all the copies that it read could be used without asking the backend.
     pub checked_until: AtomicTime,
+    /// That of the first database whose rows it has read, at any depth.
+    pub(super) hearing: OnceLock<Arc<Hearing>>,
+    /// Whether `overflow` has those of other databases.
+    pub(super) has_more_hearings: AtomicBool,
     pub(super) is_provisional: AtomicBool,
     /// Set under the lock. A task that its load has spawned may go on, and adds no more.
     pub(super) is_finished: AtomicBool,
@@ -86,6 +91,7 @@ pub(super) struct State {
 #[derive(Default)]
 pub(super) struct Overflow {
     pub nested: Vec<Arc<Dependencies>>,
+    pub hearings: Vec<Arc<Hearing>>,
     /// These two find repeats while the load runs, by address. A source is listed once, and once
     /// more for each known token.
     pub places: HashMap<(usize, Option<TagVersion>), usize, RandomState>,
@@ -179,6 +185,8 @@ impl Dependencies {
             expired_at: Time::NEVER.into(),
             deadline: Time::NEVER.into(),
             checked_until: Time::NEVER.into(),
+            hearing: OnceLock::new(),
+            has_more_hearings: AtomicBool::new(false),
             is_provisional: AtomicBool::new(false),
             is_finished: AtomicBool::new(false),
             role,
@@ -204,6 +212,14 @@ impl Dependencies {
     /// Ends it and all that depends on it, for a reason that no source shows.
     pub fn invalidate(self: &Arc<Self>, serial: Serial) {
         spread(vec![Arc::clone(self)], Change::Invalidated(serial));
+    }
+
+    /// Its value is for its caller alone, and so is whatever is computed from it. Event 0 is before
+    /// any waiter came, so none gets that.
+    pub fn make_private(self: &Arc<Self>) {
+        if !self.is_finished.load(Acquire) {
+            self.invalidate(0);
+        }
     }
 
     /// Has `inbox` told of a change, also of one that has already come.

@@ -65,12 +65,15 @@ impl Dependencies {
         sources: impl IntoIterator<Item = (Arc<WatchedSource>, Proof)>,
     ) -> Arc<Self> {
         let node = Self::with_role(role);
-        for (watched, proof) in sources {
-            watched.link(&node);
-            node.state.lock().sources.push(Dependency { watched, proof });
-        }
+        sources.into_iter().for_each(|(watched, proof)| node.push(watched, proof));
         node.finish();
         node
+    }
+
+    /// Adds a source to such a node, before anything depends on that.
+    pub fn push(self: &Arc<Self>, watched: Arc<WatchedSource>, proof: Proof) {
+        watched.link(self);
+        self.state.lock().sources.push(Dependency { watched, proof });
     }
 
     pub fn is_declared_tags(&self) -> bool {

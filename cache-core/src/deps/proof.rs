@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::backend::TagVersion;
 use crate::clock::Time;
 use crate::generation::Stamp;
+use crate::rows::{FollowedTable, RowHash};
 use crate::scope::Scope;
 
 /// Numbers the events of one process, which the clock can't order when they are close.
@@ -28,6 +29,8 @@ pub(crate) enum Proof {
     Token(TagVersion),
     /// The value was current at this moment, so an older token is valid. A newer one needs the evidence.
     AsOf(Moment, Evidence),
+    /// It has no token. Each process hears of its changes from the database.
+    Row(Arc<FollowedTable>, RowHash),
 }
 
 /// Something that an invalidation changes before it removes the token. If it is still so after a

@@ -13,7 +13,7 @@ use super::table::{self, Name};
 use crate::backend::TagState;
 use crate::clock::Clock;
 use crate::key::Key;
-use crate::scope::{Action, Cause, is_tag_prefix};
+use crate::scope::{Action, Cause, ROWS, is_tag_prefix};
 use crate::sync::atomic::AtomicU64;
 use crate::sync::{Mutex, RandomState};
 
@@ -117,10 +117,14 @@ impl Sources {
 
     /// Invalidates every source under a prefix that `is_shared`, since any notice may have been missed.
     pub fn after_gap(&self, is_shared: impl Fn(&str) -> bool) {
+        self.shards.iter().for_each(|it| it.lock().recent_tags.add_all(self.next_serial()));
+        self.invalidate_prefixes(|prefix| !prefix.starts_with(ROWS) && is_shared(prefix));
+    }
+
+    pub fn invalidate_prefixes(&self, matches: impl Fn(&str) -> bool) {
         self.invalidate_in_every_shard(|table| {
-            table.recent_tags.add_all(self.next_serial());
-            let shared = table.by_prefix.extract_if(|prefix, _| is_shared(prefix));
-            shared.flat_map(|(_, by_name)| by_name.into_values()).collect()
+            let taken = table.by_prefix.extract_if(|prefix, _| matches(prefix));
+            taken.flat_map(|(_, by_name)| by_name.into_values()).collect()
         });
     }
 

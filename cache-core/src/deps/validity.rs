@@ -1,6 +1,7 @@
 //! All that must hold for an entry to be served, beyond its key and its lifetime.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::graph::Dependencies;
 use crate::clock::{AtomicTime, Time};
@@ -91,6 +92,12 @@ impl Validity {
     #[inline]
     pub fn input_expired_at(&self) -> Option<Time> {
         Some(self.dependencies.as_ref()?.expired()?.time)
+    }
+
+    /// For how long a database that it was read from has been silent past its `max_lag`, if one has.
+    #[inline]
+    pub fn lapsed_for(&self) -> Option<Duration> {
+        self.dependencies.as_ref().filter(|it| it.follows_rows())?.lapsed_for()
     }
 
     #[inline]

@@ -51,8 +51,8 @@ pub(crate) async fn put<V: Cacheable>(
     value: V,
 ) -> Result<(), Error> {
     let process = &engine.process;
-    if context::forbids_stores() || !engine.is_enabled() {
-        if engine.policy.idle.is_some() && engine.is_enabled() {
+    if context::forbids_stores() || !engine.is_enabled() || !engine.takes_puts() {
+        if engine.policy.idle.is_some() && context::forbids_stores() && engine.is_enabled() {
             engine.report.put_in_transaction();
         }
         return invalidate(process, vec![target]).await;

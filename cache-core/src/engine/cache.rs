@@ -8,6 +8,7 @@ use super::digests::Digests;
 use super::lifetimes::Lifetimes;
 use super::outcome::Outcome;
 use super::report::Reporter;
+use super::row_use::RowUse;
 use crate::backend::MemoryFilters;
 use crate::clock::Clock;
 use crate::deps::Proof;
@@ -50,6 +51,8 @@ pub(crate) struct Engine {
     pub local_filter: MemoryFilters,
     /// Whether the backend had the Bloom filter when it was last asked.
     pub has_seen_filter: AtomicBool,
+    pub(super) row_use: RowUse,
+    pub(super) may_query: bool,
     enabled: AtomicBool,
 }
 
@@ -63,6 +66,9 @@ pub(crate) struct Blueprint {
     /// Whether the user asked for `local_only`. A cache that Seawall has forced to stay local keeps
     /// plain keys, which it shares with a function of the same name.
     pub hides_keys: bool,
+    /// Whether it has a function whose body could run a statement.
+    pub may_query: bool,
+    pub has_database_in_key: bool,
 }
 
 impl Engine {
@@ -103,6 +109,8 @@ impl Engine {
             schedule: Schedule::new(policy),
             local_filter: MemoryFilters::default(),
             has_seen_filter: AtomicBool::new(false),
+            row_use: RowUse::new(blueprint.has_database_in_key),
+            may_query: blueprint.may_query,
             enabled: AtomicBool::new(true),
             scope,
             process,

@@ -21,6 +21,15 @@ impl CallingFunction {
     /// The cache's owner, with a connection. A handle's loader that borrows may have one too.
     pub(crate) const WITH_CONNECTION: Self =
         Self { id: FunctionId::OWNER, has_connection: true, must_not_store: false };
+    /// The same where that is a transaction which sees more or less than the latest commits.
+    pub(crate) const IN_PRIVATE_SESSION: Self =
+        Self { must_not_store: true, ..Self::WITH_CONNECTION };
+
+    /// Whether the call takes no loaded entry, joins no flight and stores nothing, whatever its key.
+    #[inline]
+    pub(crate) fn is_private(self, task_has_private_session: impl FnOnce() -> bool) -> bool {
+        self.must_not_store || (self.has_connection && task_has_private_session())
+    }
 }
 
 #[derive(Clone)]

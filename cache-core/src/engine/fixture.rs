@@ -29,6 +29,8 @@ impl TestCache {
 
     pub fn with(options: Options, settings: Settings) -> Self {
         let blueprint = Blueprint {
+            may_query: false,
+            has_database_in_key: false,
             name: "row".into(),
             scope_name: "row".into(),
             policy: Options { ttl: Some(TTL), jitter: Some(Duration::ZERO), ..options }

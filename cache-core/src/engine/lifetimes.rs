@@ -15,6 +15,8 @@ use crate::hooks::Verdict;
 
 /// The longest freshness of a value that lacked one of its inputs.
 const PROVISIONAL_FOR: Duration = Duration::from_secs(1);
+/// The whole life of a value that has read something from a database which can't be followed.
+pub(crate) const UNFOLLOWED_FOR: Duration = Duration::from_secs(1);
 /// After this many provisional values in a row, a cache's loads wait for the reloads of their
 /// stale inputs. Of many inputs one has always just gone stale, so they would never settle otherwise.
 const AWAIT_INPUTS_AFTER: u32 = 3;

@@ -11,6 +11,7 @@ mod lifetimes;
 mod outcome;
 mod query;
 mod report;
+mod row_use;
 #[cfg(test)]
 mod tests;
 pub(crate) mod usage;
@@ -19,7 +20,7 @@ pub(crate) use self::cache::{Blueprint, Engine, WarmJob};
 pub(crate) use self::call_key::CallKey;
 pub use self::call_key::CallingFunction;
 pub(crate) use self::copies::CopyChange;
-pub(crate) use self::lifetimes::Lifetimes;
+pub(crate) use self::lifetimes::{Lifetimes, UNFOLLOWED_FOR};
 pub(crate) use self::outcome::{Failure, LoadReport, Outcome};
 pub(crate) use self::query::{OwnedQuery, Query, Unfit};
 pub(crate) use self::report::Trouble;

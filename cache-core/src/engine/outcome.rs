@@ -49,16 +49,24 @@ impl Outcome {
     /// Whether it depends on something that had been invalidated or expired by then. A flight may
     /// learn of that only after a caller has joined it.
     pub fn was_overtaken_by(&self, serial: Serial) -> bool {
-        let dependencies = match self {
-            Self::Fresh(entry) | Self::Stale(entry) => entry.validity().dependencies.as_ref(),
-            Self::Failed(failure) => failure.load.dependencies.as_ref(),
-            Self::Filtered | Self::Refused(..) => None,
-        };
-        dependencies.is_some_and(|dependencies| {
+        self.dependencies().is_some_and(|dependencies| {
             let expired = dependencies.expired().filter(|_| !matches!(self, Self::Stale(_)));
             dependencies.invalidated().is_some_and(|it| it <= serial)
                 || expired.is_some_and(|it| it.serial <= serial)
         })
+    }
+
+    /// Whether it was read from a database that has been silent for too long.
+    pub fn is_unheard(&self) -> bool {
+        self.dependencies().is_some_and(|it| it.follows_rows() && it.lapsed_for().is_some())
+    }
+
+    fn dependencies(&self) -> Option<&Arc<Dependencies>> {
+        match self {
+            Self::Fresh(entry) | Self::Stale(entry) => entry.validity().dependencies.as_ref(),
+            Self::Failed(failure) => failure.load.dependencies.as_ref(),
+            Self::Filtered | Self::Refused(..) => None,
+        }
     }
 
     pub fn entry(&self) -> Option<&Arc<Entry>> {

@@ -2,6 +2,9 @@
 //!
 //! A wrong yes costs some loads, and a wrong no may cache a row that is rolled back. So it leans to yes.
 
+use super::handed::count_sessions;
+use crate::rows::paths_in;
+
 /// A name that ends in one of these words is a connection.
 const CONNECTIONS: [&str; 7] =
     ["Conn", "Connection", "Transaction", "Trx", "Tx", "Txn", "UnitOfWork"];
@@ -21,15 +24,13 @@ const KNOWN: [(&str, bool); 4] = [
 ];
 
 pub fn has_connection(type_names: &[&str]) -> bool {
-    type_names.iter().any(|name| is_connection(name))
+    type_names.iter().any(|name| is_connection(name)) || count_sessions(type_names) > 0
 }
 
 fn is_connection(type_name: &str) -> bool {
     let is_mutable = type_name.contains("&mut ");
-    let is_in_path = |c: char| c.is_alphanumeric() || "_:".contains(c);
-    let paths = type_name.split(|c| !is_in_path(c));
     // The outermost type that says anything decides, so `Arc<Mutex<Tx>>` is one and `Pool<Conn>` not.
-    let verdict = paths.filter(|path| path.contains("::")).find_map(|path| {
+    let verdict = paths_in(type_name).find_map(|path| {
         if let Some((_, is_one)) = KNOWN.iter().find(|(start, _)| path.starts_with(start)) {
             return Some(*is_one);
         }

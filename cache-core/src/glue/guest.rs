@@ -1,6 +1,7 @@
 //! A function that uses a cache which its attribute doesn't define: one with `cache = …`, or a batch.
 
 use super::connection::has_connection;
+use super::handed::count_sessions;
 use super::site::{function_id, parent};
 use crate::engine::CallingFunction;
 use crate::key::FunctionId;
@@ -8,6 +9,7 @@ use crate::registry::Function;
 use crate::secrets;
 
 /// What the macro knows of it.
+#[derive(Clone, Copy)]
 pub struct GuestSource {
     pub name: &'static str,
     /// The function whose values it loads: itself, or for a batch its single function. It stands in the
@@ -35,6 +37,9 @@ pub struct Guest {
     /// no other check.
     pub(super) plain_owner: FunctionId,
     pub(super) source: GuestSource,
+    /// How many of its arguments are transactions of a followed database, and the function as it is
+    /// when one of those is private.
+    sessions: Option<(usize, Box<Self>)>,
 }
 
 impl Guest {
@@ -49,10 +54,21 @@ impl Guest {
         let has_connection = has_connection(arguments);
         let is_plain = !has_connection && source.secret == Secret::None;
         let plain_owner = if is_plain { function } else { FunctionId(u64::MAX) };
-        Self {
-            caller: CallingFunction { id: function, has_connection, must_not_store: false },
-            plain_owner,
-            source,
+        let caller = CallingFunction { id: function, has_connection, must_not_store: false };
+        let private = || {
+            let caller = CallingFunction { must_not_store: true, ..caller };
+            Box::new(Self { caller, plain_owner, source, sessions: None })
+        };
+        let sessions = Some(count_sessions(arguments)).filter(|count| *count > 0);
+        Self { caller, plain_owner, source, sessions: sessions.map(|count| (count, private())) }
+    }
+
+    /// The function for a call of which so many arguments are `plain_sessions`.
+    #[inline]
+    pub fn handed(&self, plain_sessions: usize) -> &Self {
+        match &self.sessions {
+            Some((count, private)) if plain_sessions < *count => private,
+            _ => self,
         }
     }
 
@@ -76,6 +92,9 @@ impl Guest {
                  its attribute to keep the keys as they are, or `.hash_key()` to its cache's builder"
 ));
         }
-        CallingFunction { must_not_store, ..self.caller }
+        CallingFunction {
+            must_not_store: must_not_store || self.caller.must_not_store,
+            ..self.caller
+        }
     }
 }

@@ -8,6 +8,7 @@ use cache_policy::Options;
 use serde::Serialize;
 
 use super::connection::has_connection;
+use super::handed::count_sessions;
 use crate::api::cache::Cache;
 use crate::api::export;
 use crate::drive::single::Miss;
@@ -82,12 +83,17 @@ impl Function {
 pub struct Owner {
     function: Function,
     has_connection: bool,
+    sessions: usize,
 }
 
 impl Owner {
     /// `arguments` are the type names of its arguments that are outside the key.
     pub fn new(function: Function, arguments: &[&str]) -> Self {
-        Self { function, has_connection: has_connection(arguments) }
+        Self {
+            function,
+            has_connection: has_connection(arguments),
+            sessions: count_sessions(arguments),
+        }
     }
 
     #[inline(always)]
@@ -98,13 +104,17 @@ impl Owner {
         self.function.lookup(key)
     }
 
-    /// For a function that has arguments outside its key.
+    /// For a function that has arguments outside its key, of which so many are `plain_sessions`.
     #[inline]
     pub fn lookup_with_others<V: Cacheable, Q: Serialize + Hash + ?Sized>(
         &self,
         key: &Q,
+        plain_sessions: usize,
     ) -> Result<V, Miss<'_>> {
         match self.has_connection {
+            true if plain_sessions < self.sessions => {
+                self.function.lookup_as(CallingFunction::IN_PRIVATE_SESSION, key)
+            }
             true => self.function.lookup_as(CallingFunction::WITH_CONNECTION, key),
             false => self.function.lookup(key),
         }
@@ -129,7 +139,7 @@ impl Origin {
             let file = self.location.rsplitn(3, ':').last().unwrap_or_default();
             let owner =
                 self.name.map_or_else(|| function_id(path, &[file], place), |_| FunctionId::NAMED);
-            define_function((name, path), self.keys, options(), owner)
+            define_function((name, path), self.keys, options(), owner, self.awaits)
         };
         if self.name.is_none() && !has_handle {
             return define(&default_name(path), path);

@@ -8,10 +8,11 @@ use std::time::Duration;
 use super::explanation::{Explanation, Held, Input, Span, State, Tier};
 use crate::backend::{Presence, Record, Result};
 use crate::clock::Time;
-use crate::codec::{Extras, Origin};
-use crate::deps::{Dependencies, MOST_DEPENDENCIES, Source, Validity};
+use crate::codec::{Extras, Listed, Origin};
+use crate::deps::{Dependencies, MOST_DEPENDENCIES, Proof, Source, Validity};
 use crate::engine::Engine;
 use crate::entry::Meta;
+use crate::follow;
 use crate::hooks::AnyValueHooks;
 use crate::key::{FunctionId, Key};
 use crate::records::{bloom, convert};
@@ -21,6 +22,7 @@ use crate::secrets::HIDDEN;
 use crate::stats::BreakerState;
 
 const OTHER_ARGUMENTS: &str = "it is for other arguments or another function, with the same key";
+const UNHEARD: &str = "its database has not been heard from within `max_lag`";
 
 /// A key, with what is known of it. A caller by name knows less than a handle.
 pub(crate) struct Asked<'a> {
@@ -111,6 +113,7 @@ impl Asked<'_> {
         let is_for_others =
             !validity.is_for(self.digest) || validity.function() != FunctionId::OWNER;
         let flaw = validity.invalidated_by().map(invalidated_by);
+        let flaw = flaw.or(validity.lapsed_for().map(|_| UNHEARD.into()));
         Tier::holding(held, flaw.or(is_for_others.then(|| OTHER_ARGUMENTS.into())))
     }
 
@@ -137,7 +140,7 @@ impl Asked<'_> {
             ));
         }
         let presence = link.filter_presence(scope, self.key).await?;
-        Ok((tier, lease, presence == Some(Presence::Absent)))
+        Ok((tier, lease, presence == Some(Presence::Absent) && self.engine.may_use_filter()))
     }
 
     async fn judge(&self, client: &Client, mut record: Record) -> Result<Tier> {
@@ -156,9 +159,10 @@ impl Asked<'_> {
 
         let shared = match extras.list {
             Some(id) => client.link.read_list(&self.engine.scope.prefix, id).await?,
-            None => Some(Vec::new()),
+            None => Some(Listed::default()),
         };
-        let listed = extras.dependencies.iter().chain(shared.iter().flatten());
+        let lists = || [&extras.dependencies].into_iter().chain(&shared);
+        let listed = lists().flat_map(|list| &list.tokens);
         let listed: Vec<_> =
             listed.filter_map(|(at, version)| Some((Source::from_address(at)?, version))).collect();
         let token_keys: Vec<_> = listed.iter().map(|(source, _)| source.token_key()).collect();
@@ -176,6 +180,13 @@ impl Asked<'_> {
             if source.key.is_some() || changed {
                 held.dependencies.push(Input { key: source.shown(), changed });
             }
+        }
+        let mut is_unheard = false;
+        for read in lists().flat_map(|list| &list.rows) {
+            let (rows, has_lapsed) = follow::describe_rows(self.engine.process.id, read);
+            is_unheard |= has_lapsed;
+            is_input_invalidated |= rows.iter().any(|(_, changed)| *changed);
+            held.dependencies.extend(rows.into_iter().map(|(key, changed)| Input { key, changed }));
         }
         let tag_scope = &self.engine.process.tag_scope;
         let tag_keys: Vec<_> =
@@ -221,6 +232,10 @@ impl Asked<'_> {
             () if has_other_stamp && self.tags.is_some() => Some(invalidated_by(Cause::Tag)),
             () if shared.is_none() => Some("the list of its dependencies is gone".into()),
             () if is_input_invalidated => Some(invalidated_by(Cause::Dependency)),
+            () if is_unheard => Some(UNHEARD.into()),
+            () if signed.is_none() && self.engine.follows_rows() => {
+                Some("it follows no rows, and the cache does".into())
+            }
             () if extras.digest.zip(self.digest).is_some_and(|(stored, own)| stored != own) => {
                 Some(OTHER_ARGUMENTS.into())
             }
@@ -301,7 +316,11 @@ fn inputs_of(dependencies: &Arc<Dependencies>) -> Vec<Input> {
         let is_shown = (watched.source.key.is_some() || changed)
             && own_tags.as_ref().is_none_or(|tags| !Arc::ptr_eq(tags, listed_by));
         if is_shown && seen.insert(Arc::as_ptr(watched)) {
-            inputs.push(Input { key: watched.source.shown(), changed });
+            let key = match &dependency.proof {
+                Proof::Row(followed, row) => followed.table.describe(*row),
+                _ => watched.source.shown(),
+            };
+            inputs.push(Input { key, changed });
         }
         if inputs.len() < MOST_DEPENDENCIES { Continue(()) } else { Break(()) }
     });

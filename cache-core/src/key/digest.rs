@@ -8,6 +8,7 @@ use sha2::{Digest as _, Sha256};
 use xxhash_rust::xxh64::{Xxh64, xxh64};
 
 use super::format::KeyFormat;
+use crate::rows::{is_database_type, paths_in};
 
 /// Makes the digests of one function's keys. Every process must make the same ones.
 #[derive(Clone, Default)]
@@ -72,9 +73,8 @@ impl Hasher for OneWay {
     }
 }
 
-/// Whether a type is made only of the standard library's, which hide nothing from serde.
+/// Whether a type is made only of the standard library's and Seawall's, which hide nothing from serde.
 pub(crate) fn is_standard(type_name: &str) -> bool {
-    let paths = type_name.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
-    let mut crates = paths.filter_map(|path| Some(path.split_once("::")?.0));
-    crates.all(|name| matches!(name, "core" | "alloc" | "std"))
+    let is_std = |path: &str| ["core::", "alloc::", "std::"].iter().any(|it| path.starts_with(it));
+    paths_in(type_name).all(|path| is_std(path) || is_database_type(path))
 }

@@ -190,6 +190,8 @@ impl KeyLoad<'_> {
         for_frames: &mut Option<Box<LoadReport>>,
     ) -> Option<(Meta, Validity)> {
         let mut report = self.finish_and_report(timing, false);
+        let has_read_rows = report.dependencies.as_ref().is_some_and(|it| it.follows_rows());
+        self.query.engine.note_row_use(has_read_rows);
         let draft = value.and_then(|value| self.draft(value, &mut report, timing.ended));
         if self.surroundings.is_some() {
             *for_frames = Some(Box::new(report));

@@ -14,10 +14,11 @@ use super::refresh;
 use crate::clock::Time;
 use crate::context::{KeyHashes, Load, LoadFacts};
 use crate::deps::{Dependencies, Moment};
-use crate::engine::{CopyChange, Engine, Failure, Outcome};
+use crate::engine::{CopyChange, Engine, Failure, Outcome, UNFOLLOWED_FOR};
 use crate::hooks::{ErrorHooks, SharedError};
 use crate::key::Key;
 use crate::limits::Admission;
+use crate::rows::ChangeCount;
 
 /// The bookkeeping of one run. If it is dropped uncounted, the body was cancelled or has panicked.
 struct Attempt<'a> {
@@ -161,6 +162,7 @@ impl<'a> Attempt<'a> {
         let facts = LoadFacts {
             engine: engine.address(),
             began,
+            changes_before: ChangeCount::now(),
             holds_permit: admission.as_ref().is_some_and(|it| it.has_permit()),
             has_lease: guards.iter().any(|guard| guard.lease.is_some()),
             awaits_stale_inputs: engine.lifetimes.should_await_stale_inputs(),
@@ -206,6 +208,10 @@ impl<'a> Attempt<'a> {
         share_inputs(inputs, guards, guards.iter().any(|guard| guard.lease.is_some()));
         if inputs.finish_for(guards.len()) {
             self.engine.report.too_many_dependencies();
+            // A provisional value would still be served when stale, past any change to a row that it lacks.
+            if inputs.follows_rows() {
+                inputs.deadline.lower(self.engine.clock().now() + UNFOLLOWED_FOR);
+            }
         }
         self.engine.lifetimes.count_derived(inputs.is_provisional());
     }

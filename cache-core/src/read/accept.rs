@@ -25,6 +25,7 @@ impl Accept {
     #[inline]
     pub fn allows(self, entry: &Entry, now: Time) -> bool {
         match self {
+            _ if entry.validity().lapsed_for().is_some() => false,
             Self::Fresh => entry.is_fresh(now),
             Self::Stale => entry.is_kept(now),
             Self::Successor(planned) => entry.is_fresh(now) && !planned.is_for(&entry.meta),

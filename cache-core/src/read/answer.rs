@@ -79,6 +79,8 @@ impl Caller<'_> {
         stale: Option<&Arc<Entry>>,
         fallback: impl FnOnce(Refusal) -> Option<R>,
     ) -> Option<Answer<V, E, R>> {
+        let is_failing = matches!(refusal, Refusal::BreakerOpen | Refusal::LoadFailed);
+        let stale = stale.filter(|stale| is_failing || self.may_serve(stale));
         let answer = self.serve_stale(stale).map(Answer::Value).or_else(|| {
             let result = fallback(refusal)?;
             self.observe(Status::Refused, None);
@@ -90,7 +92,7 @@ impl Caller<'_> {
 
     /// The old value in place of a load that has failed or was refused, if the caller may have that.
     pub fn serve_stale<V: Cacheable>(&mut self, stale: Option<&Arc<Entry>>) -> Option<V> {
-        let stale = stale.filter(|stale| self.may_serve(stale))?;
+        let stale = stale.filter(|stale| self.may_serve_after_failure(stale))?;
         let value = stale.cloned()?;
         self.note_entry(stale, Status::Stale);
         self.track(stale, false);

@@ -52,11 +52,14 @@ pub(super) struct Frames {
     observed: Option<Box<Observed>>,
 }
 
+#[derive(Default)]
 pub(super) struct Waits {
     /// The process's last event when it began to wait.
     pub since: Serial,
     /// How many loads it has waited for in vain.
     pub failures: u32,
+    /// Whether it has seen a flight end. Any later one has begun after it came.
+    pub has_outlasted_flight: bool,
     /// The stale value of the last flight that it waited for. A new leader may not have found it yet.
     pub last_stale: Option<Arc<Entry>>,
 }
@@ -81,7 +84,7 @@ impl<'a> Caller<'a> {
             soft_deadline: Time::NEVER,
             frames: None,
             waits: None,
-            is_held: query.call_key.function().must_not_store,
+            is_held: query.call_key.function().is_private(context::has_private_session),
             is_counted: false,
             has_clashed: false,
             has_caught_up: false,
@@ -209,13 +212,20 @@ impl<'a> Caller<'a> {
 
     pub(super) fn begin_waiting(&mut self) -> &mut Waits {
         let sources = &self.query.engine.process.sources;
-        let new = || Box::new(Waits { since: sources.serial(), failures: 0, last_stale: None });
+        let new = || Box::new(Waits { since: sources.serial(), ..Waits::default() });
         self.waits.get_or_insert_with(new)
     }
 
     /// Whether it may return this old value in place of a new one.
     pub fn may_serve(&self, stale: &Entry) -> bool {
-        !self.accept.is_refresh() && stale.is_alive(self.query.engine.clock().now())
+        stale.validity().lapsed_for().is_none() && self.may_serve_after_failure(stale)
+    }
+
+    /// The same where loads fail. Then a value whose database is silent will do too, for `max_stale`.
+    pub(super) fn may_serve_after_failure(&self, stale: &Entry) -> bool {
+        !self.accept.is_refresh()
+            && stale.is_alive(self.query.engine.clock().now())
+            && stale.validity().lapsed_for().is_none_or(|span| span < stale.meta.stale_for())
     }
 
     #[inline]

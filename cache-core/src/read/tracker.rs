@@ -109,12 +109,9 @@ impl Tracker {
         }
     }
 
-    /// The call's value is for its caller alone, and so is whatever is computed from it. Event 0 is
-    /// before any waiter came, so none gets that.
+    /// The call's value is for its caller alone.
     pub fn note_private_value(&self) {
-        if !self.outer.inputs.is_finished() {
-            self.outer.inputs.invalidate(0);
-        }
+        self.outer.inputs.make_private();
     }
 }
 

@@ -42,7 +42,12 @@ pub(super) async fn wait<'a>(
     let clock = caller.query.engine.clock();
     let deadline = caller.deadline();
     let since = caller.begin_waiting().since;
-    let outcome = match waiter.outcome(clock, deadline).await {
+    let outcome = waiter.outcome(clock, deadline).await;
+    let is_first = outcome.is_some()
+        && !std::mem::replace(&mut caller.begin_waiting().has_outlasted_flight, true);
+    let outcome = match outcome {
+        // Nothing tells whether its rows had changed before this caller came.
+        Some(outcome) if is_first && outcome.is_unheard() => None,
         Some(_) if caller.accept.excludes_load(waiter.leader_refresh) => None,
         Some(outcome) if outcome.was_overtaken_by(since) => None,
         Some(Outcome::Stale(_)) if !caller.accept.takes_stale() => None,

@@ -20,7 +20,7 @@ use crate::remote::Client;
 pub(crate) fn rejects_locally(engine: &Engine, key: &Key) -> bool {
     let is_unseen =
         |(filter_key, hash)| engine.local_filter.presence(filter_key, hash) == Presence::Absent;
-    engine.scope.filter_key.is_some()
+    engine.may_use_filter()
         && engine.client().is_none()
         && engine.scope.filter_entry(&engine.public_key(key)).is_some_and(is_unseen)
 }
@@ -32,7 +32,9 @@ pub(super) async fn look_up_in_backend(
     Client { link, .. }: &Client,
     key: &Key,
 ) -> Option<Presence> {
-    engine.scope.filter_key.as_ref()?;
+    if !engine.may_use_filter() {
+        return None;
+    }
     // Read first, since the answer may be older than a rebuild that ends meanwhile.
     let had_filter = engine.has_seen_filter.load(Relaxed);
     let generation = async {

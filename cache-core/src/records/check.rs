@@ -1,4 +1,4 @@
-//! When a record is read: whether the tokens that it lists are still the backend's.
+//! When a record is read: whether the tokens that it lists are still the backend's, and its rows unchanged.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use crate::clock::Time;
 use crate::codec::{ListId, Listed};
 use crate::deps::{Dependencies, MOST_DEPENDENCIES, Proof, Source, WatchedSource};
 use crate::engine::Engine;
+use crate::follow;
 use crate::remote::Client;
 
 /// Dependencies as a record has them.
@@ -106,11 +107,11 @@ fn sources_of(engine: &Engine, listed: &[(String, TagVersion)]) -> Option<Vec<So
     (listed.len() <= MOST_DEPENDENCIES + 1).then(|| listed.iter().map(parse).collect())?
 }
 
-/// Compares the listed tokens with the present ones, in one round trip.
+/// Compares the listed tokens with the present ones, in one round trip. Rows take none.
 async fn compare(
     engine: &Engine,
     client: &Client,
-    listed: &Listed,
+    Listed { tokens: listed, rows }: &Listed,
     shared_as: Option<ListId>,
 ) -> Result<Option<Checked>> {
     let Some(sources) = sources_of(engine, listed) else { return Ok(None) };
@@ -120,6 +121,12 @@ async fn compare(
     let watched: Vec<_> = sources.iter().map(watch).collect();
     let proofs = listed.iter().map(|(_, version)| Proof::Token(*version));
     let dependencies = Dependencies::of(watched.iter().cloned().zip(proofs));
+    let has_same_rows = rows
+        .iter()
+        .all(|read| follow::check_rows(process.id, &process.sources, read, &dependencies));
+    if !rows.is_empty() {
+        engine.note_row_use(true);
+    }
     let is_queued = sources.iter().any(|source| process.outbox.has_queued_for_source(source));
     let states = client.link.read_tokens(&tokens::keys_of(&watched)).await?;
 
@@ -141,7 +148,7 @@ async fn compare(
     }
     match checked.status {
         DependencyStatus::Invalidated => checked.dead_list = shared_as,
-        _ if is_queued => checked.status = DependencyStatus::Invalidated,
+        _ if is_queued || !has_same_rows => checked.status = DependencyStatus::Invalidated,
         // The entry is known to be stale, so what is computed from it may have the new expiry.
         DependencyStatus::Expired(_) => checked.dependencies.set_proofs(|place| {
             Proof::Token(states[place].map_or(listed[place].1, TagState::version))

@@ -218,6 +218,7 @@ impl<'a> Fetch<'a> {
             origin == Origin::Put || (origin == Origin::Unknown && engine.policy.idle.is_some());
         if !self.is_for_query(&extras, record.absent).await?
             || (!is_put && self.awaits_repeat(record.absent))
+            || (!matches!(origin, Origin::Loaded(_)) && engine.follows_rows())
         {
             return Ok(None);
         }

@@ -33,7 +33,7 @@ pub(crate) async fn put(
     if let Some(plain_key) = query.watch_plain_key(true) {
         let address = plain_key.source.address();
         let version = tokens::take(engine, client, &[plain_key], life).await?.pop();
-        extras.dependencies.extend(version.map(|version| (address, version)));
+        extras.dependencies.tokens.extend(version.map(|version| (address, version)));
     }
     extras.add_to(&mut record);
     let seize = Claim::new(

@@ -155,9 +155,10 @@ impl LeaseGuard {
 fn add_listing(extras: &mut Extras, listing: &Listing) {
     match listing {
         Listing::Inline(listed) => {
-            let is_new = |it: &&(String, _)| !extras.dependencies.contains(it);
-            let new: Vec<_> = listed.iter().filter(is_new).cloned().collect();
-            extras.dependencies.extend(new);
+            let is_new = |it: &&(String, _)| !extras.dependencies.tokens.contains(it);
+            let new: Vec<_> = listed.tokens.iter().filter(is_new).cloned().collect();
+            extras.dependencies.tokens.extend(new);
+            extras.dependencies.rows.extend_from_slice(&listed.rows);
         }
         Listing::Shared(id) => extras.list = Some(*id),
     }

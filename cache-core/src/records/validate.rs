@@ -19,7 +19,7 @@
 //! record with the list and no value. The next load finds those tokens there before it begins.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow::{Break, Continue};
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,19 +30,23 @@ use tokio::sync::OnceCell;
 use super::check::Listing;
 use super::tokens::{self, AT_ONCE};
 use crate::backend::{Presence, Result, TagVersion};
-use crate::codec::{Extras, Origin};
+use crate::codec::{Extras, Listed, Origin};
 use crate::deps::{
     Dependencies, Dependency, Evidence, MOST_DEPENDENCIES, Moment, Proof, Source, SourceKind,
     WatchedSource,
 };
 use crate::engine::Engine;
+use crate::follow;
 use crate::generation::{Stamp, TRUSTED_FOR};
 use crate::remote::Client;
+use crate::rows::RowsRead;
 use crate::scope::Action;
 
 /// The records of a batch each have a list of up to this length. A longer one is stored once for all,
 /// which costs its readers one more round trip.
 const LONGEST_REPEATED_LIST: usize = 8;
+/// The same for rows, which are shorter and need no round trip of their own.
+const MOST_REPEATED_ROWS: usize = 64;
 
 /// Whether a load's value may go to the backend.
 pub(super) enum Validation {
@@ -90,8 +94,14 @@ pub(super) async fn validate_dependencies(
         engine.report.computed_from_unnamed_cache();
         return Ok(Validation::LocalOnly);
     }
+    let Some(rows) = follow::list_rows(engine.process.id, dependencies) else {
+        return Ok(Validation::LocalOnly);
+    };
+    if !rows.is_empty() && dependencies.has_changed() {
+        return Ok(Validation::Overtaken);
+    }
     let mut tokens = Tokens::default();
-    let is_whole = dependencies.try_visit(|it, _| tokens.add(&it.watched)).is_continue();
+    let is_whole = visit_with_tokens(dependencies, |it, _| tokens.add(&it.watched)).is_continue();
     tokens.versions = tokens::take(engine, client, &tokens.sources, life).await?;
 
     let (changed, unverified) = tokens.compare_with(dependencies);
@@ -103,8 +113,10 @@ pub(super) async fn validate_dependencies(
     unverified.iter().for_each(|it| it.drop_what_was_read(engine, dependencies));
 
     let addresses = tokens.sources.iter().map(|watched| watched.source.address());
-    let listed: Vec<_> = addresses.zip(tokens.versions.iter().copied()).collect();
-    let listing = match keys > 1 && listed.len() > LONGEST_REPEATED_LIST {
+    let listed = Listed { tokens: addresses.zip(tokens.versions.iter().copied()).collect(), rows };
+    let is_long = listed.tokens.len() > LONGEST_REPEATED_LIST
+        || listed.rows.iter().map(RowsRead::count).sum::<usize>() > MOST_REPEATED_ROWS;
+    let listing = match keys > 1 && is_long {
         true => Listing::Shared(client.link.keep_list(&engine.scope.prefix, listed, life).await?),
         false => Listing::Inline(listed),
     };
@@ -119,6 +131,17 @@ pub(super) async fn validate_dependencies(
         dependencies.make_provisional();
     }
     Ok(Validation::Valid(listing))
+}
+
+/// Visits all but the rows.
+fn visit_with_tokens(
+    dependencies: &Arc<Dependencies>,
+    mut visit: impl FnMut(&mut Dependency, &Arc<Dependencies>) -> ControlFlow<()>,
+) -> ControlFlow<()> {
+    dependencies.try_visit(|dependency, listed_by| match dependency.proof {
+        Proof::Row(..) => Continue(()),
+        _ => visit(dependency, listed_by),
+    })
 }
 
 impl UnverifiedDependency {
@@ -143,7 +166,7 @@ impl UnverifiedDependency {
 
 impl Tokens {
     /// `Break` if there is no room for it.
-    fn add(&mut self, watched: &Arc<WatchedSource>) -> std::ops::ControlFlow<()> {
+    fn add(&mut self, watched: &Arc<WatchedSource>) -> ControlFlow<()> {
         if self.place(watched).is_none() {
             if self.sources.len() >= MOST_DEPENDENCIES {
                 return Break(());
@@ -171,7 +194,7 @@ impl Tokens {
         let is_older = |place: usize, moment| {
             self.sources[place].had_token_before(self.versions[place], moment)
         };
-        let _ = dependencies.try_visit(|Dependency { watched, proof }, listed_by| {
+        let _ = visit_with_tokens(dependencies, |Dependency { watched, proof }, listed_by| {
             let Some(place) = self.place(watched) else { return Break(()) };
             let with = |evidence| UnverifiedDependency {
                 watched: Arc::clone(watched),
@@ -194,7 +217,7 @@ impl Tokens {
                         unverified.push(with(Evidence::Generation(*stamp)));
                     }
                 }
-                Proof::Token(_) | Proof::Unneeded | Proof::LocalOnly => {}
+                Proof::Token(_) | Proof::Unneeded | Proof::LocalOnly | Proof::Row(..) => {}
             }
             Continue(())
         });
@@ -204,7 +227,7 @@ impl Tokens {
     /// Spares the loads that build on this one the same questions, when the evidence may be gone.
     /// Declared tags are left out: a value that was put would never get over a token that has expired.
     fn remember_in(&self, dependencies: &Arc<Dependencies>) {
-        let _ = dependencies.try_visit(|Dependency { watched, proof }, listed_by| {
+        let _ = visit_with_tokens(dependencies, |Dependency { watched, proof }, listed_by| {
             let Some(place) = self.place(watched) else { return Break(()) };
             if matches!(proof, Proof::AsOf(..) | Proof::Unneeded) && !listed_by.is_declared_tags() {
                 *proof = Proof::Token(self.versions[place]);

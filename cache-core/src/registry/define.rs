@@ -25,6 +25,8 @@ pub struct Origin {
     pub location: &'static str,
     /// A digest of the function's body.
     pub body: u64,
+    /// Whether the body awaits anything. If not, it runs no statement.
+    pub awaits: bool,
 }
 
 /// A function with a `name`, collected before `main` runs.
@@ -80,6 +82,7 @@ pub(crate) fn define_function(
     keys: KeyDescription,
     options: Options,
     owner: FunctionId,
+    awaits: bool,
 ) -> Arc<Definition> {
     let (cache, function) = names;
     if let Err(problem) = options.validate() {
@@ -88,6 +91,7 @@ pub(crate) fn define_function(
     let new = |stays_here: bool| {
         let mut definition = Definition::new(names, keys, options.clone(), owner);
         definition.blueprint.policy.local_only |= stays_here;
+        definition.blueprint.may_query = awaits;
         definition
     };
     // Closures as type arguments all have one name, which another process may give to another of them.
@@ -131,7 +135,13 @@ pub(crate) fn definitions() -> Vec<Arc<Definition>> {
     for &Declared { origin, options } in declarations() {
         if let (Some(name), Some(options)) = (origin.name, options) {
             let define = || {
-                define_function((name, origin.function), origin.keys, options(), FunctionId::NAMED)
+                define_function(
+                    (name, origin.function),
+                    origin.keys,
+                    options(),
+                    FunctionId::NAMED,
+                    origin.awaits,
+                )
             };
             shared_definition(origin, None, define);
         }

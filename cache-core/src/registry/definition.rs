@@ -9,6 +9,7 @@ use cache_policy::Options;
 use crate::engine::{Blueprint, Engine};
 use crate::key::{FunctionId, KeyShape, Signature, Signer};
 use crate::process::{Process, is_isolating};
+use crate::rows::{is_database_type, paths_in};
 use crate::scope::{TAGS, UNNAMED};
 use crate::secrets;
 
@@ -79,6 +80,8 @@ impl Definition {
             scope_name: if name == UNNAMED { format!("{name}{id}") } else { name.to_owned() },
             signer: Arc::new(Signer::new(keys.signature(&options), owner)),
             hides_keys: options.local_only,
+            may_query: false,
+            has_database_in_key: paths_in(keys.types).any(is_database_type),
             policy: options.into_policy(),
         };
         Self {

@@ -88,6 +88,7 @@ impl Function {
         Q: Serialize + Hash + ?Sized,
     {
         let is_usual = engine.scope.signer.is_owned_by(caller.id)
+            && !caller.is_private(context::has_private_session)
             && (!caller.has_connection || !engine.process.outbox.has_holds());
         let mut encoded = None;
         let value = is_usual.then(|| read::look_up(engine, &self.digester, key, &mut encoded));

@@ -114,11 +114,11 @@ impl Extensions {
         };
         // What the record depends on must outlast it.
         let life = (extension.until - asked_at).saturating_add(LONGEST_PAUSE);
-        let mut listed = extras.dependencies;
+        let mut listed = extras.dependencies.tokens;
         if let Some(id) = extras.list {
             let Some(shared) = link.read_list(key, id).await? else { return Ok(true) };
             link.keep_list(key, shared.clone(), life).await?;
-            listed.extend(shared);
+            listed.extend(shared.tokens);
         }
         let sources = listed.iter().filter_map(|(address, _)| Source::from_address(address));
         let token_keys = sources.map(|source| source.token_key()).chain(extension.tags.clone());

@@ -32,6 +32,7 @@ impl Definition {
         let name_field = name.map_or_else(|| none.clone(), |name| quote!(#some(#name)));
         let function_name = syn::ext::IdentExt::unraw(function.name()).to_string();
         let body = function.body_digest();
+        let awaits = function.awaits();
         let origin = quote! {
             #glue::Origin {
                 name: #name_field,
@@ -39,6 +40,7 @@ impl Definition {
                 keys: #keys,
                 module: ::core::module_path!(),
                 body: #body,
+                awaits: #awaits,
                 location: ::core::concat!(::core::file!(), ":", ::core::line!(), ":", ::core::column!()),
             }
         };

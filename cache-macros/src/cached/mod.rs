@@ -44,7 +44,7 @@ use self::known::KNOWN;
 pub use self::misuse::is_in_trait_impl;
 use self::policy::Policy;
 pub use self::single::{Found, Single};
-use crate::argument::type_names;
+use crate::argument::{plain_sessions, type_names};
 use crate::function::{Function, anchor};
 use crate::options::Options;
 use crate::portable::Portable;
@@ -130,7 +130,10 @@ fn body(
     let anchor = anchor(glue);
     let (Definition { declaration, define }, instantiation) =
         (definition, instantiation::mark(context, key));
-    let lookup = if key.left_out.is_empty() { quote!(lookup) } else { quote!(lookup_with_others) };
+    let (lookup, sessions) = match key.left_out.is_empty() {
+        true => (quote!(lookup), None),
+        false => (quote!(lookup_with_others), Some(plain_sessions(&key.left_out, glue))),
+    };
     let (others, missing_name) =
         (type_names(key.left_out.iter().copied()), missing_name::check(context));
     let (checks, key_views, key) = (type_checks(context), key.views(context), key.value(context));
@@ -147,7 +150,7 @@ fn body(
         #valid_if
         let mut #miss = {
             #key_views
-            match #cache.#lookup(#key) {
+            match #cache.#lookup(#key, #sessions) {
                 ::core::result::Result::Ok(#value) => {
                     return #shape.join(::core::result::Result::Ok(#value));
                 }
