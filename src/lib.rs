@@ -30,6 +30,7 @@
 //! | `moka` | The local tier with moka's LRU eviction. It wins where both are on. |
 //! | `redis` | Redis. With `memory` or `moka` there are two tiers. |
 //! | `redis-tls` | `rediss://` and `valkeys://` URLs. |
+//! | `postgres` | The `postgres` module: cached queries follow their rows, with no invalidation to write. |
 //! | `bincode`, `zstd` | `codec = "bincode"`, and `compress`. |
 //! | `metrics` | The `seawall_*` metrics. |
 //! | `testing` | The `testing` module. |
@@ -59,6 +60,15 @@ pub use cache_macros::invalidates;
 pub use cache_redis::Credentials;
 
 pub use self::config::Config;
+
+/// Lets PostgreSQL invalidate the cache: a cached query follows its rows, whoever writes them.
+#[cfg(feature = "postgres")]
+pub mod postgres {
+    pub use cache_postgres::{
+        Connection, DatabaseStats, Db, DbBuilder, Error, StatementExplanation, Transaction,
+        unwatch, watch, watch_sql,
+    };
+}
 
 /// Sets up caching for the process. Call it once, before any cached call. A program that caches
 /// only in memory may leave it out, and then reads nothing from the environment. In a test that

@@ -1,0 +1,117 @@
+//! Dependencies that a body names itself, since its statements don't pass through a `Db`.
+
+use std::sync::Arc;
+
+use cache_core::database::{Reader, RowHash};
+use sqlx::postgres::PgArguments;
+use sqlx::{AssertSqlSafe, Connection, Executor};
+
+use crate::analysis::{Class, Relation, describe_relations};
+use crate::definitions::Definitions;
+use crate::error::{Error, code};
+use crate::lexer::{identifier, literal};
+use crate::shared::Shared;
+
+/// One column's value.
+pub(crate) struct KeyValue<'a> {
+    pub column: &'a str,
+    /// It is their only one.
+    pub arguments: PgArguments,
+    pub type_oid: Option<u32>,
+}
+
+impl Shared {
+    /// With no `key`, the load depends on the whole table.
+    pub async fn declare(&self, table: &str, key: Option<KeyValue<'_>>) -> Result<(), Error> {
+        let Some(reader) = Reader::of_caller(&self.feed) else { return Ok(()) };
+        // The body may get over the error, and its value would then follow nothing.
+        self.depend_on_named(&reader, table, key).await.inspect_err(|_| reader.make_private())
+    }
+
+    async fn depend_on_named(
+        &self,
+        reader: &Reader,
+        table: &str,
+        key: Option<KeyValue<'_>>,
+    ) -> Result<(), Error> {
+        let definitions = self.definitions();
+        for relation in self.named(&definitions, table).await?.iter() {
+            let id = definitions.tables.get(&relation.root).filter(|_| relation.is_watched);
+            let id = id.ok_or_else(|| Error::NotWatched(relation.shown.clone()))?;
+            let rows = match &key {
+                Some(key) => self.hash(relation, key).await?,
+                None => None,
+            };
+            reader.depend_on(&self.feed, *id, rows.as_deref());
+        }
+        Ok(())
+    }
+
+    /// The table and its heirs. A partitioned one counts as watched if all of its partitions are.
+    async fn named(
+        &self,
+        definitions: &Definitions,
+        name: &str,
+    ) -> Result<Arc<Vec<Relation>>, Error> {
+        let name = name.to_owned();
+        if let Some(known) = definitions.named.get(&name, name.len()) {
+            return Ok(known);
+        }
+        let oids = format!(
+            "SELECT coalesce(p.relid, member)::oid FROM seawall.with_heirs(seawall.table_named({})) member \
+             LEFT JOIN pg_partition_tree(member) p ON true",
+            literal(&name)
+        );
+        let mut connection = self.side_connection().await?;
+        let mut transaction = connection.begin().await?;
+        let path = literal(&self.surroundings.session.search_path);
+        transaction
+            .execute(AssertSqlSafe(format!("SELECT set_config('search_path', {path}, true)")))
+            .await?;
+        let mut relations = match describe_relations(&mut transaction, &oids).await {
+            Err(Error::Database(error)) if code::of(&error) == code::NO_SUCH_TABLE => {
+                return Err(Error::NoSuchTable(name));
+            }
+            Err(Error::Database(error)) => {
+                return Err(Error::of_own_schema(
+                    error,
+                    &identifier(&self.surroundings.session.role),
+                ));
+            }
+            other => other?,
+        };
+        transaction.rollback().await?;
+        relations.sort_by_key(|relation| (relation.root, relation.is_watched));
+        relations.dedup_by_key(|relation| relation.root);
+        let length = name.len();
+        Ok(definitions.named.insert(name, length, relations))
+    }
+
+    /// `None` unless the column is a key, and the value has a type that compares as the column's.
+    async fn hash(
+        &self,
+        table: &Relation,
+        key: &KeyValue<'_>,
+    ) -> Result<Option<Vec<RowHash>>, Error> {
+        let name = key.column.trim();
+        let column = table.column(key.column).or_else(|| table.column(name));
+        let column =
+            column.or_else(|| table.column(&name.to_ascii_lowercase())).ok_or_else(|| {
+                Error::NoSuchColumn { table: table.shown.clone(), column: key.column.to_owned() }
+            })?;
+        let given = key.type_oid.and_then(Class::of_type).filter(|it| Some(it.0) == column.class());
+        let Some(((class, is_array), place)) = given.zip(table.key_place(column)) else {
+            return Ok(None);
+        };
+        // The driver keeps a prepared statement by its text, with the type that it first had.
+        let sql = format!(
+            "/* seawall {:?} */ SELECT {} FROM unnest({}) v WHERE v IS NOT NULL",
+            key.type_oid,
+            class.hash_sql("v", place),
+            if is_array { "$1" } else { "ARRAY[$1]" }
+        );
+        let query = sqlx::query_scalar_with(AssertSqlSafe(sql), key.arguments.clone());
+        let hashes: Vec<i64> = query.fetch_all(&self.pool).await?;
+        Ok(Some(hashes.into_iter().map(i64::cast_unsigned).collect()))
+    }
+}

@@ -1,0 +1,218 @@
+-- The log of changes, and the functions that read it and keep it. docs/format.md describes them.
+CREATE SCHEMA IF NOT EXISTS seawall;
+
+CREATE FUNCTION seawall.version() RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT 1';
+
+-- With no keys, any row of the table may have changed. With the table 0, anything may have.
+-- Truncation by VACUUM would take a lock that writers wait for.
+CREATE UNLOGGED TABLE seawall.changes (
+  xid xid8 NOT NULL DEFAULT pg_current_xact_id(),
+  relation oid NOT NULL,
+  keys int8[]
+) WITH (vacuum_truncate = false);
+CREATE INDEX ON seawall.changes (xid);
+
+-- A crash or a failover empties it, and a restart, a restore or a copy has another home.
+CREATE UNLOGGED TABLE seawall.state (
+  is_only bool PRIMARY KEY DEFAULT true CHECK (is_only),
+  epoch uuid NOT NULL,
+  home text NOT NULL,
+  logged_up_to int8 NOT NULL,
+  floor pg_snapshot NOT NULL
+) WITH (vacuum_truncate = false);
+
+CREATE UNLOGGED TABLE seawall.marks (
+  position int8 PRIMARY KEY,
+  snapshot pg_snapshot NOT NULL,
+  made_at timestamptz NOT NULL
+) WITH (vacuum_truncate = false);
+
+-- The epoch again, where a standby can read it.
+CREATE TABLE seawall.origin (epoch uuid PRIMARY KEY);
+
+-- A transaction with a higher id logs nothing. Readers keep raising it, so an unread log stops growing.
+CREATE SEQUENCE seawall.fuse;
+PERFORM setval('seawall.fuse', 1);
+
+CREATE FUNCTION seawall.home() RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT concat_ws('/', extract(epoch FROM pg_postmaster_start_time()),
+    (SELECT oid FROM pg_database WHERE datname = current_database()), 'seawall.state'::regclass::oid)
+$$;
+
+CREATE FUNCTION seawall.position_of(snapshot pg_snapshot) RETURNS int8 LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+  RETURN pg_snapshot_xmax(snapshot)::text::int8 - (SELECT count(*) FROM pg_snapshot_xip(snapshot));
+END $$;
+
+-- The changes that `since` doesn't see and `until` does. A reader that is far behind gets them up
+-- to a mark, and asks again. It is STABLE, so that all of it is read under one snapshot.
+CREATE FUNCTION seawall.poll(
+  since pg_snapshot, since_epoch uuid,
+  OUT epoch uuid, OUT floor pg_snapshot, OUT logged_up_to int8, OUT mark_is_due bool,
+  OUT present pg_snapshot, OUT until pg_snapshot, OUT wal pg_lsn, OUT changes text
+) LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+  start int8 := seawall.position_of(since);
+BEGIN
+  IF pg_is_in_recovery() THEN
+    RAISE read_only_sql_transaction USING MESSAGE = 'a standby has no log of changes';
+  END IF;
+  present := pg_current_snapshot();
+  until := present;
+  wal := pg_current_wal_insert_lsn();
+  SELECT s.epoch, s.floor, s.logged_up_to INTO epoch, floor, logged_up_to
+  FROM seawall.state s WHERE s.is_only AND s.home = seawall.home();
+  mark_is_due := coalesce((SELECT now() NOT BETWEEN m.made_at - interval '10 s' AND m.made_at + interval '10 s'
+    FROM seawall.marks m ORDER BY m.position DESC LIMIT 1), true);
+  IF since_epoch IS DISTINCT FROM epoch OR since IS NULL OR since::text = present::text THEN
+    RETURN;
+  END IF;
+  IF seawall.position_of(present) > start + 20000 THEN
+    until := coalesce((SELECT m.snapshot FROM seawall.marks m WHERE m.position > start + 10000
+      ORDER BY m.position LIMIT 1), present);
+  END IF;
+
+  WITH found AS MATERIALIZED (
+    SELECT c.xid::text::int8 AS xid, c.relation, c.keys FROM (
+      SELECT * FROM seawall.changes WHERE xid >= pg_snapshot_xmax(since) AND xid < pg_snapshot_xmax(until)
+      UNION ALL
+      SELECT * FROM seawall.changes WHERE xid = ANY (ARRAY(
+        SELECT was_open FROM pg_snapshot_xip(since) was_open WHERE pg_visible_in_snapshot(was_open, until)))
+    ) c WHERE pg_visible_in_snapshot(c.xid, until)
+  ), crowded AS MATERIALIZED (
+    SELECT relation, min(xid) AS first, max(xid) AS last FROM found
+    GROUP BY relation HAVING sum(1 + coalesce(cardinality(keys), 0)) > 250000
+  )
+  SELECT string_agg(line, ';') INTO changes FROM (
+    SELECT concat_ws(' ', relation, xid, xid, keys) FROM found
+    WHERE relation NOT IN (SELECT relation FROM crowded)
+    UNION ALL
+    SELECT concat_ws(' ', relation, first, last) FROM crowded
+  ) lines (line);
+END $$;
+
+-- The first step of upkeep: begins an epoch if none has, and raises the fuse.
+CREATE FUNCTION seawall.raise_fuse(headroom int8, OUT epoch uuid, OUT fuse int8)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '1s' AS $$
+DECLARE
+  oldest xid8;
+BEGIN
+  LOCK seawall.state IN SHARE ROW EXCLUSIVE MODE;
+  fuse := pg_current_xact_id()::text::int8 + least(greatest(headroom, 10), 1000000);
+  SELECT s.epoch INTO epoch FROM seawall.state s WHERE s.home = seawall.home();
+  IF FOUND THEN
+    fuse := greatest(fuse, pg_sequence_last_value('seawall.fuse'));
+  ELSE
+    DELETE FROM seawall.state WHERE true;
+    DELETE FROM seawall.changes WHERE true;
+    DELETE FROM seawall.marks WHERE true;
+    DELETE FROM seawall.origin WHERE true;
+    epoch := gen_random_uuid();
+    oldest := pg_snapshot_xmin(pg_current_snapshot());
+    INSERT INTO seawall.state VALUES (true, epoch, seawall.home(), 0, format('%1$s:%1$s:', oldest)::pg_snapshot);
+    INSERT INTO seawall.origin VALUES (epoch);
+  END IF;
+  PERFORM setval('seawall.fuse', fuse);
+END $$;
+
+-- The second, in a later transaction: tells readers that the log is whole up to the new fuse. If the
+-- old one had been passed, any transaction that is still open may have logged nothing, so each
+-- gets a reset that shows when it ends.
+CREATE FUNCTION seawall.confirm_fuse(raised_in uuid, fuse int8) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '1s' AS $$
+DECLARE
+  own int8;
+  present pg_snapshot;
+  was_logged_up_to int8;
+BEGIN
+  LOCK seawall.state IN SHARE ROW EXCLUSIVE MODE;
+  own := pg_current_xact_id()::text::int8;
+  SELECT s.logged_up_to, pg_current_snapshot() INTO was_logged_up_to, present
+  FROM seawall.state s WHERE s.epoch = raised_in AND s.home = seawall.home();
+  IF NOT FOUND THEN
+    RETURN;
+  END IF;
+  IF own > was_logged_up_to THEN
+    INSERT INTO seawall.changes (xid, relation)
+    SELECT open, 0 FROM pg_snapshot_xip(present) open
+    UNION
+    SELECT newer::text::xid8, 0
+    FROM generate_series(least(pg_snapshot_xmax(present)::text::int8, own), own) newer;
+  END IF;
+  UPDATE seawall.state SET logged_up_to = greatest(logged_up_to, least(fuse, pg_sequence_last_value('seawall.fuse')))
+  WHERE is_only;
+  INSERT INTO seawall.marks VALUES (seawall.position_of(present), present, now()) ON CONFLICT DO NOTHING;
+END $$;
+
+-- The third: deletes what an old mark sees. That is an hour old, or 200,000 transactions and 30 s.
+-- An age alone would not do, since a transaction's rows appear only when it commits.
+CREATE FUNCTION seawall.prune() RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '1s'
+SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+  old_floor pg_snapshot;
+  mark seawall.marks;
+BEGIN
+  LOCK seawall.state IN SHARE ROW EXCLUSIVE MODE;
+  SELECT s.floor INTO old_floor FROM seawall.state s WHERE s.is_only;
+  -- A few marks at a time, so that no call takes long.
+  SELECT * INTO mark FROM (SELECT * FROM seawall.marks ORDER BY position LIMIT 3) m
+  WHERE m.made_at < now() - interval '1 h' OR (m.made_at < now() - interval '30 s'
+    AND m.position < seawall.position_of(pg_current_snapshot()) - 200000)
+  ORDER BY m.position DESC LIMIT 1;
+  IF NOT FOUND THEN
+    RETURN;
+  END IF;
+  DELETE FROM seawall.marks WHERE position <= mark.position;
+  DELETE FROM seawall.changes WHERE xid >= pg_snapshot_xmin(old_floor)
+    AND xid < pg_snapshot_xmax(mark.snapshot) AND pg_visible_in_snapshot(xid, mark.snapshot);
+  IF FOUND THEN
+    UPDATE seawall.state SET floor = mark.snapshot WHERE is_only;
+  END IF;
+END $$;
+
+CREATE FUNCTION seawall.has_replayed(wanted uuid, wal pg_lsn) RETURNS bool
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+  SELECT coalesce(pg_is_in_recovery() AND pg_last_wal_replay_lsn() >= wal, false)
+    AND EXISTS (SELECT FROM seawall.origin WHERE epoch = wanted)
+$$;
+
+-- A digest for each table that has triggers, and in the row 0 one for what any statement may use. A
+-- catalog row's xmin changes with every change to it, also one that is undone again.
+CREATE FUNCTION seawall.definitions(OUT relation int8, OUT root int8, OUT name text, OUT key_columns text, OUT digest text)
+RETURNS SETOF record LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+  RETURN QUERY
+  SELECT c.oid::int8, coalesce(pg_partition_root(c.oid), c.oid)::oid::int8, c.oid::regclass::text,
+    array_to_json(seawall.arguments_of(t.tgargs))::text,
+    concat_ws('/', c.xmin, (SELECT p.xmin FROM pg_proc p WHERE p.oid = t.tgfoid),
+      (SELECT string_agg(a.xmin::text, ',' ORDER BY a.attnum) FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0),
+      (SELECT string_agg(o.xmin::text, ',' ORDER BY o.tgname) FROM pg_trigger o WHERE o.tgrelid = c.oid AND o.tgname LIKE 'seawall%'),
+      (SELECT string_agg(p.xmin::text, ',' ORDER BY p.polname) FROM pg_policy p WHERE p.polrelid = c.oid),
+      (SELECT string_agg(i.xmin::text, ',' ORDER BY i.inhrelid) FROM pg_inherits i WHERE i.inhparent = c.oid),
+      (SELECT string_agg(i.xmin::text, ',' ORDER BY i.inhseqno) FROM pg_inherits i WHERE i.inhrelid = c.oid),
+      (SELECT sum(i.indexrelid::int8) FROM pg_index i WHERE i.indrelid = c.oid AND i.indisunique),
+      (SELECT count(*) FROM pg_subscription_rel s WHERE s.srrelid = c.oid),
+      -- A table of the same name could come earlier in a search path.
+      (SELECT string_agg(o.oid || ':' || n.xmin, ',' ORDER BY o.oid) FROM pg_class o
+        JOIN pg_namespace n ON n.oid = o.relnamespace WHERE o.relname = c.relname AND o.relpersistence <> 't'),
+      CASE WHEN c.relrowsecurity THEN concat(
+        (SELECT sum(hashtext(concat(m.roleid, ':', m.member, ':', m.xmin))) FROM pg_auth_members m), ':',
+        (SELECT sum(hashtext(concat(r.oid, r.rolsuper, r.rolbypassrls, r.rolinherit))) FROM pg_roles r
+          WHERE r.rolsuper OR r.rolbypassrls OR NOT r.rolinherit)) END)
+  FROM pg_trigger t JOIN pg_class c ON c.oid = t.tgrelid
+  WHERE t.tgname IN ('seawall_update', 'seawall_row')
+  UNION ALL
+  SELECT 0, 0, '', '[]', coalesce(sum(hashtextextended(version, 0)), 0)::text FROM (
+    SELECT concat_ws(':', r.oid, r.xmin, v.xmin, o.oid, n.xmin) FROM pg_rewrite r
+      JOIN pg_class v ON v.oid = r.ev_class AND v.relpersistence <> 't' AND v.relkind <> 'm'
+      JOIN pg_class o ON o.relname = v.relname AND o.relpersistence <> 't'
+      JOIN pg_namespace n ON n.oid = o.relnamespace WHERE r.oid >= 16384
+    UNION ALL SELECT p.oid || ':' || p.xmin FROM pg_proc p WHERE p.oid >= 16384 AND p.prorettype <> 'trigger'::regtype
+    UNION ALL SELECT e.oid || ':' || e.xmin FROM pg_enum e
+    UNION ALL SELECT o.oid || ':' || o.xmin FROM pg_operator o WHERE o.oid >= 16384
+    UNION ALL SELECT k.oid || ':' || k.xmin FROM pg_cast k WHERE k.oid >= 16384
+  ) objects (version);
+END $$;

@@ -1,0 +1,165 @@
+//! A transaction on a followed database, and whether what it reads may be cached.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use cache_core::database::{self, Depth, Followed, LoadId, PrivateSession, Reader};
+use cache_core::glue;
+use sqlx::{AssertSqlSafe, Postgres, SqlStr};
+
+use crate::error::Error;
+use crate::lexer::tokens;
+use crate::reading::{Changes, Server};
+use crate::session::{Session, Surroundings, state_sql};
+use crate::shared::Shared;
+use crate::statement::{SessionChange, Statement};
+
+/// A transaction from [`Db::begin`](crate::Db::begin). It is rolled back unless it is committed.
+///
+/// A cached call that is handed it caches as usual, until it has written, has changed its session's
+/// state, or keeps one snapshot. From then on such a call runs its body and stores nothing.
+#[derive(Debug)]
+pub struct Transaction(Connection);
+
+/// What a [`Transaction`] derefs to. `&mut Connection` is an sqlx executor.
+pub struct Connection {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) inner: sqlx::Transaction<'static, Postgres>,
+    /// The load that began it, and so knows all that it has done.
+    begun_in: Option<LoadId>,
+    /// Set once it may see something other than the latest commits.
+    private: Option<PrivateSession>,
+    /// A poll of this depth finds what it has written.
+    writes: Option<Depth>,
+    settings: BTreeSet<String>,
+    /// `None` from a change to its session until that has been read.
+    surroundings: Option<Surroundings>,
+}
+
+impl Transaction {
+    pub(crate) async fn begin(shared: &Arc<Shared>, statement: SqlStr) -> sqlx::Result<Self> {
+        let has = |words| tokens(statement.as_str()).any(|token| token.is_any(words));
+        let is_plain = !has("repeatable serializable set select")
+            && (has("committed") || !shared.fixes_snapshots);
+        Ok(Self(Connection {
+            begun_in: LoadId::of_caller(),
+            inner: shared.pool.begin_with(statement).await?,
+            private: (!is_plain).then(PrivateSession::of_caller),
+            writes: None,
+            settings: BTreeSet::new(),
+            surroundings: Some(shared.surroundings.clone()),
+            shared: Arc::clone(shared),
+        }))
+    }
+
+    /// Commits, and returns once no later call in this process can get a value from before it.
+    pub async fn commit(self) -> sqlx::Result<()> {
+        let Connection { shared, inner, writes, .. } = self.0;
+        // An error may have come after the commit.
+        let committed = inner.commit().await;
+        if let Some(depth) = writes {
+            database::sync_after_write(&shared.feed, depth).await;
+        }
+        committed
+    }
+
+    /// Rolls back now, where dropping it would leave that to the pool.
+    pub async fn rollback(self) -> sqlx::Result<()> {
+        self.0.inner.rollback().await
+    }
+}
+
+impl Connection {
+    /// Does all that must come before `statement`.
+    pub(crate) async fn before(&mut self, statement: &Statement) -> sqlx::Result<()> {
+        let shared = Arc::clone(&self.shared);
+        let mut reader = Reader::of_caller(&shared.feed);
+        if self.private.is_some() && LoadId::of_caller() != self.begun_in {
+            database::make_loads_private();
+            if reader.take().is_some() {
+                shared.feed.count_statement(Followed::Privately);
+            }
+        }
+        // Nothing that it could do would change how it is treated.
+        if reader.is_none() && self.writes == Some(Depth::Definitions) {
+            self.note(Changes::unknown());
+            return Ok(());
+        }
+        if self.surroundings.is_none() {
+            // It fails in a transaction that has failed, where a `ROLLBACK TO` must still run.
+            self.surroundings = self.read_surroundings().await.ok();
+        }
+        if self.surroundings.is_none() {
+            reader.take().inspect(Reader::make_private);
+        }
+        let surroundings = self.surroundings.as_ref().unwrap_or(&shared.surroundings);
+        let (changes, reading) = shared.foresee(statement, surroundings, reader).await;
+        if let Some(reading) = reading {
+            reading.follow(&mut self.inner, statement, Server::Primary).await?;
+        }
+        self.note(changes);
+        Ok(())
+    }
+
+    fn note(&mut self, Changes { writes, session }: Changes) {
+        if self.private.is_some() || writes.is_some() || session.is_some() {
+            // Made anew, since it may have moved to another task.
+            self.private = Some(PrivateSession::of_caller());
+        }
+        self.writes = self.writes.max(writes);
+        if let Some(SessionChange { resets, sets }) = session {
+            self.settings.retain(|_| !resets);
+            self.settings.extend(sets);
+            self.surroundings = None;
+        }
+    }
+
+    async fn read_surroundings(&mut self) -> Result<Surroundings, Error> {
+        let values =
+            "ARRAY(SELECT coalesce(current_setting(name, true), '') FROM unnest($1::text[]) name)";
+        let names: Vec<_> = self.settings.iter().cloned().collect();
+        let query = sqlx::query_as(AssertSqlSafe(format!("SELECT {}, {values}", state_sql())));
+        let (state, values): (_, Vec<String>) =
+            query.bind(&names).fetch_one(&mut *self.inner).await?;
+        let (_, session) =
+            Session::read(state).ok_or_else(|| Error::unreadable("a session's state"))?;
+        Ok(Surroundings { session, settings: names.into_iter().zip(values).collect() })
+    }
+}
+
+impl glue::Session for Connection {
+    fn is_like_any_other(&self) -> bool {
+        self.private.is_none()
+    }
+}
+
+impl glue::Session for Transaction {
+    fn is_like_any_other(&self) -> bool {
+        self.0.is_like_any_other()
+    }
+}
+
+impl Deref for Transaction {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        &self.0
+    }
+}
+
+impl DerefMut for Transaction {
+    fn deref_mut(&mut self) -> &mut Connection {
+        &mut self.0
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Connection")
+            .field("database", &self.shared.feed.name())
+            .finish_non_exhaustive()
+    }
+}

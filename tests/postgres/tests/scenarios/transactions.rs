@@ -1,0 +1,169 @@
+//! A transaction caches as usual, until it may see something that others don't.
+
+use seawall::postgres::{Connection, Db, Transaction};
+use seawall::{Cache, cached};
+use sqlx::{Executor, PgExecutor};
+
+use crate::world::{Loads, NAME, World, hit, loaded, query};
+
+everywhere! {
+    it_caches_until_it_has_written,
+    a_commit_is_seen_at_once,
+}
+
+once! {
+    a_fixed_snapshot_or_a_changed_session_is_private,
+    an_executor_of_any_type_is_taken_for_the_worst,
+    a_transaction_that_no_type_shows_stores_nothing,
+    a_load_may_have_a_snapshot_of_its_own,
+    it_needs_no_second_connection_of_the_pool,
+}
+
+#[cached(ttl = "1h", skip(transaction, loads))]
+async fn name_in(transaction: &mut Transaction, loads: &Loads) -> sqlx::Result<String> {
+    loads.add();
+    query(&mut **transaction, NAME, 1).await
+}
+
+impl World {
+    async fn name_in(&self, transaction: &mut Transaction) -> (String, bool) {
+        (name_in(transaction, &self.loads).await.unwrap(), self.loads.take() > 0)
+    }
+}
+
+async fn it_caches_until_it_has_written(world: World) {
+    let mut transaction = world.db.begin().await.unwrap();
+    assert_eq!(world.name_in(&mut transaction).await, loaded("Tea"));
+    transaction.execute("SELECT 1").await.unwrap();
+    assert_eq!(world.name_in(&mut transaction).await, hit("Tea"));
+    transaction.execute("UPDATE shops SET name = 'uncommitted'").await.unwrap();
+    // In another task, where only the argument itself can tell.
+    let loads = world.loads.clone();
+    let moved = async move { (name_in(&mut transaction, &loads).await.unwrap(), transaction) };
+    let (name, mut transaction) = tokio::spawn(moved).await.unwrap();
+    assert_eq!(name, "uncommitted");
+    assert_eq!(world.name_in(&mut transaction).await, loaded("uncommitted"));
+    transaction.rollback().await.unwrap();
+    assert_eq!(world.name_in(&mut world.db.begin().await.unwrap()).await, hit("Tea"));
+}
+
+async fn a_commit_is_seen_at_once(world: World) {
+    world.write("CREATE FUNCTION wipe() RETURNS void LANGUAGE sql AS 'DELETE FROM shops'").await;
+    for (write, name) in [("UPDATE shops SET name = 'new'", "new"), ("SELECT wipe()", "")] {
+        let before = world.ask(NAME, 1).await.0;
+        let mut transaction = world.db.begin().await.unwrap();
+        transaction.execute(write).await.unwrap();
+        assert_eq!(world.ask(NAME, 1).await, hit(&before));
+        transaction.commit().await.unwrap();
+        assert_eq!(world.ask(NAME, 1).await, loaded(name));
+    }
+}
+
+async fn a_fixed_snapshot_or_a_changed_session_is_private(world: World) {
+    let db = &world.db;
+    let mut by_begin = db.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ").await.unwrap();
+    by_begin.execute("SELECT 1").await.unwrap();
+    let mut by_set = db.begin().await.unwrap();
+    by_set.execute("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE").await.unwrap();
+    by_set.execute("SELECT 1").await.unwrap();
+    let mut with_setting = db.begin().await.unwrap();
+    with_setting.execute("SELECT set_config('app.user', '1', true)").await.unwrap();
+    world.write("UPDATE shops SET name = 'new'").await;
+    for (mut transaction, name) in [(by_begin, "Tea"), (by_set, "Tea"), (with_setting, "new")] {
+        assert_eq!(world.name_in(&mut transaction).await, loaded(name));
+        assert_eq!(world.name_in(&mut transaction).await, loaded(name));
+    }
+    assert_eq!(world.name_in(&mut db.begin().await.unwrap()).await, loaded("new"));
+}
+
+#[cached(ttl = "1h", skip(executor))]
+async fn name_through(executor: impl PgExecutor<'_>) -> sqlx::Result<String> {
+    query(executor, NAME, 1).await
+}
+
+#[cached(cache = names, skip(connection))]
+async fn name_on(
+    names: &Cache<i64, String>,
+    connection: &mut Connection,
+    id: i64,
+) -> sqlx::Result<String> {
+    query(connection, NAME, id).await
+}
+
+async fn an_executor_of_any_type_is_taken_for_the_worst(world: World) {
+    let names = Cache::local().ttl(postgres_tests::HOUR).build().unwrap();
+    let mut transaction = world.db.begin().await.unwrap();
+    assert_eq!(name_through(&world.db).await.unwrap(), "Tea");
+    assert_eq!(name_through(&mut *transaction).await.unwrap(), "Tea");
+    assert_eq!(name_on(&names, &mut transaction, 1).await.unwrap(), "Tea");
+    assert!(names.peek(&1).await.is_some());
+    transaction.execute("UPDATE shops SET name = 'uncommitted'").await.unwrap();
+    let moved = tokio::spawn(async move {
+        assert_eq!(name_on(&names, &mut transaction, 1).await.unwrap(), "uncommitted");
+        assert_eq!(name_through(&mut *transaction).await.unwrap(), "uncommitted");
+    });
+    moved.await.unwrap();
+    assert_eq!(name_through(&world.db).await.unwrap(), "Tea");
+}
+
+struct Request(tokio::sync::Mutex<Transaction>);
+
+#[cached(ttl = "1h", skip(request))]
+async fn name_for(request: &Request, is_tracked: bool) -> sqlx::Result<String> {
+    let read = async { query(&mut **request.0.lock().await, NAME, 1).await };
+    if is_tracked { read.await } else { seawall::untracked(read).await }
+}
+
+#[cached(ttl = "1h", skip(request))]
+async fn page_for(request: &Request, is_tracked: bool) -> sqlx::Result<String> {
+    seawall::untracked(name_for(request, is_tracked)).await
+}
+
+async fn a_transaction_that_no_type_shows_stores_nothing(world: World) {
+    for is_tracked in [true, false] {
+        let mut transaction = world.db.begin().await.unwrap();
+        transaction.execute("UPDATE shops SET name = 'uncommitted'").await.unwrap();
+        assert_eq!(
+            page_for(&Request(transaction.into()), is_tracked).await.unwrap(),
+            "uncommitted"
+        );
+        let request = Request(world.db.begin().await.unwrap().into());
+        assert_eq!(page_for(&request, is_tracked).await.unwrap(), "Tea");
+    }
+}
+
+#[cached(ttl = "1h", skip(loads, between))]
+async fn in_one_snapshot(
+    db: &Db,
+    loads: &Loads,
+    between: impl Future<Output = ()>,
+) -> sqlx::Result<String> {
+    loads.add();
+    let mut transaction = db.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ").await?;
+    query(&mut *transaction, NAME, 2).await?;
+    between.await;
+    query(&mut *transaction, NAME, 1).await
+}
+
+async fn a_load_may_have_a_snapshot_of_its_own(world: World) {
+    let ask = async |write: &str| {
+        let name = in_one_snapshot(&world.db, &world.loads, world.write(write)).await.unwrap();
+        (name, world.loads.take() > 0)
+    };
+    assert_eq!(ask("UPDATE shops SET name = 'new' WHERE id = 1").await, loaded("Tea"));
+    assert_eq!(ask("SELECT").await, loaded("new"));
+    assert_eq!(ask("SELECT").await, hit("new"));
+}
+
+async fn it_needs_no_second_connection_of_the_pool(world: World) {
+    let pool = sqlx::postgres::PgPoolOptions::new().max_connections(1).connect_lazy(&world.url);
+    let db = postgres_tests::unhurried(pool.unwrap()).follow().await.unwrap();
+    let mut transaction = db.begin().await.unwrap();
+    assert_eq!(world.name_in(&mut transaction).await, loaded("Tea"));
+    transaction.execute("SAVEPOINT before; ").await.unwrap();
+    assert!(transaction.execute("SELECT nothing").await.is_err());
+    transaction.execute("ROLLBACK TO before").await.unwrap();
+    transaction.execute("UPDATE shops SET name = 'new'").await.unwrap();
+    transaction.commit().await.unwrap();
+    assert_eq!(world.name_in(&mut db.begin().await.unwrap()).await, loaded("new"));
+}
