@@ -70,7 +70,8 @@ fn manifest(name: &str) -> Result<String> {
         package["edition"],
         Path::new(PACKAGE).join("src/main.rs"),
     );
-    for dependency in package["dependencies"].as_array().into_iter().flatten() {
+    let dependencies = package["dependencies"].as_array().into_iter().flatten();
+    for dependency in dependencies.filter(|it| it["optional"] != true) {
         let source = match &dependency["path"] {
             Value::Null => format!("version = {}", dependency["req"]),
             path => format!("path = {path}"),

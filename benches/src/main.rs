@@ -9,6 +9,7 @@ mod hit_ratio;
 mod lineup;
 mod loops;
 mod sections;
+mod skew;
 mod table;
 mod trace;
 mod worker;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use crate::Result;
-use crate::cases::skewed;
+use crate::skew::skewed;
 
 pub struct Trace {
     pub name: String,

@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
 use self::invalidations::Source;
+use crate::skew::skewed;
 use crate::trace::Trace;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -38,12 +39,6 @@ impl Shop {
     fn new(id: u64) -> Self {
         Self { id, name: format!("Shop {id}"), about: "tea ".repeat(52), scores: [1_000; 8] }
     }
-}
-
-/// `count` keys below `keys`, each as likely as the inverse of its rank.
-pub fn skewed(keys: u64, count: usize, seed: u64) -> Vec<u64> {
-    let mut random = fastrand::Rng::with_seed(seed);
-    (0..count).map(|_| (((keys + 1) as f64).powf(random.f64()) as u64).clamp(1, keys) - 1).collect()
 }
 
 fn resident_bytes() -> f64 {
