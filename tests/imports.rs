@@ -8,14 +8,16 @@ use std::path::{Path, PathBuf};
 type Module = Vec<String>;
 type Imports = BTreeMap<Module, BTreeSet<Module>>;
 
-const CRATES: [&str; 4] = ["cache-core", "cache-macros", "cache-policy", "cache-redis"];
+const CRATES: [&str; 5] =
+    ["cache-core", "cache-macros", "cache-policy", "cache-postgres", "cache-redis"];
 
 /// Each room of `cache-core`, with the rooms that it may use. Any may use the loose files.
-const ROOMS: [(&str, &str); 20] = [
+const ROOMS: [(&str, &str); 21] = [
     ("backend", "key"),
     ("codec", "backend key"),
     ("key", ""),
     ("deps", "backend key"),
+    ("follow", "deps key"),
     ("hooks", "codec deps key"),
     ("limits", "key"),
     ("local", "deps key"),
@@ -24,19 +26,19 @@ const ROOMS: [(&str, &str); 20] = [
     ("invalidate", "backend deps key remote"),
     ("process", "deps invalidate key remote"),
     ("context", "deps invalidate process"),
-    ("engine", "backend deps hooks invalidate key limits local process reload remote"),
-    ("records", "backend codec deps engine hooks invalidate key remote"),
+    ("engine", "backend deps follow hooks invalidate key limits local process reload remote"),
+    ("records", "backend codec deps engine follow hooks invalidate key remote"),
     ("load", "backend context deps engine hooks invalidate key limits local records remote"),
     (
         "read",
         "backend context deps engine hooks invalidate key limits load local process records reload remote",
     ),
-    ("inspect", "backend codec deps engine hooks key records remote"),
+    ("inspect", "backend codec deps engine follow hooks key records remote"),
     ("drive", "context deps engine hooks invalidate key limits load process read records reload"),
     ("registry", "context drive engine hooks key process read"),
     (
         "api",
-        "backend codec context drive engine hooks inspect invalidate key local process read records registry remote",
+        "backend codec context deps drive engine follow hooks inspect invalidate key local process read records registry remote",
     ),
 ];
 
@@ -45,7 +47,7 @@ fn read_modules(folder: &Path, parent: &Module, modules: &mut BTreeMap<Module, S
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
         let module = match name.as_str() {
-            "tests" | "flight_tests" | "fixture" | "schedules" | "lua" => continue,
+            "tests" | "flight_tests" | "fixture" | "schedules" | "lua" | "sql" => continue,
             "lib" | "mod" => parent.clone(),
             _ => [&parent[..], &[name]].concat(),
         };

@@ -127,8 +127,8 @@ impl Display for RowsRead {
     }
 }
 
-/// Counts the batches of changes that this program has applied, from any database. A load notes it
-/// as it begins, when it is not yet known which database it will read.
+/// Counts what this program has heard from any database: batches of changes, and ends of lapses. A load
+/// or a waiter notes it as it begins, when it is not yet known which database will be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ChangeCount(u64);
 

@@ -168,6 +168,11 @@ impl DbBuilder {
             other => return Err(Error::NewerFormat(other)),
         }
 
+        let replica = replica.map(Replica::new);
+        if let Some(replica) = &replica {
+            replica.check(&session).await?;
+        }
+
         let feed = database::new_feed(FeedOptions { name, max_lag, history_bytes });
         let latest = Arc::new(Latest::default());
         let follower = Follower {
@@ -184,7 +189,7 @@ impl DbBuilder {
             follower: database::spawn(follower.run(started)).ok_or_else(no_thread)?,
             side: SidePool::beside(&pool),
             pool,
-            replica: replica.map(Replica::new),
+            replica,
             feed,
             latest,
             identity: session.digest(),

@@ -63,10 +63,16 @@ impl Shared {
             literal(&name)
         );
         let mut connection = self.side_connection().await?;
+        // Those who have waited for the connection find it done.
+        if let Some(known) = definitions.named.get(&name, name.len()) {
+            return Ok(known);
+        }
         let mut transaction = connection.begin().await?;
         let path = literal(&self.surroundings.session.search_path);
         transaction
-            .execute(AssertSqlSafe(format!("SELECT set_config('search_path', {path}, true)")))
+            .execute(AssertSqlSafe(format!(
+                "SELECT set_config('search_path', {path}, true), set_config('jit', 'off', true)"
+            )))
             .await?;
         let mut relations = match describe_relations(&mut transaction, &oids).await {
             Err(Error::Database(error)) if code::of(&error) == code::NO_SUCH_TABLE => {
@@ -111,7 +117,12 @@ impl Shared {
             if is_array { "$1" } else { "ARRAY[$1]" }
         );
         let query = sqlx::query_scalar_with(AssertSqlSafe(sql), key.arguments.clone());
-        let hashes: Vec<i64> = query.fetch_all(&self.pool).await?;
+        // Loads that wait here may hold all of the pool's connections.
+        let mut connection = match self.pool.try_acquire() {
+            Some(connection) => connection,
+            None => self.side_connection().await?,
+        };
+        let hashes: Vec<i64> = query.fetch_all(&mut *connection).await?;
         Ok(Some(hashes.into_iter().map(i64::cast_unsigned).collect()))
     }
 }

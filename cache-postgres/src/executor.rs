@@ -13,7 +13,7 @@ use sqlx::{Describe, Either, Execute, Executor, Postgres, SqlStr};
 use crate::db::Db;
 use crate::reading::{Reading, Server};
 use crate::shared::Shared;
-use crate::statement::Statement;
+use crate::statement::{Kind, Statement};
 use crate::transaction::{Connection, Transaction};
 
 type Steps<'e> = BoxStream<'e, sqlx::Result<Either<PgQueryResult, PgRow>>>;
@@ -24,7 +24,8 @@ impl Db {
         Box::pin(try_stream! {
             let statement = statement?;
             let reader = Reader::of_caller(&shared.feed);
-            let (changes, reading) = shared.foresee(&statement, &shared.surroundings, reader).await;
+            let kind = Kind::of(statement.sql.as_str());
+            let (changes, reading) = shared.foresee(&statement, kind, &shared.surroundings, reader).await;
             let mut connection = match reading {
                 Some(reading) => shared.acquire_for(reading, &statement).await?,
                 None => shared.pool.acquire().await?,
@@ -64,7 +65,7 @@ impl Shared {
             None => (self.pool.acquire().await?, Server::Primary),
         };
         if !reading.follow(&mut connection, statement, server).await? {
-            // After a failover, the pool may still have connections to the old primary.
+            // After a failover, either this one or the follower's is still to the old primary.
             connection.close_on_drop();
         }
         Ok(connection)

@@ -1,8 +1,5 @@
 //! Installs and removes what the database needs.
 
-use std::time::Duration;
-
-use cache_core::database::within;
 use sqlx::{AssertSqlSafe, PgPool};
 
 use crate::error::{Error, OLDEST_VERSION, code};
@@ -15,10 +12,6 @@ pub(crate) const FORMAT: i32 = 1;
 const TAKE_TURN: &str = "PERFORM pg_advisory_xact_lock(hashtext('seawall'), 0);";
 const IS_INSTALLED: &str = "EXISTS (SELECT FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace \
                             WHERE n.nspname = 'seawall' AND p.proname = 'version')";
-
-const MOST_TRIES: u32 = 4;
-/// Lets the writers through that have queued behind the last try.
-const PAUSE: Duration = Duration::from_secs(1);
 
 /// Has the database log every change to these tables, so that a [`Db`](crate::Db) can follow them.
 ///
@@ -34,7 +27,7 @@ pub async fn watch(
     let tables = owned(tables);
     check_server(pool).await?;
     run(pool, watch_sql([""; 0]), "seawall").await?;
-    // One transaction each, since one that held a lock and waited for another could deadlock a writer.
+    // One transaction each, so that busy tables need not all be free at one moment.
     for table in &tables {
         run(pool, watch_sql([table]), table).await?;
     }
@@ -84,22 +77,14 @@ fn owned(tables: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
 async fn run(pool: &PgPool, sql: String, table: &str) -> Result<(), Error> {
     // After waiting for its turn, it must see what the one before has done.
     let sql = format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {sql}");
-    for _ in 0..MOST_TRIES {
-        let Err(error) = sqlx::raw_sql(AssertSqlSafe(sql.as_str())).execute(pool).await else {
-            return Ok(());
-        };
-        let message = error.as_database_error().map(|it| it.message().to_owned());
-        return Err(match code::of(&error).as_str() {
-            code::LOCK_NOT_AVAILABLE => {
-                within(PAUSE, std::future::pending::<()>()).await;
-                continue;
-            }
-            code::NO_SUCH_TABLE => Error::NoSuchTable(table.to_owned()),
-            code::INSUFFICIENT_PRIVILEGE => Error::NotOwner(message.unwrap_or_default()),
-            _ => Error::Database(error),
-        });
-    }
-    Err(Error::Busy(table.to_owned()))
+    let Err(error) = sqlx::raw_sql(AssertSqlSafe(sql)).execute(pool).await else { return Ok(()) };
+    let message = error.as_database_error().map(|it| it.message().to_owned());
+    Err(match code::of(&error).as_str() {
+        code::LOCK_NOT_AVAILABLE => Error::Busy(table.to_owned()),
+        code::NO_SUCH_TABLE => Error::NoSuchTable(table.to_owned()),
+        code::INSUFFICIENT_PRIVILEGE => Error::NotOwner(message.unwrap_or_default()),
+        _ => Error::Database(error),
+    })
 }
 
 /// The server's major version, if it is a primary that Seawall supports.

@@ -40,6 +40,19 @@ pub(crate) fn tokens(sql: &str) -> impl Iterator<Item = Token> {
     })
 }
 
+/// The same statement, with each parameter's number raised by `offset`.
+pub(crate) fn shift_parameters(mut sql: &str, offset: usize) -> String {
+    let mut shifted = String::with_capacity(sql.len());
+    while let Some((token, rest)) = next_token(skip_blanks(sql)) {
+        match token {
+            Token::Parameter(number) => shifted += &format!(" ${}", number.saturating_add(offset)),
+            _ => shifted += &sql[..sql.len() - rest.len()],
+        }
+        sql = rest;
+    }
+    shifted
+}
+
 fn skip_blanks(mut sql: &str) -> &str {
     loop {
         sql = sql.trim_start_matches(|c: char| c.is_ascii_whitespace() || c == '\x0b');
@@ -175,6 +188,11 @@ mod tests {
             assert_eq!(tokens(&literal(text)).collect::<Vec<_>>(), [Token::Text(text.into())]);
             assert_eq!(tokens(&identifier(text)).collect::<Vec<_>>(), [Token::Quoted(text.into())]);
         }
+    }
+
+    #[test]
+    fn only_parameters_are_shifted() {
+        assert_eq!(shift_parameters("a$1='$1'||$2 -- $3", 10), "a$1='$1'|| $12");
     }
 
     #[test]

@@ -27,7 +27,7 @@ impl Changes {
         Self { writes: may_write.then_some(Depth::Definitions), session }
     }
 
-    pub fn unknown() -> Self {
+    fn unknown() -> Self {
         let session = Some(SessionChange { resets: true, sets: Vec::new() });
         Self { writes: Some(Depth::Definitions), session }
     }
@@ -54,11 +54,12 @@ impl Shared {
     pub async fn foresee<'a>(
         &'a self,
         statement: &Statement,
+        kind: Kind,
         surroundings: &'a Surroundings,
         reader: Option<Reader>,
     ) -> (Changes, Option<Reading<'a>>) {
         let sql = statement.sql.as_str();
-        let (changes, doubts) = match Kind::of(sql) {
+        let (changes, doubts) = match kind {
             Kind::Session(change) => {
                 return (Changes { writes: None, session: Some(change) }, None);
             }
@@ -148,6 +149,7 @@ impl Reading<'_> {
             let probed = probed.inspect_err(|_| reader.make_private())?;
             if server == Server::Primary && probed.server != self.definitions.server {
                 doubts.push(Doubt::OtherServer);
+                shared.latest.ask_to_reconnect();
             }
             if probed.session != self.surroundings.session || probed.session.has_temporary_tables {
                 doubts.push(Doubt::OtherSession);

@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 use sqlx::pool::PoolConnection;
 use sqlx::{AssertSqlSafe, Executor, PgPool, Postgres, Row};
 
+use crate::error::Error;
 use crate::lexer::literal;
+use crate::session::{Session, state_sql};
 
 /// A load waits no longer for a standby, since the primary can answer.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
@@ -21,6 +23,18 @@ pub(crate) struct Replica {
 impl Replica {
     pub fn new(pool: PgPool) -> Self {
         Self { pool, failed_at: Mutex::default() }
+    }
+
+    /// What another session reads may not be shared. A standby that doesn't answer now may do so later.
+    pub async fn check(&self, of_primary: &Session) -> Result<(), Error> {
+        let query = sqlx::query_scalar(AssertSqlSafe(format!("SELECT {}", state_sql())));
+        let state = within(LONGEST_WAIT, query.fetch_one(&self.pool)).await.and_then(Result::ok);
+        match state.and_then(Session::read) {
+            Some((_, session)) if session != *of_primary => Err(Error::InvalidOption(
+                "the replica's pool must have the same role, search path and time zone as the primary's",
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// A connection whose next snapshot sees the primary's log up to `wal`. The check is a statement

@@ -108,6 +108,7 @@ impl Shared {
             Some((server, analysis)) if server == definitions.server => Ok(analysis),
             _ => {
                 connection.close_on_drop();
+                self.latest.ask_to_reconnect();
                 Err(Error::Unheard("the server has changed, or doesn't answer".into()))
             }
         }

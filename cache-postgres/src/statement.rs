@@ -117,14 +117,14 @@ fn writes_or_locks(statement: &[Token]) -> bool {
 
 impl SessionChange {
     fn of_set(words: &[Token]) -> Self {
-        let words = words.iter().skip_while(|word| word.is_any("local session"));
-        let name = words.clone().take_while(|word| !word.is_any("= to from"));
-        let name: Vec<_> = name.filter_map(Token::name).collect();
         // These take the value that the session had at its start, which is none of the load's.
-        match words.last().is_some_and(|last| last.is_any("default current")) {
-            true => Self { resets: true, sets: Vec::new() },
-            false => Self { resets: false, sets: vec![name.join(".").to_lowercase()] },
-        }
+        let resets = words.last().is_some_and(|last| last.is_any("default current"));
+        let words =
+            &words[usize::from(words.first().is_some_and(|it| it.is_any("local session")))..];
+        // `SET ROLE` and its like have no `=`, and set no name that a statement could read.
+        let name = words.iter().position(|word| word.is_any("= to")).filter(|_| !resets);
+        let name = name.map(|end| words[..end].iter().filter_map(Token::name).collect::<Vec<_>>());
+        Self { resets, sets: name.map(|name| name.join(".").to_lowercase()).into_iter().collect() }
     }
 }
 
@@ -166,7 +166,7 @@ mod tests {
     #[test]
     fn set_tells_its_names() {
         let sets = vec!["app.tenant".to_owned(), "work_mem".to_owned()];
-        let both = "SET LOCAL \"App\".tenant = '7'; SET work_mem TO 1024";
+        let both = "SET LOCAL \"App\".tenant = '7'; SET ROLE \"a-1\"; SET work_mem TO 1024";
         assert_eq!(Kind::of(both), Kind::Session(SessionChange { resets: false, sets }));
         let undone = Kind::Session(SessionChange { resets: true, sets: Vec::new() });
         assert_eq!(Kind::of("SET app.a = 1; SET app.a TO DEFAULT"), undone);

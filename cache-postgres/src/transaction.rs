@@ -14,7 +14,7 @@ use crate::lexer::tokens;
 use crate::reading::{Changes, Server};
 use crate::session::{Session, Surroundings, state_sql};
 use crate::shared::Shared;
-use crate::statement::{SessionChange, Statement};
+use crate::statement::{Kind, SessionChange, Statement};
 
 /// A transaction from [`Db::begin`](crate::Db::begin). It is rolled back unless it is committed.
 ///
@@ -76,31 +76,46 @@ impl Connection {
     pub(crate) async fn before(&mut self, statement: &Statement) -> sqlx::Result<()> {
         let shared = Arc::clone(&self.shared);
         let mut reader = Reader::of_caller(&shared.feed);
-        if self.private.is_some() && LoadId::of_caller() != self.begun_in {
-            database::make_loads_private();
-            if reader.take().is_some() {
-                shared.feed.count_statement(Followed::Privately);
+        if self.is_private_to_caller()
+            && let Some(reader) = reader.take()
+        {
+            reader.make_private();
+            shared.feed.count_statement(Followed::Privately);
+        }
+        let kind = Kind::of(statement.sql.as_str());
+        // Only before a query, since one of Seawall's would take the transaction's snapshot too early.
+        if kind == Kind::Query && self.surroundings.is_none() {
+            self.surroundings = Some(self.read_surroundings().await.inspect_err(|_| {
+                reader.iter().for_each(Reader::make_private);
+            })?);
+        }
+        let changes = match kind {
+            // Nothing that it could do would change how it is treated, and it may hold locks that an
+            // analysis would wait for.
+            Kind::Query if reader.is_none() && self.writes == Some(Depth::Definitions) => {
+                Changes::default()
             }
-        }
-        // Nothing that it could do would change how it is treated.
-        if reader.is_none() && self.writes == Some(Depth::Definitions) {
-            self.note(Changes::unknown());
-            return Ok(());
-        }
-        if self.surroundings.is_none() {
-            // It fails in a transaction that has failed, where a `ROLLBACK TO` must still run.
-            self.surroundings = self.read_surroundings().await.ok();
-        }
-        if self.surroundings.is_none() {
-            reader.take().inspect(Reader::make_private);
-        }
-        let surroundings = self.surroundings.as_ref().unwrap_or(&shared.surroundings);
-        let (changes, reading) = shared.foresee(statement, surroundings, reader).await;
-        if let Some(reading) = reading {
-            reading.follow(&mut self.inner, statement, Server::Primary).await?;
-        }
+            _ => {
+                let surroundings = self.surroundings.as_ref().unwrap_or(&shared.surroundings);
+                let (changes, reading) =
+                    shared.foresee(statement, kind, surroundings, reader).await;
+                if let Some(reading) = reading {
+                    reading.follow(&mut self.inner, statement, Server::Primary).await?;
+                }
+                changes
+            }
+        };
         self.note(changes);
+        // Asked last, since this very statement may be its first write.
+        if self.is_private_to_caller() {
+            database::make_loads_private();
+        }
         Ok(())
+    }
+
+    /// Whether the caller's load sees through it what no other run of its body would.
+    fn is_private_to_caller(&self) -> bool {
+        self.private.is_some() && LoadId::of_caller() != self.begun_in
     }
 
     fn note(&mut self, Changes { writes, session }: Changes) {

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use super::graph::Dependencies;
 use super::hearing::Hearing;
 use crate::clock::{Clock, Time};
+use crate::rows::ChangeCount;
 
 impl Dependencies {
     /// Whether it has read from a followed database, at any depth.
@@ -45,6 +46,10 @@ impl Dependencies {
                 true => self.lapsed_for().is_none(),
                 false => first.is_current(clock, recent),
             })
+    }
+
+    pub fn has_lapsed_since(&self, count: ChangeCount) -> bool {
+        self.follows_rows() && self.hearings().iter().any(|it| it.has_lapsed_since(count))
     }
 
     /// For how long one of its databases has been silent past its `max_lag`, if one has.

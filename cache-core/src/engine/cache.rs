@@ -8,7 +8,6 @@ use super::digests::Digests;
 use super::lifetimes::Lifetimes;
 use super::outcome::Outcome;
 use super::report::Reporter;
-use super::row_use::RowUse;
 use crate::backend::MemoryFilters;
 use crate::clock::Clock;
 use crate::deps::Proof;
@@ -51,7 +50,9 @@ pub(crate) struct Engine {
     pub local_filter: MemoryFilters,
     /// Whether the backend had the Bloom filter when it was last asked.
     pub has_seen_filter: AtomicBool,
-    pub(super) row_use: RowUse,
+    /// These three tell whether it follows a database.
+    pub(super) has_read_rows: AtomicBool,
+    pub(super) has_loaded: AtomicBool,
     pub(super) may_query: bool,
     enabled: AtomicBool,
 }
@@ -109,7 +110,8 @@ impl Engine {
             schedule: Schedule::new(policy),
             local_filter: MemoryFilters::default(),
             has_seen_filter: AtomicBool::new(false),
-            row_use: RowUse::new(blueprint.has_database_in_key),
+            has_read_rows: blueprint.has_database_in_key.into(),
+            has_loaded: AtomicBool::new(false),
             may_query: blueprint.may_query,
             enabled: AtomicBool::new(true),
             scope,

@@ -7,6 +7,7 @@ use crate::deps::{Dependencies, Moment, Serial};
 use crate::entry::Entry;
 use crate::error::Refusal;
 use crate::hooks::SharedError;
+use crate::rows::ChangeCount;
 
 /// An answer with its type erased, so that a flight's leader can share it with its waiters.
 #[derive(Clone)]
@@ -56,9 +57,9 @@ impl Outcome {
         })
     }
 
-    /// Whether it was read from a database that has been silent for too long.
-    pub fn is_unheard(&self) -> bool {
-        self.dependencies().is_some_and(|it| it.follows_rows() && it.lapsed_for().is_some())
+    /// Whether it was read from a database that was silent for too long, at any time since `count`.
+    pub fn was_unheard_since(&self, count: ChangeCount) -> bool {
+        self.dependencies().is_some_and(|it| it.has_lapsed_since(count))
     }
 
     fn dependencies(&self) -> Option<&Arc<Dependencies>> {

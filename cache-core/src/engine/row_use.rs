@@ -3,36 +3,24 @@
 //! A value that is put, and a Bloom filter's "no", come from no statement. Nothing would end them when
 //! a row changes, so a cache that follows rows uses neither.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::cache::Engine;
 use super::report::Trouble;
 use crate::follow;
 use crate::scope::Action;
 
-#[derive(Default)]
-pub(crate) struct RowUse {
-    has_read_rows: AtomicBool,
-    has_loaded: AtomicBool,
-}
-
-impl RowUse {
-    pub fn new(has_database_in_key: bool) -> Self {
-        Self { has_read_rows: has_database_in_key.into(), ..Self::default() }
-    }
-}
-
 impl Engine {
     #[inline]
     pub fn follows_rows(&self) -> bool {
-        cfg!(feature = "databases") && self.row_use.has_read_rows.load(Relaxed)
+        cfg!(feature = "databases") && self.has_read_rows.load(Relaxed)
     }
 
     /// No load has shown yet whether it does.
     #[inline]
     fn may_follow_rows(&self) -> bool {
         cfg!(feature = "databases")
-            && !self.row_use.has_loaded.load(Relaxed)
+            && !self.has_loaded.load(Relaxed)
             && follow::has_any(self.process.id)
     }
 
@@ -45,14 +33,14 @@ impl Engine {
         if has_read_rows && !self.follows_rows() {
             self.begin_following_rows();
         }
-        if !self.row_use.has_loaded.load(Relaxed) {
-            self.row_use.has_loaded.store(true, Relaxed);
+        if !self.has_loaded.load(Relaxed) {
+            self.has_loaded.store(true, Relaxed);
         }
     }
 
     #[cold]
     fn begin_following_rows(&self) {
-        self.row_use.has_read_rows.store(true, Relaxed);
+        self.has_read_rows.store(true, Relaxed);
         for entry in self.local.entries(|entry| entry.meta.is_put()) {
             let key = entry.key().to_key();
             self.local.remove_if(&key, |entry| entry.meta.is_put());

@@ -95,7 +95,7 @@ impl Feed {
             name: options.name,
             private_to,
             max_lag: options.max_lag,
-            hearing: Arc::new(Hearing { clock, until: Time::ZERO.into() }),
+            hearing: Arc::new(Hearing::new(clock)),
             state: RwLock::new(state),
             sources: Mutex::default(),
             polls: Polls::default(),
@@ -197,7 +197,7 @@ impl Feed {
         state.incomplete_until.take_if(|number| *number <= complete_as_of.number);
         if state.incomplete_until.is_none() {
             state.heard_at = complete_as_of.began;
-            self.hearing.until.set(complete_as_of.began + self.max_lag);
+            self.hearing.extend_to(complete_as_of.began + self.max_lag);
         }
         drop(state);
         self.polls.end(poll, true);

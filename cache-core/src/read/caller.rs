@@ -15,6 +15,7 @@ use crate::entry::Entry;
 use crate::invalidate::Transaction;
 use crate::limits::WaitLimits;
 use crate::load::{Committed, Surroundings};
+use crate::rows::ChangeCount;
 
 /// The backend gets this long whatever the deadline, or `max_wait = "0s"` would refuse every hit.
 const SHORTEST_WAIT_FOR_BACKEND: Duration = Duration::from_millis(50);
@@ -54,6 +55,7 @@ pub(super) struct Frames {
 
 #[derive(Default)]
 pub(super) struct Waits {
+    pub changes_before: ChangeCount,
     /// The process's last event when it began to wait.
     pub since: Serial,
     /// How many loads it has waited for in vain.
@@ -212,7 +214,13 @@ impl<'a> Caller<'a> {
 
     pub(super) fn begin_waiting(&mut self) -> &mut Waits {
         let sources = &self.query.engine.process.sources;
-        let new = || Box::new(Waits { since: sources.serial(), ..Waits::default() });
+        let new = || {
+            Box::new(Waits {
+                changes_before: ChangeCount::now(),
+                since: sources.serial(),
+                ..Waits::default()
+            })
+        };
         self.waits.get_or_insert_with(new)
     }
 

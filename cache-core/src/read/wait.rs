@@ -1,7 +1,7 @@
 //! The step of a caller that has joined another's flight.
 
 use super::begin::{Next, begin};
-use super::caller::{AnsweredBy, Caller};
+use super::caller::{AnsweredBy, Caller, Waits};
 use super::peek;
 use crate::clock::Time;
 use crate::engine::Outcome;
@@ -41,13 +41,13 @@ pub(super) async fn wait<'a>(
 
     let clock = caller.query.engine.clock();
     let deadline = caller.deadline();
-    let since = caller.begin_waiting().since;
+    let Waits { since, changes_before, .. } = *caller.begin_waiting();
     let outcome = waiter.outcome(clock, deadline).await;
     let is_first = outcome.is_some()
         && !std::mem::replace(&mut caller.begin_waiting().has_outlasted_flight, true);
     let outcome = match outcome {
         // Nothing tells whether its rows had changed before this caller came.
-        Some(outcome) if is_first && outcome.is_unheard() => None,
+        Some(outcome) if is_first && outcome.was_unheard_since(changes_before) => None,
         Some(_) if caller.accept.excludes_load(waiter.leader_refresh) => None,
         Some(outcome) if outcome.was_overtaken_by(since) => None,
         Some(Outcome::Stale(_)) if !caller.accept.takes_stale() => None,

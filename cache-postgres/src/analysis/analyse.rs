@@ -6,12 +6,13 @@ use sqlx::postgres::PgArguments;
 use sqlx::{Arguments, AssertSqlSafe, Connection, Executor, PgConnection, Row};
 
 use super::calls::Calls;
+use super::condition::UNUSED_PARAMETERS;
 use super::plan::Plan;
 use super::reads::reads;
 use super::relation::{Relation, describe_relations};
 use super::result::{Analysis, Doubt};
 use crate::error::Error;
-use crate::lexer::literal;
+use crate::lexer::{literal, shift_parameters};
 use crate::session::{SERVER, Surroundings};
 
 /// With these, each join looks its rows up by key, no scan is left out, and the plan holds for any values.
@@ -59,7 +60,9 @@ pub(crate) async fn analyse(
     // Behind a pooler, other clients have used this connection.
     let name = format!("seawall_{:x}", RandomState::new().hash_one(subject.sql));
     // As a prepared query, which can hold only one statement.
-    let prepare = format!("PREPARE {name}{types} AS {}", subject.sql);
+    let unused = ["bool"; UNUSED_PARAMETERS].join(", ");
+    let sql = shift_parameters(subject.sql, UNUSED_PARAMETERS);
+    let prepare = format!("PREPARE {name} ({unused}{types}) AS {sql}");
     sqlx::query(AssertSqlSafe(prepare)).persistent(false).execute(&mut *transaction).await?;
 
     // A rollback doesn't remove a prepared statement, and after an error nothing else can.
@@ -92,14 +95,14 @@ async fn enter(
     Ok((row.try_get(0)?, row.try_get(1)?))
 }
 
-/// The types that the driver sends, as `PREPARE` takes them.
+/// The types that the driver sends, each after a comma.
 async fn parameter_list(
     connection: &mut PgConnection,
     arguments: Option<&PgArguments>,
 ) -> Result<String, Error> {
     let Some(arguments) = arguments.filter(|it| it.len() > 0) else { return Ok(String::new()) };
     let types: Vec<_> = (1..=arguments.len()).map(|it| format!("pg_typeof(${it})")).collect();
-    let sql = format!("SELECT '(' || array_to_string(ARRAY[{}], ', ') || ')'", types.join(", "));
+    let sql = format!("SELECT ', ' || array_to_string(ARRAY[{}], ', ')", types.join(", "));
     let query = sqlx::query_scalar_with(AssertSqlSafe(sql), arguments.clone());
     Ok(query.persistent(false).fetch_one(connection).await?)
 }
@@ -113,15 +116,15 @@ async fn inspect(
     let texts_of =
         |relations: &[Relation]| relations.iter().flat_map(|it| it.texts.clone()).collect();
     let mut calls = Calls::default();
-    let named: Vec<_> = texts_of(&describe_relations(connection, LOCKED).await?);
-    calls.add_sources(connection, [vec![sql.to_owned()], named].concat()).await?;
+    let named = describe_relations(connection, LOCKED).await?;
+    calls.add_statement(connection, sql, texts_of(&named)).await?;
     let effects = calls.effects();
     let doubts = calls.session_doubts(&surroundings.settings);
     if goal == Goal::Effects || !doubts.is_empty() {
         return Ok(Analysis { effects, reads: None, doubts });
     }
 
-    let (plan, types) = plan(connection, name).await?;
+    let (plan, types) = plan(connection, name, !calls.may_hide_casts(&named)).await?;
     // Planning has locked partitions, and what the functions read that it has inlined or run.
     let relations = describe_relations(connection, LOCKED).await?;
     calls.add_sources(connection, texts_of(&relations)).await?;
@@ -134,17 +137,18 @@ async fn inspect(
 }
 
 /// The generic plan, and its parameters' types.
-async fn plan(connection: &mut PgConnection, name: &str) -> Result<(Plan, Vec<u32>), Error> {
+async fn plan(
+    connection: &mut PgConnection,
+    name: &str,
+    trusts_casts: bool,
+) -> Result<(Plan, Vec<u32>), Error> {
     let sql = "SELECT parameter_types::oid[]::int8[] FROM pg_prepared_statements WHERE name = $1";
     let query = sqlx::query_scalar(sql).bind(name).persistent(false);
     let types: Vec<i64> = query.fetch_one(&mut *connection).await?;
-    let types: Vec<u32> = types.into_iter().map(|oid| oid as u32).collect();
-    let nulls = match types.len() {
-        0 => String::new(),
-        count => format!("({})", vec!["NULL"; count].join(", ")),
-    };
-    let explain = format!("EXPLAIN (VERBOSE, COSTS OFF, FORMAT JSON) EXECUTE {name}{nulls}");
+    let nulls = vec!["NULL"; types.len()].join(", ");
+    let types: Vec<u32> = types.into_iter().skip(UNUSED_PARAMETERS).map(|oid| oid as u32).collect();
+    let explain = format!("EXPLAIN (VERBOSE, COSTS OFF, FORMAT JSON) EXECUTE {name} ({nulls})");
     let row = connection.fetch_one(AssertSqlSafe(explain)).await?;
-    let plan = Plan::read(row.try_get_unchecked(0)?, &types);
+    let plan = Plan::read(row.try_get_unchecked(0)?, &types, trusts_casts);
     Ok((plan.ok_or_else(|| Error::unreadable("a plan that is nested so deeply"))?, types))
 }

@@ -6,6 +6,7 @@
 use super::condition::{Condition, Operand, Value};
 use super::plan::Scan;
 use super::relation::{Class, Column, Relation};
+use crate::lexer::tokens;
 
 /// A row meets it if it meets any of its terms.
 pub(super) type Bound<'a> = Vec<Term<'a>>;
@@ -45,6 +46,9 @@ pub(super) struct Bounds<'a> {
     /// False where a collation may make unequal texts equal, which a plan doesn't always show.
     pub trusts_text: bool,
     pub has_views: bool,
+    /// False where a view names a table that has partitions or heirs. A plan calls their columns as
+    /// they were called when the view was made.
+    pub trusts_family_names: bool,
 }
 
 impl Term<'_> {
@@ -89,11 +93,15 @@ impl<'a> Bounds<'a> {
     }
 
     /// Whether a probe sees at least the rows that the scan does. A view reads with its owner's
-    /// rights, and a partition is read under its parent's policies.
+    /// rights, and a partition is read under its parent's policies. A policy's subquery is run for
+    /// the rows that it hides too, and so must be followed for those.
     fn can_probe(&self, Bounded { scan, chosen, .. }: &Bounded<'_>) -> bool {
         let relation = self.scans[*scan].relation;
+        let has_subquery =
+            || relation.texts.iter().flat_map(|it| tokens(it)).any(|it| it.is("select"));
         chosen.iter().all(|term| term.column.is_readable)
-            && !(relation.has_row_security && (self.has_views || relation.is_in_family))
+            && !(relation.has_row_security
+                && (self.has_views || relation.is_in_family || has_subquery()))
     }
 
     fn bounds_in(&self, condition: &'a Condition, scan: usize) -> Vec<Bound<'a>> {
@@ -130,7 +138,9 @@ impl<'a> Bounds<'a> {
     fn column(&self, operand: &Operand) -> Option<(usize, &'a Column, Class)> {
         let Operand::Column { alias, name, cast } = operand else { return None };
         let scan = self.scans.iter().position(|it| it.scan.alias == *alias)?;
-        let column = self.scans[scan].relation.column(name)?;
+        let relation = self.scans[scan].relation;
+        let column =
+            relation.column(name).filter(|_| self.trusts_family_names || !relation.is_in_family)?;
         let class = column.class().filter(|class| cast.is_none_or(|cast| cast == *class))?;
         (class != Class::Text || self.trusts_text).then_some((scan, column, class))
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 use sqlx::PgConnection;
 
+use super::relation::{Column, Relation};
 use super::result::{Doubt, Effects};
 use crate::error::Error;
 use crate::lexer::{Token, tokens};
@@ -38,8 +39,10 @@ struct Routine {
     name: String,
     is_call: bool,
     volatility: char,
-    /// Whether it is immutable, and written in C or part of an extension.
+    /// Whether it is immutable, and written in C or part of an extension. Or it is part of one that
+    /// is known to read no table.
     is_trusted: bool,
+    can_be_inlined: bool,
     body: String,
 }
 
@@ -57,7 +60,11 @@ pub(super) struct Calls {
     /// Those that run when the statement does, where a plan can't show what they read.
     run: BTreeSet<String>,
     words: BTreeSet<String>,
+    /// The names in views, policies and functions.
+    pub stored_names: BTreeSet<String>,
     routines: Vec<Routine>,
+    /// Whether it calls a user's function that has arguments, trusted or not, and could be inlined.
+    may_inline: bool,
     pub names_loose_collation: bool,
 }
 
@@ -96,7 +103,20 @@ fn settings_named<'a>(
 }
 
 impl Calls {
-    /// Adds SQL that is to be planned. The planner may put a function's body in place of its call.
+    /// Adds the statement itself, with the SQL of the views and policies that it uses.
+    pub async fn add_statement(
+        &mut self,
+        connection: &mut PgConnection,
+        sql: &str,
+        mut stored: Vec<String>,
+    ) -> Result<(), Error> {
+        let text: Vec<_> = tokens(sql).collect();
+        self.note_as_run(&unshown_parts(&text).cloned().collect::<Vec<_>>());
+        stored.extend(self.look_up(connection, vec![text]).await?);
+        self.add_sources(connection, stored).await
+    }
+
+    /// Adds SQL that the database keeps. The planner may put a function's body in place of its call.
     pub async fn add_sources(
         &mut self,
         connection: &mut PgConnection,
@@ -104,6 +124,8 @@ impl Calls {
     ) -> Result<(), Error> {
         while !sources.is_empty() {
             let texts: Vec<Vec<_>> = sources.iter().map(|sql| tokens(sql).collect()).collect();
+            self.stored_names
+                .extend(texts.iter().flatten().filter_map(Token::name).map(str::to_owned));
             for text in &texts {
                 self.note_as_run(&unshown_parts(text).cloned().collect::<Vec<_>>());
             }
@@ -157,6 +179,7 @@ impl Calls {
         let mut found: Found =
             serde_json::from_str(&json).map_err(|_| Error::unreadable("the catalog"))?;
         self.names_loose_collation |= found.names_loose_collation;
+        self.may_inline |= found.routines.iter().any(|it| it.is_call && it.can_be_inlined);
         found.routines.retain(|routine| !routine.is_trusted);
         let bodies = found.routines.iter().map(|routine| routine.body.clone()).collect();
         self.routines.extend(found.routines);
@@ -182,6 +205,16 @@ impl Calls {
     pub fn may_have_folded_reads(&self) -> bool {
         let reads = |it: &Routine| tokens(&it.body).any(|word| word.is_any("from table execute"));
         self.routines.iter().any(|it| it.volatility == 'i') && self.routines.iter().any(reads)
+    }
+
+    /// Whether a value may have passed through another type with no word of that in the plan: as an
+    /// argument of an inlined function, as a column that a join merges, or as a branch of a `CASE`.
+    pub fn may_hide_casts(&self, relations: &[Relation]) -> bool {
+        let has = |words| self.texts.iter().flatten().any(|token| token.is_any(words));
+        let mut columns = relations.iter().flat_map(|relation| &relation.columns);
+        let has_lossy_type = columns.any(Column::is_lossy)
+            || has("bpchar char character real float float4 float8 double");
+        self.may_inline || (has_lossy_type && has("using natural case"))
     }
 
     /// Whether the table has an alias with a list of columns, which a plan then calls by those names.

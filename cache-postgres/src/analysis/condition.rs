@@ -5,6 +5,9 @@ use super::relation::Class;
 use crate::lexer::{Token, literal, tokens};
 
 const DEEPEST: usize = 64;
+/// Before version 17, a plan prints a subquery's result as `$1`, just as a bound value. So a statement
+/// is planned with this many unused parameters before its own.
+pub(super) const UNUSED_PARAMETERS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Condition {
@@ -67,6 +70,8 @@ fn nest(tokens: &mut impl Iterator<Item = Token>, depth: usize) -> Option<Vec<No
 pub(super) struct Parser<'a> {
     /// Each parameter's type, or `None` where the plan has a value of its own with that number.
     pub parameter_types: &'a [Option<u32>],
+    /// A plan doesn't print an implicit cast that is inside another, as one through `char(n)` or `real`.
+    pub trusts_casts: bool,
 }
 
 impl Parser<'_> {
@@ -106,9 +111,10 @@ impl Parser<'_> {
         match nodes {
             [Node::Parentheses(inner)] => self.operand(inner),
             [Node::Token(Token::Parameter(number))] => {
+                let number = number.checked_sub(UNUSED_PARAMETERS)?;
                 let type_oid = (*self.parameter_types.get(number.checked_sub(1)?)?)?;
                 let (class, is_array) = Class::of_type(type_oid)?;
-                value(format!("${number}"), class, is_array, vec![*number])
+                value(format!("${number}"), class, is_array, vec![number])
             }
             [Node::Token(Token::Number(digits))] if digits.parse::<i64>().is_ok() => {
                 value(digits.clone(), Class::Integer, false, Vec::new())
@@ -135,7 +141,7 @@ impl Parser<'_> {
             let sql = format!("{}::{name}{}", literal(text), if is_array { "[]" } else { "" });
             return Some(Operand::Value(Value { sql, class, is_array, parameters: Vec::new() }));
         }
-        match self.operand(std::slice::from_ref(subject))? {
+        match self.operand(std::slice::from_ref(subject)).filter(|_| self.trusts_casts)? {
             Operand::Column { alias, name, cast }
                 if !is_array && cast.is_none_or(|it| it == class) =>
             {
@@ -178,7 +184,9 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Condition {
-        Parser { parameter_types: &[Some(20), Some(25), None, Some(701)] }.parse(text)
+        let parameter_types = &[Some(20), Some(25), None, Some(701)];
+        let text = crate::lexer::shift_parameters(text, UNUSED_PARAMETERS);
+        Parser { parameter_types, trusts_casts: true }.parse(&text)
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::condition::{Condition, Parser};
+use super::condition::{Condition, Parser, UNUSED_PARAMETERS};
 use crate::lexer::{Token, tokens};
 
 /// These pass on each row or none, whatever the others are. A `Limit` or an `Aggregate` doesn't.
@@ -72,12 +72,12 @@ struct Output {
 }
 
 impl Plan {
-    pub fn read(json: &str, parameter_types: &[u32]) -> Option<Self> {
+    pub fn read(json: &str, parameter_types: &[u32], trusts_casts: bool) -> Option<Self> {
         let whole: serde_json::Value = serde_json::from_str(json).ok()?;
         let [Explained { plan }] = <[Explained; 1]>::deserialize(&whole).ok()?;
         let mut parameter_types: Vec<_> = parameter_types.iter().copied().map(Some).collect();
         plan.hide_own_parameters(&mut parameter_types);
-        let parser = Parser { parameter_types: &parameter_types };
+        let parser = Parser { parameter_types: &parameter_types, trusts_casts };
         let mut walk = Walk { parser, scans: Vec::new(), branches: Vec::new(), last_branch: 0 };
         walk.visit(&plan);
         let mut expressions = Vec::new();
@@ -98,11 +98,12 @@ fn collect_texts(json: &serde_json::Value, texts: &mut Vec<String>) {
 }
 
 impl Node {
-    /// Before version 17, a subquery's result is printed as `$1`, just as a bound value is.
+    /// For a plan with so many values of its own that their numbers reach the statement's.
     fn hide_own_parameters(&self, types: &mut [Option<u32>]) {
         for token in tokens(&self.subplan_name) {
-            if let Token::Parameter(number @ 1..) = token
-                && let Some(type_oid) = types.get_mut(number - 1)
+            if let Token::Parameter(number) = token
+                && let Some(place) = number.checked_sub(UNUSED_PARAMETERS + 1)
+                && let Some(type_oid) = types.get_mut(place)
             {
                 *type_oid = None;
             }

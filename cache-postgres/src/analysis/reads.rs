@@ -48,6 +48,8 @@ pub(super) fn reads(
         scans: &scans,
         trusts_text: !calls.names_loose_collation && columns.all(|it| it.is_deterministic),
         has_views: relations.iter().any(Relation::is_view),
+        trusts_family_names: !stored()
+            .any(|it| it.is_in_family && calls.stored_names.contains(&it.name)),
     };
     let bounded = if obstacle.is_none() { bounds.choose() } else { Vec::new() };
 
@@ -89,6 +91,9 @@ fn describe(bounded: &Bounded<'_>, scans: &[Located<'_>]) -> String {
 }
 
 fn why_whole(relation: &Relation, bounds: &Bounds<'_>) -> String {
+    if relation.is_in_family && !bounds.trusts_family_names {
+        return "it has partitions or heirs, and is read through a view".to_owned();
+    }
     let keys = relation.columns.iter().filter(|column| relation.key_place(column).is_some());
     let keys: Vec<_> = keys.map(|column| column.name.as_str()).collect();
     let collation = match bounds.trusts_text {

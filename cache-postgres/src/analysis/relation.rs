@@ -84,6 +84,11 @@ impl Class {
 }
 
 impl Column {
+    /// Whether it is a `char(n)`, a `name` or a float, to which a key is cast without being asked.
+    pub fn is_lossy(&self) -> bool {
+        matches!(self.type_oid, 1042 | 19 | 700 | 701)
+    }
+
     pub fn class(&self) -> Option<Class> {
         let (class, is_array) = Class::of_type(self.type_oid)?;
         (!is_array && self.is_deterministic).then_some(class)

@@ -66,9 +66,7 @@ impl Doubt {
     /// What becomes of the value.
     pub fn outcome(&self) -> Followed {
         match self {
-            Self::Unwatched(_) | Self::Unwatchable(_) | Self::HidesReads(_) | Self::Writes => {
-                Followed::Not
-            }
+            Self::Unwatched(_) | Self::Unwatchable(_) | Self::HidesReads(_) => Followed::Not,
             _ => Followed::Privately,
         }
     }

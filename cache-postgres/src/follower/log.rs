@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use cache_core::database::{RowHash, Table, TableId};
 use sqlx::postgres::PgRow;
@@ -36,7 +37,9 @@ pub(super) struct Page {
     pub until: Snapshot,
     /// A standby that has replayed this far sees all that `present` does.
     pub wal: String,
-    pub needs_upkeep: bool,
+    pub fuse_is_near: bool,
+    /// How long ago any process last did the upkeep.
+    pub mark_age: Duration,
     pub entries: Vec<Entry>,
 }
 
@@ -57,7 +60,8 @@ pub(super) struct Schema {
 }
 
 async fn call(connection: &mut PgConnection, mode: &str, query: &str) -> sqlx::Result<Vec<PgRow>> {
-    connection.fetch_all(AssertSqlSafe(format!("{mode}; {query}"))).await
+    let sql = format!("{mode}; SET LOCAL statement_timeout = '5s'; {query}");
+    connection.fetch_all(AssertSqlSafe(sql)).await
 }
 
 fn text(row: &PgRow, column: &str) -> sqlx::Result<Option<String>> {
@@ -80,6 +84,7 @@ pub(super) async fn poll(
     let present = snapshot("present")?;
     let logged_up_to = row.try_get::<i64, _>("logged_up_to")?.cast_unsigned();
     let Some(headroom) = logged_up_to.checked_sub(present.horizon) else { return Ok(None) };
+    let mark_age: Option<f64> = row.try_get("mark_age")?;
     let changes = text(&row, "changes")?.unwrap_or_default();
     let entries = changes.split_terminator(';').map(Entry::parse).collect::<Option<_>>();
     Ok(Some(Page {
@@ -89,7 +94,10 @@ pub(super) async fn poll(
         until: snapshot("until")?,
         present,
         wal: text(&row, "wal")?.unwrap_or_default(),
-        needs_upkeep: row.try_get("mark_is_due")? || headroom < HEADROOM / 2,
+        fuse_is_near: headroom < HEADROOM / 2,
+        mark_age: mark_age
+            .and_then(|it| Duration::try_from_secs_f64(it).ok())
+            .unwrap_or(Duration::MAX),
         entries: entries.ok_or_else(unreadable)?,
     }))
 }
@@ -124,9 +132,16 @@ pub(super) async fn raise_fuse(connection: &mut PgConnection) -> Result<(), Erro
     Ok(())
 }
 
-pub(super) async fn prune(connection: &mut PgConnection) -> Result<(), Error> {
-    call(connection, TO_WRITE, "SELECT seawall.prune()").await?;
-    Ok(())
+/// True if there is more to delete.
+pub(super) async fn prune(connection: &mut PgConnection) -> Result<bool, Error> {
+    let rows = call(connection, TO_WRITE, "SELECT seawall.prune()").await?;
+    Ok(rows.iter().any(|row| row.try_get(0).unwrap_or(false)))
+}
+
+/// The end of the write-ahead log.
+pub(super) async fn wal(connection: &mut PgConnection) -> Result<String, Error> {
+    let row = connection.fetch_one("SELECT pg_current_wal_insert_lsn()::text").await?;
+    Ok(row.try_get(0)?)
 }
 
 pub(super) async fn schema(connection: &mut PgConnection) -> Result<Schema, Error> {

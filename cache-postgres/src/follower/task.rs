@@ -1,40 +1,29 @@
 //! The loop of polls, and what each does with what it finds.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use cache_core::database::{Change, Depth, Feed, Poll};
-use parking_lot::{Mutex, RwLock};
 use sqlx::{PgConnection, PgPool};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::connection::{OwnConnection, in_time};
+use super::latest::Latest;
 use super::log::{self, Entry, Page, Schema};
 use super::snapshot::Snapshot;
+use super::upkeep::Upkeep;
 use crate::definitions::Definitions;
 use crate::error::Error;
 
 /// Reading the definitions costs more than a poll, so a busy database is asked for them this often.
 const DEFINITIONS_EVERY: Duration = Duration::from_millis(200);
-/// A connection that is silent for this long is replaced.
-const LONGEST_ROUND_TRIP: Duration = Duration::from_secs(5);
 /// After a failure, writers can't make it poll faster than this.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
-/// Each lapse of the fuse takes one upkeep, and a new epoch one more poll.
-const MOST_UPKEEPS: u32 = 3;
-
-/// What the follower has last found, for the statements.
-#[derive(Default)]
-pub(crate) struct Latest {
-    pub definitions: RwLock<Arc<Definitions>>,
-    /// A digest of the database's own epoch.
-    pub epoch: AtomicU64,
-    /// How far a standby must have replayed to see every change that has been applied.
-    pub wal: Mutex<String>,
-    pub failure: Mutex<Option<String>>,
-}
+/// One raise of the fuse is enough, unless the epoch changes meanwhile.
+const MOST_RAISES: u32 = 3;
 
 pub(crate) struct Follower {
     pub feed: Arc<Feed>,
@@ -45,6 +34,13 @@ pub(crate) struct Follower {
     pub role: String,
     pub poll_every: Duration,
     pub max_lag: Duration,
+}
+
+/// What lasts from one poll to the next.
+struct State {
+    connection: Option<OwnConnection>,
+    cursor: Option<Cursor>,
+    upkeep: Upkeep,
 }
 
 /// How far the log has been applied.
@@ -63,38 +59,30 @@ struct Checked {
     at: Instant,
 }
 
-async fn in_time<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let timed_out = |_| sqlx::Error::Io(std::io::ErrorKind::TimedOut.into());
-    timeout(LONGEST_ROUND_TRIP, call).await.map_err(timed_out)?
-}
-
 impl Follower {
     /// Polls until the pool is closed. If the first poll fails, it only tells `started`.
     pub async fn run(self, started: oneshot::Sender<Result<(), Error>>) {
-        let (mut connection, mut cursor, mut started) = (None, None, Some(started));
+        let mut state = State { connection: None, cursor: None, upkeep: Upkeep::new() };
+        let first = self.take_turn(&mut state).await;
+        let has_failed = first.is_err();
+        if started.send(first).is_err() || has_failed {
+            return;
+        }
         while !self.pool.is_closed() {
-            let poll = self.feed.begin_poll();
-            let result =
-                self.poll(poll, &mut connection, &mut cursor).await.map_err(|it| match it {
-                    Error::Database(error) => Error::of_own_schema(error, &self.role),
-                    other => other,
-                });
-            if let Err(error) = &result {
-                self.note_failure(error, started.is_some());
-                self.feed.fail(poll);
-                connection = None;
-                cursor.iter_mut().for_each(|cursor: &mut Cursor| cursor.checked = None);
-            } else if self.latest.failure.lock().take().is_some() {
-                tracing::info!(database = self.feed.name(), "the database is heard again");
-            }
-            let has_failed = result.is_err();
-            if started.take().is_some_and(|it| it.send(result).is_err() || has_failed) {
-                return;
-            }
-            if has_failed {
-                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
-            }
             let _ = timeout(self.until_next_poll(), self.feed.until_asked()).await;
+            let was_failing = self.latest.failure.lock().is_some();
+            let database = self.feed.name();
+            match self.take_turn(&mut state).await {
+                Ok(()) if was_failing => tracing::info!(database, "the database is heard again"),
+                Ok(()) => {}
+                Err(error) => {
+                    if !was_failing {
+                        let message = "the database's changes can't be read; after `max_lag`, its entries are misses";
+                        tracing::warn!(database, %error, "{message}");
+                    }
+                    tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+                }
+            }
         }
         *self.latest.failure.lock() = Some("the pool is closed".into());
     }
@@ -105,69 +93,58 @@ impl Follower {
         self.poll_every - Duration::from_nanos((now.as_nanos() % self.poll_every.as_nanos()) as u64)
     }
 
-    fn note_failure(&self, error: &Error, is_starting: bool) {
-        if self.latest.failure.lock().replace(error.to_string()).is_none() && !is_starting {
-            tracing::warn!(
-                database = self.feed.name(),
-                %error,
-                "the database's changes can't be read; after `max_lag`, its entries are misses"
-            );
+    async fn take_turn(&self, state: &mut State) -> Result<(), Error> {
+        let poll = self.feed.begin_poll();
+        let result = self.poll(poll, state).await.map_err(|error| match error {
+            Error::Database(error) => Error::of_own_schema(error, &self.role),
+            other => other,
+        });
+        *self.latest.failure.lock() = result.as_ref().err().map(Error::to_string);
+        if result.is_err() {
+            self.feed.fail(poll);
+            state.connection = None;
+            if let Some(cursor) = &mut state.cursor {
+                cursor.checked = None;
+            }
         }
+        result
     }
 
-    /// Through a copy of the pool's options, so that the user's `after_connect` runs.
-    async fn connect(&self) -> Result<PgConnection, Error> {
-        let options = self.pool.options().clone().max_connections(1).min_connections(0);
-        let pool = options.connect_lazy_with((*self.pool.connect_options()).clone());
-        Ok(pool.acquire().await?.detach())
-    }
-
-    async fn poll(
-        &self,
-        poll: Poll,
-        connection: &mut Option<PgConnection>,
-        cursor: &mut Option<Cursor>,
-    ) -> Result<(), Error> {
-        let connection = match connection {
+    async fn poll(&self, poll: Poll, state: &mut State) -> Result<(), Error> {
+        let State { connection, cursor, upkeep } = state;
+        let should_reconnect = self.latest.should_reconnect.swap(false, Relaxed);
+        if let Some(connection) = connection {
+            connection.renew_if_due(&self.pool, should_reconnect).await;
+        }
+        let OwnConnection { inner: connection, .. } = match connection {
             Some(connection) => connection,
-            None => connection.insert(in_time(self.connect()).await?),
+            None => connection.insert(in_time(OwnConnection::open(&self.pool)).await?),
         };
-        let mut upkeeps = 0;
         loop {
-            let since = cursor.as_ref().map(|it| (&it.snapshot, it.epoch.as_str()));
-            let Some(page) = in_time(log::poll(connection, since)).await? else {
-                upkeeps += 1;
-                if upkeeps > MOST_UPKEEPS {
-                    return Err(Error::unreadable("a log of changes whose upkeep has no effect"));
-                }
-                in_time(log::raise_fuse(connection)).await?;
-                continue;
-            };
+            let mut page = next_page(connection, cursor.as_ref()).await?;
             let Some(cursor) = cursor.as_mut().filter(|cursor| cursor.goes_on_in(&page)) else {
-                let schema = in_time(log::schema(connection)).await?;
-                *cursor = Some(self.start_over(&page, schema, cursor.is_some()));
+                *cursor = Some(self.start_over(connection, page, cursor.is_some()).await?);
                 continue;
             };
             let is_last = page.until == page.present;
-            let needs_upkeep = page.needs_upkeep;
-            let checked = self.check_definitions(poll, connection, cursor, &page).await?;
+            upkeep.note(&page);
+            let checked = self.check_definitions(poll, connection, cursor, &mut page).await?;
             self.apply(cursor, page);
             if is_last {
                 self.feed.succeed(poll, checked);
-                return if needs_upkeep { self.keep_up(connection).await } else { Ok(()) };
+                return upkeep.run_if_due(connection).await;
             }
         }
     }
 
-    /// Another process may be at it, and then a lock times out. The next poll tries again.
-    async fn keep_up(&self, connection: &mut PgConnection) -> Result<(), Error> {
-        in_time(log::raise_fuse(connection)).await?;
-        in_time(log::prune(connection)).await
-    }
-
     /// Ends every entry, and goes back to the oldest change that the log still has. With those in its
     /// history, this process can use the records that others have stored.
-    fn start_over(&self, page: &Page, schema: Schema, has_run: bool) -> Cursor {
+    async fn start_over(
+        &self,
+        connection: &mut PgConnection,
+        mut page: Page,
+        has_run: bool,
+    ) -> Result<Cursor, Error> {
         if has_run {
             tracing::warn!(
                 database = self.feed.name(),
@@ -175,13 +152,22 @@ impl Follower {
                  has fallen behind its log"
             );
         }
-        self.publish(page, &schema);
-        self.restart(page, &schema, page.floor.position());
-        Cursor { epoch: page.epoch.clone(), snapshot: page.floor.clone(), schema, checked: None }
+        let schema = in_time(log::schema(connection)).await?;
+        self.publish(connection, &mut page, &schema).await?;
+        self.restart(&page, &schema, page.floor.position());
+        Ok(Cursor { epoch: page.epoch, snapshot: page.floor, schema, checked: None })
     }
 
     /// Call it before the feed is told. A load that has the old analyses has then begun before that.
-    fn publish(&self, page: &Page, schema: &Schema) {
+    async fn publish(
+        &self,
+        connection: &mut PgConnection,
+        page: &mut Page,
+        schema: &Schema,
+    ) -> Result<(), Error> {
+        // The schema was read after the page, and a standby must have that too.
+        page.wal = in_time(log::wal(connection)).await?;
+        self.latest.wal.lock().clone_from(&page.wal);
         *self.latest.definitions.write() = Arc::new(Definitions {
             server: page.server.clone(),
             epoch: page.epoch.clone(),
@@ -189,6 +175,7 @@ impl Follower {
             ..Definitions::default()
         });
         self.latest.epoch.store(xxh3_64_with_seed(page.epoch.as_bytes(), 0), Relaxed);
+        Ok(())
     }
 
     fn restart(&self, page: &Page, schema: &Schema, position: u64) {
@@ -202,7 +189,7 @@ impl Follower {
         poll: Poll,
         connection: &mut PgConnection,
         cursor: &mut Cursor,
-        page: &Page,
+        page: &mut Page,
     ) -> Result<Poll, Error> {
         let position = page.present.position();
         let is_unknown =
@@ -219,7 +206,7 @@ impl Follower {
             _ => {
                 let schema = in_time(log::schema(connection)).await?;
                 if schema != cursor.schema {
-                    self.publish(page, &schema);
+                    self.publish(connection, page, &schema).await?;
                     match schema.digest == cursor.schema.digest {
                         true => self.feed.set_tables(&schema.tables),
                         false => self.restart(page, &schema, cursor.snapshot.position()),
@@ -235,7 +222,7 @@ impl Follower {
 
     fn apply(&self, cursor: &mut Cursor, page: Page) {
         // On an idle server the log's end may stay ahead of any standby, so it moves only with a commit.
-        if page.until != cursor.snapshot || self.latest.wal.lock().is_empty() {
+        if page.until != cursor.snapshot {
             *self.latest.wal.lock() = page.wal;
         }
         let change = |Entry { relation, transactions, rows }| {
@@ -246,6 +233,18 @@ impl Follower {
         self.feed.apply(&changes, page.until.stamp());
         cursor.snapshot = page.until;
     }
+}
+
+/// The changes since `cursor`. If the fuse has been passed, it is raised first.
+async fn next_page(connection: &mut PgConnection, cursor: Option<&Cursor>) -> Result<Page, Error> {
+    let since = cursor.map(|it| (&it.snapshot, it.epoch.as_str()));
+    for _ in 0..MOST_RAISES {
+        if let Some(page) = in_time(log::poll(connection, since)).await? {
+            return Ok(page);
+        }
+        in_time(log::raise_fuse(connection)).await?;
+    }
+    Err(Error::unreadable("a log of changes whose upkeep has no effect"))
 }
 
 impl Cursor {

@@ -48,7 +48,7 @@ END $$;
 -- to a mark, and asks again. It is STABLE, so that all of it is read under one snapshot.
 CREATE FUNCTION seawall.poll(
   since pg_snapshot, since_epoch uuid,
-  OUT epoch uuid, OUT floor pg_snapshot, OUT logged_up_to int8, OUT mark_is_due bool,
+  OUT epoch uuid, OUT floor pg_snapshot, OUT logged_up_to int8, OUT mark_age float8,
   OUT present pg_snapshot, OUT until pg_snapshot, OUT wal pg_lsn, OUT changes text
 ) LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
@@ -63,8 +63,7 @@ BEGIN
   wal := pg_current_wal_insert_lsn();
   SELECT s.epoch, s.floor, s.logged_up_to INTO epoch, floor, logged_up_to
   FROM seawall.state s WHERE s.is_only AND s.home = seawall.home();
-  mark_is_due := coalesce((SELECT now() NOT BETWEEN m.made_at - interval '10 s' AND m.made_at + interval '10 s'
-    FROM seawall.marks m ORDER BY m.position DESC LIMIT 1), true);
+  SELECT abs(extract(epoch FROM now() - m.made_at)) INTO mark_age FROM seawall.marks m ORDER BY m.position DESC LIMIT 1;
   IF since_epoch IS DISTINCT FROM epoch OR since IS NULL OR since::text = present::text THEN
     RETURN;
   END IF;
@@ -79,17 +78,19 @@ BEGIN
       UNION ALL
       SELECT * FROM seawall.changes WHERE xid = ANY (ARRAY(
         SELECT was_open FROM pg_snapshot_xip(since) was_open WHERE pg_visible_in_snapshot(was_open, until)))
-    ) c WHERE pg_visible_in_snapshot(c.xid, until)
+    ) c WHERE pg_visible_in_snapshot(c.xid, until) LIMIT 300001
   ), crowded AS MATERIALIZED (
     SELECT relation, min(xid) AS first, max(xid) AS last FROM found
     GROUP BY relation HAVING sum(1 + coalesce(cardinality(keys), 0)) > 250000
   )
-  SELECT string_agg(line, ';') INTO changes FROM (
+  -- With more than a poll can read in good time, anything may have changed.
+  SELECT CASE WHEN (SELECT count(*) FROM found) > 300000 THEN concat('0 0 ', pg_snapshot_xmax(until)::text::int8 - 1)
+  ELSE (SELECT string_agg(line, ';') FROM (
     SELECT concat_ws(' ', relation, xid, xid, keys) FROM found
     WHERE relation NOT IN (SELECT relation FROM crowded)
     UNION ALL
     SELECT concat_ws(' ', relation, first, last) FROM crowded
-  ) lines (line);
+  ) lines (line)) END INTO changes;
 END $$;
 
 -- The first step of upkeep: begins an epoch if none has, and raises the fuse.
@@ -105,7 +106,6 @@ BEGIN
     fuse := greatest(fuse, pg_sequence_last_value('seawall.fuse'));
   ELSE
     DELETE FROM seawall.state WHERE true;
-    DELETE FROM seawall.changes WHERE true;
     DELETE FROM seawall.marks WHERE true;
     DELETE FROM seawall.origin WHERE true;
     epoch := gen_random_uuid();
@@ -145,31 +145,33 @@ BEGIN
   INSERT INTO seawall.marks VALUES (seawall.position_of(present), present, now()) ON CONFLICT DO NOTHING;
 END $$;
 
--- The third: deletes what an old mark sees. That is an hour old, or 200,000 transactions and 30 s.
--- An age alone would not do, since a transaction's rows appear only when it commits.
-CREATE FUNCTION seawall.prune() RETURNS void
+-- The third: raises the floor to an old mark, and deletes some of what that sees. True if more is left.
+-- A mark is old after an hour, or after 200,000 transactions and 30 s. A row's own age would not do,
+-- since it appears only when its transaction commits.
+CREATE FUNCTION seawall.prune() RETURNS bool
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '1s'
 SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-  old_floor pg_snapshot;
   mark seawall.marks;
+  lowest pg_snapshot;
+  deleted int;
 BEGIN
   LOCK seawall.state IN SHARE ROW EXCLUSIVE MODE;
-  SELECT s.floor INTO old_floor FROM seawall.state s WHERE s.is_only;
-  -- A few marks at a time, so that no call takes long.
-  SELECT * INTO mark FROM (SELECT * FROM seawall.marks ORDER BY position LIMIT 3) m
+  SELECT * INTO mark FROM seawall.marks m
   WHERE m.made_at < now() - interval '1 h' OR (m.made_at < now() - interval '30 s'
     AND m.position < seawall.position_of(pg_current_snapshot()) - 200000)
   ORDER BY m.position DESC LIMIT 1;
-  IF NOT FOUND THEN
-    RETURN;
-  END IF;
-  DELETE FROM seawall.marks WHERE position <= mark.position;
-  DELETE FROM seawall.changes WHERE xid >= pg_snapshot_xmin(old_floor)
-    AND xid < pg_snapshot_xmax(mark.snapshot) AND pg_visible_in_snapshot(xid, mark.snapshot);
   IF FOUND THEN
-    UPDATE seawall.state SET floor = mark.snapshot WHERE is_only;
+    DELETE FROM seawall.marks WHERE position <= mark.position;
+    -- While there is nothing to delete, older stamps stay usable.
+    UPDATE seawall.state SET floor = mark.snapshot WHERE is_only AND EXISTS (SELECT FROM seawall.changes
+      WHERE xid < pg_snapshot_xmax(mark.snapshot) AND pg_visible_in_snapshot(xid, mark.snapshot));
   END IF;
+  SELECT s.floor INTO lowest FROM seawall.state s WHERE s.is_only;
+  DELETE FROM seawall.changes WHERE ctid = ANY (ARRAY(SELECT ctid FROM seawall.changes
+    WHERE xid < pg_snapshot_xmax(lowest) AND pg_visible_in_snapshot(xid, lowest) ORDER BY xid LIMIT 10000));
+  GET DIAGNOSTICS deleted = ROW_COUNT;
+  RETURN deleted = 10000;
 END $$;
 
 CREATE FUNCTION seawall.has_replayed(wanted uuid, wal pg_lsn) RETURNS bool

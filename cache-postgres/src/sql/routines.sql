@@ -15,12 +15,14 @@ SELECT json_build_object(
       'name', named.name,
       'is_call', named.is_call,
       'volatility', p.provolatile,
-      'is_trusted', p.provolatile = 'i' AND (
-        (p.prokind <> 'a' AND l.lanname IN ('c', 'internal'))
-        OR EXISTS (SELECT FROM pg_depend d WHERE d.classid = 'pg_proc'::regclass AND d.objid = p.oid AND d.deptype = 'e')),
+      'is_trusted', (p.provolatile = 'i' AND (x.extname IS NOT NULL OR (p.prokind <> 'a' AND l.lanname IN ('c', 'internal'))))
+        OR coalesce(x.extname IN ('pg_trgm', 'pgcrypto', 'unaccent', 'uuid-ossp'), false),
+      'can_be_inlined', l.lanname = 'sql' AND p.pronargs > 0,
       'body', CASE WHEN l.lanname IN ('c', 'internal') THEN ''
         ELSE coalesce(pg_get_function_sqlbody(p.oid), p.prosrc) END)), '[]')
-    FROM named JOIN pg_proc p ON p.oid = named.function JOIN pg_language l ON l.oid = p.prolang),
+    FROM named JOIN pg_proc p ON p.oid = named.function JOIN pg_language l ON l.oid = p.prolang
+    LEFT JOIN pg_depend d ON d.classid = 'pg_proc'::regclass AND d.objid = p.oid AND d.deptype = 'e'
+    LEFT JOIN pg_extension x ON x.oid = d.refobjid),
   'names_loose_collation', EXISTS (
     SELECT FROM pg_collation c WHERE NOT c.collisdeterministic AND (c.collname::text = ANY ($2)
       OR EXISTS (SELECT FROM pg_type t WHERE t.typname = ANY ($2::name[]) AND t.typcollation = c.oid)))

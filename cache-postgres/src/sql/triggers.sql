@@ -29,7 +29,7 @@ BEGIN
 END $$;
 
 -- It and the tables that inherit from it, at any depth. Partitions take their triggers from their table.
-CREATE FUNCTION seawall.with_heirs(parent regclass) RETURNS SETOF regclass LANGUAGE sql STABLE AS $$
+CREATE FUNCTION seawall.with_heirs(parent regclass) RETURNS SETOF regclass LANGUAGE sql STABLE ROWS 1 AS $$
   WITH RECURSIVE family (member) AS (
     SELECT parent::oid
     UNION
@@ -64,11 +64,17 @@ $$;
 CREATE FUNCTION seawall.trigger_body(key_columns text[], for_each_row bool) RETURNS text LANGUAGE sql IMMUTABLE AS $body$
   SELECT format($$
 DECLARE
+  headroom int8 := pg_sequence_last_value('seawall.fuse') - pg_current_xact_id_if_assigned()::text::int8;
   hashes int8[];
   written int;
 BEGIN
-  IF coalesce(pg_current_xact_id_if_assigned()::text::int8 > pg_sequence_last_value('seawall.fuse'), true) THEN
+  IF headroom IS NULL OR headroom < 0 THEN
     RETURN NULL;
+  ELSIF headroom > 2000000 THEN
+    -- A dump may have brought the fuse from a server with far higher ids.
+    IF NOT EXISTS (SELECT FROM seawall.state WHERE home = seawall.home()) THEN
+      RETURN NULL;
+    END IF;
   END IF;
   IF TG_OP <> 'TRUNCATE' THEN
     BEGIN%s
@@ -101,10 +107,23 @@ END $$, CASE WHEN for_each_row THEN format($$
       END IF;$$, seawall.hashes_sql(key_columns, 'r')) END)
 $body$;
 
+-- Dropping a trigger takes a stronger lock than making one.
+CREATE FUNCTION seawall.lock_mode(watched regclass) RETURNS text LANGUAGE sql STABLE AS $$
+  SELECT CASE WHEN EXISTS (SELECT FROM pg_trigger WHERE tgrelid = watched AND tgname LIKE 'seawall%')
+    THEN 'ACCESS EXCLUSIVE' ELSE 'SHARE ROW EXCLUSIVE' END
+$$;
+
+CREATE FUNCTION seawall.log_owner() RETURNS regrole LANGUAGE sql STABLE AS $$
+  SELECT relowner::regrole FROM pg_class WHERE oid = 'seawall.changes'::regclass
+$$;
+
 CREATE FUNCTION seawall.drop_triggers(watched regclass) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   unused record;
 BEGIN
+  EXECUTE format('LOCK TABLE %s IN %s MODE NOWAIT', watched, seawall.lock_mode(watched));
+  -- A table that readers don't know makes them look at the definitions in the same poll.
+  INSERT INTO seawall.changes (relation) VALUES ('seawall.changes'::regclass);
   FOR unused IN SELECT t.tgname, t.tgrelid::regclass AS owner FROM pg_trigger t
     WHERE (t.tgrelid = watched OR t.tgrelid IN (SELECT relid FROM pg_partition_tree(watched))) AND t.tgparentid = 0
       AND t.tgname IN ('seawall_insert', 'seawall_update', 'seawall_delete', 'seawall_row', 'seawall_truncate')
@@ -113,7 +132,7 @@ BEGIN
   END LOOP;
   FOR unused IN SELECT p.oid::regprocedure AS name FROM pg_proc p
     WHERE p.pronamespace = 'seawall'::regnamespace AND p.prorettype = 'trigger'::regtype
-      AND pg_has_role(p.proowner, 'USAGE') AND NOT EXISTS (SELECT FROM pg_trigger t WHERE t.tgfoid = p.oid)
+      AND NOT EXISTS (SELECT FROM pg_trigger t WHERE t.tgfoid = p.oid)
   LOOP
     EXECUTE format('DROP FUNCTION %s', unused.name);
   END LOOP;
@@ -151,6 +170,8 @@ BEGIN
   IF to_regproc(function_name) IS NULL THEN
     EXECUTE format('CREATE FUNCTION %s() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER '
       'SET search_path = pg_catalog, pg_temp AS %L', function_name, body);
+    -- It runs as its owner, who must never lose the right to write the log.
+    EXECUTE format('ALTER FUNCTION %s() OWNER TO %s', function_name, seawall.log_owner());
     -- A role needs this to make a partition, which gets a copy of the trigger.
     EXECUTE format('GRANT EXECUTE ON FUNCTION %s() TO PUBLIC', function_name);
   END IF;
@@ -161,28 +182,44 @@ BEGIN
   END LOOP;
 END $$;
 
--- A trigger's function runs as its owner. One that could not write the log would fail every write.
-CREATE FUNCTION seawall.require_owner() RETURNS void LANGUAGE plpgsql AS $$
+-- Calls `step` for each table. It waits for a lock only while it holds none, or a writer could be the
+-- one that a deadlock fails. Writers queue behind that wait, so it is short.
+CREATE FUNCTION seawall.for_each(tables text[], step regproc) RETURNS void LANGUAGE plpgsql SET lock_timeout = '1500ms' AS $$
 DECLARE
-  owner regrole := (SELECT relowner FROM pg_class WHERE oid = 'seawall.changes'::regclass);
+  members regclass[] := ARRAY(SELECT member FROM unnest(tables) given, seawall.with_heirs(seawall.table_named(given)) member);
+  give_up_at timestamptz := clock_timestamp() + interval '8 s';
+  tried_at timestamptz;
+  busy regclass;
 BEGIN
-  IF NOT pg_has_role(owner, 'USAGE') THEN
-    RAISE insufficient_privilege USING MESSAGE = format('the schema seawall belongs to the role %s', owner);
+  IF NOT pg_has_role(seawall.log_owner(), 'USAGE') THEN
+    RAISE insufficient_privilege USING MESSAGE = format('the schema seawall belongs to the role %s', seawall.log_owner());
   END IF;
+  LOOP
+    tried_at := clock_timestamp();
+    BEGIN
+      IF busy IS NOT NULL THEN
+        EXECUTE format('LOCK TABLE ONLY %s IN %s MODE', busy, seawall.lock_mode(busy));
+      END IF;
+      FOREACH busy IN ARRAY members LOOP
+        EXECUTE format('SELECT %s($1)', step) USING busy;
+      END LOOP;
+      RETURN;
+    EXCEPTION WHEN lock_not_available THEN
+      IF clock_timestamp() > give_up_at THEN
+        RAISE;
+      END IF;
+    END;
+    PERFORM pg_sleep_for(clock_timestamp() - tried_at + interval '10 ms');
+  END LOOP;
 END $$;
 
--- Writers queue behind a lock that is waited for, so it is not waited for long.
-CREATE FUNCTION seawall.watch(VARIADIC tables text[]) RETURNS void LANGUAGE plpgsql SET lock_timeout = '1500ms' AS $$
-BEGIN
-  PERFORM seawall.require_owner();
-  PERFORM seawall.add_triggers(member) FROM unnest(tables) given, seawall.with_heirs(seawall.table_named(given)) member;
-END $$;
+CREATE FUNCTION seawall.watch(VARIADIC tables text[]) RETURNS void LANGUAGE sql AS $$
+  SELECT seawall.for_each(tables, 'seawall.add_triggers')
+$$;
 
-CREATE FUNCTION seawall.unwatch(VARIADIC tables text[]) RETURNS void LANGUAGE plpgsql SET lock_timeout = '1500ms' AS $$
-BEGIN
-  PERFORM seawall.require_owner();
-  PERFORM seawall.drop_triggers(member) FROM unnest(tables) given, seawall.with_heirs(seawall.table_named(given)) member;
-END $$;
+CREATE FUNCTION seawall.unwatch(VARIADIC tables text[]) RETURNS void LANGUAGE sql AS $$
+  SELECT seawall.for_each(tables, 'seawall.drop_triggers')
+$$;
 
 -- Only a role with USAGE on the schema can reach them.
 GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA seawall TO PUBLIC;

@@ -6,12 +6,16 @@ once! {
     common_statements_depend_on_rows,
     a_plan_that_could_mislead_gives_the_table,
     a_chain_from_many_rows_gives_the_table,
+    names_and_casts_that_a_plan_prints_wrongly_are_not_believed,
     partitions_and_heirs_are_followed_however_they_are_written,
     every_key_type_is_hashed_as_its_trigger_does,
 }
 
 async fn common_statements_depend_on_rows(world: World) {
     world.write("CREATE VIEW cards AS SELECT s.id, o.email FROM shops s JOIN owners o ON o.id = s.owner").await;
+    world
+        .write("CREATE EXTENSION pg_trgm; CREATE EXTENSION unaccent; CREATE EXTENSION citext")
+        .await;
     // The planner does otherwise once it knows that the tables are small.
     for prelude in ["SELECT", "ANALYZE"] {
         world.write(prelude).await;
@@ -21,10 +25,12 @@ async fn common_statements_depend_on_rows(world: World) {
             SHOPS_OF,
             "SELECT email FROM cards WHERE id = $1",
             "SELECT name FROM shops WHERE id = ANY($1) OR owner IN (7, $2)",
+            "SELECT max(unaccent(name)::citext), max(id % 2) FROM shops WHERE owner = $1 AND name % $2",
             "SELECT count(*) FROM shops WHERE owner = $1 AND name LIKE 'a%'",
             "SELECT s.name FROM owners o LEFT JOIN shops s ON s.owner = o.id WHERE o.email = $1",
             "SELECT email FROM owners o WHERE id = $1 AND NOT EXISTS (SELECT FROM shops WHERE owner = o.id)",
             "SELECT (SELECT count(*) FROM shops WHERE owner = o.id) FROM owners o WHERE email = 'a'",
+            "SELECT (SELECT count(*) FROM shops WHERE owner = $1), (SELECT email FROM owners WHERE id = $1)",
             "SELECT name FROM shops WHERE id = $1 UNION SELECT email FROM owners WHERE id = $2",
             "SELECT name, now(), random() FROM shops WHERE owner = $1 ORDER BY id LIMIT 20 OFFSET $2",
         ] {
@@ -151,5 +157,33 @@ async fn every_key_type_is_hashed_as_its_trigger_does(world: World) {
             ))
             .await;
         assert_eq!(world.ask(&sql, 1).await, loaded("a"), "{kind}");
+    }
+}
+
+async fn names_and_casts_that_a_plan_prints_wrongly_are_not_believed(world: World) {
+    world
+        .write(
+            "CREATE TABLE parts (a int, b int, name text) PARTITION BY LIST (name);
+             CREATE INDEX ON parts (a); CREATE INDEX ON parts (b); CREATE TABLE rest PARTITION OF parts DEFAULT;
+             CREATE VIEW old_names AS SELECT a AS x, name FROM parts;
+             ALTER TABLE parts RENAME a TO c; ALTER TABLE parts RENAME b TO a; ALTER TABLE parts RENAME c TO b;
+             CREATE FUNCTION unpad(bpchar) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT $1::text';
+             CREATE TABLE loose (code varchar PRIMARY KEY); CREATE TABLE padded (code char(3))",
+        )
+        .await;
+    world.watch(&["parts", "loose", "padded"]).await;
+    for (sql, write, after) in [
+        ("SELECT name FROM old_names WHERE x = $1", "INSERT INTO parts (b, a, name) VALUES (1, 2, 'a')", "a"),
+        ("SELECT email FROM owners WHERE unpad(email) = 'x' AND $1 > 0", "UPDATE owners SET email = 'x ' WHERE id = 1", "x "),
+        (
+            "SELECT 'found' FROM loose LEFT JOIN padded USING (code) WHERE code::text = 'y' AND $1 > 0
+             UNION SELECT 'found' FROM padded RIGHT JOIN loose USING (code) WHERE code::text = 'y'",
+            "INSERT INTO loose VALUES ('y ')",
+            "found",
+        ),
+    ] {
+        assert_eq!(world.ask(sql, 1).await, loaded(""));
+        world.write(write).await;
+        assert_eq!(world.ask(sql, 1).await, loaded(after), "{sql}");
     }
 }

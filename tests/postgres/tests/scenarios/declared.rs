@@ -9,6 +9,7 @@ everywhere! { a_declared_row_is_followed_also_if_it_is_named_late, }
 
 once! {
     what_is_no_key_gives_the_table,
+    it_waits_for_no_connection_of_the_pool,
     a_mistake_is_an_error_and_stores_nothing,
 }
 
@@ -66,4 +67,16 @@ async fn a_mistake_is_an_error_and_stores_nothing(world: World) {
         assert!(mistaken(&world.db, table, column).await.contains(words));
         assert_eq!(mistakes().peek(&(&world.db, table, column)).await, None);
     }
+}
+
+#[cached(ttl = "1h")]
+async fn declared_in_transaction(db: &Db) -> sqlx::Result<()> {
+    let _transaction = db.begin().await?;
+    Ok(db.depends_on_row("shops", "id", [1, 2]).await?)
+}
+
+async fn it_waits_for_no_connection_of_the_pool(world: World) {
+    let pool = sqlx::postgres::PgPoolOptions::new().max_connections(1).connect_lazy(&world.url);
+    let db = postgres_tests::unhurried(pool.unwrap()).follow().await.unwrap();
+    declared_in_transaction(&db).await.unwrap();
 }

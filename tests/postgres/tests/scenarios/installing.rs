@@ -125,3 +125,56 @@ async fn an_old_server_and_a_newer_format_are_refused() {
     assert_eq!(error, "PostgreSQL 13 is not supported; upgrade the server to 14 or later");
     assert!(matches!(Db::follow(pool(&world.url)).await, Err(Error::NewerFormat(2))));
 }
+
+#[tokio::test]
+async fn writes_outlast_the_login_that_ran_watch() {
+    let server = Postgres::start();
+    server.run("postgres", "CREATE ROLE keeper LOGIN; CREATE ROLE ann LOGIN IN ROLE keeper; CREATE DATABASE shop OWNER keeper");
+    let [keeper, ann] = ["keeper", "ann"].map(|role| pool(&server.url_as(role, "shop")));
+    run(&keeper, TABLES).await;
+    watch(&keeper, ["owners"]).await.unwrap();
+    watch(&ann, ["shops"]).await.unwrap();
+    server.run("postgres", "REVOKE keeper FROM ann");
+    let db = Db::follow(keeper).await.unwrap();
+    sqlx::query("UPDATE shops SET name = 'new'").execute(&db).await.unwrap();
+    assert_eq!(db.stats().changes, 1);
+}
+
+#[tokio::test]
+async fn a_migration_deadlocks_no_writer() {
+    let server = Postgres::with_settings(&["deadlock_timeout=100ms"]);
+    let pool = pool(&server.url("postgres"));
+    run(&pool, TABLES).await;
+    let until_waiting = async |count: i64| {
+        let sql = "SELECT count(*) FROM pg_locks WHERE NOT granted";
+        let is_waiting = async || server.run("postgres", sql) == count.to_string();
+        postgres_tests::eventually("a lock to be waited for", is_waiting).await;
+    };
+    let [mut first, mut second] = [pool.begin().await.unwrap(), pool.begin().await.unwrap()];
+    sqlx::query("UPDATE shops SET name = 'a' WHERE id = 1").execute(&mut *first).await.unwrap();
+    sqlx::query("UPDATE owners SET note = 'b'").execute(&mut *second).await.unwrap();
+    let migrator = pool.clone();
+    let migration =
+        tokio::spawn(async move { run(&migrator, &watch_sql(["shops", "owners"])).await });
+    until_waiting(1).await;
+    let write = async {
+        sqlx::query("UPDATE shops SET name = 'b' WHERE id = 2")
+            .execute(&mut *second)
+            .await
+            .unwrap();
+        second.commit().await.unwrap();
+    };
+    let release = async {
+        until_waiting(2).await;
+        first.commit().await.unwrap();
+    };
+    tokio::join!(write, release);
+    migration.await.unwrap();
+    assert_eq!(
+        server.run("postgres", "SELECT deadlocks FROM pg_stat_database WHERE datname = 'postgres'"),
+        "0"
+    );
+    assert!(
+        Db::follow(pool).await.unwrap().explain(crate::world::EMAIL).await.unwrap().is_followed()
+    );
+}

@@ -8,7 +8,7 @@ use crate::world::{NAME, World, hit, loaded};
 
 impl World {
     async fn logged(&self) -> i64 {
-        let sql = "SELECT count(*) FROM seawall.changes WHERE relation <> 0";
+        let sql = "SELECT count(*) FROM seawall.changes WHERE relation IN ('shops'::regclass, 'owners'::regclass)";
         sqlx::query_scalar(sql).fetch_one(&self.outside).await.unwrap()
     }
 
@@ -109,4 +109,28 @@ async fn no_serializable_write_fails_for_the_log() {
         world.db.sync().await.is_ok() && world.db.stats().changes == 2
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_log_too_long_for_a_poll_ends_everything_and_is_pruned() {
+    let server = Postgres::start();
+    let world = World::on(&server, Mode::Memory).await;
+    world.ask(NAME, 1).await;
+    let backfill = "INSERT INTO seawall.changes (relation, keys) SELECT 'owners'::regclass, '{}'
+                    FROM generate_series(1, 300001); UPDATE shops SET name = 'last'";
+    world.write(backfill).await;
+    assert_eq!(world.ask(NAME, 1).await, loaded("last"));
+    world.prune_all().await;
+    eventually("the pruning", async || world.db.sync().await.is_ok() && world.logged().await == 0)
+        .await;
+}
+
+#[tokio::test]
+async fn a_fuse_from_another_server_logs_nothing() {
+    let (server, world) = (Postgres::shared(), World::new(Mode::Memory).await);
+    let copy = server.create_database();
+    server.run(&copy, &server.dump(&world.database));
+    let write = "SELECT FROM setval('seawall.fuse', 900000000); UPDATE shops SET name = 'new';
+                 SELECT count(*) FROM seawall.changes WHERE relation = 'shops'::regclass";
+    assert_eq!([server.run(&copy, write), server.run(&world.database, write)], ["0", "1"]);
 }

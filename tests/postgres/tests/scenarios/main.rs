@@ -5,6 +5,7 @@ mod world;
 
 mod analysis;
 mod declared;
+mod format;
 mod installing;
 mod lag;
 mod log;

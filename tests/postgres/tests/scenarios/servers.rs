@@ -39,7 +39,7 @@ async fn after_a_failover_nothing_from_the_old_primary_is_stored() {
     proxy.redirect(new.port);
     // Only the follower's connection ends, so the pool keeps those to the old primary.
     let end_polls = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-                     WHERE query LIKE '%READ ONLY; SELECT%' AND pid <> pg_backend_pid()";
+                     WHERE query LIKE '%READ ONLY; SET LOCAL%' AND pid <> pg_backend_pid()";
     old.run(&world.database, end_polls);
     eventually("the new epoch", async || {
         peer.db.sync().await.is_ok() && peer.db.stats().resets == 1
@@ -114,4 +114,27 @@ async fn all_of_it_works_through_pgbouncer() {
         assert_eq!(peer.ask(EMAIL, 1).await, loaded(&round.to_string()));
         assert_eq!(peer.ask(EMAIL, 2).await.1, round == 0);
     }
+}
+
+#[tokio::test]
+async fn the_follower_goes_where_the_pool_does() {
+    let old = Postgres::start();
+    let world = World::on(&old, Mode::Memory).await;
+    let (new, proxy) = (old.standby(), Proxy::to(old.port));
+    new.promote();
+    new.run(&world.database, "UPDATE shops SET name = 'promoted'");
+    let url = world.url.replace(&old.port.to_string(), &proxy.port.to_string());
+    let short_lived =
+        sqlx::postgres::PgPoolOptions::new().after_release(|_, _| Box::pin(async { Ok(false) }));
+    let short_lived = short_lived.connect_lazy(&url).unwrap();
+    let peer = world.peer_on(unhurried(short_lived.clone())).await;
+    peer.ask(NAME, 1).await;
+    // The name leads elsewhere, and a miss finds that out.
+    proxy.redirect(new.port);
+    peer.ask(NAME, 2).await;
+    hear(&peer.db).await;
+    assert_eq!(peer.ask(NAME, 1).await, loaded("promoted"));
+    short_lived.set_connect_options(world.url.parse().unwrap());
+    hear(&peer.db).await;
+    assert_eq!(peer.ask(NAME, 1).await, loaded("Tea"));
 }

@@ -15,6 +15,7 @@ once! {
     a_setting_from_elsewhere_makes_a_value_private,
     another_search_path_or_a_temporary_table_does_too,
     a_chain_through_a_view_sees_what_its_owner_does,
+    a_hidden_row_follows_what_would_show_it,
 }
 
 const VISIBLE: &str = "SELECT name FROM shops WHERE id >= $1 ORDER BY id";
@@ -25,7 +26,7 @@ impl World {
         let role = format!("{}_user", self.database);
         self.write(&format!(
             "CREATE ROLE {role} LOGIN; GRANT USAGE ON SCHEMA seawall TO {role};
-             GRANT SELECT ON shops, owners TO {role};
+             GRANT SELECT, UPDATE ON shops, owners TO {role};
              CREATE FUNCTION tenant() RETURNS int8 STABLE LANGUAGE plpgsql AS
                $$ BEGIN RETURN current_setting('app.tenant'); END $$;
              CREATE FUNCTION visible() RETURNS SETOF text STABLE LANGUAGE plpgsql AS
@@ -67,14 +68,14 @@ async fn a_setting_from_elsewhere_makes_a_value_private(world: World) {
     let db = unhurried(pool.clone()).follow().await.unwrap();
     for policy in ["owner = current_setting('app.tenant')::int8", "owner = tenant()"] {
         world.write(&format!("ALTER POLICY own ON shops USING ({policy})")).await;
-        for sql in [VISIBLE, "SELECT visible() WHERE $1 = 0"] {
+        for sql in [VISIBLE, "SELECT visible() WHERE $1 = 0", &format!("{VISIBLE} FOR SHARE")] {
             for (tenant, names) in [(1, "Tea"), (2, "Books,Maps")] {
                 postgres_tests::run(&pool, &format!("SET app.tenant = {tenant}")).await;
                 assert_eq!(ask(&db, &world.loads, sql, 0).await.unwrap(), names, "{policy}: {sql}");
             }
         }
     }
-    assert_eq!(db.stats().statements_private, 8);
+    assert_eq!(db.stats().statements_private, 12);
 }
 
 async fn another_search_path_or_a_temporary_table_does_too(world: World) {
@@ -126,4 +127,15 @@ async fn a_chain_through_a_view_sees_what_its_owner_does(world: World) {
         assert_eq!(email().await, round.to_string());
     }
     assert_eq!(db.stats().statements_private, 0);
+}
+
+async fn a_hidden_row_follows_what_would_show_it(world: World) {
+    let policy =
+        "EXISTS (SELECT FROM owners o WHERE o.id = shops.owner AND o.note = 'public' OFFSET 0)";
+    let role = world.role_under(policy).await;
+    let db =
+        unhurried(pool(&Postgres::shared().url_as(&role, &world.database))).follow().await.unwrap();
+    assert_eq!(ask(&db, &world.loads, NAME, 1).await.unwrap(), "");
+    world.write("UPDATE owners SET note = 'public' WHERE id = 1").await;
+    assert_eq!(ask(&db, &world.loads, NAME, 1).await.unwrap(), "Tea");
 }

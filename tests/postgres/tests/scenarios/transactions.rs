@@ -17,6 +17,8 @@ once! {
     a_transaction_that_no_type_shows_stores_nothing,
     a_load_may_have_a_snapshot_of_its_own,
     it_needs_no_second_connection_of_the_pool,
+    a_first_write_inside_a_load_is_not_shared,
+    seawall_takes_no_snapshot_before_the_user_does,
 }
 
 #[cached(ttl = "1h", skip(transaction, loads))]
@@ -166,4 +168,34 @@ async fn it_needs_no_second_connection_of_the_pool(world: World) {
     transaction.execute("UPDATE shops SET name = 'new'").await.unwrap();
     transaction.commit().await.unwrap();
     assert_eq!(world.name_in(&mut db.begin().await.unwrap()).await, loaded("new"));
+}
+
+#[cached(name = "first_write", ttl = "1h", skip(transaction), handle = first_writes)]
+async fn first_write(transaction: &mut Transaction, sql: &str) -> sqlx::Result<String> {
+    query(transaction, sql, 9).await
+}
+
+async fn a_first_write_inside_a_load_is_not_shared(world: World) {
+    let insert = "INSERT INTO shops VALUES ($1, 1, 'uncommitted') RETURNING name";
+    let function = format!("CREATE FUNCTION add(int8) RETURNS text LANGUAGE sql AS $$ {insert} $$");
+    world.write(&function).await;
+    for sql in [insert, "SELECT add($1)"] {
+        let mut transaction = world.db.begin().await.unwrap();
+        assert_eq!(first_write(&mut transaction, sql).await.unwrap(), "uncommitted");
+        transaction.rollback().await.unwrap();
+        assert_eq!(first_writes().peek(sql).await, None);
+    }
+}
+
+async fn seawall_takes_no_snapshot_before_the_user_does(world: World) {
+    let mut transaction = world.db.begin().await.unwrap();
+    for sql in [
+        "SET LOCAL lock_timeout = '1s'",
+        "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE",
+        "LOCK owners",
+    ] {
+        transaction.execute(sql).await.unwrap();
+    }
+    world.write("UPDATE shops SET name = 'new'").await;
+    assert_eq!(world.name_in(&mut transaction).await, loaded("new"));
 }

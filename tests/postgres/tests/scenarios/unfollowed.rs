@@ -73,7 +73,7 @@ async fn each_cause_is_logged_with_its_fix(world: World) {
         assert!(world.db.explain(sql).await.unwrap().to_string().contains(words), "{sql}");
     }
     let stats = world.db.stats();
-    assert_eq!((stats.statements_unfollowed, stats.statements_private), (18, 2));
+    assert_eq!((stats.statements_unfollowed, stats.statements_private), (16, 4));
 }
 
 #[cached(name = "untracked_note", ttl = "1h", jitter = "0s", handle = untracked_notes, skip(loads))]
