@@ -2,6 +2,7 @@
 //! `SEEDS=7` replays one run, and `SEEDS=0..100000` runs many.
 
 mod extensions;
+mod following;
 mod link;
 #[allow(dead_code)]
 #[path = "../../../../examples/custom_backend.rs"]
