@@ -58,13 +58,13 @@ impl Job {
     }
 }
 
-/// Its queries go through the proxy on `port`, and its polls don't. With one connection, no round
-/// trip can hide behind another.
+/// It goes through the proxy on `port`, and polls too seldom to be counted. With one connection, no
+/// round trip can hide behind another.
 pub async fn counted_source(url: &str, port: u16) -> Source {
-    let pool = pool_options().max_connections(1).connect(url).await.unwrap();
-    let db = Db::follow(pool.clone()).await.unwrap();
-    pool.set_connect_options((*pool.connect_options()).clone().port(port));
-    pool.acquire().await.unwrap().close().await.unwrap();
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+    let options = url.parse::<sqlx::postgres::PgConnectOptions>().unwrap().port(port);
+    let pool = pool_options().max_connections(1).connect_with(options).await.unwrap();
+    let db = Db::builder(pool.clone()).poll_every(YEAR).max_lag(2 * YEAR).follow().await.unwrap();
     Source { db, pool }
 }
 
