@@ -83,11 +83,10 @@ pub async fn init(config: Config) -> Result<(), InitError> {
     cache_core::init(config.task_locals(), config.into_settings()).await
 }
 
-/// Compiles and runs the manual's snippets. `tests/recipes` has those that need a database.
+/// Compiles and runs the manual's snippets. `tests/recipes` and `tests/postgres` have those that need a database.
 /// One that calls `init` is a `standalone_crate`, or it would see the names of all the others.
 #[cfg(doctest)]
 #[doc = concat!(
-    include_str!("../README.md"),
     include_str!("../docs/guide.md"),
     include_str!("../docs/derived.md"),
     include_str!("../docs/control.md"),

@@ -44,17 +44,13 @@ pub(crate) struct Dependency {
 }
 
 /// What one value was computed from. It lists only its own sources, and points to the dependencies
-/// of the values that it read, so a deep recursion takes linear space.
+/// of the values that it read, so a deep recursion takes linear space. What a hit reads comes first.
+#[repr(C)]
 pub(crate) struct Dependencies {
     /// The first invalidation that reached it.
     invalidated: AtomicU64,
     /// The first `expire` that reached it.
     expired: AtomicU64,
-    expired_at: AtomicTime,
-    /// The first `ttl_from` deadline among its inputs.
-    pub deadline: AtomicTime,
-    /// Until when all the copies that it read could be used without asking the backend.
-    pub checked_until: AtomicTime,
     /// That of the first database whose rows it has read, at any depth.
     pub(super) hearing: OnceLock<Arc<Hearing>>,
     /// Whether `overflow` has those of other databases.
@@ -63,6 +59,11 @@ pub(crate) struct Dependencies {
     /// Set under the lock. A task that its load has spawned may go on, and adds no more.
     pub(super) is_finished: AtomicBool,
     pub(super) role: Role,
+    expired_at: AtomicTime,
+    /// The first `ttl_from` deadline among its inputs.
+    pub deadline: AtomicTime,
+    /// Until when all the copies that it read could be used without asking the backend.
+    pub checked_until: AtomicTime,
     pub(super) state: Mutex<State>,
 }
 

@@ -100,6 +100,14 @@ impl Validity {
         self.dependencies.as_ref().filter(|it| it.follows_rows())?.lapsed_for()
     }
 
+    /// Whether its rows are heard of and unchanged. It asks in that order, since the poll that ends a
+    /// lapse may just have found a change from long ago.
+    #[inline]
+    pub fn has_current_rows(&self) -> bool {
+        let following = self.dependencies.as_ref().filter(|it| it.follows_rows());
+        following.is_none_or(|it| it.lapsed_for().is_none() && it.invalidated().is_none())
+    }
+
     #[inline]
     pub fn is_provisional(&self) -> bool {
         self.dependencies.as_ref().is_some_and(|it| it.is_provisional())

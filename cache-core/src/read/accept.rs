@@ -25,7 +25,7 @@ impl Accept {
     #[inline]
     pub fn allows(self, entry: &Entry, now: Time) -> bool {
         match self {
-            _ if entry.validity().lapsed_for().is_some() => false,
+            _ if !entry.validity().has_current_rows() => false,
             Self::Fresh => entry.is_fresh(now),
             Self::Stale => entry.is_kept(now),
             Self::Successor(planned) => entry.is_fresh(now) && !planned.is_for(&entry.meta),

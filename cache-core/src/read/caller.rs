@@ -226,14 +226,14 @@ impl<'a> Caller<'a> {
 
     /// Whether it may return this old value in place of a new one.
     pub fn may_serve(&self, stale: &Entry) -> bool {
-        stale.validity().lapsed_for().is_none() && self.may_serve_after_failure(stale)
+        stale.validity().has_current_rows() && self.may_serve_after_failure(stale)
     }
 
     /// The same where loads fail. Then a value whose database is silent will do too, for `max_stale`.
     pub(super) fn may_serve_after_failure(&self, stale: &Entry) -> bool {
         !self.accept.is_refresh()
-            && stale.is_alive(self.query.engine.clock().now())
             && stale.validity().lapsed_for().is_none_or(|span| span < stale.meta.stale_for())
+            && stale.is_alive(self.query.engine.clock().now())
     }
 
     #[inline]

@@ -90,7 +90,7 @@ fn allows_fast_path(
     recent: Time,
     digest: impl Fn() -> Option<u64>,
 ) -> bool {
-    validity.dependencies.as_ref().is_none_or(|it| !it.has_changed() && it.is_heard(clock, recent))
+    validity.dependencies.as_ref().is_none_or(|it| it.is_heard(clock, recent) && !it.has_changed())
         && validity.details.as_ref().is_none_or(|details| {
             clock.is_before(details.usage.note_at.get(), recent)
                 && details.function == FunctionId::OWNER

@@ -104,12 +104,13 @@ impl Parser<'_> {
         (!left.is_array() && right.is_array() == is_any).then_some(Condition::Equal(left, right))
     }
 
+    /// One in parentheses of its own is none: so a plan prints a column of a `UNION`, by what the first
+    /// branch has in it.
     fn operand(&self, nodes: &[Node]) -> Option<Operand> {
         let value = |sql, class, is_array, parameters| {
             Some(Operand::Value(Value { sql, class, is_array, parameters }))
         };
         match nodes {
-            [Node::Parentheses(inner)] => self.operand(inner),
             [Node::Token(Token::Parameter(number))] => {
                 let number = number.checked_sub(UNUSED_PARAMETERS)?;
                 let type_oid = (*self.parameter_types.get(number.checked_sub(1)?)?)?;
@@ -141,7 +142,8 @@ impl Parser<'_> {
             let sql = format!("{}::{name}{}", literal(text), if is_array { "[]" } else { "" });
             return Some(Operand::Value(Value { sql, class, is_array, parameters: Vec::new() }));
         }
-        match self.operand(std::slice::from_ref(subject)).filter(|_| self.trusts_casts)? {
+        let Node::Parentheses(subject) = subject else { return None };
+        match self.operand(subject).filter(|_| self.trusts_casts)? {
             Operand::Column { alias, name, cast }
                 if !is_array && cast.is_none_or(|it| it == class) =>
             {
@@ -206,6 +208,8 @@ mod tests {
         for text in [
             "(t.id = ($2)::integer)",
             "(t.id = $3)",
+            "(t.id = ($1))",
+            "(t.id = ((1))::bigint)",
             "(t.id = $4)",
             "(t.id = 1.5)",
             "(t.id >= $1)",

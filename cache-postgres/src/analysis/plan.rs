@@ -127,7 +127,12 @@ impl Walk<'_> {
             let depth = self.branches.len();
             self.last_branch += 1;
             self.branches.extend(is_branching.then_some(self.last_branch));
+            let first_scan = self.scans.len();
             match (self.visit(child), child.relationship.as_str()) {
+                // Several branches may run it, each with values of its own, but only the first prints it.
+                (_, "SubPlan") if !self.branches.is_empty() => {
+                    self.scans[first_scan..].iter_mut().for_each(|scan| scan.conditions.clear());
+                }
                 (output, "Outer") => outer = output,
                 (output, "Inner") => inner = output,
                 _ => {}

@@ -55,3 +55,8 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     let waited = tokio::time::timeout(Duration::from_secs(60), wait).await;
     waited.unwrap_or_else(|_| panic!("timed out waiting for {what}"));
 }
+
+/// Compiles the manual's snippets that need sqlx.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../../../README.md"), include_str!("../../../docs/postgres.md"))]
+struct Manual;

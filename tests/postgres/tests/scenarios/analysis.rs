@@ -79,6 +79,12 @@ async fn a_plan_that_could_mislead_gives_the_table(world: World) {
             "ann@example.com,bo",
         ),
         (
+            "SELECT o.email FROM (SELECT $1 AS x UNION ALL SELECT owner FROM shops WHERE id = 2) s,
+               LATERAL (SELECT email FROM owners WHERE id = s.x OFFSET 0) o ORDER BY 1",
+            "UPDATE owners SET email = 'bob' WHERE id = 2",
+            "ann@example.com,bob",
+        ),
+        (
             "SELECT name FROM (SELECT * FROM shops ORDER BY id LIMIT 1) s WHERE id = $1",
             "INSERT INTO shops VALUES (0, 2, 'Zero')",
             "",

@@ -16,11 +16,14 @@ use self::coverage::Coverage;
 use crate::chosen_seeds;
 
 const DEFAULT_SEEDS: u64 = 32;
+/// Each has found a fault: a waiter that came during a lapse, and a record that was checked in one.
+const HARD_SEEDS: [u64; 2] = [63, 569];
 
 #[test]
 fn every_value_follows_its_rows() {
     let (mut coverage, mut breaches) = (Coverage::default(), Vec::new());
-    for seed in chosen_seeds().unwrap_or(0..DEFAULT_SEEDS) {
+    let hard = HARD_SEEDS.into_iter().filter(|_| chosen_seeds().is_none());
+    for seed in chosen_seeds().unwrap_or(0..DEFAULT_SEEDS).chain(hard) {
         let history = std::panic::catch_unwind(|| run::history(seed));
         let verdict = history.map_or(Err("a panic".to_owned()), |history| {
             if chosen_seeds().is_some_and(|seeds| seeds.count() == 1) {
