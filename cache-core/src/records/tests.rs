@@ -77,7 +77,8 @@ fn the_expiry_of_a_tag_ends_only_what_was_loaded() {
 async fn a_list_must_be_of_this_namespace_and_within_the_bound() {
     let (cache, _) = start();
     let of = |prefix: &str, count| {
-        let listed = (0..count).map(|key: usize| (format!("{prefix}{key}"), VERSION)).collect();
+        let tokens = (0..count).map(|key: usize| (format!("{prefix}{key}"), VERSION)).collect();
+        let listed = crate::codec::Listed { tokens, rows: Vec::new() };
         status(&cache, Listing::Inline(listed), Time::ZERO, None)
     };
     let with_plain_key = MOST_DEPENDENCIES + 1;

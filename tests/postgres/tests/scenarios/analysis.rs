@@ -85,7 +85,13 @@ async fn a_plan_that_could_mislead_gives_the_table(world: World) {
             "ann@example.com,bob",
         ),
         (
-            "SELECT name FROM (SELECT * FROM shops ORDER BY id LIMIT 1) s WHERE id = $1",
+            "SELECT x.name FROM owners o LEFT JOIN (SELECT DISTINCT ON (owner) * FROM shops ORDER BY owner, id) x
+               ON x.id = o.id WHERE o.id = $1",
+            "INSERT INTO shops VALUES (-1, 1, 'First')",
+            "",
+        ),
+        (
+            "SELECT name FROM (SELECT * FROM shops WHERE id >= 0 ORDER BY id LIMIT 1) s WHERE id = $1",
             "INSERT INTO shops VALUES (0, 2, 'Zero')",
             "",
         ),

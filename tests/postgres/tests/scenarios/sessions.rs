@@ -16,6 +16,7 @@ once! {
     another_search_path_or_a_temporary_table_does_too,
     a_chain_through_a_view_sees_what_its_owner_does,
     a_hidden_row_follows_what_would_show_it,
+    a_partitions_own_policy_hides_nothing_from_its_parent,
 }
 
 const VISIBLE: &str = "SELECT name FROM shops WHERE id >= $1 ORDER BY id";
@@ -138,4 +139,22 @@ async fn a_hidden_row_follows_what_would_show_it(world: World) {
     assert_eq!(ask(&db, &world.loads, NAME, 1).await.unwrap(), "");
     world.write("UPDATE owners SET note = 'public' WHERE id = 1").await;
     assert_eq!(ask(&db, &world.loads, NAME, 1).await.unwrap(), "Tea");
+}
+
+async fn a_partitions_own_policy_hides_nothing_from_its_parent(world: World) {
+    let role = world.role_under("true").await;
+    world
+        .write(&format!(
+            "CREATE TABLE parts (id int PRIMARY KEY, owner int) PARTITION BY RANGE (id);
+             CREATE TABLE only_part PARTITION OF parts DEFAULT; INSERT INTO parts VALUES (1, 1);
+             ALTER TABLE only_part ENABLE ROW LEVEL SECURITY; GRANT SELECT ON parts, only_part TO {role}"
+        ))
+        .await;
+    world.watch(&["parts"]).await;
+    let db =
+        unhurried(pool(&Postgres::shared().url_as(&role, &world.database))).follow().await.unwrap();
+    let sql = "SELECT o.email FROM parts p JOIN owners o ON o.id = p.owner WHERE p.id = $1";
+    assert_eq!(ask(&db, &world.loads, sql, 1).await.unwrap(), "ann@example.com");
+    world.write("UPDATE owners SET email = 'new' WHERE id = 1").await;
+    assert_eq!(ask(&db, &world.loads, sql, 1).await.unwrap(), "new");
 }
