@@ -34,17 +34,28 @@ CREATE TABLE seawall.origin (epoch uuid PRIMARY KEY);
 CREATE SEQUENCE seawall.fuse;
 PERFORM setval('seawall.fuse', 1);
 
-CREATE FUNCTION seawall.home() RETURNS text LANGUAGE sql STABLE AS $$
-  SELECT concat_ws('/', extract(epoch FROM pg_postmaster_start_time()),
-    (SELECT oid FROM pg_database WHERE datname = current_database()), 'seawall.state'::regclass::oid)
-$$;
+-- These two are in PL/pgSQL, which keeps its plans between polls.
+CREATE FUNCTION seawall.home() RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN concat_ws('/', extract(epoch FROM pg_postmaster_start_time()),
+    (SELECT oid FROM pg_database WHERE datname = current_database()), 'seawall.state'::regclass::oid);
+END $$;
 
 CREATE FUNCTION seawall.position_of(snapshot pg_snapshot) RETURNS int8 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-  RETURN pg_snapshot_xmax(snapshot)::text::int8 - (SELECT count(*) FROM pg_snapshot_xip(snapshot));
+  RETURN pg_snapshot_xmax(snapshot)::text::int8 - cardinality(string_to_array(split_part(snapshot::text, ':', 3), ','));
 END $$;
 
--- The changes that `since` doesn't see and `until` does. A reader that is far behind gets them up
+-- The changes that `since` doesn't see and `until` does. The planner inlines it.
+CREATE FUNCTION seawall.logged(since pg_snapshot, until pg_snapshot) RETURNS SETOF seawall.changes LANGUAGE sql STABLE AS $$
+  SELECT * FROM seawall.changes
+  WHERE xid >= pg_snapshot_xmax(since) AND xid < pg_snapshot_xmax(until) AND pg_visible_in_snapshot(xid, until)
+  UNION ALL
+  SELECT * FROM seawall.changes WHERE xid = ANY (ARRAY(
+    SELECT was_open FROM pg_snapshot_xip(since) was_open WHERE pg_visible_in_snapshot(was_open, until)))
+$$;
+
+-- Those changes as text, with all else that a poll needs. A reader that is far behind gets them up
 -- to a mark, and asks again. It is STABLE, so that all of it is read under one snapshot.
 CREATE FUNCTION seawall.poll(
   since pg_snapshot, since_epoch uuid,
@@ -54,6 +65,8 @@ CREATE FUNCTION seawall.poll(
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
   start int8 := seawall.position_of(since);
+  writes int8;
+  hashes int8;
 BEGIN
   IF pg_is_in_recovery() THEN
     RAISE read_only_sql_transaction USING MESSAGE = 'a standby has no log of changes';
@@ -72,25 +85,25 @@ BEGIN
       ORDER BY m.position LIMIT 1), present);
   END IF;
 
-  WITH found AS MATERIALIZED (
-    SELECT c.xid::text::int8 AS xid, c.relation, c.keys FROM (
-      SELECT * FROM seawall.changes WHERE xid >= pg_snapshot_xmax(since) AND xid < pg_snapshot_xmax(until)
+  SELECT count(*), sum(coalesce(cardinality(c.keys), 0)) INTO writes, hashes
+  FROM (SELECT keys FROM seawall.logged(since, until) LIMIT 300001) c;
+  IF writes > 300000 THEN
+    -- It is more than a poll can read in good time, so anything may have changed.
+    changes := concat('0 0 ', pg_snapshot_xmax(until)::text::int8 - 1);
+  ELSIF hashes > 250000 THEN
+    WITH crowded AS MATERIALIZED (
+      SELECT relation, min(xid::text::int8) AS first, max(xid::text::int8) AS last FROM seawall.logged(since, until)
+      GROUP BY relation HAVING sum(cardinality(keys)) > 250000
+    )
+    SELECT string_agg(line, ';') INTO changes FROM (
+      SELECT concat_ws(' ', relation, xid, xid, keys) FROM seawall.logged(since, until)
+      WHERE relation NOT IN (SELECT relation FROM crowded)
       UNION ALL
-      SELECT * FROM seawall.changes WHERE xid = ANY (ARRAY(
-        SELECT was_open FROM pg_snapshot_xip(since) was_open WHERE pg_visible_in_snapshot(was_open, until)))
-    ) c WHERE pg_visible_in_snapshot(c.xid, until) LIMIT 300001
-  ), crowded AS MATERIALIZED (
-    SELECT relation, min(xid) AS first, max(xid) AS last FROM found
-    GROUP BY relation HAVING sum(1 + coalesce(cardinality(keys), 0)) > 250000
-  )
-  -- With more than a poll can read in good time, anything may have changed.
-  SELECT CASE WHEN (SELECT count(*) FROM found) > 300000 THEN concat('0 0 ', pg_snapshot_xmax(until)::text::int8 - 1)
-  ELSE (SELECT string_agg(line, ';') FROM (
-    SELECT concat_ws(' ', relation, xid, xid, keys) FROM found
-    WHERE relation NOT IN (SELECT relation FROM crowded)
-    UNION ALL
-    SELECT concat_ws(' ', relation, first, last) FROM crowded
-  ) lines (line)) END INTO changes;
+      SELECT concat_ws(' ', relation, first, last) FROM crowded
+    ) lines (line);
+  ELSIF writes > 0 THEN
+    SELECT string_agg(concat_ws(' ', relation, xid, xid, keys), ';') INTO changes FROM seawall.logged(since, until);
+  END IF;
 END $$;
 
 -- The first step of upkeep: begins an epoch if none has, and raises the fuse.

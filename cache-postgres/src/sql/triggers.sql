@@ -94,7 +94,7 @@ END $$, CASE WHEN for_each_row THEN format($$
       END IF;$$, seawall.hashes_sql(key_columns, 'OLD'), seawall.hashes_sql(key_columns, 'NEW'))
     ELSE format($$
       IF TG_OP = 'UPDATE' THEN
-        hashes := ARRAY(SELECT unnest(%1$s) FROM old_rows r UNION ALL SELECT unnest(%1$s) FROM new_rows r LIMIT 2001);
+        hashes := ARRAY(SELECT unnest(%1$s) FROM (TABLE old_rows UNION ALL TABLE new_rows) r LIMIT 2001);
       ELSIF TG_OP = 'INSERT' THEN
         hashes := ARRAY(SELECT unnest(%1$s) FROM new_rows r LIMIT 2001);
       ELSE
