@@ -85,7 +85,7 @@ async fn a_plan_that_could_mislead_gives_the_table(world: World) {
             "ann@example.com,bob",
         ),
         (
-            "SELECT x.name FROM owners o LEFT JOIN (SELECT DISTINCT ON (owner) * FROM shops ORDER BY owner, id) x
+            "SELECT x.owner::text FROM owners o LEFT JOIN (SELECT DISTINCT ON (owner) owner, id FROM shops ORDER BY owner, id) x
                ON x.id = o.id WHERE o.id = $1",
             "INSERT INTO shops VALUES (-1, 1, 'First')",
             "",
