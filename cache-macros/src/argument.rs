@@ -10,7 +10,7 @@ use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Attribute, FnArg, Ident, Pat, PatIdent, ReceiverKind, Type, parse_quote};
 
-use crate::syntax::{as_generated, expect_as_allow, is_nameable, mentions};
+use crate::syntax::{as_borrow, as_generated, expect_as_allow, is_nameable, mentions};
 
 pub struct Argument {
     /// Its name in the new signature: its own, `self`, or one that stands for a pattern.
@@ -139,7 +139,10 @@ pub fn type_names<'a>(arguments: impl IntoIterator<Item = &'a Argument>) -> Toke
 
 /// An expression for how many of them are a followed database's transactions that may use the cache.
 pub fn plain_sessions(arguments: &[&Argument], glue: &TokenStream) -> TokenStream {
-    let arguments = arguments.iter().filter(|_| cfg!(feature = "databases"));
+    // No statement runs on a shared borrow, and a use of it here would hide Clippy's `ptr_arg`.
+    let is_shared =
+        |it: &Argument| as_borrow(&it.ty).is_some_and(|borrow| borrow.mutability.is_none());
+    let arguments = arguments.iter().filter(|it| cfg!(feature = "databases") && !is_shared(it));
     let counts = arguments.map(|argument| {
         let (ident, cfgs) = (&argument.ident, argument.cfgs());
         quote!(#cfgs #glue::Handed(&#ident).plain_sessions())

@@ -11,12 +11,6 @@ pub trait Session {
     fn is_like_any_other(&self) -> bool;
 }
 
-impl<T: Session + ?Sized> Session for &T {
-    fn is_like_any_other(&self) -> bool {
-        T::is_like_any_other(self)
-    }
-}
-
 impl<T: Session + ?Sized> Session for &mut T {
     fn is_like_any_other(&self) -> bool {
         T::is_like_any_other(self)

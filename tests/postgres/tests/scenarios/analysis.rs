@@ -85,8 +85,8 @@ async fn a_plan_that_could_mislead_gives_the_table(world: World) {
             "ann@example.com,bob",
         ),
         (
-            "SELECT x.owner::text FROM owners o LEFT JOIN (SELECT DISTINCT ON (owner) owner, id FROM shops ORDER BY owner, id) x
-               ON x.id = o.id WHERE o.id = $1",
+            "SELECT x.owner::text FROM shops o JOIN (SELECT DISTINCT ON (owner) owner, id FROM shops ORDER BY owner, id) x
+               ON x.id = o.owner WHERE o.id = $1",
             "INSERT INTO shops VALUES (-1, 1, 'First')",
             "",
         ),
