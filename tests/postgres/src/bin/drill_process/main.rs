@@ -1,6 +1,6 @@
 //! One process of a drill, with the default `poll_every` and `max_lag`. It ends with its input.
 //!
-//! Usage: drill_process <reader|db|plain> <writers> <database's URL> <Redis's URL>
+//! Usage: `drill_process <reader|db|plain> <writers> <database's URL> <Redis's URL>`
 
 mod reads;
 mod report;
