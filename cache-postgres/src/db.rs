@@ -159,8 +159,7 @@ impl DbBuilder {
         );
         let (state, name, isolation): (_, String, String) =
             sqlx::query_as(AssertSqlSafe(sql)).fetch_one(&pool).await?;
-        let (_, session) =
-            Session::read(state).ok_or_else(|| Error::unreadable("a session's state"))?;
+        let (_, session) = Session::read(state)?;
         let role = identifier(&session.role);
         let format = sqlx::query_scalar("SELECT seawall.version()").fetch_one(&pool).await;
         match format.map_err(|error| Error::of_own_schema(error, &role))? {

@@ -8,8 +8,9 @@ mod lexer;
 mod session;
 mod statement;
 
-// What is kept in the database.
+// What is kept in the database, and the way there.
 mod install;
+mod pool;
 
 // What a statement reads.
 mod analysis;

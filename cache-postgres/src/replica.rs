@@ -29,8 +29,8 @@ impl Replica {
     pub async fn check(&self, of_primary: &Session) -> Result<(), Error> {
         let query = sqlx::query_scalar(AssertSqlSafe(format!("SELECT {}", state_sql())));
         let state = within(LONGEST_WAIT, query.fetch_one(&self.pool)).await.and_then(Result::ok);
-        match state.and_then(Session::read) {
-            Some((_, session)) if session != *of_primary => Err(Error::InvalidOption(
+        match state.map(Session::read) {
+            Some(Ok((_, session))) if session != *of_primary => Err(Error::InvalidOption(
                 "the replica's pool must have the same role, search path and time zone as the primary's",
             )),
             _ => Ok(()),

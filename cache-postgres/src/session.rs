@@ -1,5 +1,7 @@
 //! The state of a connection that decides what a statement means, and what it sees.
 
+use crate::error::Error;
+
 /// Tells one run of one server's database from any other.
 pub(crate) const SERVER: &str =
     "concat(extract(epoch FROM pg_postmaster_start_time()), '/', current_database())";
@@ -26,10 +28,11 @@ pub(crate) struct Session {
 
 impl Session {
     /// The server, and the session on it.
-    pub fn read(state: Vec<String>) -> Option<(String, Self)> {
-        let [server, role, login, search_path, time_zone, temporary] = state.try_into().ok()?;
+    pub fn read(state: Vec<String>) -> Result<(String, Self), Error> {
+        let [server, role, login, search_path, time_zone, temporary] =
+            state.try_into().map_err(|_| Error::unreadable("a session's state"))?;
         let has_temporary_tables = !temporary.is_empty();
-        Some((server, Self { role, login, search_path, time_zone, has_temporary_tables }))
+        Ok((server, Self { role, login, search_path, time_zone, has_temporary_tables }))
     }
 
     /// The same in every process and release, since it is part of keys.

@@ -13,6 +13,7 @@ use crate::analysis::{Analysis, Subject, analyse};
 use crate::definitions::{AnalysisKey, Definitions};
 use crate::error::Error;
 use crate::follower::Latest;
+use crate::pool::options_for_one;
 use crate::replica::Replica;
 use crate::session::Surroundings;
 use crate::warnings::Warnings;
@@ -47,8 +48,8 @@ pub(crate) struct SidePool {
 
 impl SidePool {
     pub fn beside(pool: &PgPool) -> Self {
-        let options = pool.options().clone().max_connections(1).min_connections(0);
-        let options = options.idle_timeout(Duration::from_secs(60)).test_before_acquire(true);
+        let options =
+            options_for_one(pool).idle_timeout(Duration::from_secs(60)).test_before_acquire(true);
         let pool = options.connect_lazy_with((*pool.connect_options()).clone());
         Self { pool, failed_at: Mutex::default() }
     }

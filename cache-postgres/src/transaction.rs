@@ -138,8 +138,7 @@ impl Connection {
         let query = sqlx::query_as(AssertSqlSafe(format!("SELECT {}, {values}", state_sql())));
         let (state, values): (_, Vec<String>) =
             query.bind(&names).fetch_one(&mut *self.inner).await?;
-        let (_, session) =
-            Session::read(state).ok_or_else(|| Error::unreadable("a session's state"))?;
+        let (_, session) = Session::read(state)?;
         Ok(Surroundings { session, settings: names.into_iter().zip(values).collect() })
     }
 }

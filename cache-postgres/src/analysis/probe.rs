@@ -42,8 +42,7 @@ impl Probe {
     ) -> Result<Probed, Error> {
         let query = sqlx::query_with(AssertSqlSafe(Arc::clone(&self.sql)), arguments);
         let row = query.persistent(is_persistent).fetch_one(connection).await?;
-        let (server, session) =
-            Session::read(row.try_get(0)?).ok_or_else(|| Error::unreadable("a session's state"))?;
+        let (server, session) = Session::read(row.try_get(0)?)?;
         // Under other types the statement may compare in other ways.
         let has_same_types = row.try_get::<Vec<i64>, _>(1)? == self.parameter_types;
         let rows_at = |place| {

@@ -8,6 +8,7 @@ use sqlx::{Connection, PgConnection, PgPool};
 use tokio::time::{Instant, timeout};
 
 use crate::error::Error;
+use crate::pool::options_for_one;
 
 /// A connection that is silent for this long is replaced.
 const LONGEST_ROUND_TRIP: Duration = Duration::from_secs(6);
@@ -28,11 +29,10 @@ pub(super) async fn in_time<T>(call: impl Future<Output = Result<T, Error>>) -> 
 }
 
 impl OwnConnection {
-    /// Through a copy of the pool's options, so that the user's `after_connect` runs.
     pub async fn open(pool: &PgPool) -> Result<Self, Error> {
         let options = pool.connect_options();
-        let own = pool.options().clone().max_connections(1).min_connections(0);
-        let inner = own.connect_lazy_with((*options).clone()).acquire().await?.detach();
+        let own = options_for_one(pool).connect_lazy_with((*options).clone());
+        let inner = own.acquire().await?.detach();
         Ok(Self { inner, options, renewed_at: Instant::now() })
     }
 
