@@ -8,11 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cache_core::backend::Backend;
+use cache_core::variables::{self, invalid};
 use cache_core::{InitError, LocalKey, Mode, Serialize, Settings, TaskLocals};
 #[cfg(feature = "redis")]
 use cache_redis::Credentials;
-
-use crate::variables::{self, invalid};
 
 /// How this process caches. Give it to [`init`](crate::init).
 #[derive(Clone, Default)]
@@ -34,11 +33,11 @@ impl Config {
 
     /// The defaults, with what the environment sets: `REDIS_URL`, `SEAWALL_NAMESPACE`,
     /// `SEAWALL_BACKEND` (`memory`, `redis`, `tiered` or `off`), `SEAWALL_TIMEOUT`, `SEAWALL_LEASE`,
-    /// `SEAWALL_PASSWORD_FILE`, and the variables that the methods for TLS name.
+    /// `SEAWALL_PASSWORD_FILE`, and the variables that the other methods name.
     ///
     /// Without the feature `redis`, a `REDIS_URL` is an error unless `SEAWALL_BACKEND` is set too.
     pub fn from_env() -> Result<Self, InitError> {
-        let mut config = Self::new();
+        let mut config = Self { settings: Settings::from_env()?, ..Self::new() };
         config.redis_url = variables::text("REDIS_URL")?;
         if let Some(namespace) = variables::text("SEAWALL_NAMESPACE")? {
             config = config.namespace(namespace);
@@ -48,7 +47,7 @@ impl Config {
         *lease = variables::duration("SEAWALL_LEASE")?.unwrap_or(*lease);
         #[cfg(feature = "redis")]
         {
-            config.redis = variables::redis_options()?;
+            config.redis = crate::redis_variables::redis_options()?;
         }
         let mode = variables::text("SEAWALL_BACKEND")?.map(|it| it.to_lowercase());
         config.mode = match mode.as_deref() {
@@ -131,6 +130,30 @@ impl Config {
     /// How long the lease of a process that has died holds others back. The default is 3 s.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.settings.lease = lease;
+        self
+    }
+
+    /// The most memory that the local tiers of all caches take together. It is `SEAWALL_MAX_BYTES`, as in
+    /// `256MiB`. The default is a quarter of the container's limit, or of the machine's memory.
+    ///
+    /// A cache's own `capacity` or `max_bytes` holds within it. Room is taken from the cache that has had
+    /// the fewest recent hits for each of its bytes.
+    pub fn max_bytes(mut self, bytes: u64) -> Self {
+        self.settings.max_bytes = Some(bytes);
+        self
+    }
+
+    /// Runs the body again for this share of hits, from 0 to 1, and reports and invalidates an entry that
+    /// is wrong. It is `SEAWALL_AUDIT`, as in `0.1%`. The default is 0, since bodies may cost money.
+    pub fn audit(mut self, share: f64) -> Self {
+        self.settings.audit_share = share;
+        self
+    }
+
+    /// How long the audit waits for the invalidation of an entry that differs. Make it longer than any
+    /// process's `again_after`. It is `SEAWALL_AUDIT_GRACE`. The default is 3 s.
+    pub fn audit_grace(mut self, grace: Duration) -> Self {
+        self.settings.audit_grace = grace;
         self
     }
 
@@ -262,6 +285,8 @@ impl fmt::Debug for Config {
             .field("namespace", &self.settings.namespace)
             .field("timeout", &self.settings.timeout)
             .field("lease", &self.settings.lease)
+            .field("max_bytes", &self.settings.max_bytes)
+            .field("audit", &self.settings.audit_share)
             .finish_non_exhaustive()
     }
 }

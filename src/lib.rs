@@ -36,7 +36,8 @@
 //! | `testing` | The `testing` module. |
 
 mod config;
-mod variables;
+#[cfg(feature = "redis")]
+mod redis_variables;
 
 #[doc(hidden)]
 pub use cache_core::glue as __private;
@@ -45,10 +46,11 @@ pub use cache_core::publish_metrics;
 #[cfg(feature = "testing")]
 pub use cache_core::testing;
 pub use cache_core::{
-    AsKey, Bloom, Breaker, BreakerState, BuildError, Builder, Cache, Codec, CodecError, Error,
-    Explanation, InitError, LockGuard, Mode, NamedCache, Observation, Policy, Refusal, Stats,
-    Status, Strategy, Unnamed, Warm, WarmReport, backend, bypass, cache, caches, carry, depends_on,
-    invalidate_tag, lock, observe, refresh, shutdown, transaction, untracked, warm,
+    AsKey, Bloom, Breaker, BreakerState, Budget, BuildError, Builder, Cache, Codec, CodecError,
+    CurvePoint, Endings, Error, Explanation, HotKey, InitError, LockGuard, Mode, NamedCache,
+    Observation, Policy, Profile, Refusal, Stats, Status, Strategy, Unnamed, Warm, WarmReport,
+    backend, budget, bypass, cache, caches, carry, depends_on, invalidate_tag, lock, observe,
+    refresh, shutdown, transaction, untracked, warm,
 };
 #[doc = include_str!("../docs/cached.md")]
 pub use cache_macros::cached;
@@ -71,7 +73,7 @@ pub mod postgres {
 }
 
 /// Sets up caching for the process. Call it once, before any cached call. A program that caches
-/// only in memory may leave it out, and then reads nothing from the environment. In a test that
+/// only in memory may leave it out, and then reads only `SEAWALL_MAX_BYTES` and the audit's variables. In a test that
 /// has called `testing::isolate`, it only checks the caches' names and registers the task-locals.
 ///
 /// With the feature `redis`, nothing is stored until it is called, and invalidations wait for it.

@@ -12,7 +12,7 @@ const CRATES: [&str; 5] =
     ["cache-core", "cache-macros", "cache-policy", "cache-postgres", "cache-redis"];
 
 /// Each room of `cache-core`, with the rooms that it may use. Any may use the loose files.
-const ROOMS: [(&str, &str); 21] = [
+const ROOMS: [(&str, &str); 23] = [
     ("backend", "key"),
     ("codec", "backend key"),
     ("key", ""),
@@ -23,18 +23,29 @@ const ROOMS: [(&str, &str); 21] = [
     ("local", "deps key"),
     ("reload", "key"),
     ("remote", "backend codec deps key"),
+    ("suspects", "deps hooks key"),
     ("invalidate", "backend deps key remote"),
     ("process", "deps invalidate key remote"),
     ("context", "deps invalidate process"),
-    ("engine", "backend deps follow hooks invalidate key limits local process reload remote"),
+    (
+        "engine",
+        "backend deps follow hooks invalidate key limits local process reload remote suspects",
+    ),
     ("records", "backend codec deps engine follow hooks invalidate key remote"),
     ("load", "backend context deps engine hooks invalidate key limits local records remote"),
     (
         "read",
         "backend context deps engine hooks invalidate key limits load local process records reload remote",
     ),
-    ("inspect", "backend codec deps engine follow hooks key records remote"),
-    ("drive", "context deps engine hooks invalidate key limits load process read records reload"),
+    ("inspect", "backend codec deps engine follow hooks key local records remote"),
+    (
+        "audit",
+        "backend context deps engine follow hooks inspect invalidate key limits read records suspects",
+    ),
+    (
+        "drive",
+        "audit context deps engine hooks invalidate key limits load process read records reload",
+    ),
     ("registry", "context drive engine hooks key process read"),
     (
         "api",

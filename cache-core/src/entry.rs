@@ -3,7 +3,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::clock::{AtomicTime, ShortTime, Time};
@@ -27,8 +27,14 @@ pub(crate) struct Meta {
     pub keep_until: AtomicTime,
     /// The short form of its record's token in the backend, or 0.
     pub record: u32,
-    /// The value's own weight at first. Under `max_bytes` the local tier adds its overhead.
+    /// For its cache's capacity. Under `max_bytes` the local tier makes it the same as `bytes`.
     pub weight: AtomicU32,
+    /// What its value owns. The local tier adds its overhead.
+    pub bytes: AtomicU32,
+    /// Which of its reads the profile has heard of.
+    pub reported: AtomicU16,
+    /// The audit wants to see its next hit.
+    pub is_suspect: AtomicBool,
     /// Not set in a copy of a record, which doesn't say.
     pub loaded_at: ShortTime,
     pub marks: Marks,
@@ -86,6 +92,9 @@ impl Meta {
             keep_until: keep_until.into(),
             record: 0,
             weight: 1.into(),
+            bytes: 0.into(),
+            reported: 0.into(),
+            is_suspect: false.into(),
             loaded_at: ShortTime::default(),
             marks: Marks::default(),
             kind: if is_absent { ABSENT } else { 0 },
@@ -138,6 +147,11 @@ impl Meta {
     #[inline]
     pub fn weight(&self) -> u64 {
         self.weight.load(Relaxed).into()
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Relaxed).into()
     }
 }
 

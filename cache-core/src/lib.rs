@@ -5,6 +5,7 @@
 // What everything is made of.
 mod awake;
 pub mod backend;
+mod budget;
 mod clock;
 mod codec;
 mod deps;
@@ -23,6 +24,8 @@ mod sync;
 mod task_locals;
 mod threads;
 mod uptime;
+#[doc(hidden)]
+pub mod variables;
 
 // The parts of a cache. Each owns its state, and none knows of another.
 #[cfg_attr(not(feature = "databases"), allow(dead_code, unused_imports))]
@@ -32,6 +35,7 @@ mod limits;
 mod local;
 mod reload;
 mod remote;
+mod suspects;
 
 // What a process's caches share.
 mod invalidate;
@@ -49,8 +53,11 @@ mod load;
 
 mod read;
 
-mod drive;
 mod inspect;
+
+mod audit;
+
+mod drive;
 
 mod registry;
 
@@ -73,14 +80,16 @@ pub use api::database;
 pub use api::export::publish_metrics;
 pub use api::lock::{LockGuard, lock};
 pub use api::named::{NamedCache, cache, caches};
-pub use api::process::{invalidate_tag, shutdown};
+pub use api::process::{budget, invalidate_tag, shutdown};
 pub use api::warm::{Warm, WarmReport, warm};
+pub use budget::Budget;
 pub use cache_policy::{Bloom, Breaker, Policy, Strategy};
 pub use codec::{Codec, CodecError};
 pub use context::{Observation, Status};
 pub use error::{BuildError, Error, InitError, Refusal};
-pub use inspect::Explanation;
+pub use inspect::{CurvePoint, Explanation, HotKey, Profile};
 pub use key::AsKey;
+pub use local::Endings;
 pub use settings::Mode;
 pub use stats::{BreakerState, Stats};
 #[doc(hidden)]

@@ -6,7 +6,8 @@ use std::time::Duration;
 use crate::backend::{Backend, LONGEST_LEASE};
 use crate::error::InitError;
 use crate::task_locals::TaskLocals;
-use cache_policy::is_valid_name;
+use crate::variables;
+use cache_policy::{is_valid_name, parse_share, parse_size};
 
 /// Where cached values live.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +34,9 @@ pub struct Settings {
     pub max_key_bytes: usize,
     pub max_value_bytes: usize,
     pub task_locals: TaskLocals,
+    pub max_bytes: Option<u64>,
+    pub audit_share: f64,
+    pub audit_grace: Duration,
 }
 
 impl Default for Settings {
@@ -46,11 +50,26 @@ impl Default for Settings {
             max_key_bytes: 1 << 10,
             max_value_bytes: 16 << 20,
             task_locals: TaskLocals::default(),
+            max_bytes: None,
+            audit_share: 0.0,
+            audit_grace: Duration::from_secs(3),
         }
     }
 }
 
 impl Settings {
+    /// The defaults, with the variables that apply to a program with no backend too.
+    pub fn from_env() -> Result<Self, InitError> {
+        let default = Self::default();
+        let settings = Self {
+            max_bytes: variables::parsed("SEAWALL_MAX_BYTES", parse_size)?,
+            audit_share: variables::parsed("SEAWALL_AUDIT", parse_share)?.unwrap_or(0.0),
+            audit_grace: variables::duration("SEAWALL_AUDIT_GRACE")?.unwrap_or(default.audit_grace),
+            ..default
+        };
+        settings.validate().map(|()| settings)
+    }
+
     pub(crate) fn validate(&self) -> Result<(), InitError> {
         let hour = Duration::from_secs(60 * 60);
         let (setting, problem) = if !is_valid_name(&self.namespace) {
@@ -64,6 +83,13 @@ impl Settings {
         } else if self.max_key_bytes < 20 {
             let problem = "it must be at least 20, the length of a `u64`";
             ("Config::max_key_bytes", problem.into())
+        } else if self.max_bytes.is_some_and(|bytes| bytes < 64 << 10) {
+            let problem = "it must be at least 64 KiB; to cache nothing, set SEAWALL_BACKEND=off";
+            ("SEAWALL_MAX_BYTES", problem.into())
+        } else if !(0.0..=1.0).contains(&self.audit_share) {
+            ("Config::audit", "it must be from 0 to 1, as in 0.001 for 0.1%".into())
+        } else if self.audit_grace.is_zero() || self.audit_grace > hour {
+            ("SEAWALL_AUDIT_GRACE", "it must be more than zero, and an hour at most".into())
         } else {
             return Ok(());
         };

@@ -39,6 +39,10 @@ macro_rules! counts {
             pub subscription_failures: u64,
             /// Values and absences in the local tier now.
             pub entries: u64,
+            /// The memory that those take, as far as it can be told.
+            pub bytes: u64,
+            /// Entries that were evicted, under the cache's own capacity or the budget of the process.
+            pub evictions: u64,
             /// The state of the function's own breaker.
             pub breaker: BreakerState,
             /// The state of the breaker that guards the backend.
@@ -114,13 +118,25 @@ counts! {
     lost_filters,
     /// Misses that passed unchecked, because the backend had no Bloom filter for the cache.
     unfiltered_misses,
+    /// Hits whose value the audit has compared with a new run of the body.
+    audited,
+    /// Entries that the audit has found to be wrong, and has invalidated.
+    audit_mismatches,
 }
 
 impl Stats {
     /// The share of calls that needed no load of their own, or 0 before the first call.
     pub fn hit_ratio(&self) -> f64 {
-        let spared = self.local_hits + self.backend_hits + self.coalesced + self.bloom_rejections;
+        let spared = self.calls_without_load();
         spared as f64 / (spared + self.misses).max(1) as f64
+    }
+
+    pub(crate) fn calls_without_load(&self) -> u64 {
+        self.local_hits + self.backend_hits + self.coalesced + self.bloom_rejections
+    }
+
+    pub(crate) fn mean_load_time(&self) -> Duration {
+        self.load_time.div_f64(self.loads.max(1) as f64)
     }
 }
 

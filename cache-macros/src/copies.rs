@@ -85,8 +85,7 @@ pub fn copy(argument: &Argument, owned: Owned, glue: &TokenStream) -> Result<Tok
             let copy = call("copy_argument", quote!(#inner));
             quote!(#ident.map(|#inner| #copy))
         }
-        (Passing::Owned, Owned::Moved) => quote!(#glue::Lend.keep(#ident)),
-        (Passing::Owned, Owned::Repeated) => call("repeat_argument", quote!(#ident)),
+        (Passing::Owned, Owned::Moved | Owned::Repeated) => call("repeat_argument", quote!(#ident)),
         (Passing::Owned, Owned::Cloned) => call("repeat_clone", quote_spanned!(at=> &#ident)),
     })
 }

@@ -20,7 +20,6 @@ mod portable;
 mod quoted;
 mod rename_self;
 mod secrets;
-mod size;
 mod spawns;
 mod surroundings;
 mod syntax;

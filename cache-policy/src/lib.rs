@@ -8,6 +8,8 @@ mod breaker;
 mod duration;
 mod options;
 mod policy;
+mod share;
+mod size;
 mod strategy;
 mod validation;
 
@@ -16,5 +18,7 @@ pub use breaker::Breaker;
 pub use duration::parse_duration;
 pub use options::{CodecKind, Options};
 pub use policy::Policy;
+pub use share::parse_share;
+pub use size::parse_size;
 pub use strategy::{Plan, Strategy};
 pub use validation::{Blame, Problem, is_valid_name};

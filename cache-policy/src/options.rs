@@ -30,6 +30,7 @@ pub struct Options {
     pub max_wait: Option<Duration>,
     pub breaker: Option<Breaker>,
     pub compress: bool,
+    pub audit: Option<bool>,
     /// The codec that was asked for, if any.
     pub codec: Option<CodecKind>,
     pub has_weigher: bool,

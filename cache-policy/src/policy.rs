@@ -55,6 +55,8 @@ pub struct Policy {
     pub breaker: Option<Breaker>,
     /// Whether large values are compressed in the backend.
     pub compress: bool,
+    /// Whether the audit, if the process has one, may run its body again.
+    pub audit: bool,
     #[doc(hidden)]
     pub has_ttl_from: bool,
 }
@@ -92,6 +94,7 @@ impl Options {
             max_wait: self.max_wait,
             breaker: self.breaker,
             compress: self.compress,
+            audit: self.audit.unwrap_or(true),
             has_ttl_from: self.has_ttl_from,
         }
     }

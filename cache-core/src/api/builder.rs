@@ -95,7 +95,8 @@ impl<K, V: Cacheable, Name> Builder<K, V, Name> {
         /// The number of values in the local tier, or with a weigher their total weight.
         capacity: u64,
         /// The most memory that the local tier uses, in place of `capacity`. A value's size is its
-        /// weigher's, or else what serde sees of it, so `build_local` and `build_with` need a weigher.
+        /// weigher's, or else what serde sees of it, so `build_local` and `build_with` need a weigher
+        /// or [`sizable`](Self::sizable).
         max_bytes: u64,
         /// A number in the key. Raise it when the value's shape changes.
         version: u32,
@@ -110,6 +111,8 @@ impl<K, V: Cacheable, Name> Builder<K, V, Name> {
         max_wait: Duration,
         /// Refuses loads while they keep failing. It needs a fallback.
         breaker: Breaker,
+        /// With `false`, the audit never runs its loaders. That is for one that costs money or has effects.
+        audit: bool,
     }
 
     value_hooks! {
@@ -124,6 +127,26 @@ impl<K, V: Cacheable, Name> Builder<K, V, Name> {
     /// Makes `capacity` a total weight. Under `max_bytes`, it gives a value's size in bytes.
     pub fn weigher(mut self, weigh: impl Fn(&V) -> u32 + Send + Sync + 'static) -> Self {
         self.values = self.values.weigher(weigh);
+        self
+    }
+
+    /// Lets the audit compare values by `PartialEq`. Without it, one of `build_local`, `build_with` or
+    /// [`Cache::local`] is audited only if it holds numbers, text or bytes, or has a `#[cached]` function.
+    pub fn comparable(self) -> Self
+    where
+        V: PartialEq,
+    {
+        self.values.abilities.learn(Some(V::eq), None);
+        self
+    }
+
+    /// Lets the budget of the process and `max_bytes` size values by what serde sees. Without it, such a
+    /// cache counts what its weigher gives for any other value, or else only its `size_of`.
+    pub fn sizable(mut self) -> Self
+    where
+        V: serde::Serialize,
+    {
+        self.values = self.values.sized_by_serde();
         self
     }
 
@@ -191,7 +214,9 @@ impl<K, V: Cacheable, Name> Builder<K, V, Name> {
         self,
         define: impl FnOnce(Name, KeyDescription, Options) -> Result<Arc<Definition>, BuildError>,
     ) -> Result<Cache<K, V>, BuildError> {
-        let Self { name, mut options, values, mut hooks } = self;
+        let Self { name, mut options, mut values, mut hooks } = self;
+        values.abilities.learn_if_common();
+        values.weighs_bytes = options.max_bytes.is_some();
         options.has_weigher = values.weigher.is_some();
         options.has_ttl_from = values.ttl_from.is_some();
         options.has_fallback = hooks.fallback.is_some() || hooks.fallback_error.is_some();
@@ -268,9 +293,6 @@ impl<K, V: Cacheable> Builder<K, V> {
         V: Storable,
     {
         self.values = self.values.with_none(none_of);
-        if self.options.max_bytes.is_some() && self.values.weigher.is_none() {
-            self.values = self.values.sized_by_serde();
-        }
         self.finish()
     }
 

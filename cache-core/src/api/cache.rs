@@ -15,8 +15,7 @@ use crate::engine::Engine;
 use crate::engine::{Outcome, Query};
 use crate::error::Error;
 use crate::hooks::{Cacheable, Hooks};
-use crate::inspect::Asked;
-use crate::inspect::Explanation;
+use crate::inspect::{Asked, Explanation, Profile};
 use crate::key::AsKey;
 use crate::read::{self, Caller};
 use crate::records::bloom;
@@ -48,6 +47,12 @@ impl<K, V: Cacheable> Cache<K, V> {
     /// Its counts in this process.
     pub fn stats(&self) -> Stats {
         self.untyped().stats()
+    }
+
+    /// Its hottest keys, the hit ratio that other amounts of room would give, the load time that it has
+    /// saved, and why its entries end. The first call starts the sampling, and so has little to show.
+    pub fn profile(&self) -> Profile {
+        self.untyped().profile()
     }
 
     fn untyped(&self) -> NamedCache {

@@ -78,6 +78,10 @@ const OF_CACHE: &[Metric] = metrics! {
     "reloads_left_to_callers_total" "Reloads that could not be made in the background." {
         "" => |s| s.reloads_left_to_callers
     }
+    "audited_total" "Hits that were compared with a new run of the function." { "" => |s| s.audited }
+    "audit_mismatches_total" "Entries that the audit found to be wrong." { "" => |s| s.audit_mismatches }
+    "evictions_total" "Entries evicted for lack of room." { "" => |s| s.evictions }
+    "bytes" "The memory that the local tier takes." { "" => |s| s.bytes }
     "entries" "Values and absences in the local tier." { "" => |s| s.entries }
     "breaker_state" "0 is closed, 1 half open and 2 open." breaker {
         "function" => |s| level(s.breaker), "backend" => |s| level(s.backend_breaker)
@@ -115,8 +119,16 @@ pub fn publish_metrics() {
         publish(cache.0.name(), counters, || cache.stats(), OF_CACHE.iter().chain(OF_BACKEND));
     }
     follow::all().iter().for_each(|feed| publish_database(feed));
-    if let Some(process) = Process::current_if_started().filter(|process| process.client.is_some())
-    {
+    let Some(process) = Process::current_if_started() else { return };
+    let budget = process.budget.read();
+    for (name, help, bytes) in [
+        ("seawall_budget_max_bytes", "The most memory for all local tiers.", budget.max_bytes),
+        ("seawall_budget_used_bytes", "The memory that all local tiers take.", budget.bytes),
+    ] {
+        describe_gauge!(name, metrics::Unit::Bytes, help);
+        gauge!(name).set(bytes as f64);
+    }
+    if process.client.is_some() {
         let tags = &process.tag_scope;
         publish(&"#tag".into(), Some(&tags.counters), || process.stats_of(tags), OF_BACKEND.iter());
     }

@@ -10,8 +10,7 @@ use serde::ser::{Serialize, SerializeTuple, Serializer};
 use crate::drive::write::{self, KeyAction};
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::inspect::Asked;
-use crate::inspect::Explanation;
+use crate::inspect::{self, Asked, Explanation, Profile};
 use crate::key::{Given, Key, KeyError};
 use crate::registry::{Definition, definitions};
 use crate::scope::{Action, Target};
@@ -49,6 +48,11 @@ impl NamedCache {
     /// Its counts in this process.
     pub fn stats(&self) -> Stats {
         self.0.engine_if_started().map_or_else(Stats::default, |engine| engine.stats())
+    }
+
+    /// As [`Cache::profile`](crate::Cache::profile).
+    pub fn profile(&self) -> Profile {
+        inspect::profile(&self.0.engine())
     }
 
     /// As [`Cache::invalidate`](crate::Cache::invalidate), for a key of any type. A number and its

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use crate::budget::{Budget, default_max_bytes};
 use crate::drive::write;
 use crate::error::{Error, InitError};
 use crate::process::{self, Process, install};
@@ -43,6 +44,15 @@ pub fn invalidate_tag<T: Display>(tag: T) -> impl Future<Output = Result<(), Err
         let process = Process::current("seawall::invalidate_tag");
         write::invalidate(&process, vec![process.tag_target(&tag)]).await
     }
+}
+
+/// The bound on the memory of all caches' local tiers in this process, and how much they take.
+pub fn budget() -> Budget {
+    let before_any_use = || {
+        let max_bytes = Settings::from_env().ok().and_then(|settings| settings.max_bytes);
+        Budget { max_bytes: max_bytes.unwrap_or_else(default_max_bytes), bytes: 0 }
+    };
+    Process::current_if_started().map_or_else(before_any_use, |process| process.budget.read())
 }
 
 /// Stops background reloads, sends the invalidations that are queued or delayed, and gives this

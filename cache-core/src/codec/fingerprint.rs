@@ -9,7 +9,7 @@ use serde::ser::{self, Serialize};
 type Fingerprint = Result<u64, serde_json::Error>;
 type Name = &'static str;
 
-pub(super) fn looks_equal<V: Serialize>(original: &V, decoded: &V) -> serde_json::Result<bool> {
+pub(crate) fn looks_equal<V: Serialize>(original: &V, decoded: &V) -> serde_json::Result<bool> {
     Ok(original.serialize(Fingerprinter)? == decoded.serialize(Fingerprinter)?)
 }
 

@@ -13,6 +13,7 @@ use serde::de::{DeserializeOwned, Deserializer, Visitor};
 
 pub use self::error::CodecError;
 pub(crate) use self::extras::{Extras, ListId, Listed, Origin, Signed};
+pub(crate) use self::fingerprint::looks_equal;
 pub(crate) use self::reserve::Reserve;
 
 /// A format of your own for a cache's values, such as Protobuf.

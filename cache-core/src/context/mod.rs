@@ -16,9 +16,9 @@ pub(crate) use self::observer::{Observed, Observer};
 pub use self::sessions::PrivateSession;
 pub(crate) use self::sessions::has_private_session;
 pub(crate) use self::stack::{
-    Context, Control, EnclosingLoad, Frame, KeyHashes, Load, LoadFacts, current, enclosing_load,
-    forbids_stores, is_in_own_transaction, is_inside_any, is_inside_load_of, is_loading, is_plain,
-    observer, transaction,
+    AuditNotes, Context, Control, EnclosingLoad, Frame, KeyHashes, Load, LoadFacts, current,
+    enclosing_load, forbids_stores, is_in_own_transaction, is_inside_any, is_inside_load_of,
+    is_loading, is_plain, observer, transaction,
 };
 #[cfg(feature = "databases")]
 pub(crate) use self::stack::{inputs_of_all_loads, inputs_of_innermost_load};

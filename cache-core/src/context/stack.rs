@@ -7,6 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::observer::Observer;
 use crate::deps::{Dependencies, Moment};
@@ -52,6 +53,24 @@ pub(crate) enum Frame {
     Untracked,
     Control(Control),
     Observe(Arc<Observer>),
+    /// A run of a body for the audit. The calls inside it take no loaded entry, and store nothing.
+    Audit(Arc<AuditNotes>),
+}
+
+/// What the calls inside an audit tell it.
+#[derive(Default)]
+pub(crate) struct AuditNotes {
+    has_called_exempt: AtomicBool,
+}
+
+impl AuditNotes {
+    pub fn note_exempt_call(&self) {
+        self.has_called_exempt.store(true, Relaxed);
+    }
+
+    pub fn has_called_exempt(&self) -> bool {
+        self.has_called_exempt.load(Relaxed)
+    }
 }
 
 /// What a call does with its entry. Where two meet, the later one wins.
@@ -112,6 +131,8 @@ struct Inherited {
     transaction: Option<u32>,
     /// The depth of the `observe` that the call is directly inside.
     observer: Option<u32>,
+    /// The depth of the audit.
+    audit: Option<u32>,
     control: Control,
     holds_permit: bool,
     /// Whether a value that depends on the call may go to the backend.
@@ -121,7 +142,7 @@ struct Inherited {
 impl Inherited {
     #[inline]
     fn is_plain(self) -> bool {
-        self.tracker.or(self.transaction).or(self.observer).is_none()
+        self.tracker.or(self.transaction).or(self.observer).or(self.audit).is_none()
             && self.control == Control::Usual
     }
 }
@@ -132,6 +153,7 @@ pub(crate) struct Context {
     pub load: Option<EnclosingLoad>,
     pub transaction: Option<Arc<Transaction>>,
     pub observer: Option<Arc<Observer>>,
+    pub audit: Option<Arc<AuditNotes>>,
     pub control: Control,
     pub holds_permit: bool,
 }
@@ -261,6 +283,10 @@ impl Stack {
             }
             Frame::Control(control) => inherited.control = inherited.control.max(*control),
             Frame::Observe(_) => inherited.observer = depth,
+            Frame::Audit(_) => {
+                inherited.audit = depth;
+                inherited.reaches_backend = false;
+            }
         }
         self.levels.push(Level { frame, inherited });
         if self.levels.len() > SCANNED_DEPTH {
@@ -332,6 +358,11 @@ impl Stack {
         Some(Arc::clone(it))
     }
 
+    fn audit(&mut self) -> Option<Arc<AuditNotes>> {
+        let Frame::Audit(it) = self.frame(self.inherited().audit)? else { return None };
+        Some(Arc::clone(it))
+    }
+
     fn copies_of_loads(&self) -> Vec<Frame> {
         self.loads().map(|load| Frame::Load(Load { inputs: None, ..load.clone() })).collect()
     }
@@ -364,6 +395,7 @@ pub(crate) fn current() -> Context {
         load: stack.enclosing_load(),
         transaction: stack.transaction(),
         observer: stack.observer(),
+        audit: stack.audit(),
         control: stack.inherited().control,
         holds_permit: stack.inherited().holds_permit,
     };
@@ -430,6 +462,7 @@ pub(super) fn frames_for_spawned_task() -> Option<(Vec<Frame>, Arc<Dependencies>
         frames.extend(
             (inherited.control == Control::Bypass).then_some(Frame::Control(Control::Bypass)),
         );
+        frames.extend(stack.audit().map(Frame::Audit));
         Some((frames, inputs))
     })?
 }

@@ -9,11 +9,13 @@ use std::time::Duration;
 
 use tracing::Span;
 
-use super::detached::{self, Ended, Work};
+use super::audited::{self, AuditedHit, Body};
+use super::detached::{self, Ended};
 use super::key_check::KeyCheck;
 use super::reload::{self, Job, Reload};
 use super::shape::{Carrier, Returns, Shape, Step};
-use super::single::{Call, Diverted, Run};
+use super::single::{Call, Diverted, Run, Work};
+use crate::clock::Time;
 use crate::context::Status;
 use crate::engine::{Outcome, Query};
 use crate::entry::Entry;
@@ -59,16 +61,19 @@ enum Placement {
     Task,
 }
 
-impl<'a, B> Run<'a, B> {
+impl<'a, V, B> Run<'a, V, B> {
     /// For a function whose policy only run time knows: `Ok` if the body need not be kept.
     pub fn in_foreground<S: Shape>(
         self,
         call: &Call<'_, S>,
         can_move: bool,
-    ) -> Result<Run<'a>, Self> {
+    ) -> Result<Run<'a, V>, Self> {
         let keeps_warm = can_move && call.caller.query.engine.policy.strategy.plan().keeps_warm;
         match self.0 {
-            Ok(admitted) if !keeps_warm => Ok(Run(Ok(admitted))),
+            Ok(Work::Audit(hit)) if can_move && hit.audit.belongs_in_task() => {
+                Err(Self(Ok(Work::Audit(hit))))
+            }
+            Ok(work) if !keeps_warm => Ok(Run(Ok(work))),
             other => Err(Self(other)),
         }
     }
@@ -147,7 +152,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
     pub fn decide_or_serve<R>(
         &mut self,
         fallback: Option<impl FnMut(Refusal) -> Option<R>>,
-    ) -> impl Future<Output = Step<S::Output, R, Run<'a, Served<S::Value>>>> {
+    ) -> impl Future<Output = Step<S::Output, R, Run<'a, S::Value, Served<S::Value>>>> {
         self.allow_background(fallback.is_some());
         self.decide_with(fallback, |caller, read| {
             divert_to_reload(caller, read, &mut Placement::Caller)
@@ -158,7 +163,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
     pub fn decide_anywhere<R>(
         &mut self,
         fallback: Option<impl FnMut(Refusal) -> Option<R>>,
-    ) -> impl Future<Output = Step<S::Output, R, Run<'a, Background<'a, S::Value>>>> {
+    ) -> impl Future<Output = Step<S::Output, R, Run<'a, S::Value, Background<'a, S::Value>>>> {
         let detaches = self.allow_background(fallback.is_some())
             && self.caller.query.engine.policy.soft_timeout.is_some();
         self.decide_in(if detaches { Placement::Task } else { Placement::Caller }, fallback)
@@ -168,7 +173,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
         &mut self,
         mut placement: Placement,
         fallback: Option<impl FnMut(Refusal) -> Option<R>>,
-    ) -> impl Future<Output = Step<S::Output, R, Run<'a, Background<'a, S::Value>>>> {
+    ) -> impl Future<Output = Step<S::Output, R, Run<'a, S::Value, Background<'a, S::Value>>>> {
         self.decide_with(fallback, move |caller, read| {
             match divert_to_reload(caller, read, &mut placement) {
                 Diverted::No(Read::Load(guard)) if placement == Placement::Task => {
@@ -195,8 +200,8 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
     /// The second step for `logical_expire`, whose body runs once, here or in the background.
     pub async fn run_or_reload<B, F>(
         &mut self,
-        run: Run<'a, Served<S::Value>>,
-        body: B,
+        run: Run<'a, S::Value, Served<S::Value>>,
+        body: Body<B>,
     ) -> S::Output
     where
         S: 'static,
@@ -204,8 +209,10 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
         F: Future<Output = S::Output> + Send,
     {
         match run.0 {
-            Err(served) => self.serve(served, |returns| reload::job(returns, body)).await,
-            Ok(admitted) => {
+            Err(served) => self.serve(served, |returns| reload::job(returns, body.body)).await,
+            Ok(Work::Audit(hit)) => Box::pin(self.audit_anywhere(*hit, body)).await,
+            Ok(Work::Load(admitted)) => {
+                let body = body.body;
                 self.load(admitted, pin!(async move { body(KeyCheck::default()).await }), |_, _| {})
                     .await
             }
@@ -215,7 +222,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
     /// The second step for `refresh_ahead`, which runs the body again and again.
     pub async fn run_or_keep_warm<B, F>(
         &mut self,
-        run: Run<'a, Served<S::Value>>,
+        run: Run<'a, S::Value, Served<S::Value>>,
         body: B,
     ) -> S::Output
     where
@@ -229,7 +236,13 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
                 reload::keep_warm(self.caller.query, &served.0.entry, returns, body.clone());
                 self.serve(served, |returns| reload::job(returns, body)).await
             }
-            Ok(admitted) => {
+            Ok(Work::Audit(hit)) => {
+                if hit.entry.meta.fresh_until.get() < Time::NEVER {
+                    reload::keep_warm(self.caller.query, &hit.entry, returns, body.clone());
+                }
+                Box::pin(self.audit_anywhere(*hit, Body::repeatable(body))).await
+            }
+            Ok(Work::Load(admitted)) => {
                 let for_later = body.clone();
                 let keep_warm = move |query: Query<'_>, entry: &Entry| {
                     if query.engine.policy.strategy.plan().keeps_warm {
@@ -247,7 +260,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
     /// the first step.
     pub async fn run_anywhere<B, F, R, Held>(
         &mut self,
-        mut run: Run<'a, Background<'a, S::Value>>,
+        mut run: Run<'a, S::Value, Background<'a, S::Value>>,
         body: B,
         mut fallback: Option<impl FnMut(Refusal) -> Option<R>>,
         carrier: Carrier<S::Error, Held>,
@@ -261,7 +274,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
         let engine = self.caller.query.engine;
         let run = loop {
             let (read, placement) = match run.0 {
-                Ok(admitted) => break Ok(admitted),
+                Ok(work) => break Ok(work),
                 Err(Background(Use::Served(served))) => break Err(served),
                 Err(Background(Use::Detached(guard))) => {
                     match Box::pin(self.run_detached(guard, body.clone(), carrier)).await {
@@ -280,7 +293,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
                 Some(Read::Ready(outcome)) => Some(outcome),
                 Some(Read::Load(guard)) => {
                     match Box::pin(load::admit(engine, [guard], self.caller.wait)).await {
-                        Ok(admitted) => break Ok(admitted),
+                        Ok(admitted) => break Ok(Work::Load(admitted)),
                         Err(refused) => Some(refused.outcome()),
                     }
                 }
@@ -318,7 +331,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
         let returns @ Returns { shape, errors, .. } = self.returns;
         let query = self.caller.query;
         let own = body.clone();
-        let work = Work {
+        let work = detached::Work {
             shape,
             errors,
             can_move: reload::can_move(query, body.clone()),
@@ -350,6 +363,16 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
             value = entry.and_then(|entry| entry.cloned()).unwrap_or(value);
         }
         Break(shape.join(Ok(value)))
+    }
+
+    async fn audit_anywhere<B, F>(&mut self, hit: AuditedHit<S::Value>, body: Body<B>) -> S::Output
+    where
+        S: 'static,
+        B: FnOnce(KeyCheck) -> F + Send + 'static,
+        F: Future<Output = S::Output> + Send,
+    {
+        audited::run_anywhere(self.caller.query, hit.audit, self.returns, body).await;
+        self.returns.shape.join(Ok(hit.value))
     }
 
     /// Returns the known value, and starts its reload if one is reserved.

@@ -17,6 +17,7 @@ use futures_util::stream::FuturesUnordered;
 
 use super::detached::{self, Ended, Work};
 use super::shape::{Carrier, Shape, Step};
+use crate::audit::{self, Audit, Hit};
 use crate::engine::{CallKey, Engine, Outcome, Query};
 use crate::error::Refusal;
 use crate::hooks::{AnyValueHooks, Cacheable, ErrorHooks};
@@ -61,6 +62,10 @@ pub struct Batch<'a, K, T, S: Shape> {
     ready: Vec<(K, Caller<'a>, Outcome)>,
     /// Keys that must be read.
     open: Vec<(K, Caller<'a>)>,
+    /// Keys that have their value, and whose hits are to be audited.
+    picked: Vec<(K, Hit)>,
+    /// Their audit, between two runs of the body.
+    audit: Option<(Vec<K>, Box<Audit>)>,
     placement: Placement,
 }
 
@@ -80,11 +85,18 @@ struct Owned<'a, K> {
     callers: Vec<Caller<'a>>,
 }
 
-/// Keys that the batch is to load now.
+/// Keys that the batch is to run its body for now.
 pub struct Round<'a, K> {
-    /// A detached load is admitted in its task.
-    load: Result<Admitted<'a, Many<'a>>, Many<'a>>,
+    load: Load<'a>,
     owned: Owned<'a, K>,
+}
+
+enum Load<'a> {
+    Here(Admitted<'a, Many<'a>>),
+    /// It is admitted in its task.
+    Detached(Many<'a>),
+    /// Its keys have no callers any more.
+    Audit(Box<Audit>),
 }
 
 impl<K: Clone> Round<'_, K> {
@@ -94,7 +106,7 @@ impl<K: Clone> Round<'_, K> {
 
     /// Whether it is for [`Batch::run_detached`].
     pub fn detaches(&self) -> bool {
-        self.load.is_err()
+        matches!(self.load, Load::Detached(_))
     }
 }
 
@@ -171,6 +183,8 @@ where
             found: std::mem::take(found),
             ready: Vec::new(),
             open: open.collect(),
+            picked: Vec::new(),
+            audit: None,
             placement: Placement::OnlyCaller,
         }
     }
@@ -186,6 +200,10 @@ where
                 Continue(retry) => retry,
             };
             if self.open.is_empty() {
+                if let Some((keys, audit)) = self.audit.take().or_else(|| self.begin_audit()) {
+                    let owned = Owned { keys, callers: Vec::new() };
+                    return Step::Run(Round { load: Load::Audit(audit), owned });
+                }
                 return Step::Done(self.shape.join(Ok(self.found.drain(..).collect())));
             }
             retry.wait(self.engine).await;
@@ -204,6 +222,33 @@ where
                     return Step::Run(round);
                 }
             }
+        }
+    }
+
+    fn begin_audit(&mut self) -> Option<(Vec<K>, Box<Audit>)> {
+        let (keys, hits) = self.picked.drain(..).unzip();
+        let mut audit = Audit::begin(hits)?;
+        audit.can_repeat = true;
+        Some((keys, audit))
+    }
+
+    async fn run_audit(
+        &mut self,
+        keys: Vec<K>,
+        mut audit: Box<Audit>,
+        body: impl Future<Output = S::Output>,
+    ) {
+        let (shape, errors) = (self.shape, self.errors);
+        let asked = keys.clone();
+        // An error is about the whole run, and so shows nothing of any one key.
+        let each = move |output| {
+            let values = shape.split(output).map(|mut map| split(&asked, &mut map));
+            let values = values.unwrap_or_default().into_iter();
+            values.map(|value| audit::found(Ok(value?), errors)).collect()
+        };
+        match audit.run(pin!(body), each).await {
+            true => self.audit = Some((keys, audit)),
+            false => audit.finish().await,
         }
     }
 
@@ -232,6 +277,7 @@ where
         let mut latest = Retry::Now;
         for (key, mut caller, outcome) in std::mem::take(&mut self.ready) {
             let none = Some((|| Some(None)) as fn() -> _);
+            self.picked.extend(Hit::pick(&caller, &outcome, none).map(|hit| (key.clone(), hit)));
             match caller.answer(outcome, self.errors, none, |refusal| fallback(&key, refusal)) {
                 Answer::Value(value) | Answer::Fallback(Continue(value)) => {
                     self.found.extend(value.map(|value| (key, value)));
@@ -267,12 +313,12 @@ where
         }
         if self.placement == Placement::Task {
             if detached::is_possible(&owned.callers, &guards) {
-                return Some(Round { load: Err(guards), owned });
+                return Some(Round { load: Load::Detached(guards), owned });
             }
             self.placement = Placement::Caller;
         }
         match load::admit(self.engine, guards, owned.callers.first()?.wait).await {
-            Ok(admitted) => Some(Round { load: Ok(admitted), owned }),
+            Ok(admitted) => Some(Round { load: Load::Here(admitted), owned }),
             Err(refused) => {
                 self.add_ready(owned, refused.outcomes());
                 None
@@ -297,9 +343,16 @@ where
         Round { load, owned }: Round<'a, K>,
         body: impl Future<Output = S::Output>,
     ) -> Option<S::Output> {
-        let Ok(admitted) = load else {
-            self.leave_to_caller(owned);
-            return None;
+        let admitted = match load {
+            Load::Here(admitted) => admitted,
+            Load::Detached(_) => {
+                self.leave_to_caller(owned);
+                return None;
+            }
+            Load::Audit(audit) => {
+                Box::pin(self.run_audit(owned.keys, audit, body)).await;
+                return None;
+            }
         };
         let only_rechecks = admitted.keys().iter().all(|guard| guard.is_recheck());
         let is_shared = admitted.keys().iter().any(|guard| guard.flight.is_some());
@@ -334,11 +387,8 @@ where
         K: Send + 'static,
         S: 'static,
     {
-        let guards = match load {
-            Err(guards) => guards,
-            Ok(admitted) => {
-                return Box::pin(self.run(Round { load: Ok(admitted), owned }, body)).await;
-            }
+        let Load::Detached(guards) = load else {
+            return Box::pin(self.run(Round { load, owned }, body)).await;
         };
         let only_rechecks = guards.iter().all(|guard| guard.is_recheck());
         let keys = owned.keys.clone();

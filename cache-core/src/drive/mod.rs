@@ -5,6 +5,7 @@
 //! the error, a batch returns the error, and a reload backs off.
 #![allow(missing_docs)]
 
+pub mod audited;
 pub mod background;
 pub mod batch;
 mod detached;

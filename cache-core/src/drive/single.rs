@@ -10,7 +10,9 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::Pin;
 use std::sync::Arc;
 
+use super::audited::{self, AuditedHit};
 use super::shape::{Returns, Shape, Step};
+use crate::audit::{Audit, Hit};
 use crate::engine::{CallKey, Engine, Outcome, Query};
 use crate::entry::Entry;
 use crate::error::Refusal;
@@ -29,10 +31,36 @@ pub struct Miss<'f> {
 pub struct Call<'a, S: Shape> {
     pub(super) caller: Caller<'a>,
     pub(super) returns: Returns<S>,
+    /// An audit that wants another run of the body.
+    unfinished: Option<Box<AuditedHit<S::Value>>>,
 }
 
 /// What the body is wanted for. `B` is a use of it in the background.
-pub struct Run<'a, B = Infallible>(pub(super) Result<Admitted<'a, One<'a>>, B>);
+pub struct Run<'a, V, B = Infallible>(pub(super) Result<Work<'a, V>, B>);
+
+/// A use of the body that needs no task.
+pub(super) enum Work<'a, V> {
+    Load(Admitted<'a, One<'a>>),
+    Audit(Box<AuditedHit<V>>),
+}
+
+impl<V> Run<'_, V> {
+    /// Says that the body will be offered [`again`](Call::again), if its arguments have spares.
+    #[inline]
+    pub fn allow_repeat(&mut self) {
+        if let Ok(Work::Audit(hit)) = &mut self.0 {
+            hit.audit.can_repeat = true;
+        }
+    }
+
+    /// A copy of an argument, if the body may run again and there is a way to `copy` it.
+    #[inline]
+    pub fn spare<T>(&mut self, argument: &T, copy: Option<fn(&T) -> T>) -> Option<T> {
+        let Ok(Work::Audit(hit)) = &mut self.0 else { return None };
+        hit.audit.can_repeat &= copy.is_some();
+        copy.filter(|_| hit.audit.can_repeat).map(|copy| copy(argument))
+    }
+}
 
 /// What a driver makes of a read, before the usual is done with it.
 pub(super) enum Diverted<'a, B> {
@@ -57,7 +85,7 @@ impl Miss<'_> {
 impl<'a, S: Shape> Call<'a, S> {
     #[inline(always)]
     pub(crate) fn new(query: Query<'a>, returns: Returns<S>) -> Self {
-        Self { caller: Caller::new(query), returns }
+        Self { caller: Caller::new(query), returns, unfinished: None }
     }
 }
 
@@ -68,7 +96,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
     pub fn decide<R>(
         &mut self,
         fallback: Option<impl FnMut(Refusal) -> Option<R>>,
-    ) -> impl Future<Output = Step<S::Output, R, Run<'a>>> {
+    ) -> impl Future<Output = Step<S::Output, R, Run<'a, S::Value>>> {
         if fallback.is_some() {
             self.caller.allow_refusal();
         }
@@ -81,22 +109,28 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
         &mut self,
         mut fallback: Option<impl FnMut(Refusal) -> Option<R>>,
         mut divert: impl FnMut(&mut Caller<'a>, Read<'a>) -> Diverted<'a, B>,
-    ) -> Step<S::Output, R, Run<'a, B>> {
+    ) -> Step<S::Output, R, Run<'a, S::Value, B>> {
         let engine = self.caller.query.engine;
         loop {
             let read = match read::begin(&mut self.caller) {
                 Next::Done(read) => read,
                 next => Box::pin(read::read(&mut self.caller, next, None)).await,
             };
+            if let Read::Ready(outcome) = &read
+                && let Some(hit) = Hit::pick(&self.caller, outcome, self.returns.none)
+                && let Some(audited) = self.begin_audit(hit, outcome)
+            {
+                return Step::Run(Run(Ok(Work::Audit(audited))));
+            }
             let outcome = match divert(&mut self.caller, read) {
                 Diverted::To(background) => return Step::Run(Run(Err(background))),
                 Diverted::ReadAgain => continue,
                 Diverted::No(Read::Ready(outcome)) => outcome,
                 Diverted::No(Read::Load(guard)) => match load::admit_at_once(guard) {
-                    Ok(admitted) => return Step::Run(Run(Ok(admitted))),
+                    Ok(admitted) => return Step::Run(Run(Ok(Work::Load(admitted)))),
                     Err(guard) => {
                         match Box::pin(load::admit(engine, [guard], self.caller.wait)).await {
-                            Ok(admitted) => return Step::Run(Run(Ok(admitted))),
+                            Ok(admitted) => return Step::Run(Run(Ok(Work::Load(admitted)))),
                             Err(refused) => refused.outcome(),
                         }
                     }
@@ -109,6 +143,14 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
             };
             retry.wait(engine).await;
         }
+    }
+
+    #[cold]
+    fn begin_audit(&mut self, hit: Hit, outcome: &Outcome) -> Option<Box<AuditedHit<S::Value>>> {
+        let (value, entry) = (hit.entry.cloned()?, Arc::clone(&hit.entry));
+        let audit = Audit::begin(vec![hit])?;
+        self.caller.note_outcome(outcome);
+        Some(Box::new(AuditedHit { audit, entry, value }))
     }
 
     /// `Break` has the call's result, or else that of its fallback.
@@ -128,12 +170,34 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
 
     /// The second step.
     #[inline]
-    pub fn run(
+    pub async fn run(
         &mut self,
-        Run(Ok(admitted)): Run<'a>,
+        Run(Ok(work)): Run<'a, S::Value>,
         body: Pin<&mut impl Future<Output = S::Output>>,
-    ) -> impl Future<Output = S::Output> {
-        self.load(admitted, body, |_, _| {})
+    ) -> S::Output {
+        match work {
+            Work::Load(admitted) => self.load(admitted, body, |_, _| {}).await,
+            Work::Audit(hit) => Box::pin(self.audit(hit, body)).await,
+        }
+    }
+
+    /// After [`Call::run`]: the same step once more, if an audit wants that.
+    #[inline]
+    pub fn again(&mut self) -> Option<Run<'a, S::Value>> {
+        self.unfinished.take().map(|hit| Run(Ok(Work::Audit(hit))))
+    }
+
+    async fn audit(
+        &mut self,
+        mut hit: Box<AuditedHit<S::Value>>,
+        body: Pin<&mut impl Future<Output = S::Output>>,
+    ) -> S::Output {
+        if audited::run_once(&mut hit.audit, self.returns, body).await {
+            let value = self.unfinished.insert(hit).value.clone();
+            return self.returns.shape.join(Ok(value));
+        }
+        hit.audit.finish().await;
+        self.returns.shape.join(Ok(hit.value))
     }
 
     /// Runs the body and commits its value. `on_stored` is shown the new entry.

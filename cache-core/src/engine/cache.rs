@@ -9,17 +9,18 @@ use super::lifetimes::Lifetimes;
 use super::outcome::Outcome;
 use super::report::Reporter;
 use crate::backend::MemoryFilters;
-use crate::clock::Clock;
+use crate::clock::{Clock, Time};
 use crate::deps::Proof;
 use crate::key::{Key, KeyFormat, Signer, digest_of};
 use crate::limits::Limits;
-use crate::local::{self, Sweeper, Tier};
+use crate::local::{self, Endings, Sweeper, Tier};
 use crate::process::Process;
 use crate::reload::{Planned, Reloads, Schedule};
 use crate::remote::Client;
 use crate::scope::{Scope, UNNAMED, filter_key};
 use crate::settings::Mode;
 use crate::stats::Stats;
+use crate::suspects::Auditor;
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::task_locals::TaskLocals;
 
@@ -44,6 +45,8 @@ pub(crate) struct Engine {
     /// Started by the first store.
     pub(super) sweeper: OnceLock<Sweeper>,
     pub limits: Limits,
+    pub auditor: Auditor,
+    pub profiled_since: OnceLock<Box<Baseline>>,
     pub reloads: Arc<Reloads>,
     pub schedule: Schedule<WarmJob>,
     /// The Bloom filter of a cache that has no backend.
@@ -57,9 +60,18 @@ pub(crate) struct Engine {
     enabled: AtomicBool,
 }
 
+/// A cache's counts when its profile began.
+pub(crate) struct Baseline {
+    pub time: Time,
+    pub stats: Stats,
+    pub endings: Endings,
+}
+
 /// What a cache is in every process.
 pub(crate) struct Blueprint {
     pub name: Arc<str>,
+    /// The path of its function, or else its name.
+    pub function: Arc<str>,
     /// Its name among all keys. Caches from `Cache::local` are numbered.
     pub scope_name: String,
     pub policy: Policy,
@@ -88,7 +100,8 @@ impl Engine {
         if lacks_init {
             tracing::warn!(cache = &**name, "nothing is cached until `seawall::init` is called");
         }
-        let local = Arc::new(Tier::new(policy, env.is_test()));
+        let audit_share = if policy.audit { process.audit_share() } else { 0.0 };
+        let local = Arc::new(Tier::new(policy, &process.budget, audit_share, env));
         let keeps_copies = local::IS_BUILT_IN
             && local.has_room()
             && !lacks_init
@@ -101,11 +114,13 @@ impl Engine {
             digests: (is_shared && *hides_keys && !policy.hash_key).then(Digests::default),
             keys: KeyFormat { limit: settings.max_key_bytes, is_hashed: policy.hash_key },
             lifetimes: Lifetimes::new(policy, in_backend, Arc::clone(env)),
-            report: Reporter::new(name, &scope, env.clock.clone()),
+            report: Reporter::new(name, &blueprint.function, &scope, env.clock.clone()),
             local,
             keeps_copies,
             sweeper: OnceLock::new(),
             limits: Limits::new(name, policy, env.clock.clone()),
+            auditor: Auditor::default(),
+            profiled_since: OnceLock::new(),
             reloads: Reloads::new(policy.max_loads, policy.load_timeout, env.clock.clone()),
             schedule: Schedule::new(policy),
             local_filter: MemoryFilters::default(),

@@ -2,6 +2,7 @@
 //! process.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::cache::Engine;
@@ -46,7 +47,7 @@ impl Engine {
             CopyChange::Store(entry) | CopyChange::Replace(entry) => entry,
         };
         self.prepare_to_store(entry);
-        flight.complete(outcome, |slot| {
+        let is_stored = flight.complete(outcome, |slot| {
             // The flight has not been told of the inputs of a load that never waited.
             if entry.validity().dependencies.as_ref().is_some_and(|it| it.has_changed()) {
                 return false;
@@ -56,7 +57,11 @@ impl Engine {
                 self.end_dependents_of_replaced(key, entry);
             }
             true
-        })
+        });
+        if is_stored && self.keeps_copies {
+            self.local.after_store(entry);
+        }
+        is_stored
     }
 
     fn end_dependents_of_replaced(&self, key: &Key, entry: &Entry) {
@@ -72,6 +77,10 @@ impl Engine {
         self.prepare_to_store(entry);
         self.local.overwrite(key, |slot| self.store(slot, key, entry));
         self.index(key);
+        if self.keeps_copies {
+            self.local.holds_only_copies.fetch_or(!self.can_be_had_again(entry), Relaxed);
+            self.local.after_store(entry);
+        }
     }
 
     /// What must not be done under a shard's lock.
@@ -80,9 +89,13 @@ impl Engine {
         if !self.keeps_copies {
             return;
         }
-        self.sweeper.get_or_init(|| Sweeper::start(&self.local, &self.process.env));
+        self.sweeper.get_or_init(|| {
+            self.process.budget.join(Arc::downgrade(&self.local) as _);
+            Sweeper::start(&self.local, &self.process.env)
+        });
         if !self.local.fits(entry) {
-            let message = "a value is heavier than the whole local tier, and is not kept there";
+            let message = "a value is heavier than the whole local tier, or takes over half of the \
+                           process's `max_bytes`, and is not kept in memory";
             self.report.warn(Trouble::UnstorableValue, message);
         }
     }
@@ -210,7 +223,7 @@ impl Holder for Engine {
         }
     }
 
-    fn scope(&self) -> &Scope {
+    fn scope(&self) -> &Arc<Scope> {
         &self.scope
     }
 }

@@ -32,6 +32,7 @@ impl TestCache {
             may_query: false,
             has_database_in_key: false,
             name: "row".into(),
+            function: "row".into(),
             scope_name: "row".into(),
             policy: Options { ttl: Some(TTL), jitter: Some(Duration::ZERO), ..options }
                 .into_policy(),

@@ -110,6 +110,19 @@ impl Lifetimes {
         validity.deadline().or(own).unwrap_or(Time::NEVER)
     }
 
+    /// The least and the most that a fresh entry's age can be. For a copy of a record, only its end tells.
+    pub fn age_of(&self, meta: &Meta, now: Time) -> Option<(Duration, Duration)> {
+        if let Some(loaded_at) = meta.loaded_at.get() {
+            return Some((now - loaded_at, now - loaded_at));
+        }
+        let span = if meta.is_absent() { self.null_ttl } else { self.ttl() };
+        let end = Some(meta.fresh_until.get()).filter(|_| span < CENTURY)?;
+        let most = span.saturating_sub(end - now) + (now - end);
+        let is_regular = !self.has_ttl_from && self.changed_ttl.get().is_none();
+        let jitter = if is_regular { span.mul_f64(self.jitter_share) } else { Duration::MAX };
+        Some((most.saturating_sub(jitter), most))
+    }
+
     /// Notes a load that has dependencies.
     pub fn count_derived(&self, is_provisional: bool) {
         let before = self.provisional_in_a_row.load(Relaxed);
@@ -139,6 +152,7 @@ impl Lifetimes {
         let fresh_until = if needs_gap { now + CENTURY } else { fresh_until };
         let mut meta = Meta::new(fresh_until, fresh_until + stale_for, verdict.absent);
         meta.weight = verdict.weight.into();
+        meta.bytes = verdict.bytes.into();
         meta.loaded_at = ShortTime::new(now);
         meta
     }

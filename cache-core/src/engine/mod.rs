@@ -16,7 +16,7 @@ mod row_use;
 mod tests;
 pub(crate) mod usage;
 
-pub(crate) use self::cache::{Blueprint, Engine, WarmJob};
+pub(crate) use self::cache::{Baseline, Blueprint, Engine, WarmJob};
 pub(crate) use self::call_key::CallKey;
 pub use self::call_key::CallingFunction;
 pub(crate) use self::copies::CopyChange;

@@ -30,15 +30,17 @@ pub(crate) enum Trouble {
 
 pub(crate) struct Reporter {
     pub name: Arc<str>,
+    pub function: Arc<str>,
     scope: Arc<Scope>,
     clock: Clock,
     next_warning: [AtomicTime; 13],
 }
 
 impl Reporter {
-    pub fn new(name: &Arc<str>, scope: &Arc<Scope>, clock: Clock) -> Self {
+    pub fn new(name: &Arc<str>, function: &Arc<str>, scope: &Arc<Scope>, clock: Clock) -> Self {
         Self {
             name: Arc::clone(name),
+            function: Arc::clone(function),
             scope: Arc::clone(scope),
             clock,
             next_warning: Default::default(),

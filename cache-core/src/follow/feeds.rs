@@ -60,7 +60,14 @@ pub async fn sync(feed: &Feed) -> Result<(), Unheard> {
     join_all(feeds.iter().map(wait)).await.into_iter().collect()
 }
 
-/// The same after a write, which must not fail. If the database can't be heard, every entry ends.
+/// The same for every database. False if one can't be heard.
+pub(crate) async fn sync_all(process: u64) -> bool {
+    let feeds: Vec<_> = of_process(process).collect();
+    let waits = feeds.iter().map(|feed| feed.wait_for(feed.polls.ask(Depth::Definitions)));
+    join_all(waits).await.iter().all(Result::is_ok)
+}
+
+/// As [`sync`] after a write, which must not fail. If the database can't be heard, every entry ends.
 pub async fn sync_after_write(feed: &Feed, depth: Depth) {
     let wait = async |it: &Arc<Feed>| {
         if !it.is_current() || it.wait_for(it.polls.ask(depth)).await.is_err() {

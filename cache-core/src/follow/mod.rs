@@ -18,7 +18,7 @@ pub use self::counts::{DatabaseStats, Followed};
 pub use self::feed::{Change, Feed, FeedOptions};
 #[cfg(feature = "metrics")]
 pub(crate) use self::feeds::all;
-pub(crate) use self::feeds::{has_any, register};
+pub(crate) use self::feeds::{has_any, register, sync_all};
 pub use self::feeds::{sync, sync_after_write};
 pub use self::polls::{Depth, Poll, Unheard};
 pub(crate) use self::records::{check_rows, describe_rows, list_rows};

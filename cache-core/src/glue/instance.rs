@@ -1,5 +1,6 @@
 //! A call of a function that has `cache = …`, and takes its policy from that cache.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use super::guest::Guest;
@@ -10,7 +11,7 @@ use crate::engine::CallKey;
 use crate::engine::Engine;
 use crate::engine::Query;
 use crate::error::Refusal;
-use crate::hooks::{Cacheable, ErrorHooks, MakeError, MakeNone};
+use crate::hooks::{Cacheable, ErrorHooks, MakeError, MakeNone, SerdeView, ValueHooks};
 use crate::key::AsKey;
 
 /// Coerces the option's expression, and checks it against the return type.
@@ -71,6 +72,12 @@ impl<K: Clone, V> InstanceMiss<K, V> {
 }
 
 impl<K, V: Cacheable> InstanceMiss<K, V> {
+    /// The function knows its value's traits, which the cache's builder may not have asked for.
+    pub fn teach(&self, equals: Option<fn(&V, &V) -> bool>, serde: Option<SerdeView<V>>) {
+        let values: &dyn Any = &*self.cache.function.values;
+        values.downcast_ref::<ValueHooks<V>>().inspect(|values| values.learn(equals, serde));
+    }
+
     pub fn call<S: Shape<Value = V>>(
         &self,
         shape: S,

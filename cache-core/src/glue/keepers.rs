@@ -11,6 +11,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use super::arguments::{Copied, CopyArgument, Repeated, copy_argument, repeat_argument};
+use crate::drive::audited::Body;
 use crate::drive::background::Background;
 use crate::drive::batch::{Batch, Round};
 use crate::drive::key_check::KeyCheck;
@@ -44,6 +45,23 @@ impl<T: Clone + Send + 'static> Owned<T> {
         KeepClone(repeat_argument)
     }
 }
+
+/// An audit may run a body again in its caller, which needs only `Clone`.
+impl<T: Clone> Owned<T> {
+    #[inline]
+    pub fn copier(self) -> Option<fn(&T) -> T> {
+        Some(T::clone)
+    }
+}
+
+pub trait NotCopied<T>: Sized {
+    #[inline]
+    fn copier(self) -> Option<fn(&T) -> T> {
+        None
+    }
+}
+
+impl<T> NotCopied<T> for Owned<T> {}
 
 pub trait NotKept: Sized {
     fn keeper(self) -> Lend {
@@ -122,18 +140,22 @@ impl Movable {
         true
     }
 
+    pub fn body<B: Clone>(self, body: B) -> Body<B> {
+        Body::repeatable(body)
+    }
+
     pub fn decide<'a, S: Shape<Value: Cacheable>, R>(
         self,
         call: &mut Call<'a, S>,
         fallback: Option<impl FnMut(Refusal) -> Option<R>>,
-    ) -> impl Future<Output = Step<S::Output, R, Run<'a, Background<'a, S::Value>>>> {
+    ) -> impl Future<Output = Step<S::Output, R, Run<'a, S::Value, Background<'a, S::Value>>>> {
         call.decide_anywhere(fallback)
     }
 
     pub async fn run<'a, S, B, F, Held>(
         self,
         call: &mut Call<'a, S>,
-        run: Run<'a, Background<'a, S::Value>>,
+        run: Run<'a, S::Value, Background<'a, S::Value>>,
         body: B,
         fallback: Option<impl FnMut(Refusal) -> Option<S::Output>>,
         carrier: Carrier<S::Error, Held>,
@@ -184,18 +206,22 @@ impl Borrowing {
         false
     }
 
+    pub fn body<B>(self, body: B) -> Body<B> {
+        Body::once(body)
+    }
+
     pub fn decide<'a, S: Shape<Value: Cacheable>, R>(
         self,
         call: &mut Call<'a, S>,
         fallback: Option<impl FnMut(Refusal) -> Option<R>>,
-    ) -> impl Future<Output = Step<S::Output, R, Run<'a>>> {
+    ) -> impl Future<Output = Step<S::Output, R, Run<'a, S::Value>>> {
         call.decide(fallback)
     }
 
     pub async fn run<'a, S: Shape<Value: Cacheable>, F: Future<Output = S::Output>>(
         self,
         call: &mut Call<'a, S>,
-        run: Run<'a>,
+        run: Run<'a, S::Value>,
         body: impl FnOnce(KeyCheck) -> F,
         _fallback: impl Sized,
         _carrier: impl Sized,

@@ -50,10 +50,11 @@ pub mod fallbacks {
     pub use crate::glue::arguments::ByReference as _;
     pub use crate::glue::handed::NotSession as _;
     pub use crate::glue::handle::{NotClonePart as _, NotStatic as _};
-    pub use crate::glue::keepers::NotKept as _;
+    pub use crate::glue::keepers::{NotCopied as _, NotKept as _};
     pub use crate::glue::named_cache::NotHandle as _;
     pub use crate::glue::probe::{
         NotClone as _, NotOption as _, NotPartialEq as _, NotResult as _, NotSend as _,
+        NotSerialize as _,
     };
     pub use crate::glue::spawn::NotFuture as _;
 }

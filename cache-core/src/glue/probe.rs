@@ -1,4 +1,4 @@
-//! Recognises `Result`, `Option`, `Clone`, `PartialEq` and `Send` by type, so that aliases work.
+//! Recognises `Result`, `Option`, `Clone`, `PartialEq`, `Serialize` and `Send` by type, so that aliases work.
 //!
 //! Each probe has an inherent item for the special case, and a trait with the same item for all
 //! others. The compiler takes the inherent one where it applies.
@@ -6,8 +6,10 @@
 use std::convert::Infallible;
 use std::marker::PhantomData;
 
+use serde::Serialize;
+
 use crate::drive::shape::{Carrier, Fallible, Plain, Shape, copy_for_any_parameters};
-use crate::hooks::{ErrorHooks, MakeNone, ValueHooks};
+use crate::hooks::{ErrorHooks, MakeNone, SerdeView, ValueHooks};
 
 pub struct Probe<T>(PhantomData<fn() -> T>);
 
@@ -172,19 +174,44 @@ pub fn values_of<V>(_: &ValueHooks<V>) -> Probe<V> {
 }
 
 impl<V: PartialEq> Probe<V> {
-    pub fn compared(self, mut hooks: ValueHooks<V>) -> ValueHooks<V> {
-        hooks.equals = Some(V::eq);
-        hooks
+    #[inline]
+    pub fn equals(self) -> Option<fn(&V, &V) -> bool> {
+        Some(V::eq)
     }
 }
 
 pub trait NotPartialEq<V>: Sized {
-    fn compared(self, hooks: ValueHooks<V>) -> ValueHooks<V> {
-        hooks
+    #[inline]
+    fn equals(self) -> Option<fn(&V, &V) -> bool> {
+        None
     }
 }
 
 impl<V> NotPartialEq<V> for Probe<V> {}
+
+impl<V: Serialize> Probe<V> {
+    #[inline]
+    pub fn serde_view(self) -> Option<SerdeView<V>> {
+        Some(SerdeView::OF_TYPE)
+    }
+}
+
+pub trait NotSerialize<V>: Sized {
+    #[inline]
+    fn serde_view(self) -> Option<SerdeView<V>> {
+        None
+    }
+}
+
+impl<V> NotSerialize<V> for Probe<V> {}
+
+impl<V> ValueHooks<V> {
+    /// Takes what the two probes above have found.
+    #[inline]
+    pub fn learn(&self, equals: Option<fn(&V, &V) -> bool>, serde: Option<SerdeView<V>>) {
+        self.abilities.learn(equals, serde);
+    }
+}
 
 impl<E: Send> Probe<E> {
     pub fn carrier(self) -> Carrier<E, E> {

@@ -31,8 +31,12 @@ const VEC: usize = size_of::<Vec<u8>>();
 /// An `Arc`'s two counts.
 const COUNTS: usize = 2 * size_of::<usize>();
 
+/// Pointers may form a cycle, which serde would follow for ever.
+const DEEPEST: u32 = 256;
+
 #[derive(Default)]
 struct Size {
+    depth: u32,
     /// The bytes that the value takes inside its container.
     inline: usize,
     heap: usize,
@@ -42,9 +46,17 @@ type Done = Result<(), serde_json::Error>;
 type Name = &'static str;
 
 impl Size {
+    #[inline]
+    fn deeper(&self) -> Result<Self, serde_json::Error> {
+        match self.depth < DEEPEST {
+            true => Ok(Self { depth: self.depth + 1, ..Self::default() }),
+            false => Err(ser::Error::custom("too deep")),
+        }
+    }
+
     /// Adds a part whose true size is known.
     fn field<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
-        let mut shown = Self::default();
+        let mut shown = self.deeper()?;
         let done = value.serialize(&mut shown);
         // Allow one word, since an `Arc<str>` or a `Box<[T]>` is that much smaller than the `Vec`
         // that it is counted as.
@@ -72,7 +84,7 @@ struct Collection<'a> {
 
 impl<'a> Collection<'a> {
     fn start(owner: &'a mut Size, is_map: bool) -> Result<Self, serde_json::Error> {
-        Ok(Self { owner, elements: Size::default(), is_map })
+        Ok(Self { elements: owner.deeper()?, owner, is_map })
     }
 
     #[inline]
@@ -86,7 +98,7 @@ impl<'a> Collection<'a> {
 
 impl Drop for Collection<'_> {
     fn drop(&mut self) {
-        let Size { inline, heap } = self.elements;
+        let Size { inline, heap, .. } = self.elements;
         // Hash tables and B-trees are about two thirds full.
         let buffer = if self.is_map { inline + inline / 2 } else { inline };
         self.owner.inline += VEC;

@@ -1,13 +1,15 @@
 //! The options that look at a value.
 #![allow(missing_docs)]
 
+use std::any::Any;
 use std::hash::BuildHasher;
 use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::size::{self, Sizable};
-use crate::codec::{Codec, CodecError, Comparable, Equals, Format, Storable, is_option};
+use super::abilities::{Abilities, SerdeView};
+use super::size::Sizable;
+use crate::codec::{Codec, CodecError, Comparable, Format, Storable, is_option};
 use crate::deps::Validity;
 use crate::entry::{Entry, Meta, Value};
 use crate::key::Key;
@@ -29,11 +31,17 @@ pub(crate) struct Verdict {
     pub wanted: bool,
     pub own_ttl: Option<Duration>,
     pub weight: u32,
+    pub bytes: u32,
 }
 
 /// [`ValueHooks`] without their type, so that the engine is compiled once for all functions.
-pub(crate) trait AnyValueHooks: Send + Sync {
+pub(crate) trait AnyValueHooks: Any + Send + Sync {
     fn judge(&self, value: &Value) -> Verdict;
+    fn can_compare(&self) -> bool;
+    /// `None` if that can't be told.
+    fn are_equal(&self, left: &Value, right: &Value) -> Option<bool>;
+    /// Lines for the panic of a test.
+    fn describe_difference(&self, cached: &Value, fresh: &Value) -> Vec<String>;
     fn codec(&self) -> &'static str;
     /// A digest of the value's fields that its encoding doesn't show.
     fn omissions(&self, value: &Value) -> u64;
@@ -58,10 +66,10 @@ pub struct ValueHooks<V> {
     cache_if: Hook<V, bool>,
     pub(crate) ttl_from: Hook<V, Duration>,
     pub(crate) weigher: Hook<V, u32>,
-    /// Weighs values under `max_bytes` where there is no weigher.
-    heap_bytes: Option<fn(&V) -> usize>,
+    /// Whether that gives a value's size, as it does under `max_bytes`.
+    pub(crate) weighs_bytes: bool,
+    pub(crate) abilities: Abilities<V>,
     format: Option<Format<V>>,
-    pub(crate) equals: Option<Equals<V>>,
     /// Whether `V` is known to be an `Option`, whose `None` is an absence.
     is_option: bool,
 }
@@ -74,9 +82,9 @@ impl<V> Default for ValueHooks<V> {
             cache_if: None,
             ttl_from: None,
             weigher: None,
-            heap_bytes: None,
+            weighs_bytes: false,
+            abilities: Abilities::default(),
             format: None,
-            equals: None,
             is_option: false,
         }
     }
@@ -124,18 +132,23 @@ impl<V> ValueHooks<V> {
     where
         V: Sizable,
     {
-        Self { heap_bytes: Some(size::heap_bytes), ..self }
+        self.abilities.learn(None, Some(SerdeView::OF_TYPE));
+        self
+    }
+
+    pub fn weighs_bytes(self) -> Self {
+        Self { weighs_bytes: true, ..self }
     }
 
     pub(crate) fn is_sized_by_serde(&self) -> bool {
-        self.heap_bytes.is_some()
+        self.abilities.serde.get().is_some()
     }
 
     pub fn json(self) -> Self
     where
         V: Storable + Comparable,
     {
-        self.format(Format::json())
+        self.sized_by_serde().format(Format::json())
     }
 
     #[cfg(feature = "bincode")]
@@ -143,7 +156,7 @@ impl<V> ValueHooks<V> {
     where
         V: Storable + Comparable,
     {
-        self.format(Format::bincode())
+        self.sized_by_serde().format(Format::bincode())
     }
 
     pub fn custom<C: Codec<V>>(self) -> Self
@@ -157,17 +170,17 @@ impl<V> ValueHooks<V> {
     where
         V: Comparable,
     {
-        self.equals = self.equals.or(V::EQUALS);
+        self.abilities.learn(V::EQUALS, None);
         self.format = Some(format);
         self
     }
 
-    fn weight(&self, value: &V, absent: bool) -> u32 {
-        match (&self.weigher, self.heap_bytes) {
-            (Some(weigh), _) if !absent => weigh(value).max(1),
-            (_, Some(heap_bytes)) => heap_bytes(value).try_into().unwrap_or(u32::MAX),
-            _ => 1,
-        }
+    /// Its weight, and the bytes that it owns. Where serde can't tell those, a weight is the best guess.
+    fn measure(&self, value: &V, absent: bool) -> (u32, u32) {
+        let weight = self.weigher.as_ref().filter(|_| !absent).map(|weigh| weigh(value).max(1));
+        let serde = self.abilities.serde.get().filter(|_| weight.is_none() || !self.weighs_bytes);
+        let bytes = serde.map(|serde| (serde.heap_bytes)(value).try_into().unwrap_or(u32::MAX));
+        (weight.unwrap_or(1), bytes.or(weight).unwrap_or(0))
     }
 
     fn stored_format(&self) -> Result<&Format<V>, CodecError> {
@@ -193,12 +206,36 @@ impl<V: Cacheable> AnyValueHooks for ValueHooks<V> {
         let absent = (self.is_option && is_none(value))
             || self.null_if.as_ref().is_some_and(|is_null| is_null(value));
         let ttl_from = self.ttl_from.as_ref().filter(|_| !absent);
+        let (weight, bytes) = self.measure(value, absent);
         Verdict {
             absent,
             wanted: self.cache_if.as_ref().is_none_or(|is_wanted| is_wanted(value)),
             own_ttl: ttl_from.map(|ttl_of| ttl_of(value)),
-            weight: self.weight(value, absent),
+            weight,
+            bytes,
         }
+    }
+
+    fn can_compare(&self) -> bool {
+        self.abilities.can_compare()
+    }
+
+    fn are_equal(&self, left: &Value, right: &Value) -> Option<bool> {
+        self.abilities.are_equal(left.downcast_ref()?, right.downcast_ref()?)
+    }
+
+    #[cfg_attr(not(feature = "testing"), expect(unused_variables))]
+    fn describe_difference(&self, cached: &Value, fresh: &Value) -> Vec<String> {
+        #[cfg(feature = "testing")]
+        {
+            let json = |it: &Value| (self.abilities.serde.get()?.to_json)(it.downcast_ref()?).ok();
+            let lines = json(cached).zip(json(fresh));
+            let lines = lines.map(|(cached, fresh)| super::difference::describe(&cached, &fresh));
+            if let Some(lines) = lines.filter(|lines| !lines.is_empty()) {
+                return lines;
+            }
+        }
+        vec!["the values differ in something that can't be shown as JSON".into()]
     }
 
     fn codec(&self) -> &'static str {
@@ -214,7 +251,11 @@ impl<V: Cacheable> AnyValueHooks for ValueHooks<V> {
 
     fn encode(&self, value: &Value, absent: bool) -> Result<Vec<u8>, CodecError> {
         let value = value.downcast_ref().ok_or(CodecError::Lossy)?;
-        self.stored_format()?.encode(value, self.is_some(absent), self.equals)
+        self.stored_format()?.encode(
+            value,
+            self.is_some(absent),
+            self.abilities.equals.get().copied(),
+        )
     }
 
     fn decode(
@@ -225,7 +266,8 @@ impl<V: Cacheable> AnyValueHooks for ValueHooks<V> {
         validity: Validity,
     ) -> Result<Arc<Entry>, CodecError> {
         let value = self.stored_format()?.decode(bytes, self.is_some(meta.is_absent()))?;
-        meta.weight = self.weight(&value, meta.is_absent()).into();
+        let (weight, bytes) = self.measure(&value, meta.is_absent());
+        (meta.weight, meta.bytes) = (weight.into(), bytes.into());
         Ok(Entry::new(key, meta, validity, value))
     }
 }

@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::explanation::{Explanation, Held, Input, Span, State, Tier};
+use super::explanation::{Explanation, Held, Input, Span, State, Tier, list};
 use crate::backend::{Presence, Record, Result};
 use crate::clock::Time;
 use crate::codec::{Extras, Listed, Origin};
@@ -303,6 +303,16 @@ impl Asked<'_> {
 
 fn invalidated_by(cause: Cause) -> String {
     format!("a {cause} was invalidated")
+}
+
+/// An entry's tags and other dependencies, as a log may show them.
+pub(crate) fn list_dependencies(validity: &Validity) -> String {
+    let Some(dependencies) = &validity.dependencies else { return String::new() };
+    let tags = dependencies.declared_tags().map(|tags| tags.own_sources()).unwrap_or_default();
+    let tags = tags.iter().map(|tag| tag.source.shown());
+    list(
+        &tags.chain(inputs_of(dependencies).into_iter().map(|input| input.key)).collect::<Vec<_>>(),
+    )
 }
 
 /// All but its own declared tags, which are shown apart.

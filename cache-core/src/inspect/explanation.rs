@@ -160,10 +160,14 @@ impl Display for Input {
     }
 }
 
-fn write_list(formatter: &mut Formatter<'_>, label: &str, items: &[impl Display]) -> fmt::Result {
+pub(super) fn list(items: &[impl Display]) -> String {
     let mut shown: Vec<_> = items.iter().take(MOST_SHOWN).map(ToString::to_string).collect();
     shown.extend(
         (items.len() > MOST_SHOWN).then(|| format!("and {} more", items.len() - MOST_SHOWN)),
     );
-    if shown.is_empty() { Ok(()) } else { write!(formatter, "{label}: {}", shown.join(", ")) }
+    shown.join(", ")
+}
+
+fn write_list(formatter: &mut Formatter<'_>, label: &str, items: &[impl Display]) -> fmt::Result {
+    if items.is_empty() { Ok(()) } else { write!(formatter, "{label}: {}", list(items)) }
 }

@@ -2,8 +2,11 @@
 
 mod explain;
 mod explanation;
+mod profile;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::explain::Asked;
+pub(crate) use self::explain::{Asked, list_dependencies};
 pub use self::explanation::Explanation;
+pub(crate) use self::profile::profile;
+pub use self::profile::{CurvePoint, HotKey, Profile};

@@ -57,6 +57,11 @@ impl Outbox {
         }
     }
 
+    /// Whether an invalidation of the source is queued, or is to be repeated since it may have come early.
+    pub fn is_coming(&self, source: &Source) -> bool {
+        self.table.names(&[Kind::QueuedKey, Kind::QueuedClear, Kind::Held, Kind::Delayed], source)
+    }
+
     fn slot_of(&self, key: &str) -> u16 {
         self.client.as_ref().map_or(0, |client| client.link.slot_of(key))
     }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::before_init::missing_init;
+use super::open_writes::OpenWrite;
 use super::outbox::Outbox;
 use super::table::Kind;
 use crate::error::Error;
@@ -41,11 +42,13 @@ pub(crate) struct InvalidationGuard {
     pub(super) outbox: Arc<Outbox>,
     pub targets: Vec<Target>,
     pub repeats: Repeats,
+    open_write: Option<Arc<OpenWrite>>,
 }
 
 impl InvalidationGuard {
     pub fn new(outbox: &Arc<Outbox>, targets: Vec<Target>) -> Self {
-        Self { outbox: Arc::clone(outbox), targets, repeats: Repeats::default() }
+        let open_write = outbox.open_writes.open();
+        Self { outbox: Arc::clone(outbox), targets, repeats: Repeats::default(), open_write }
     }
 
     /// For a write that has yet to run. It is held from now, since its body may read what it writes.
@@ -59,7 +62,8 @@ impl InvalidationGuard {
     /// Moves its targets to a new guard.
     pub fn take(&mut self) -> Self {
         let targets = std::mem::take(&mut self.targets);
-        Self { outbox: Arc::clone(&self.outbox), targets, repeats: self.repeats }
+        let open_write = self.open_write.clone();
+        Self { outbox: Arc::clone(&self.outbox), targets, repeats: self.repeats, open_write }
     }
 
     /// Invalidates, and waits for the backend. What that doesn't take is queued.

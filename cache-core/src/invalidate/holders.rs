@@ -25,7 +25,7 @@ pub(crate) trait Holder: Send + Sync {
     /// Notices have stopped, so no copy that relies on them may be used for long.
     fn lose_notices(&self);
 
-    fn scope(&self) -> &Scope;
+    fn scope(&self) -> &Arc<Scope>;
 }
 
 type WeakHolder = Weak<dyn Holder>;
@@ -85,6 +85,12 @@ impl Holders {
             let holders = alive(self.by_prefix.read().values().flatten());
             holders.iter().for_each(|holder| holder.lose_notices());
         }
+    }
+
+    /// The scope of a cache that this process uses.
+    pub fn scope_of(&self, prefix: &str) -> Option<Arc<Scope>> {
+        let holders = alive(self.by_prefix.read().get(prefix).into_iter().flatten());
+        holders.first().map(|holder| Arc::clone(holder.scope()))
     }
 
     pub fn drop_copies(&self, prefix: &str, key: &Key) {

@@ -9,6 +9,7 @@ mod freeze;
 mod guard;
 mod holders;
 mod notices;
+mod open_writes;
 mod outbox;
 mod sender;
 mod table;

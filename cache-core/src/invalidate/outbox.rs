@@ -7,6 +7,7 @@ use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
 use super::holders::Holders;
+use super::open_writes::OpenWrites;
 use super::table::{Kind, QUEUED, Row, Table};
 use crate::backend::Shard;
 use crate::clock::AtomicTime;
@@ -26,6 +27,7 @@ const LIMIT_OF_HELD: usize = 10_000;
 /// A process has one, which all of its caches share.
 pub(crate) struct Outbox {
     pub holders: Holders,
+    pub open_writes: OpenWrites,
     pub(super) table: Table,
     pub(super) client: Option<Arc<Client>>,
     pub(super) env: Arc<Environment>,
@@ -49,6 +51,7 @@ impl Outbox {
     ) -> Arc<Self> {
         let outbox = Arc::new(Self {
             holders: Holders::new(sources),
+            open_writes: OpenWrites::default(),
             table: Table::default(),
             client,
             env,

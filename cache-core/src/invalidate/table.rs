@@ -243,6 +243,15 @@ impl Table {
         self.state.lock().of_cache(kinds, prefix).map(Queue::len).sum()
     }
 
+    /// Whether any row names the source or its whole cache, in whichever period it is due.
+    pub fn names(&self, kinds: &[Kind], source: &Source) -> bool {
+        let slots = (true, source.address(), Time::ZERO)..=(true, source.address(), Time::NEVER);
+        self.state.lock().of_cache(kinds, &source.prefix).any(|queue| {
+            let has_clear = queue.keys().next().is_some_and(|(is_key, ..)| !is_key);
+            has_clear || queue.range(slots.clone()).next().is_some()
+        })
+    }
+
     /// Whether a queued or held row that `counts` names the source, or its whole cache.
     pub fn covers(&self, kinds: &[Kind], source: &Source, counts: impl Fn(&Row) -> bool) -> bool {
         let slot = (true, source.address(), Time::ZERO);

@@ -7,10 +7,13 @@ mod rechecks;
 #[cfg(test)]
 mod tests;
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use cache_policy::Policy;
+use tokio::sync::futures::Notified;
 
 use self::breaker::{CircuitBreaker, Pass};
 use self::permits::{Permit, Permits};
@@ -48,6 +51,18 @@ pub(crate) struct Admission<'a> {
     /// Kept apart from `permit`, since no load ever waits for a recheck's permit.
     recheck_permit: Option<Permit<'a>>,
     pass: Option<Pass<'a>>,
+}
+
+/// A permit that no caller needed, and that is to be dropped as soon as one does.
+pub(crate) struct SparePermit<'a> {
+    _permit: Permit<'a>,
+    wanted: Pin<Box<Notified<'a>>>,
+}
+
+impl SparePermit<'_> {
+    pub fn poll_wanted(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        self.wanted.as_mut().poll(context)
+    }
 }
 
 impl Limits {
@@ -115,6 +130,17 @@ impl Limits {
             admission.pass = Some(breaker.admit(self.clock.now()).ok_or(Refusal::BreakerOpen)?);
         }
         Ok(admission)
+    }
+
+    /// An audit runs only while the origin is well, and has room. It gets a permit if there are any.
+    pub fn admit_audit(&self) -> Result<Option<SparePermit<'_>>, Refusal> {
+        if self.breaker_state() != BreakerState::Closed {
+            return Err(Refusal::BreakerOpen);
+        }
+        let Some(permits) = &self.permits else { return Ok(None) };
+        // Made first, so that it hears of every caller that finds the permit taken.
+        let wanted = Box::pin(permits.wanted.notified());
+        Ok(Some(SparePermit { _permit: permits.try_take().ok_or(Refusal::Overloaded)?, wanted }))
     }
 
     /// Waits until the breaker would admit a load.

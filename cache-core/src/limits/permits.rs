@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 use crate::clock::{Clock, Time};
 
@@ -23,6 +23,8 @@ pub(super) struct Permits {
     most: usize,
     load_timeout: Duration,
     state: Mutex<State>,
+    /// Told whenever a caller begins to wait.
+    pub wanted: Notify,
 }
 
 #[derive(Default)]
@@ -47,7 +49,7 @@ struct Queued<'a> {
 
 impl Permits {
     pub fn new(most: usize, load_timeout: Duration, clock: Clock) -> Self {
-        Self { clock, most, load_timeout, state: Mutex::default() }
+        Self { clock, most, load_timeout, state: Mutex::default(), wanted: Notify::new() }
     }
 
     pub fn are_all_taken(&self) -> bool {
@@ -70,6 +72,7 @@ impl Permits {
         still_waiting: impl Fn(Duration),
     ) -> Option<Permit<'_>> {
         let mut queued = self.new_place();
+        self.wanted.notify_waiters();
         while self.clock.now() < deadline {
             still_waiting(HEARTBEAT);
             let (offer, until) = queued.confirm();

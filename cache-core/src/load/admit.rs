@@ -76,13 +76,13 @@ async fn ask_limits<'a>(
     guards: &[LoadGuard<'_>],
     wait: WaitLimits,
 ) -> Result<Option<Admission<'a>>, Refusal> {
-    let surroundings = guards.iter().filter_map(|guard| guard.surroundings.as_ref());
-    let lacking: Vec<_> = surroundings.flat_map(|it| &it.lacking_tokens).cloned().collect();
+    let mut surroundings = guards.iter().filter_map(|guard| guard.surroundings.as_ref());
+    let lacking: Vec<_> = surroundings.clone().flat_map(|it| &it.lacking_tokens).cloned().collect();
     records::take_before_load(engine, &lacking).await;
 
     let is_exempt = engine.limits.is_unlimited()
         || !engine.is_enabled()
-        || guards.iter().any(|guard| guard.transaction().is_some());
+        || surroundings.any(|it| it.transaction.is_some() || it.is_in_audit);
     let admission = if guards.iter().all(|guard| guard.is_recheck()) {
         Some(engine.limits.admit_recheck()?)
     } else if is_exempt {

@@ -48,6 +48,7 @@ pub(crate) struct Surroundings {
     pub transaction: Option<Arc<Transaction>>,
     /// Whether another load depends on it.
     pub is_nested: bool,
+    pub is_in_audit: bool,
     /// Sources of that load, whose tokens no claim has taken.
     pub lacking_tokens: Vec<Arc<WatchedSource>>,
 }

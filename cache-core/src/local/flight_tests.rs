@@ -24,7 +24,7 @@ fn at(second: u64) -> Time {
 }
 
 fn tier() -> Tier<Word> {
-    Tier::new(&Options { capacity: Some(10), ..Options::default() }.into_policy(), true)
+    Tier::alone(&Options { capacity: Some(10), ..Options::default() }.into_policy())
 }
 
 fn terms() -> FlightTerms {

@@ -87,6 +87,10 @@ pub(super) struct View<T> {
     reads: AtomicU32,
     /// This thread's hits on values and on absences. Here they cost a hit no second thread-local.
     pub hits: [Counter; 2],
+    /// Its other reads of entries, which the budget counts as hits too.
+    pub uses: Counter,
+    /// How many of its hits are to pass before one is sampled.
+    pub until_sample: AtomicU32,
 }
 
 impl<T: Default + Send + Sync, P: Default> Shards<T, P> {

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use tokio::task::AbortHandle;
 
+use super::endings::Removal;
 use super::eviction::Eviction;
 use super::expiry::earliest;
 use super::removed::Removed;
+use super::slot::deadline_of;
 use super::table::EntryId;
-use super::tier::{Tier, deadline_of};
+use super::tier::Tier;
 use crate::clock::Time;
 use crate::environment::Environment;
 
@@ -89,7 +91,9 @@ impl<O, E: Eviction> Tier<O, E> {
         let mut slot = self.slot(shard, 0, &mut removed);
         for id in ids {
             match slot.shard.data().find_id(id).map(|(_, entry)| deadline_of(entry)) {
-                Some(deadline) if deadline <= now => slot.remove_by_id(id, |_| true),
+                Some(deadline) if deadline <= now => {
+                    slot.remove_by_id(id, Removal::Sweep, |_| true)
+                }
                 Some(deadline) => slot.watch_deadline(id, deadline),
                 None => {}
             }

@@ -23,7 +23,7 @@ fn at(second: u64) -> Time {
 }
 
 fn tier_of<E: Eviction>(options: Options) -> Tier<E> {
-    Tier::new(&options.into_policy(), true)
+    Tier::alone(&options.into_policy())
 }
 
 fn tier<E: Eviction>(capacity: u64) -> Tier<E> {

@@ -69,7 +69,7 @@ impl Process {
             return Arc::clone(BEFORE_INIT.get_or_init(Self::before_init));
         }
         let global = GLOBAL.get_or_init(|| Global {
-            process: Self::new(Settings::default(), Environment::real()),
+            process: Self::new(settings_without_init(), Environment::real()),
             started_by: Some(user.to_owned()),
         });
         Arc::clone(&global.process)
@@ -117,6 +117,14 @@ impl Process {
             }
         });
     }
+}
+
+/// No call can fail, so a variable that is malformed is logged.
+fn settings_without_init() -> Settings {
+    let settings = Settings::from_env();
+    settings
+        .inspect_err(|error| tracing::error!(%error, "the defaults are used"))
+        .unwrap_or_default()
 }
 
 /// Runs `poll` in a test's process, if its caller was in one.

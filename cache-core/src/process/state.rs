@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
+use crate::budget::{SharedBudget, default_max_bytes};
 use crate::clock::Time;
 use crate::deps::Sources;
 use crate::environment::Environment;
@@ -37,6 +38,9 @@ pub(crate) struct Process {
     pub client: Option<Arc<Client>>,
     pub outbox: Arc<Outbox>,
     pub sources: Arc<Sources>,
+    pub budget: Arc<SharedBudget>,
+    /// Set by a test's `audited`.
+    is_audited_strictly: AtomicBool,
     pub tag_scope: Arc<Scope>,
     pub lock_scope: Scope,
     /// This process's queue for each lock in use.
@@ -71,15 +75,18 @@ impl Process {
         let is_shared = client.is_some() || is_before_init;
         let scope = |name| Scope::new(&settings.namespace, name, None, is_shared);
         let sources = Sources::new(env.clock.clone());
+        let outbox =
+            Outbox::new(client.clone(), Arc::clone(&sources), Arc::clone(&env), is_before_init);
+        if settings.audit_share > 0.0 {
+            outbox.open_writes.start_keeping();
+        }
+        let max_bytes = settings.max_bytes.unwrap_or_else(default_max_bytes);
         Arc::new(Self {
             id: IDS.fetch_add(1, Ordering::Relaxed),
-            outbox: Outbox::new(
-                client.clone(),
-                Arc::clone(&sources),
-                Arc::clone(&env),
-                is_before_init,
-            ),
+            outbox,
             sources,
+            budget: SharedBudget::new(max_bytes, env.clock.clone()),
+            is_audited_strictly: AtomicBool::new(false),
             tag_scope: Arc::new(scope(TAGS)),
             lock_scope: scope("#lock"),
             lock_queues: Mutex::default(),
@@ -142,9 +149,32 @@ impl Process {
     pub fn register_in_test(&self, task_locals: TaskLocals) {
         if !task_locals.is_empty() {
             *self.task_locals.lock() = task_locals;
-            let engines = std::mem::take(&mut *self.isolated_engines.lock());
-            drop(engines);
+            self.drop_isolated_engines();
         }
+    }
+
+    /// A cache that has been used already starts anew here too.
+    #[cfg(feature = "testing")]
+    pub fn audit_strictly(&self) {
+        self.is_audited_strictly.store(true, Ordering::Relaxed);
+        self.outbox.open_writes.start_keeping();
+        self.drop_isolated_engines();
+    }
+
+    /// Whether every hit is audited in its caller, and a mismatch panics.
+    #[inline]
+    pub fn is_audited_strictly(&self) -> bool {
+        cfg!(feature = "testing") && self.is_audited_strictly.load(Ordering::Relaxed)
+    }
+
+    /// The share of hits that are audited.
+    pub fn audit_share(&self) -> f64 {
+        if self.is_audited_strictly() { 1.0 } else { self.settings.audit_share }
+    }
+
+    fn drop_isolated_engines(&self) {
+        let engines = std::mem::take(&mut *self.isolated_engines.lock());
+        drop(engines);
     }
 
     pub fn is_before_init(&self) -> bool {
@@ -228,8 +258,7 @@ impl Process {
     pub fn stop(&self) {
         self.outbox.stop();
         self.tasks.lock().drain(..).for_each(|task| task.abort());
-        let engines = std::mem::take(&mut *self.isolated_engines.lock());
-        drop(engines);
+        self.drop_isolated_engines();
     }
 }
 

@@ -100,7 +100,7 @@ impl Caller<'_> {
         Some(value)
     }
 
-    fn note_outcome(&mut self, outcome: &Outcome) {
+    pub fn note_outcome(&mut self, outcome: &Outcome) {
         let engine = self.query.engine;
         let status = if self.waits.is_some() { Status::Coalesced } else { Status::Hit };
         let mut has_failed = false;

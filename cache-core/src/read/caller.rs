@@ -30,7 +30,8 @@ pub(crate) struct Caller<'a> {
     frames: Option<Box<Frames>>,
     /// `None` until it has waited for another caller or process.
     pub(super) waits: Option<Box<Waits>>,
-    /// A write that may be uncommitted holds what it reads, or its function must store nothing.
+    /// A write that may be uncommitted holds what it reads, its function must store nothing, or it
+    /// is part of an audit.
     is_held: bool,
     /// A call counts once in the stats, however often it tries, and so does its clash.
     is_counted: bool,
@@ -51,6 +52,7 @@ pub(super) struct Frames {
     pub deferred: Option<DeferredDependency>,
     transaction: Option<Arc<Transaction>>,
     observed: Option<Box<Observed>>,
+    is_in_audit: bool,
 }
 
 #[derive(Default)]
@@ -144,7 +146,13 @@ impl<'a> Caller<'a> {
         caller
     }
 
-    fn enter(&mut self, Context { load, transaction, observer, control, holds_permit }: Context) {
+    fn enter(&mut self, context: Context) {
+        let Context { load, transaction, observer, audit, control, holds_permit } = context;
+        // An exempt body must not be run for the audit's sake, so its call uses the cache as usual.
+        let is_in_audit = audit.is_some() && self.query.engine.policy.audit;
+        audit.iter().filter(|_| !is_in_audit).for_each(|audit| audit.note_exempt_call());
+        self.is_held |= is_in_audit;
+        self.is_counted |= is_in_audit;
         self.wait.must_not_wait = holds_permit;
         match control {
             Control::Refresh if self.accept != Accept::Nothing => {
@@ -154,8 +162,12 @@ impl<'a> Caller<'a> {
             Control::Usual | Control::Refresh => {}
         }
         let observed = observer.map(|observer| Box::new(Observed { observer, last: None }));
-        let frames =
-            self.frames.insert(Box::new(Frames { transaction, observed, ..Frames::default() }));
+        let frames = self.frames.insert(Box::new(Frames {
+            transaction,
+            observed,
+            is_in_audit,
+            ..Frames::default()
+        }));
         match load {
             Some(load) if self.accept.is_refresh() => {
                 frames.deferred = Some(DeferredDependency::new(load, self.query.engine));
@@ -249,6 +261,11 @@ impl<'a> Caller<'a> {
         self.is_held || self.transaction().is_some()
     }
 
+    /// Whether its answer, if it has one, was there when it came, for any caller to take.
+    pub fn had_plain_hit(&self) -> bool {
+        self.waits.is_none() && !self.is_private()
+    }
+
     /// Makes it private if a write holds its key or any of these, and tells whether it is.
     #[inline]
     pub(super) fn make_private_if_held(
@@ -289,6 +306,7 @@ impl<'a> Caller<'a> {
         Some(Box::new(Surroundings {
             transaction: frames.transaction.clone(),
             is_nested: frames.tracker.is_some(),
+            is_in_audit: frames.is_in_audit,
             lacking_tokens: if has_claimed {
                 Vec::new()
             } else {
@@ -371,6 +389,7 @@ impl<'a> Caller<'a> {
             (_, AnsweredBy::Flight) => (&counts.coalesced, "coalesced"),
         };
         counter.increment();
+        self.query.engine.local.note_call(self.query.key());
         report.trace(self.query.key().as_ref(), what);
     }
 
@@ -378,6 +397,7 @@ impl<'a> Caller<'a> {
     pub(super) fn count_miss(&mut self) {
         if !std::mem::replace(&mut self.is_counted, true) {
             self.query.engine.report.counts().misses.increment();
+            self.query.engine.local.note_call(self.query.key());
             self.query.engine.report.trace(self.query.key().as_ref(), "miss");
         }
     }

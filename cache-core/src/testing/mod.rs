@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering;
 use tokio::runtime::Handle;
 
 pub use self::conformance::conformance;
+use crate::audit;
 use crate::environment::Environment;
 use crate::error::InitError;
 use crate::process::{self, isolation};
@@ -31,9 +32,32 @@ pub fn isolate() -> Isolation {
 #[must_use = "the isolation ends when this is dropped"]
 pub struct Isolation(Process);
 
+impl Isolation {
+    /// Checks every hit against a new run of its function, so that a test finds the invalidations that
+    /// were forgotten. A difference gets a second for an invalidation to come, on the test's clock too.
+    ///
+    /// # Panics
+    ///
+    /// A call whose hit is wrong panics with the function, the key and what differs. If its body can't
+    /// be run twice in one call, as with an argument that is not `Clone`, the key's next hit panics, or
+    /// else the drop of this guard.
+    pub fn audited(self) -> Self {
+        self.0.0.audit_strictly();
+        self
+    }
+}
+
 impl Drop for Isolation {
     fn drop(&mut self) {
         isolation::OF_RUNTIME.write().retain(|(_, process)| process.id != self.0.0.id);
+        let process = &self.0.0;
+        if process.is_audited_strictly() && !std::thread::panicking() {
+            let engines: Vec<_> = process.isolated_engines.lock().values().cloned().collect();
+            let mut engines = engines.iter().filter_map(|engine| engine.downcast_ref());
+            if let Some(message) = engines.find_map(audit::unconfirmed) {
+                panic!("{message}");
+            }
+        }
     }
 }
 

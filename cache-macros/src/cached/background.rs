@@ -29,22 +29,38 @@ pub fn closure(
     let Context { options, function, glue, .. } = context;
     // Under `soft_timeout`, the fallback may run after the copies were made.
     let late_fallback = options.expr("fallback").filter(|_| options.has("soft_timeout"));
+    let kind = local("kind");
     let (mut outside, mut inside) = (TokenStream::new(), TokenStream::new());
+    outside.extend((!repeats).then(|| quote!(let #kind = #glue::Movable;)));
     for (position, argument) in function.arguments.iter().enumerate() {
         let owned = match repeats {
             _ if argument.is_mentioned_in(&late_fallback) => Owned::Cloned,
             true => Owned::Repeated,
             false => Owned::Moved,
         };
-        let (cfgs, kept, copy) =
-            (argument.cfgs(), kept(position), copies::copy(argument, owned, glue)?);
-        outside.extend(quote!(#cfgs let #kept = #copy;));
+        let (cfgs, kept) = (argument.cfgs(), kept(position));
+        // A body that runs once takes any argument, and can still be repeated if all can be cloned.
+        outside.extend(match (owned, Passing::of(&argument.ty)) {
+            (Owned::Moved, Some(Passing::Owned)) => {
+                let (ident, keeper) = (&argument.ident, local("keeper"));
+                quote! {
+                    #cfgs let #keeper = #glue::owned(::core::option::Option::Some(&#ident)).keeper();
+                    #cfgs let #kind = #kind.with(&#keeper);
+                    #cfgs let #kept = #keeper.keep(#ident);
+                }
+            }
+            _ => {
+                let copy = copies::copy(argument, owned, glue)?;
+                quote!(#cfgs let #kept = #copy;)
+            }
+        });
         inside.extend(copies::restore(argument, Passing::required_of(argument)?, &kept));
     }
     let (given, key_check, rebindings) =
         (local("key_check"), key_check(context, key)?, copies::rebindings(function));
     let body = function.async_body(glue, &quote!(#inside #key_check #rebindings));
-    Ok((outside, quote!(move |#given: #glue::KeyCheck| #body)))
+    let closure = quote!(move |#given: #glue::KeyCheck| #body);
+    Ok((outside, if repeats { closure } else { quote!(#kind.body(#closure)) }))
 }
 
 /// The statement that evaluates `key` and `tags` again, on the copies. A key that is made of the

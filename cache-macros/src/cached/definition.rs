@@ -65,7 +65,10 @@ impl Definition {
         // A value that lacks the codec's bounds is reported on the return type.
         let mut values = local("values");
         values.set_span(values.span().located_at(function.value_part().span()));
-        let size = options.name("max_bytes").filter(|_| !options.has("weigher")).map(|option| {
+        let size = options.name("max_bytes").map(|option| {
+            if options.has("weigher") {
+                return quote!(let #values = #values.weighs_bytes(););
+            }
             let mut argument = values.clone();
             argument.set_span(values.span().located_at(option.span()));
             quote!(let #values = #glue::ValueHooks::sized_by_serde(#argument);)
@@ -80,7 +83,7 @@ impl Definition {
                 |#absence| {
                     let #values = #absence.value_hooks() #(#hooks)*;
                     #size
-                    let #values = #glue::values_of(&#values).compared(#values);
+                    #values.learn(#glue::values_of(&#values).equals(), #glue::values_of(&#values).serde_view());
                     #format(#values)
                 },
             )

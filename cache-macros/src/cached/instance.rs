@@ -15,7 +15,7 @@ use syn::{Error, Expr, Ident, Result};
 
 use super::context::Context;
 use super::key::KeyPlan;
-use super::{background, signature};
+use super::{background, repeat, signature};
 use crate::argument::Argument;
 use crate::copies::inner_name;
 use crate::function::anchor;
@@ -45,6 +45,7 @@ pub fn reject_policy(options: &Options) -> Result<()> {
         }
         "codec" => "the builder decides this: end with `.build_bincode()` or `.build_with::<C>()`"
             .to_owned(),
+        "audit" => "`audit` goes on its builder: `.audit(false)`".to_owned(),
         "hash_key" | "compress" => format!("`{name}` goes on its builder: `.{name}()`"),
         "tags" | "valid_if" => format!("`{name}` goes on its builder: `.{name}(|key| …)`"),
         "fallback" => {
@@ -86,13 +87,12 @@ pub fn expand(context: &Context<'_>, cache: &Expr, is_portable: bool) -> Result<
         let own = |argument: &Argument, _| argument.ident.to_token_stream();
         let (on_arguments, (keep, restore)) = (body.call(own), body.keep(None, own));
         let on_copies = body.call(|argument, _| inner_name(argument).to_token_stream());
+        let in_foreground = repeat::run(function, &on_arguments, glue);
         let carrier = function.carrier(glue);
         let second_step = quote! {
             #closure
             let #run = match #run.in_foreground(&#call, #kind.can_move()) {
-                ::core::result::Result::Ok(#run) => {
-                    return #call.run(#run, ::core::pin::pin!(#on_arguments)).await;
-                }
+                ::core::result::Result::Ok(#run) => { #in_foreground }
                 ::core::result::Result::Err(#run) => #run,
             };
             #keep
@@ -102,10 +102,7 @@ pub fn expand(context: &Context<'_>, cache: &Expr, is_portable: bool) -> Result<
         (body.keepers(glue, None), second_step)
     } else {
         let body = function.async_body(glue, &function.rebindings());
-        (
-            quote!(let #kind = #glue::Borrowing;),
-            quote!(#call.run(#run, ::core::pin::pin!(#body)).await),
-        )
+        (quote!(let #kind = #glue::Borrowing;), repeat::run(function, &body, glue))
     };
 
     let name = function.name().to_string();
@@ -144,6 +141,7 @@ pub fn expand(context: &Context<'_>, cache: &Expr, is_portable: bool) -> Result<
         ::std::boxed::Box::pin(async move {
             #anchor
             #keepers
+            #miss.teach(#glue::value_of(#shape).equals(), #glue::value_of(#shape).serde_view());
             let #make_error = #make_own_error;
             let #value = #glue::value_of(#shape).absence().none();
             let mut #call = #miss.call(#shape, #errors, #value, #name, #kind.can_move());

@@ -37,6 +37,7 @@ pub const KNOWN: &[Known] = &[
     ("tags", Form::Expr, " = [a, b]"),
     ("codec", Form::Type, " = \"json\""),
     ("compress", Form::Flag, ""),
+    ("audit", Form::FlagOrBool, " = false"),
     ("cache", Form::Expr, " = self.users"),
     ("crate", Form::Expr, " = path"),
 ];

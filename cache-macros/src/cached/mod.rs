@@ -28,6 +28,7 @@ mod known;
 mod missing_name;
 mod misuse;
 mod policy;
+mod repeat;
 mod signature;
 mod single;
 
@@ -97,7 +98,7 @@ fn body(
     let (decide, second_step) = match plan {
         None => {
             let body = function.async_body(glue, &function.rebindings());
-            (quote!(decide), quote!(return #call.run(#run, ::core::pin::pin!(#body)).await;))
+            (quote!(decide), repeat::run(function, &body, glue))
         }
         Some(_) if options.has("soft_timeout") => {
             let (copies, body) = background::closure(context, key, true)?;

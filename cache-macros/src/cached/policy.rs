@@ -13,7 +13,6 @@ use quote::{format_ident, quote};
 use syn::{Error, Lit, Result};
 
 use crate::options::{Form, Known, Options, literal, number, unknown};
-use crate::size;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -62,6 +61,7 @@ impl Policy {
             local_only: options.has("local_only"),
             compress: options.has("compress"),
             hash_key: options.flag("hash_key") == Some(true),
+            audit: options.flag("audit").inspect(|audit| reader.add("audit", quote!(#audit))),
             has_weigher: options.has("weigher"),
             has_ttl_from: options.has("ttl_from"),
             has_fallback: options.has("fallback"),
@@ -157,7 +157,8 @@ impl<'a> Reader<'a> {
             }
             _ => return Ok(self.number(option, u64::MAX)),
         };
-        let bytes = size::parse(&text.value()).map_err(|why| Error::new(text.span(), why))?;
+        let bytes =
+            cache_policy::parse_size(&text.value()).map_err(|why| Error::new(text.span(), why))?;
         self.add(option, quote!(#bytes));
         Ok(Some(bytes))
     }

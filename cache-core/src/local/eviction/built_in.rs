@@ -64,8 +64,8 @@ fn step(shard: &mut InShard<'_, BuiltIn>, must_evict: bool) {
         candidate = Some(bucket);
         Some((&entry.meta.marks, entry.meta.weight()))
     });
-    if let Some(entry) = evicted.and(candidate).and_then(|bucket| shard.entries.remove(bucket)) {
-        shard.removed.push(entry);
+    if let Some(bucket) = evicted.and(candidate) {
+        shard.evict(bucket);
     }
 }
 
@@ -133,7 +133,13 @@ impl Eviction for BuiltIn {
 
     fn evict(&self, shard: InShard<'_, Self>, must_evict: bool) {
         // Another thread may have made the room meanwhile.
-        if shard.queues.len() > 0 && self.weight.load(Relaxed) > self.capacity {
+        if self.weight.load(Relaxed) > self.capacity {
+            self.shed(shard, must_evict);
+        }
+    }
+
+    fn shed(&self, shard: InShard<'_, Self>, must_evict: bool) {
+        if shard.queues.len() > 0 {
             self.accounting(shard, |shard| step(shard, must_evict));
         }
     }

@@ -3,19 +3,28 @@
 use std::sync::Arc;
 
 use crate::entry::Entry;
+use crate::local::entries::Entries;
 use crate::local::removed::Removed;
-use crate::local::table::{EntryId, Table};
-
-pub(crate) type Entries = Table<Arc<Entry>>;
+use crate::local::table::{Bucket, EntryId};
 
 /// One shard, while it is locked.
 pub(crate) struct InShard<'a, E: Eviction> {
     #[cfg_attr(not(feature = "moka"), expect(dead_code))]
     pub number: usize,
     pub entries: &'a mut Entries,
-    #[cfg_attr(all(feature = "moka", not(test)), expect(dead_code))]
     pub queues: &'a mut E::Queues,
     pub removed: &'a mut Removed,
+    pub evictions: &'a mut u64,
+}
+
+impl<E: Eviction> InShard<'_, E> {
+    #[inline]
+    pub(super) fn evict(&mut self, bucket: Bucket) {
+        if let Some(entry) = self.entries.remove(bucket) {
+            self.removed.push(entry);
+            *self.evictions += 1;
+        }
+    }
 }
 
 /// Keeps the entries of all shards within one total weight. It holds their ids, never the entries.
@@ -46,6 +55,9 @@ pub(crate) trait Eviction: Send + Sync + Sized + 'static {
 
     /// Unless it `must_evict`, it may spare an entry that is in use, and evict nothing.
     fn evict(&self, shard: InShard<'_, Self>, must_evict: bool);
+
+    /// As [`Eviction::evict`], but within its capacity too, since the process needs the memory.
+    fn shed(&self, shard: InShard<'_, Self>, must_evict: bool);
 
     /// Called before the shards are emptied, one by one.
     fn begin_clear(&self) {}

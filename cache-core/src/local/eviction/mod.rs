@@ -13,7 +13,7 @@ mod queues;
 
 #[cfg(any(test, not(feature = "moka")))]
 pub(super) use self::built_in::BuiltIn;
-pub(super) use self::contract::{Entries, Eviction, InShard};
+pub(super) use self::contract::{Eviction, InShard};
 #[cfg(feature = "moka")]
 pub(super) use self::moka::Moka;
 

@@ -4,6 +4,9 @@
 //! Telling moka of a read is that slow too, so an entry tells it of its first read in each
 //! **epoch**, which ends when a 64th of the capacity has been stored. A later read could move the
 //! entry up by no more than that.
+//!
+//! moka evicts only past its capacity. For the budget of the process, a hand goes round each shard
+//! instead, and evicts the entries that were not read since it last passed them.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -40,7 +43,8 @@ pub(crate) struct Moka {
 }
 
 impl Eviction for Moka {
-    type Queues = ();
+    /// The ids of this order in the shard, as the hand has yet to pass them. Some may be stale.
+    type Queues = Vec<EntryId>;
 
     const BYTES_PER_ENTRY: u64 = 290;
 
@@ -88,13 +92,29 @@ impl Eviction for Moka {
         self.evicted.lock().last().map(|(shard, _)| usize::from(*shard))
     }
 
-    fn evict(&self, shard: InShard<'_, Self>, _: bool) {
-        let is_here = |place: &mut Place| usize::from(place.0) == shard.number;
-        for (_, id) in self.evicted.lock().extract_if(.., is_here) {
-            let bucket = shard.entries.find_id(id).map(|(bucket, _)| bucket);
-            if let Some(entry) = bucket.and_then(|bucket| shard.entries.remove(bucket)) {
-                shard.removed.push(entry);
+    fn evict(&self, mut shard: InShard<'_, Self>, _: bool) {
+        let number = shard.number;
+        for (_, id) in self.evicted.lock().extract_if(.., |it| usize::from(it.0) == number) {
+            if let Some((bucket, _)) = shard.entries.find_id(id) {
+                shard.evict(bucket);
             }
+        }
+    }
+
+    fn shed(&self, mut shard: InShard<'_, Self>, must_evict: bool) {
+        let Some(order) = self.order.read().clone() else { return };
+        let number = shard.number as u8;
+        if shard.queues.is_empty() {
+            let ids = shard.entries.iter().map(|(id, _)| id);
+            shard.queues.extend(ids.filter(|id| order.contains_key(&(number, *id))));
+        }
+        let Some((bucket, entry)) = shard.queues.pop().and_then(|id| shard.entries.find_id(id))
+        else {
+            return;
+        };
+        if entry.meta.marks.reads.swap(0, Relaxed) == 0 || must_evict {
+            order.invalidate(&(number, bucket.id));
+            shard.evict(bucket);
         }
     }
 
@@ -103,7 +123,9 @@ impl Eviction for Moka {
         let _order = self.order.write().take();
     }
 
-    fn clear_shard(&self, (): &mut ()) {}
+    fn clear_shard(&self, unpassed: &mut Vec<EntryId>) {
+        *unpassed = Vec::new();
+    }
 }
 
 impl Moka {

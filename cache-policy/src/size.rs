@@ -1,6 +1,7 @@
 //! Sizes in bytes, as people write them.
 
-pub fn parse(text: &str) -> Result<u64, String> {
+/// The error is a message for whoever wrote `text`.
+pub fn parse_size(text: &str) -> Result<u64, String> {
     let text = text.trim();
     let unit = text.trim_start_matches(|c: char| !c.is_alphabetic());
     let number = text.strip_suffix(unit).unwrap_or(text).trim();
@@ -31,10 +32,10 @@ mod tests {
         for text in
             ["64MiB", "64 MiB", " 64mib\r\n", "64Mi", "65_536 KiB", "0.0625GiB", "67108864 B"]
         {
-            assert_eq!(parse(text), Ok(64 << 20), "{text:?}");
+            assert_eq!(parse_size(text), Ok(64 << 20), "{text:?}");
         }
         for text in ["64MB", "64 mb", "64M", "0.064 GB"] {
-            assert_eq!(parse(text), Ok(64_000_000), "{text:?}");
+            assert_eq!(parse_size(text), Ok(64_000_000), "{text:?}");
         }
     }
 
@@ -50,7 +51,7 @@ mod tests {
             ("99999999999EB", "too large"),
         ];
         for (text, cause) in causes {
-            assert!(parse(text).unwrap_err().contains(cause), "{text:?}");
+            assert!(parse_size(text).unwrap_err().contains(cause), "{text:?}");
         }
     }
 }

@@ -1,0 +1,125 @@
+//! Decides whether a suspect is a mismatch, and mends one that is.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::hit::Hit;
+use super::report;
+use crate::deps::SourceKind;
+use crate::engine::Engine;
+use crate::follow;
+use crate::invalidate::InvalidationGuard;
+use crate::scope::{Action, Target};
+use crate::suspects::{SPAN, Suspect, TICK};
+
+/// How long a suspect waits for the calls that would settle it, or for a write to end.
+const LONGEST_WAIT: Duration = Duration::from_secs(5 * 60);
+const LOOKED_AT_EVERY: Duration = Duration::from_millis(250);
+
+/// Takes a suspect off its cache's list, however its task ends.
+struct Listed<'a>(&'a Hit, &'a Arc<Suspect>);
+
+impl Drop for Listed<'_> {
+    fn drop(&mut self) {
+        self.0.query.engine.auditor.remove(&self.0.query.call_key.key, self.1);
+    }
+}
+
+pub(super) async fn await_verdict(hit: Hit, suspect: Arc<Suspect>) {
+    let _listed = Listed(&hit, &suspect);
+    let engine = &hit.query.engine;
+    let (clock, writes) = (engine.clock(), engine.process.outbox.open_writes.begun());
+    clock.sleep_until(clock.now() + engine.process.settings.audit_grace).await;
+    let deadline = clock.now() + LONGEST_WAIT;
+    while engine.auditor.holds(&hit.query.call_key.key, &suspect) && clock.now() < deadline {
+        let trust = engine.auditor.trust(clock.now());
+        let (is_conclusive, is_used_up) = {
+            let evidence = suspect.evidence.lock();
+            (evidence.is_conclusive(trust), evidence.is_used_up())
+        };
+        if is_conclusive && expects_no_invalidation(&hit, &suspect, writes).await {
+            report::mismatch(&hit);
+            return mend(&hit).await;
+        } else if is_used_up && !is_conclusive {
+            return report::unsteady_body(engine);
+        }
+        clock.sleep_until(clock.now() + LOOKED_AT_EVERY).await;
+    }
+}
+
+/// Gives an invalidation time to come, and a clock time to tick, for as long as anything `differs`.
+pub(super) async fn wait_in_test(engine: &Engine, differs: impl Fn() -> bool) {
+    let clock = engine.clock();
+    let (until, really_until) = (clock.now() + TICK, Instant::now() + TICK);
+    while differs() && clock.now() < until {
+        clock.sleep_until(clock.now() + SPAN).await;
+    }
+    // The test's clock may be paused, and the system's is not.
+    while differs() && Instant::now() < really_until {
+        let _ = tokio::task::spawn_blocking(|| std::thread::sleep(SPAN)).await;
+    }
+}
+
+/// Panics if it is a mismatch. One that can't be told yet stays a suspect, for its key's next hit.
+pub(super) async fn judge_in_test(hit: &Hit, suspect: &Arc<Suspect>) {
+    let engine = &hit.query.engine;
+    let writes = engine.process.outbox.open_writes.begun();
+    let (last_sighting, has_agreed, is_used_up) = {
+        let evidence = suspect.evidence.lock();
+        let has_agreed = evidence.sightings.iter().any(|it| it.agreements > 0);
+        (evidence.sightings.last().cloned(), has_agreed, evidence.sightings.len() > 1)
+    };
+    let Some(sighting) = last_sighting else { return };
+    let has_outlasted_tick = sighting.last - sighting.first >= TICK;
+    if !has_agreed && is_used_up {
+        // It ran once in each of two calls, and gave a new value each time.
+        engine.auditor.stop();
+        return report::unsteady_body(engine);
+    } else if !has_outlasted_tick {
+        wait_in_test(engine, || !suspect.watch.has_changed()).await;
+    }
+    let is_listed = engine.auditor.holds(&hit.query.call_key.key, suspect);
+    if !is_listed || !expects_no_invalidation(hit, suspect, writes).await {
+        drop(Listed(hit, suspect));
+    } else if has_outlasted_tick {
+        drop(Listed(hit, suspect));
+        report::mismatch(hit);
+        mend(hit).await;
+        panic!("{}", report::in_test(engine, &hit.query.call_key.key, suspect));
+    }
+}
+
+/// Whether none has reached it, and this process knows of none that is on its way. That includes those
+/// of the first so many `writes`.
+async fn expects_no_invalidation(hit: &Hit, suspect: &Suspect, writes: u64) -> bool {
+    let query = hit.query.query();
+    let outbox = &query.engine.process.outbox;
+    // In the order in which an invalidation passes through them, so that it can't slip between two.
+    !outbox.open_writes.has_any_of_the_first(writes)
+        && !suspect.watch.any(|it| outbox.is_coming(&it.watched.source))
+        && !outbox.holders.has_lost_notices()
+        && (!suspect.watch.follows_rows() || follow::sync_all(query.engine.process.id).await)
+        && !suspect.watch.has_changed()
+}
+
+/// The cached values that it was computed from go too, since any of them may be the wrong one.
+async fn mend(hit: &Hit) {
+    let engine = &hit.query.engine;
+    let outbox = &engine.process.outbox;
+    let own = Action::RemoveLoaded(engine.public_key(&hit.query.call_key.key));
+    let mut targets = vec![Target::new(&engine.scope, own)];
+    let inputs = RefCell::new(Vec::new());
+    if let Some(dependencies) = &hit.entry.validity().dependencies {
+        dependencies.any(|it| {
+            inputs.borrow_mut().push(it.watched.source.clone());
+            false
+        });
+    }
+    for source in inputs.into_inner().into_iter().filter(|it| it.kind() == SourceKind::Key) {
+        if let Some((scope, key)) = outbox.holders.scope_of(&source.prefix).zip(source.key) {
+            targets.push(Target::new(&scope, Action::RemoveLoaded(key)));
+        }
+    }
+    InvalidationGuard::new(outbox, targets).send_or_log().await;
+}

@@ -1,0 +1,77 @@
+//! One shard's entries, with what they take together.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::table::{Bucket, EntryId, Table};
+use crate::entry::Entry;
+
+/// Values and absences have an eviction order each. This is the index of the entry's.
+#[inline]
+pub(super) fn kind(entry: &Entry) -> usize {
+    entry.meta.is_absent().into()
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Entries {
+    table: Table<Arc<Entry>>,
+    /// Both by [`kind`].
+    bytes: [u64; 2],
+    weight: [u64; 2],
+}
+
+impl Deref for Entries {
+    type Target = Table<Arc<Entry>>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.table
+    }
+}
+
+impl Entries {
+    #[inline]
+    pub fn bytes(&self) -> u64 {
+        self.bytes[0] + self.bytes[1]
+    }
+
+    pub fn bytes_of(&self, kind: usize) -> u64 {
+        self.bytes[kind]
+    }
+
+    pub fn weight_of(&self, kind: usize) -> u64 {
+        self.weight[kind]
+    }
+
+    #[inline]
+    pub fn insert(&mut self, hash: u32, entry: Arc<Entry>) -> (EntryId, &Arc<Entry>) {
+        self.add(&entry);
+        self.table.insert(hash, entry)
+    }
+
+    pub fn replace(&mut self, bucket: Bucket, entry: Arc<Entry>) -> Option<Arc<Entry>> {
+        self.add(&entry);
+        self.table.replace(bucket, entry).inspect(|old| self.subtract(old))
+    }
+
+    #[inline]
+    pub fn remove(&mut self, bucket: Bucket) -> Option<Arc<Entry>> {
+        self.table.remove(bucket).inspect(|old| self.subtract(old))
+    }
+
+    pub fn into_values(self) -> impl Iterator<Item = Arc<Entry>> {
+        self.table.into_values()
+    }
+
+    #[inline]
+    fn add(&mut self, entry: &Entry) {
+        self.bytes[kind(entry)] += entry.meta.bytes();
+        self.weight[kind(entry)] += entry.meta.weight();
+    }
+
+    #[inline]
+    fn subtract(&mut self, entry: &Entry) {
+        self.bytes[kind(entry)] -= entry.meta.bytes();
+        self.weight[kind(entry)] -= entry.meta.weight();
+    }
+}
