@@ -6,9 +6,11 @@ mod world;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod audit;
 mod batch_keys;
 mod batches;
 mod bloom;
+mod budget;
 mod builder;
 mod by_name;
 mod capacity;
@@ -32,6 +34,7 @@ mod local_only;
 mod observe;
 mod one_policy;
 mod outages;
+mod profile;
 mod provisional;
 mod reloads;
 mod signatures;

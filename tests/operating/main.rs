@@ -4,6 +4,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod audit;
+mod audited;
 mod defaults;
 mod defences;
 mod isolation;

@@ -16,6 +16,9 @@ use crate::suspects::{SPAN, Suspect, TICK};
 /// How long a suspect waits for the calls that would settle it, or for a write to end.
 const LONGEST_WAIT: Duration = Duration::from_secs(5 * 60);
 const LOOKED_AT_EVERY: Duration = Duration::from_millis(250);
+/// In a test, a body that runs once for each hit is taken for unsteady after so many new values in a row.
+/// Fewer could well be so many writes.
+const NEW_VALUES_OF_UNSTEADY_BODY: usize = 4;
 
 /// Takes a suspect off its cache's list, however its task ends.
 struct Listed<'a>(&'a Hit, &'a Arc<Suspect>);
@@ -65,15 +68,13 @@ pub(super) async fn wait_in_test(engine: &Engine, differs: impl Fn() -> bool) {
 pub(super) async fn judge_in_test(hit: &Hit, suspect: &Arc<Suspect>) {
     let engine = &hit.query.engine;
     let writes = engine.process.outbox.open_writes.begun();
-    let (last_sighting, has_agreed, is_used_up) = {
-        let evidence = suspect.evidence.lock();
-        let has_agreed = evidence.sightings.iter().any(|it| it.agreements > 0);
-        (evidence.sightings.last().cloned(), has_agreed, evidence.sightings.len() > 1)
+    let (has_outlasted_tick, is_always_new) = {
+        let sightings = &suspect.evidence.lock().sightings;
+        let has_agreed = sightings.iter().any(|it| it.agreements > 0);
+        let has_outlasted_tick = sightings.iter().any(|it| it.last - it.first >= TICK);
+        (has_outlasted_tick, !has_agreed && sightings.len() >= NEW_VALUES_OF_UNSTEADY_BODY)
     };
-    let Some(sighting) = last_sighting else { return };
-    let has_outlasted_tick = sighting.last - sighting.first >= TICK;
-    if !has_agreed && is_used_up {
-        // It ran once in each of two calls, and gave a new value each time.
+    if is_always_new {
         engine.auditor.stop();
         return report::unsteady_body(engine);
     } else if !has_outlasted_tick {

@@ -1,0 +1,355 @@
+//! The audit of a running service: what is a mismatch, what is none, and what it leaves alone.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use futures_util::FutureExt;
+use seawall::testing::Isolation;
+use seawall::{Cache, Config, Mode, cached, invalidates};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, advance, sleep};
+use tracing::Level;
+
+use crate::support::{Db, DbError, Logs, Row, begin, ms, row, secs, start};
+
+async fn auditing(share: f64) -> (Isolation, Db) {
+    (start(Config::new().mode(Mode::Memory).audit(share)).await.isolate(), Db::new())
+}
+
+/// Calls for longer than the grace.
+async fn keep_calling<T>(mut call: impl AsyncFnMut() -> T) {
+    for _ in 0..100 {
+        call().await;
+        sleep(ms(130)).await;
+    }
+}
+
+fn counts(name: &str) -> (bool, u64) {
+    let stats = seawall::cache(name).unwrap().stats();
+    (stats.audited > 0, stats.audit_mismatches)
+}
+
+#[cached(name = "audited", ttl = "1h", tags = [format!("row:{id}")], skip(db), handle = cache)]
+async fn get(db: &Db, id: u64) -> Row {
+    db.read(id).await
+}
+
+#[cached(name = "audited.outer", ttl = "1h", skip(db))]
+async fn outer(db: &Db, id: u64) -> Row {
+    get(db, id).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mismatch_is_logged_after_the_grace_and_without_a_value() {
+    let ((_guard, db), logs) = (auditing(1.0).await, Logs::capture(Level::TRACE));
+    db.set(7, "secret one");
+    get(&db, 7).await.unwrap();
+    advance(secs(60)).await;
+    get(&db, 7).await.unwrap();
+    db.set(7, "secret two");
+    assert_eq!(get(&db, 7).await, row("secret one"));
+    sleep(ms(2_900)).await;
+    assert_eq!(counts("audited"), (true, 0));
+    sleep(ms(200)).await;
+    assert_eq!(
+        (counts("audited"), cache().peek(&7).await),
+        ((true, 1), None),
+        "with no further call"
+    );
+    let text = logs.text();
+    let line = text.lines().find(|line| line.contains("ERROR")).unwrap();
+    for part in ["cache=\"audited\"", "audit::get\"", "key=\"7\"", "age_ms=630", "#tag:row"] {
+        assert!(line.contains(part), "{part} is not in {line}");
+    }
+    assert!(!text.contains("secret"), "{text}");
+    assert_eq!(
+        (cache().stats().loads, cache().stats().local_hits),
+        (1, 2),
+        "its runs are no loads"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_runs_the_body_for_its_share_of_hits() {
+    for (share, expected) in [(0.0, 0..1), (0.01, 160..240), (0.25, 4_700..5_300)] {
+        let (_guard, db) = auditing(share).await;
+        cache().profile();
+        for id in 0..20_000 {
+            get(&db, id % 3).await.unwrap();
+        }
+        assert!(expected.contains(&cache().stats().audited), "{share}: {:?}", cache().stats());
+        assert_eq!(db.queries() as u64, 3 + cache().stats().audited);
+        assert_eq!(cache().stats().local_hits, 19_997);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn clocks_and_random_numbers_are_no_mismatch() {
+    #[cached(name = "unsteady", ttl = "1h", skip(read))]
+    async fn unsteady(kind: usize, read: &(dyn Fn() -> u64 + Sync)) -> u64 {
+        let _ = kind;
+        read()
+    }
+    let (began, random) = (Instant::now(), parking_lot::Mutex::new(fastrand::Rng::with_seed(1)));
+    let bodies: [&(dyn Fn() -> u64 + Sync); 4] = [
+        &|| began.elapsed().as_secs(),
+        &|| began.elapsed().as_millis() as u64,
+        &|| random.lock().u64(..),
+        &|| random.lock().u64(..2),
+    ];
+    for (kind, read) in bodies.into_iter().enumerate() {
+        let _guard = auditing(1.0).await;
+        keep_calling(async || {
+            for key in 0..20 {
+                unsteady(kind * 100 + key, read).await;
+            }
+        })
+        .await;
+        sleep(secs(600)).await;
+        assert_eq!(counts("unsteady"), (true, 0), "{kind}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_of_seconds_is_no_mismatch_for_a_key_that_is_not_called_again() {
+    #[cached(name = "stamped", ttl = "1h", skip(began))]
+    async fn stamped(began: Instant) -> u64 {
+        began.elapsed().as_secs()
+    }
+    let (_guard, began) = (auditing(1.0).await, Instant::now());
+    stamped(began).await;
+    advance(secs(5)).await;
+    stamped(began).await;
+    sleep(secs(600)).await;
+    assert_eq!(counts("stamped"), (true, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tenant_that_the_key_lacks_is_a_mismatch_however_many_there_are() {
+    #[cached(name = "by.tenant", ttl = "1h", skip(tenant))]
+    async fn name(tenant: u64, id: u64) -> String {
+        format!("{tenant}/{id}")
+    }
+    for tenants in [2, 1_000] {
+        let (_guard, mut tenant) = (auditing(1.0).await, 0);
+        name(0, 1).await;
+        advance(secs(5)).await;
+        keep_calling(async || {
+            tenant = (tenant + 1) % tenants;
+            name(tenant, 1).await
+        })
+        .await;
+        assert!(counts("by.tenant").1 >= 2, "{tenants}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_invalidation_within_the_grace_clears_a_suspect() {
+    let (_guard, db) = auditing(1.0).await;
+    for id in 0..4 {
+        outer(&db, id).await.unwrap();
+        advance(secs(2)).await;
+        outer(&db, id).await.unwrap();
+        db.set(id, "new");
+        assert_eq!((outer(&db, id).await, get(&db, id).await), (row("old"), row("old")));
+        sleep(secs(2)).await;
+        match id {
+            0 => cache().invalidate(&id).await.unwrap(),
+            1 => cache().expire(&id).await.unwrap(),
+            2 => seawall::invalidate_tag("row:2").await.unwrap(),
+            _ => cache().clear().await.unwrap(),
+        }
+        sleep(secs(60)).await;
+        assert_eq!((counts("audited"), counts("audited.outer")), ((true, 0), (true, 0)), "{id}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_outlasts_the_grace_is_no_mismatch() {
+    #[invalidates(cache, key = id)]
+    async fn slow_write(db: Db, id: u64, end: oneshot::Receiver<()>) {
+        db.set(id, "new");
+        let _ = end.await;
+    }
+    #[invalidates(cache, key = id, again_after = "20s")]
+    async fn replicated_write(id: u64) {}
+    let (_guard, db) = auditing(1.0).await;
+    let (end, has_ended) = oneshot::channel();
+    get(&db, 1).await.unwrap();
+    let write = begin(slow_write(db.clone(), 1, has_ended)).await;
+    replicated_write(2).await;
+    get(&db, 2).await.unwrap();
+    db.set(2, "new");
+    keep_calling(async || {
+        assert_eq!([get(&db, 1).await, get(&db, 2).await], [row("old"), row("old")])
+    })
+    .await;
+    drop(end);
+    write.await.unwrap();
+    sleep(secs(60)).await;
+    assert_eq!(counts("audited"), (true, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_value_and_one_that_was_put_are_not_audited() {
+    #[cached(name = "stale", strategy = "logical_expire", ttl = "1s", skip(db))]
+    async fn stale(db: &Db) -> Row {
+        db.read(1).await
+    }
+    #[cached(name = "session", ttl = "1h", idle = "10m", handle = sessions)]
+    async fn session(_id: u64) -> Option<String> {
+        None
+    }
+    #[cached(name = "greeting", ttl = "1h")]
+    async fn greeting(id: u64) -> Option<String> {
+        session(id).await
+    }
+    let (_guard, db) = auditing(1.0).await;
+    stale(&db).await.unwrap();
+    db.set(1, "new");
+    advance(secs(2)).await;
+    assert_eq!(stale(&db).await, row("old"));
+    sessions().put(&1, "Ann".to_owned()).await.unwrap();
+    keep_calling(async || assert_eq!(greeting(1).await.as_deref(), Some("Ann"))).await;
+    assert_eq!(["stale", "session", "greeting"].map(counts), [(false, 0), (false, 0), (true, 0)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_sees_through_an_inner_cache_and_mends_that_too() {
+    let (_guard, db) = auditing(1.0).await;
+    outer(&db, 1).await.unwrap();
+    db.set(1, "new");
+    assert_eq!(outer(&db, 1).await, row("old"));
+    assert_eq!(cache().peek(&1).await, Some(Some("old".into())), "a run stores nothing");
+    keep_calling(async || outer(&db, 1).await).await;
+    assert_eq!((outer(&db, 1).await, counts("audited.outer")), (row("new"), (true, 1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exempt_body_is_not_run_from_another_functions_audit_either() {
+    #[cached(name = "paid", ttl = "1h", audit = false, skip(db))]
+    async fn paid(db: &Db) -> Row {
+        db.read(1).await
+    }
+    #[cached(name = "calls.paid", ttl = "1h", skip(db))]
+    async fn calls_paid(db: &Db) -> Row {
+        paid(db).await
+    }
+    let (_guard, db) = auditing(1.0).await;
+    let built = Cache::local().ttl(secs(60)).audit(false).build().unwrap();
+    keep_calling(async || {
+        (paid(&db).await, calls_paid(&db).await, built.get_or_load_scoped(&(), || db.read(2)).await)
+    })
+    .await;
+    assert_eq!((db.queries(), counts("paid"), counts("calls.paid")), (2, (false, 0), (false, 0)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_fails_panics_or_hangs_changes_nothing_for_its_caller() {
+    #[cached(name = "moody", ttl = "1h", breaker(min_calls = 1), fallback = |_| Ok(0), skip(mood))]
+    async fn moody(mood: &str) -> Result<u8, ()> {
+        match mood {
+            "fails" => Err(()),
+            "panics" => panic!("on purpose"),
+            "hangs" => std::future::pending().await,
+            _ => Ok(1),
+        }
+    }
+    let (_guard, began) = (auditing(1.0).await, Instant::now());
+    for mood in ["works", "fails", "fails", "panics", "hangs", "works"] {
+        assert_eq!(moody(mood).await, Ok(1), "{mood}");
+    }
+    assert_eq!(began.elapsed(), secs(1));
+    let stats = seawall::cache("moody").unwrap().stats();
+    assert_eq!(
+        (stats.audited, stats.load_failures, stats.breaker),
+        (1, 0, seawall::BreakerState::Closed)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_is_an_answer_is_a_mismatch() {
+    #[cached(name = "allowed", ttl = "1h", failure_if = |it| *it == DbError::Down, skip(db))]
+    async fn allowed(db: &Db) -> Row {
+        db.read(1).await
+    }
+    for (error, mismatches) in [(DbError::Down, 0), (DbError::NotFound, 1)] {
+        let (_guard, db) = auditing(1.0).await;
+        allowed(&db).await.unwrap();
+        db.fail(Some(error));
+        keep_calling(async || allowed(&db).await).await;
+        assert_eq!(counts("allowed").1, mismatches, "{error:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_body_runs_at_a_time_and_gives_its_permit_to_a_caller() {
+    #[cached(name = "limited", ttl = "1h", max_loads = 1, skip(db))]
+    async fn limited(db: Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    let (_guard, db) = auditing(1.0).await;
+    limited(db.clone(), 1).await.unwrap();
+    get(&db, 1).await.unwrap();
+    let (began, gate) = (Instant::now(), db.gate());
+    let audited = begin(limited(db.clone(), 1)).await;
+    let load = begin(limited(db.clone(), 2)).await;
+    assert_eq!((audited.await.unwrap(), began.elapsed()), (row("old"), secs(0)));
+    db.reaches(4).await;
+    assert_eq!(limited(db.clone(), 1).now_or_never(), Some(row("old")), "no permit is free");
+    assert_eq!((db.peak(), db.queries()), (1, 4));
+
+    let own = db.clone();
+    let _audited = begin(async move { get(&own, 1).await }).await;
+    assert_eq!((get(&db, 1).now_or_never(), db.queries()), (Some(row("old")), 5));
+    drop(gate);
+    load.await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn where_callers_never_wait_it_runs_in_a_task_and_needs_no_later_hit() {
+    #[cached(name = "background", strategy = "logical_expire", ttl = "1h", skip(version))]
+    async fn slow(version: Arc<AtomicU64>) -> u64 {
+        sleep(secs(2)).await;
+        version.load(Relaxed)
+    }
+    let (_guard, version) = (auditing(1.0).await, Arc::new(AtomicU64::new(1)));
+    slow(Arc::clone(&version)).await;
+    version.store(2, Relaxed);
+    assert_eq!(slow(Arc::clone(&version)).now_or_never(), Some(1));
+    sleep(secs(60)).await;
+    assert_eq!((counts("background"), slow(version).await), ((true, 1), 2));
+}
+
+#[tokio::test]
+async fn settings_that_make_no_sense_are_refused() {
+    let config = || Config::new().mode(Mode::Memory);
+    for (config, cause) in [
+        (config().audit(5.0), "from 0 to 1"),
+        (config().audit(f64::NAN), "from 0 to 1"),
+        (config().audit_grace(secs(0)), "more than zero"),
+        (config().max_bytes(256), "at least 64 KiB"),
+    ] {
+        let started = seawall::testing::Process::start(config.into_settings().unwrap(), 0).await;
+        assert!(started.err().unwrap().to_string().contains(cause), "{cause}");
+    }
+}
+
+/// It runs itself again, since a test can't change its own environment.
+#[tokio::test]
+async fn the_variables_work_as_people_type_them() {
+    if let Ok(expected) = std::env::var("EXPECTED") {
+        return assert!(format!("{:?}", Config::from_env()).contains(&expected));
+    }
+    for (name, value, expected) in [
+        ("SEAWALL_AUDIT", "\"0.1 %\"\r\n", "audit: 0.001"),
+        ("SEAWALL_AUDIT", "1", "one in a hundred"),
+        ("SEAWALL_MAX_BYTES", " 256 mib", "max_bytes: Some(268435456)"),
+        ("SEAWALL_MAX_BYTES", "256", "has no unit"),
+    ] {
+        let mut test = std::process::Command::new(std::env::current_exe().unwrap());
+        test.arg("the_variables_work").envs([(name, value), ("EXPECTED", expected)]);
+        let output = test.env("SEAWALL_BACKEND", "memory").output().unwrap().stdout;
+        assert!(String::from_utf8(output).unwrap().contains("1 passed"), "{name}={value}");
+    }
+}
