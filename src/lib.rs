@@ -52,11 +52,17 @@ pub use cache_core::{
     backend, budget, bypass, cache, caches, carry, depends_on, invalidate_tag, lock, observe,
     refresh, shutdown, transaction, untracked, warm,
 };
-#[doc = include_str!("../docs/cached.md")]
+/// Puts an async function behind a cache.
+///
+#[doc = include_str!("../docs/options.md")]
 pub use cache_macros::cached;
-#[doc = include_str!("../docs/cached-batch.md")]
+/// Loads many keys of a [`macro@cached`] function in one query.
+///
+/// See [its example and options](macro@cached#cached_batch).
 pub use cache_macros::cached_batch;
-#[doc = include_str!("../docs/invalidates.md")]
+/// Invalidates after a write, however the write ends.
+///
+/// See [its example and options](macro@cached#invalidates).
 pub use cache_macros::invalidates;
 #[cfg(feature = "redis")]
 pub use cache_redis::Credentials;
@@ -86,17 +92,8 @@ pub async fn init(config: Config) -> Result<(), InitError> {
 }
 
 /// Compiles and runs the manual's snippets. `tests/recipes` and `tests/postgres` have those that need a database.
-/// One that calls `init` is a `standalone_crate`, or it would see the names of all the others.
 #[cfg(doctest)]
-#[doc = concat!(
-    include_str!("../docs/guide.md"),
-    include_str!("../docs/derived.md"),
-    include_str!("../docs/control.md"),
-    include_str!("../docs/defences.md"),
-    include_str!("../docs/operating.md"),
-    include_str!("../docs/testing.md"),
-    include_str!("../docs/migrating.md"),
-)]
+#[doc = concat!(include_str!("../docs/guide.md"), include_str!("../docs/watching.md"))]
 struct Manual;
 
 #[cfg(all(doctest, feature = "redis"))]

@@ -53,7 +53,7 @@ mod permissions {
         assert!(!can(&pool, 7, "edit").await?);
         allow(&pool, "editor", "edit").await?;
         assert!(can(&pool, 7, "edit").await? && can(&pool, 7, "edit").await?);
-        revoke(&pool, 7, "editor").await?;
+        revoke(&pool, 7).await?;
         assert_eq!((can(&pool, 7, "edit").await?, super::loads("can")), (false, 3));
         Ok(())
     }
@@ -115,7 +115,7 @@ mod tenants {
 }
 
 mod transaction {
-    recipe!("A write in an sqlx transaction");
+    recipe!("Transactions");
 
     #[tokio::test]
     async fn a_commit_shows_and_a_rollback_does_not() -> Result<()> {
@@ -174,12 +174,11 @@ mod vendor {
     recipe!("A slow vendor");
 
     #[tokio::test(start_paused = true)]
-    async fn a_caller_leaves_early_and_the_answer_is_stored() -> Result<()> {
+    async fn a_caller_leaves_early_and_the_answer_is_stored() {
         let (_guard, began) = (super::isolate(), tokio::time::Instant::now());
-        assert_eq!((rating(7).await?, began.elapsed()), (None, Duration::from_millis(100)));
+        assert_eq!((rating(7).await, began.elapsed()), (None, Duration::from_millis(100)));
         tokio::time::sleep(Duration::from_secs(1)).await;
-        assert_eq!((rating(7).await?, super::loads("rating")), (Some(2), 1));
-        Ok(())
+        assert_eq!((rating(7).await, super::loads("rating")), (Some(2), 1));
     }
 }
 
@@ -187,24 +186,23 @@ mod token {
     recipe!("An access token that says when it expires");
 
     #[seawall::cached(name = "fetched", ttl = "1h")]
-    async fn fetched() -> Result<String> {
+    async fn fetched() -> String {
         authorization().await
     }
 
     #[tokio::test(start_paused = true)]
-    async fn it_ends_a_minute_early_and_takes_no_value_with_it() -> Result<()> {
+    async fn it_ends_a_minute_early_and_takes_no_value_with_it() {
         let _guard = super::isolate();
-        fetched().await?;
+        fetched().await;
         tokio::time::sleep(Duration::from_secs(839)).await;
         assert!(tokens().peek(&()).await.is_some());
         tokio::time::sleep(Duration::from_secs(2)).await;
         assert!(tokens().peek(&()).await.is_none());
 
-        token().await?;
-        after_a_401().await.unwrap();
-        fetched().await?;
+        token().await;
+        tokens().invalidate(&()).await.unwrap();
+        fetched().await;
         assert!(tokens().peek(&()).await.is_none() && super::loads("fetched") == 1);
-        Ok(())
     }
 }
 
@@ -217,7 +215,7 @@ mod large {
         let schema = "CREATE VIEW images AS SELECT value AS id, zeroblob(100000000) AS data
                       FROM json_each('[1, 2, 3]')";
         let pool = super::database(schema).await;
-        let (first, second) = (image(&pool, 1).await?.unwrap(), image(&pool, 1).await?.unwrap());
+        let (first, second) = (image(&pool, 1).await?, image(&pool, 1).await?);
         assert_eq!(first.as_ptr(), second.as_ptr());
         tokio::try_join!(image(&pool, 2), image(&pool, 3))?;
         assert_eq!(seawall::cache("image").unwrap().stats().entries, 2);
@@ -225,54 +223,33 @@ mod large {
     }
 }
 
-mod settings {
-    recipe!("A policy from settings");
+mod audited {
+    recipe!("Tests that find a forgotten invalidation");
 
+    /// So the recipe's own test panics for the forgotten invalidation, and for nothing else.
     #[tokio::test]
-    async fn the_ttl_is_the_settings_and_a_bad_one_is_an_error() -> Result<()> {
-        let _guard = super::isolate();
-        let schema = "CREATE TABLE prices (id, cents); INSERT INTO prices VALUES (1, 100)";
-        let pool = super::database(schema).await;
-        assert!(Prices::new(pool.clone(), Duration::ZERO, 4).is_err());
-        let prices = Prices::new(pool.clone(), Duration::from_secs(100), 4).unwrap();
-        prices.get(1).await?;
-        super::execute(&pool, "UPDATE prices SET cents = 200").await;
-        assert_eq!(prices.clone().get(1).await?, Some(100));
-        super::pass(Duration::from_secs(111)).await;
-        assert_eq!(prices.get(1).await?, Some(200));
+    async fn the_same_steps_pass_once_the_write_invalidates() -> Result<()> {
+        let _guard = isolate().audited();
+        let pool = super::database("CREATE TABLE stock AS SELECT 1 AS item, 5 AS count").await;
+        assert_eq!([stock(&pool, 1).await?, stock(&pool, 1).await?], [5, 5]);
+        sell(&pool, 1).await?;
+        let cache = seawall::cache("stock").unwrap();
+        cache.invalidate("1").await.unwrap();
+        assert_eq!([stock(&pool, 1).await?, stock(&pool, 1).await?], [4, 4]);
+        assert_eq!((cache.stats().audited, cache.stats().audit_mismatches), (2, 0));
         Ok(())
     }
-}
-
-mod deploy {
-    recipe!("A rolling deploy");
 
     #[tokio::test]
-    async fn the_keys_have_the_version() -> Result<()> {
-        let _guard = super::isolate();
-        let schema = "CREATE TABLE fees (plan, cents); INSERT INTO fees VALUES (3, 500)";
-        assert_eq!(yearly_fee(&super::database(schema).await, 3).await?, 6_000);
-        let text = seawall::cache("yearly-fee").unwrap().explain("3").await.to_string();
-        assert!(
-            text.starts_with("cache:yearly-fee:v1:3") && text.contains("cache:fee:v1:3"),
-            "{text}"
-        );
-        Ok(())
-    }
-}
-
-mod stale {
-    recipe!("Finding out why a value is stale");
-
-    #[tokio::test]
-    async fn a_write_that_did_not_invalidate_shows_as_an_old_hit() -> Result<()> {
-        let _guard = super::isolate();
-        let schema = "CREATE TABLE stock (item, count); INSERT INTO stock VALUES (1, 5)";
-        let pool = super::database(schema).await;
+    async fn the_clock_can_be_moved_between_queries() -> Result<()> {
+        let _guard = isolate().audited();
+        let pool = super::database("CREATE TABLE stock AS SELECT 1 AS item, 5 AS count").await;
         stock(&pool, 1).await?;
-        super::execute(&pool, "UPDATE stock SET count = 4").await;
-        let report = diagnose(&pool, 1).await?;
-        assert!(report.starts_with("5 (Hit), and 4 in the database") && report.contains(" ago"));
+        sell(&pool, 1).await?;
+        tokio::time::pause();
+        tokio::time::advance(super::Duration::from_hours(1)).await;
+        tokio::time::resume();
+        assert_eq!([stock(&pool, 1).await?, stock(&pool, 1).await?], [4, 4]);
         Ok(())
     }
 }
