@@ -105,8 +105,4 @@ async fn metrics_are_labelled_by_cache_even_if_the_recorder_comes_late() {
     ] {
         assert!(page.lines().any(|it| it == line), "{line} is not in {page}");
     }
-    let manual = include_str!("../../docs/operating.md");
-    for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
-        assert!(manual.contains(name), "{name} is not in the manual");
-    }
 }

@@ -11,7 +11,7 @@ const MOST_SHOWN: usize = 20;
 /// What each tier holds for one key, and what a call would get. It never holds the value.
 ///
 /// `Display` gives a few lines for a person, and `Serialize` the same for a program. Both are
-/// described in the manual's page on operating, and may gain lines and fields.
+/// described in `docs/watching.md`, and may gain lines and fields.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Explanation {
     pub(crate) cache: String,
