@@ -1,6 +1,7 @@
 //! One bound on the memory of all local tiers in a process, and whose entries go when it is reached.
 //!
-//! Room is taken from the tier that has had the fewest recent hits for each of its bytes.
+//! Room is taken from the tier that has had the fewest recent hits for each of its bytes. Values that
+//! nothing could bring back, such as sessions, go last, as long as they take half the budget at most.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Weak};
@@ -52,8 +53,8 @@ fn memory_limit() -> Option<u64> {
 pub(crate) trait Member: Send + Sync {
     fn reserved_bytes(&self) -> u64;
     fn hits(&self) -> u64;
-    /// Whether it has been given values that no load or backend could bring back.
-    fn holds_only_copies(&self) -> bool;
+    /// Whether most of its bytes are values that were put, and that no backend has.
+    fn is_mostly_irreplaceable(&self) -> bool;
     /// Evicts at least so many bytes, or all that it has.
     fn give_up(&self, bytes: u64);
 }
@@ -77,6 +78,14 @@ struct Ranked {
     member: Weak<dyn Member>,
     hits_seen: u64,
     recent_hits: f64,
+}
+
+/// A member that has entries, while they are ranked.
+struct Holder {
+    member: Weak<dyn Member>,
+    bytes: u64,
+    worth: f64,
+    is_protected: bool,
 }
 
 impl SharedBudget {
@@ -151,18 +160,23 @@ impl Ranking {
             // As if the new ones had come evenly since the last ranking.
             let new_share = if decay < 0.99 { (decay - 1.0) / decay.max(1e-300).ln() } else { 1.0 };
             ranked.recent_hits = ranked.recent_hits * decay + new_hits as f64 * new_share;
-            let worth = match member.holds_only_copies() && bytes <= max_bytes / 2 {
-                true => f64::INFINITY,
-                // With no hits anywhere, the largest goes first.
-                false => (ranked.recent_hits + 1.0) / bytes as f64,
-            };
-            holders.extend((bytes > 0).then(|| (worth, Weak::clone(&ranked.member), bytes)));
+            // With no hits anywhere, the largest goes first.
+            let worth = (ranked.recent_hits + 1.0) / bytes as f64;
+            let is_protected = member.is_mostly_irreplaceable();
+            let holder = Holder { member: Weak::clone(&ranked.member), bytes, worth, is_protected };
+            holders.extend((bytes > 0).then_some(holder));
             alive.push(member);
         }
-        holders.sort_by(|left, right| left.0.total_cmp(&right.0));
+        holders.sort_by(|left, right| left.worth.total_cmp(&right.worth));
+        let mut protected_bytes = 0;
+        for holder in holders.iter_mut().rev().filter(|holder| holder.is_protected) {
+            protected_bytes += holder.bytes;
+            holder.is_protected = protected_bytes <= max_bytes / 2;
+        }
+        holders.sort_by_key(|holder| holder.is_protected);
         let kept = max_bytes / KEPT_PART / holders.len().max(1) as u64;
         let mut wanted = (max_bytes / PARTS).max(1);
-        for (_, member, bytes) in holders {
+        for Holder { member, bytes, .. } in holders {
             let taken = bytes.saturating_sub(kept).min(wanted);
             wanted -= taken;
             self.turns.extend((taken > 0).then_some((member, taken)));

@@ -81,7 +81,8 @@ counts! {
     misses,
     /// Runs of the function's body, in the background too.
     loads,
-    /// Loads that failed, panicked or passed `load_timeout`.
+    /// Loads that failed, panicked or passed `load_timeout`. Under `breaker`, also those that hung until
+    /// their caller gave up.
     load_failures,
     /// Calls refused with [`Refusal::BreakerOpen`].
     refused_breaker_open,
@@ -112,7 +113,8 @@ counts! {
     backend_errors,
     /// Invalidations left to the background: the backend failed, or their caller was dropped.
     queued_invalidations,
-    /// Clears that took the place of more waiting invalidations than are kept.
+    /// Clears that took the place of more waiting invalidations than are kept, or of those that would miss
+    /// another release's keys.
     forced_clears,
     /// How often a Bloom filter that this process had used was found to be gone from the backend.
     lost_filters,

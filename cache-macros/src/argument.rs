@@ -22,7 +22,7 @@ pub struct Argument {
     pub names: Vec<Ident>,
     /// Those of them that an option uses, and that are not unused even if the body ignores them.
     pub used_by_options: Vec<Ident>,
-    attrs: Vec<Attribute>,
+    pub attrs: Vec<Attribute>,
 }
 
 impl Argument {

@@ -62,6 +62,7 @@ async fn a_large_cold_cache_does_not_push_out_a_small_hot_one() {
     for key in (0..5).flat_map(|_| 0..2_000) {
         call(&hot, key, KIB).await;
     }
+    cold.put(&u64::MAX, String::new()).await.unwrap();
     for key in 0..2_000 {
         call(&cold, key, 20 * KIB).await;
         call(&cold, key / 2, 20 * KIB).await;

@@ -68,6 +68,16 @@ async fn the_curve_predicts_real_runs() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn also_where_the_capacity_is_a_large_weight() {
+    let (_guard, trace) = (isolate(), skewed(20_000.0, 16_000));
+    let weighing =
+        |capacity| Cache::local().ttl(secs(3600)).capacity(capacity).weigher(|_| 1 << 16);
+    let predicted = replay(&weighing(64 << 20).build().unwrap(), &trace).await.curve[2].hit_ratio;
+    let real = replay(&weighing(128 << 20).build().unwrap(), &trace).await.hit_ratio;
+    assert!((predicted - real).abs() < 0.02, "{predicted}, but really {real}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn more_room_promises_nothing_for_entries_that_expire() {
     let _guard = isolate();
     assert_predicts(&skewed(5_000.0, 12_000), 200, 2).await;

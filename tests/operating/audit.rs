@@ -42,12 +42,12 @@ async fn outer(db: &Db, id: u64) -> Row {
 #[tokio::test(start_paused = true)]
 async fn a_mismatch_is_logged_after_the_grace_and_without_a_value() {
     let ((_guard, db), logs) = (auditing(1.0).await, Logs::capture(Level::TRACE));
-    db.set(7, "secret one");
+    db.set(7, "private one");
     get(&db, 7).await.unwrap();
     advance(secs(60)).await;
     get(&db, 7).await.unwrap();
-    db.set(7, "secret two");
-    assert_eq!(get(&db, 7).await, row("secret one"));
+    db.set(7, "private two");
+    assert_eq!(get(&db, 7).await, row("private one"));
     sleep(ms(2_900)).await;
     assert_eq!(counts("audited"), (true, 0));
     sleep(ms(200)).await;
@@ -58,10 +58,10 @@ async fn a_mismatch_is_logged_after_the_grace_and_without_a_value() {
     );
     let text = logs.text();
     let line = text.lines().find(|line| line.contains("ERROR")).unwrap();
-    for part in ["cache=\"audited\"", "audit::get\"", "key=\"7\"", "age_ms=630", "#tag:row"] {
+    for part in ["cache=\"audited\"", "get\"", "key=\"7\"", "age_ms=630", "dependencies=\"cache:#tag:"] {
         assert!(line.contains(part), "{part} is not in {line}");
     }
-    assert!(!text.contains("secret"), "{text}");
+    assert!(!text.contains("private"), "{text}");
     assert_eq!(
         (cache().stats().loads, cache().stats().local_hits),
         (1, 2),
@@ -209,7 +209,7 @@ async fn a_stale_value_and_one_that_was_put_are_not_audited() {
     db.set(1, "new");
     advance(secs(2)).await;
     assert_eq!(stale(&db).await, row("old"));
-    sessions().put(&1, "Ann".to_owned()).await.unwrap();
+    sessions().put(&1, Some("Ann".to_owned())).await.unwrap();
     keep_calling(async || assert_eq!(greeting(1).await.as_deref(), Some("Ann"))).await;
     assert_eq!(["stale", "session", "greeting"].map(counts), [(false, 0), (false, 0), (true, 0)]);
 }
@@ -352,4 +352,103 @@ async fn the_variables_work_as_people_type_them() {
         let output = test.env("SEAWALL_BACKEND", "memory").output().unwrap().stdout;
         assert!(String::from_utf8(output).unwrap().contains("1 passed"), "{name}={value}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_recursion_is_given_up_before_it_takes_for_ever() {
+    #[cached(name = "paths", ttl = "1h")]
+    async fn paths(steps: u64) -> u64 {
+        if steps < 2 {
+            1
+        } else {
+            Box::pin(paths(steps - 1)).await ^ Box::pin(paths(steps - 2)).await
+        }
+    }
+    let _guard = auditing(1.0).await;
+    for steps in (0..12).chain([30]).chain((32..3_000).step_by(2)) {
+        paths(steps).await;
+    }
+    assert_eq!((paths(2_998).await, counts("paths")), (1, (true, 0)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_limits_of_inner_caches_hold() {
+    #[cached(ttl = "1h", max_loads = 2, skip(db))]
+    async fn inner(db: &Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    #[cached(ttl = "1h", skip(db))]
+    async fn all(db: &Db) -> Result<Vec<Option<String>>, DbError> {
+        futures_util::future::try_join_all((0..20).map(|id| inner(db, id))).await
+    }
+    let (_guard, db) = auditing(1.0).await;
+    let loaded = all(&db).await;
+    let _gate = db.gate();
+    assert_eq!((all(&db).await, db.peak()), (loaded, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_puts_or_peeks_is_given_up() {
+    #[cached(name = "puts", ttl = "1h")]
+    async fn puts() {
+        cache().put(&1, Some("first".into())).await.unwrap();
+    }
+    #[cached(name = "peeks", ttl = "1h")]
+    async fn peeks() -> bool {
+        cache().peek(&2).await.is_some()
+    }
+    let (_guard, db) = auditing(1.0).await;
+    let _ = (get(&db, 2).await, puts().await, peeks().await);
+    cache().put(&1, Some("second".into())).await.unwrap();
+    keep_calling(async || (puts().await, peeks().await)).await;
+    assert_eq!((get(&db, 1).await, counts("peeks")), (row("second"), (false, 0)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_old_snapshot_is_no_mismatch() {
+    struct Connection(&'static str);
+    #[cached(name = "snapshot", ttl = "1h", skip(conn))]
+    async fn read(conn: &mut Connection) -> String {
+        conn.0.to_owned()
+    }
+    let _guard = auditing(1.0).await;
+    read(&mut Connection("new")).await;
+    read(&mut Connection("old")).await;
+    keep_calling(async || read(&mut Connection("new")).await).await;
+    assert_eq!(counts("snapshot"), (true, 0));
+    keep_calling(async || read(&mut Connection("newer")).await).await;
+    assert_eq!(counts("snapshot"), (true, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_open_write_to_another_key_excuses_nothing() {
+    #[invalidates(cache, key = id)]
+    async fn endless_write(id: u64) {
+        std::future::pending::<()>().await;
+    }
+    let (_guard, db) = auditing(1.0).await;
+    let _write = begin(endless_write(2)).await;
+    get(&db, 1).await.unwrap();
+    db.set(1, "new");
+    keep_calling(async || get(&db, 1).await).await;
+    assert_eq!(counts("audited"), (true, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_first_hit_of_a_cache_is_no_likelier_to_be_audited() {
+    let (_guard, db) = auditing(0.001).await;
+    for _ in 0..50 {
+        let cache = Cache::local().ttl(secs(60)).build().unwrap();
+        for _ in 0..2 {
+            cache.get_or_load_scoped(&(), || db.read(1)).await.unwrap();
+            cache
+                .get_or_load(&(), {
+                    let db = db.clone();
+                    async move || db.read(1).await
+                })
+                .await
+                .unwrap();
+        }
+    }
+    assert!(db.queries() <= 52, "{}", db.queries());
 }

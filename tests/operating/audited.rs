@@ -58,9 +58,9 @@ async fn planted_mistakes_panic_with_the_function_the_key_and_what_differs() {
     );
     let changed = r#"value: cached "old", but now "new""#;
     for (message, parts) in [
-        (messages.0, ["audited::get`", "key `1`", changed]),
-        (messages.1, ["audited::get`", "key `2`", "#tag:row%3A2"]),
-        (messages.2, ["::pair`", "key `3:4`", changed]),
+        (messages.0, ["get` served", "key `1`", changed]),
+        (messages.1, ["get` served", "key `2`", "dependencies: cache:#tag:"]),
+        (messages.2, ["pair` served", "key `3:4`", changed]),
         (messages.3, ["::without_tenant`", "key `5`", r#"cached "a's 5", but now "b's 5""#]),
     ] {
         assert!(parts.iter().all(|part| message.contains(part)), "{parts:?} are not in {message}");
@@ -190,7 +190,7 @@ async fn clocks_random_numbers_and_late_invalidations_fail_no_test() {
 
 struct Unique(Db);
 
-#[cached(ttl = "1h", skip(db))]
+#[cached(name = "strict.once", ttl = "1h", skip(db))]
 async fn once(db: Unique) -> Row {
     db.0.read(1).await
 }
@@ -217,4 +217,5 @@ async fn or_else_fails_the_test_at_its_end() {
     let db = serve_one_wrong_hit().await;
     db.set(1, "newer");
     assert_eq!(once(Unique(db)).await, row("old"));
+    seawall::cache("strict.once").unwrap().clear().await.unwrap();
 }

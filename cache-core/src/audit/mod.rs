@@ -16,6 +16,4 @@ mod runs;
 mod verdict;
 
 pub(crate) use self::hit::Hit;
-#[cfg(feature = "testing")]
-pub(crate) use self::report::unconfirmed;
 pub(crate) use self::runs::{Audit, found};

@@ -1,7 +1,7 @@
 //! What the audit says. Only a test's panic holds a value.
 
 use super::hit::Hit;
-use crate::engine::Engine;
+use crate::engine::{Engine, OwnedQuery};
 use crate::inspect::list_dependencies;
 use crate::key::Key;
 use crate::secrets;
@@ -38,10 +38,11 @@ pub(super) fn unsteady_body(engine: &Engine) {
     }
 }
 
-pub(super) fn in_test(engine: &Engine, key: &Key, suspect: &Suspect) -> String {
+pub(super) fn in_test(hit: &Hit, suspect: &Suspect) -> String {
+    let OwnedQuery { engine, values, call_key } = &hit.query;
     let Evidence { entry, sightings, .. } = &*suspect.evidence.lock();
     let difference = match sightings.last().map(|it| &it.found) {
-        Some(Found::Value(value)) => suspect.values.describe_difference(entry.value(), &**value),
+        Some(Found::Value(value)) => values.describe_difference(entry.value(), &**value),
         _ => vec!["a value is cached, but now the function gives an error".into()],
     };
     let dependencies = Some(list_dependencies(entry.validity())).filter(|list| !list.is_empty());
@@ -49,23 +50,16 @@ pub(super) fn in_test(engine: &Engine, key: &Key, suspect: &Suspect) -> String {
         "audit mismatch: `{}` served a wrong value for the key `{}`\n  {}\n  cache: {}\n  \
          dependencies: {}\nEither {CAUSES}.",
         engine.report.function,
-        shown_key(engine, key),
+        shown_key(engine, &call_key.key),
         difference.join("\n  "),
         engine.report.name,
         dependencies.as_deref().unwrap_or("none"),
     )
 }
 
-/// At the end of a test: a difference that no later hit has confirmed or explained.
-#[cfg(feature = "testing")]
-pub(crate) fn unconfirmed(engine: &Engine) -> Option<String> {
-    let suspects = engine.auditor.suspects().into_iter();
-    let mut open =
-        suspects.filter(|(_, it)| !it.watch.has_changed() && !engine.auditor.has_stopped());
-    let (key, suspect) = open.next()?;
-    Some(format!(
-        "{} Its body could not be run twice in one call, so it may also read a clock or a random number; \
-         then give it `audit = false`.",
-        in_test(engine, &key, &suspect),
-    ))
+pub(super) fn unconfirmed(message: &str) -> String {
+    format!(
+        "{message} Its body could not be run twice in one call, so it may also read a clock or a random \
+         number; then give it `audit = false`."
+    )
 }

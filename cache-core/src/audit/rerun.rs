@@ -80,17 +80,12 @@ impl<'a> Rerun<'a> {
         let frame = Frame::Audit(Arc::clone(&self.notes));
         let poll = AssertUnwindSafe(|| frame.around(|| self.load.around(|| body(context))));
         let Ok(polled) = catch_unwind(poll) else { return Poll::Ready(false) };
-        if self.notes.has_called_exempt() {
-            if self.engine.auditor.stop() {
-                let cache = &*self.engine.report.name;
-                tracing::info!(
-                    cache,
-                    "it is not audited, since it calls a cache with `audit = false`"
-                );
-            }
-            if polled.is_ready() || self.patience != Patience::Endless {
-                return Poll::Ready(false);
-            }
+        if let Some(reason) = self.notes.reason_to_abandon() {
+            tracing::debug!(
+                cache = &*self.engine.report.name,
+                "an audit was given up, since {reason}"
+            );
+            return Poll::Ready(false);
         }
         match polled {
             Poll::Ready(()) => {

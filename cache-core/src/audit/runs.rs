@@ -261,7 +261,7 @@ fn next_state(
     hit.suspect.iter().for_each(|it| engine.auditor.remove(&hit.query.call_key.key, it));
     // A write that is still open explains it as well.
     let writes = &engine.process.outbox.open_writes;
-    if !writes.has_any_of_the_first(writes.begun()) {
+    if !watch.any(|it| writes.names(u64::MAX, &it.watched.source)) {
         report::unsteady_body(engine);
         // It reads a clock, and each of a test's hits would wait for a tick.
         if is_last && engine.process.is_audited_strictly() {
@@ -285,8 +285,9 @@ fn accuse(hit: &Hit, sighting: Sighting, watch: Arc<Dependencies>) -> Option<Arc
     let is_within_second = hit.age(now).is_some_and(|(_, most)| {
         most.saturating_add(load_time) < Duration::from_nanos(into_second.into())
     });
-    let evidence = Evidence::new(Arc::clone(&hit.entry), sighting, is_within_second);
-    let (evidence, values) = (Mutex::new(evidence), Arc::clone(&hit.query.values));
-    let suspect = Arc::new(Suspect { watch, next_call: Time::NEVER.into(), evidence, values });
+    let mut evidence = Evidence::new(Arc::clone(&hit.entry), sighting, is_within_second);
+    evidence.may_be_from_snapshot = hit.query.call_key.function().has_connection;
+    let suspect =
+        Arc::new(Suspect { watch, next_call: Time::NEVER.into(), evidence: Mutex::new(evidence) });
     engine.auditor.add(&hit.query.call_key.key, &suspect, now).then_some(suspect)
 }

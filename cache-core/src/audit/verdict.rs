@@ -80,15 +80,19 @@ pub(super) async fn judge_in_test(hit: &Hit, suspect: &Arc<Suspect>) {
     } else if !has_outlasted_tick {
         wait_in_test(engine, || !suspect.watch.has_changed()).await;
     }
-    let is_listed = engine.auditor.holds(&hit.query.call_key.key, suspect);
-    if !is_listed || !expects_no_invalidation(hit, suspect, writes).await {
-        drop(Listed(hit, suspect));
-    } else if has_outlasted_tick {
-        drop(Listed(hit, suspect));
-        report::mismatch(hit);
-        mend(hit).await;
-        panic!("{}", report::in_test(engine, &hit.query.call_key.key, suspect));
+    let key = &hit.query.call_key.key;
+    if !engine.auditor.holds(key, suspect) || !expects_no_invalidation(hit, suspect, writes).await {
+        return engine.auditor.remove(key, suspect);
     }
+    let message = report::in_test(hit, suspect);
+    if !has_outlasted_tick {
+        return engine.auditor.set_unconfirmed(key, Some(report::unconfirmed(&message)));
+    }
+    engine.auditor.remove(key, suspect);
+    engine.auditor.set_unconfirmed(key, None);
+    report::mismatch(hit);
+    mend(hit).await;
+    panic!("{message}");
 }
 
 /// Whether none has reached it, and this process knows of none that is on its way. That includes those
@@ -97,7 +101,7 @@ async fn expects_no_invalidation(hit: &Hit, suspect: &Suspect, writes: u64) -> b
     let query = hit.query.query();
     let outbox = &query.engine.process.outbox;
     // In the order in which an invalidation passes through them, so that it can't slip between two.
-    !outbox.open_writes.has_any_of_the_first(writes)
+    !suspect.watch.any(|it| outbox.open_writes.names(writes, &it.watched.source))
         && !suspect.watch.any(|it| outbox.is_coming(&it.watched.source))
         && !outbox.holders.has_lost_notices()
         && (!suspect.watch.follows_rows() || follow::sync_all(query.engine.process.id).await)

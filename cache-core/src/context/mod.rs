@@ -1,5 +1,6 @@
 //! What encloses a call: loads, a transaction, and futures such as `refresh` and `observe`.
 
+mod audit_notes;
 mod carried;
 mod observer;
 #[cfg_attr(not(feature = "databases"), allow(dead_code))]
@@ -9,6 +10,7 @@ mod stack;
 mod tests;
 pub(crate) mod warming;
 
+pub(crate) use self::audit_notes::{AuditNotes, yield_to_audit};
 pub(crate) use self::carried::{Carried, Enclosing};
 pub use self::observer::{Observation, Status};
 pub(crate) use self::observer::{Observed, Observer};
@@ -16,7 +18,7 @@ pub(crate) use self::observer::{Observed, Observer};
 pub use self::sessions::PrivateSession;
 pub(crate) use self::sessions::has_private_session;
 pub(crate) use self::stack::{
-    AuditNotes, Context, Control, EnclosingLoad, Frame, KeyHashes, Load, LoadFacts, current,
+    Context, Control, EnclosingLoad, Frame, KeyHashes, Load, LoadFacts, audit, current,
     enclosing_load, forbids_stores, is_in_own_transaction, is_inside_any, is_inside_load_of,
     is_loading, is_plain, observer, transaction,
 };

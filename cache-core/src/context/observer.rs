@@ -39,7 +39,7 @@ pub enum Status {
     /// Its `fallback`.
     Refused,
     /// Its body, with the cache out of use: inside `bypass` or a transaction, while the cache is
-    /// switched off, or for a key that is too long.
+    /// switched off, or for a key that is too long or that a write holds.
     Bypassed,
 }
 

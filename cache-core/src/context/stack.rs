@@ -7,8 +7,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::audit_notes::AuditNotes;
 use super::observer::Observer;
 use crate::deps::{Dependencies, Moment};
 use crate::invalidate::Transaction;
@@ -55,22 +55,6 @@ pub(crate) enum Frame {
     Observe(Arc<Observer>),
     /// A run of a body for the audit. The calls inside it take no loaded entry, and store nothing.
     Audit(Arc<AuditNotes>),
-}
-
-/// What the calls inside an audit tell it.
-#[derive(Default)]
-pub(crate) struct AuditNotes {
-    has_called_exempt: AtomicBool,
-}
-
-impl AuditNotes {
-    pub fn note_exempt_call(&self) {
-        self.has_called_exempt.store(true, Relaxed);
-    }
-
-    pub fn has_called_exempt(&self) -> bool {
-        self.has_called_exempt.load(Relaxed)
-    }
 }
 
 /// What a call does with its entry. Where two meet, the later one wins.
@@ -153,7 +137,8 @@ pub(crate) struct Context {
     pub load: Option<EnclosingLoad>,
     pub transaction: Option<Arc<Transaction>>,
     pub observer: Option<Arc<Observer>>,
-    pub audit: Option<Arc<AuditNotes>>,
+    /// With whether that has room for this call.
+    pub audit: Option<(Arc<AuditNotes>, bool)>,
     pub control: Control,
     pub holds_permit: bool,
 }
@@ -395,7 +380,11 @@ pub(crate) fn current() -> Context {
         load: stack.enclosing_load(),
         transaction: stack.transaction(),
         observer: stack.observer(),
-        audit: stack.audit(),
+        audit: stack.audit().map(|audit| {
+            let depth = stack.levels.len() as u32 - stack.inherited().audit.unwrap_or(0);
+            let has_room = audit.count_call(depth);
+            (audit, has_room)
+        }),
         control: stack.inherited().control,
         holds_permit: stack.inherited().holds_permit,
     };
@@ -426,6 +415,10 @@ pub(crate) fn is_in_own_transaction() -> bool {
     with_stack(|stack| {
         matches!(stack.frame(stack.inherited().transaction), Some(Frame::Transaction(_)))
     }) == Some(true)
+}
+
+pub(crate) fn audit() -> Option<Arc<AuditNotes>> {
+    with_stack(Stack::audit)?
 }
 
 pub(crate) fn observer() -> Option<Arc<Observer>> {

@@ -44,6 +44,9 @@ enum Waiting {
     ForReload,
 }
 
+pub type RunOrServe<'a, V> = Run<'a, V, Served<V>>;
+pub type RunAnywhere<'a, V> = Run<'a, V, Background<'a, V>>;
+
 pub struct Background<'a, V>(Use<'a, V>);
 
 enum Use<'a, V> {
@@ -152,7 +155,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
     pub fn decide_or_serve<R>(
         &mut self,
         fallback: Option<impl FnMut(Refusal) -> Option<R>>,
-    ) -> impl Future<Output = Step<S::Output, R, Run<'a, S::Value, Served<S::Value>>>> {
+    ) -> impl Future<Output = Step<S::Output, R, RunOrServe<'a, S::Value>>> {
         self.allow_background(fallback.is_some());
         self.decide_with(fallback, |caller, read| {
             divert_to_reload(caller, read, &mut Placement::Caller)
@@ -163,7 +166,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
     pub fn decide_anywhere<R>(
         &mut self,
         fallback: Option<impl FnMut(Refusal) -> Option<R>>,
-    ) -> impl Future<Output = Step<S::Output, R, Run<'a, S::Value, Background<'a, S::Value>>>> {
+    ) -> impl Future<Output = Step<S::Output, R, RunAnywhere<'a, S::Value>>> {
         let detaches = self.allow_background(fallback.is_some())
             && self.caller.query.engine.policy.soft_timeout.is_some();
         self.decide_in(if detaches { Placement::Task } else { Placement::Caller }, fallback)
@@ -173,7 +176,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
         &mut self,
         mut placement: Placement,
         fallback: Option<impl FnMut(Refusal) -> Option<R>>,
-    ) -> impl Future<Output = Step<S::Output, R, Run<'a, S::Value, Background<'a, S::Value>>>> {
+    ) -> impl Future<Output = Step<S::Output, R, RunAnywhere<'a, S::Value>>> {
         self.decide_with(fallback, move |caller, read| {
             match divert_to_reload(caller, read, &mut placement) {
                 Diverted::No(Read::Load(guard)) if placement == Placement::Task => {
@@ -200,7 +203,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
     /// The second step for `logical_expire`, whose body runs once, here or in the background.
     pub async fn run_or_reload<B, F>(
         &mut self,
-        run: Run<'a, S::Value, Served<S::Value>>,
+        run: RunOrServe<'a, S::Value>,
         body: Body<B>,
     ) -> S::Output
     where
@@ -222,7 +225,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
     /// The second step for `refresh_ahead`, which runs the body again and again.
     pub async fn run_or_keep_warm<B, F>(
         &mut self,
-        run: Run<'a, S::Value, Served<S::Value>>,
+        run: RunOrServe<'a, S::Value>,
         body: B,
     ) -> S::Output
     where
@@ -260,7 +263,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
     /// the first step.
     pub async fn run_anywhere<B, F, R, Held>(
         &mut self,
-        mut run: Run<'a, S::Value, Background<'a, S::Value>>,
+        mut run: RunAnywhere<'a, S::Value>,
         body: B,
         mut fallback: Option<impl FnMut(Refusal) -> Option<R>>,
         carrier: Carrier<S::Error, Held>,

@@ -51,6 +51,12 @@ pub(crate) async fn put<V: Cacheable>(
     value: V,
 ) -> Result<(), Error> {
     let process = &engine.process;
+    if let Some(audit) = context::audit() {
+        // Not even an invalidation, which could end a value that has no other copy.
+        audit.abandon("it puts a value");
+        context::yield_to_audit().await;
+        return Ok(());
+    }
     if context::forbids_stores() || !engine.is_enabled() || !engine.takes_puts() {
         if engine.policy.idle.is_some() && context::forbids_stores() && engine.is_enabled() {
             engine.report.put_in_transaction();

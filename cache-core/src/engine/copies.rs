@@ -78,7 +78,7 @@ impl Engine {
         self.local.overwrite(key, |slot| self.store(slot, key, entry));
         self.index(key);
         if self.keeps_copies {
-            self.local.holds_only_copies.fetch_or(!self.can_be_had_again(entry), Relaxed);
+            self.local.has_only_copies.fetch_or(!self.can_be_had_again(entry), Relaxed);
             self.local.after_store(entry);
         }
     }

@@ -67,10 +67,12 @@ impl Invalidation {
     /// For `key_from`. If the write is cut off, any key that is absent may exist now.
     pub fn expect_new_key<K, V>(&mut self, cache: &Cache<K, V>) {
         let scope = &cache.function.definition.engine().scope;
+        self.guard.expect_any_in(scope);
         self.if_cut_off = Some(Target::new(scope, Action::ClearAbsences));
     }
 
     pub fn expect_tags(&mut self, function: &'static str) {
+        self.guard.expect_any_in(&self.process.tag_scope);
         self.lacks_tags = Some(function);
     }
 

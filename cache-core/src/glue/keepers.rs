@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use super::arguments::{Copied, CopyArgument, Repeated, copy_argument, repeat_argument};
 use crate::drive::audited::Body;
-use crate::drive::background::Background;
+use crate::drive::background::RunAnywhere;
 use crate::drive::batch::{Batch, Round};
 use crate::drive::key_check::KeyCheck;
 use crate::drive::shape::{Carrier, Shape, Step};
@@ -148,14 +148,14 @@ impl Movable {
         self,
         call: &mut Call<'a, S>,
         fallback: Option<impl FnMut(Refusal) -> Option<R>>,
-    ) -> impl Future<Output = Step<S::Output, R, Run<'a, S::Value, Background<'a, S::Value>>>> {
+    ) -> impl Future<Output = Step<S::Output, R, RunAnywhere<'a, S::Value>>> {
         call.decide_anywhere(fallback)
     }
 
     pub async fn run<'a, S, B, F, Held>(
         self,
         call: &mut Call<'a, S>,
-        run: Run<'a, S::Value, Background<'a, S::Value>>,
+        run: RunAnywhere<'a, S::Value>,
         body: B,
         fallback: Option<impl FnMut(Refusal) -> Option<S::Output>>,
         carrier: Carrier<S::Error, Held>,

@@ -15,7 +15,7 @@ use super::outbox::Outbox;
 use super::table::Kind;
 use crate::error::Error;
 use crate::remote::breaker_is_open;
-use crate::scope::Target;
+use crate::scope::{Scope, Target};
 
 /// How long a commit may usually take after its caller was cancelled.
 const AGAIN_AFTER_CUT_OFF: Duration = Duration::from_secs(5);
@@ -42,13 +42,14 @@ pub(crate) struct InvalidationGuard {
     pub(super) outbox: Arc<Outbox>,
     pub targets: Vec<Target>,
     pub repeats: Repeats,
-    open_write: Option<Arc<OpenWrite>>,
+    /// Its own, and those of the guards whose targets it has taken over.
+    pub(super) open_writes: Vec<Arc<OpenWrite>>,
 }
 
 impl InvalidationGuard {
     pub fn new(outbox: &Arc<Outbox>, targets: Vec<Target>) -> Self {
-        let open_write = outbox.open_writes.open();
-        Self { outbox: Arc::clone(outbox), targets, repeats: Repeats::default(), open_write }
+        let open_writes = outbox.open_writes.open(&targets).into_iter().collect();
+        Self { outbox: Arc::clone(outbox), targets, repeats: Repeats::default(), open_writes }
     }
 
     /// For a write that has yet to run. It is held from now, since its body may read what it writes.
@@ -56,14 +57,20 @@ impl InvalidationGuard {
         if self.repeats.may_be_uncommitted {
             self.outbox.add(Kind::Held, &target, HELD_FOR);
         }
+        self.open_writes.iter().for_each(|write| write.add(target.address()));
         self.targets.push(target);
+    }
+
+    /// For a write whose result will name keys or tags in `scope`.
+    pub fn expect_any_in(&self, scope: &Scope) {
+        self.open_writes.iter().for_each(|write| write.add(scope.prefix.to_string()));
     }
 
     /// Moves its targets to a new guard.
     pub fn take(&mut self) -> Self {
         let targets = std::mem::take(&mut self.targets);
-        let open_write = self.open_write.clone();
-        Self { outbox: Arc::clone(&self.outbox), targets, repeats: self.repeats, open_write }
+        let open_writes = self.open_writes.clone();
+        Self { outbox: Arc::clone(&self.outbox), targets, repeats: self.repeats, open_writes }
     }
 
     /// Invalidates, and waits for the backend. What that doesn't take is queued.

@@ -1,10 +1,13 @@
 //! The writes whose invalidations are still in their callers' hands. Only the audit asks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+
+use crate::deps::Source;
+use crate::scope::Target;
 
 #[derive(Default)]
 pub(crate) struct OpenWrites {
@@ -15,7 +18,8 @@ pub(crate) struct OpenWrites {
 #[derive(Default)]
 struct State {
     begun: u64,
-    open: BTreeSet<u64>,
+    /// The addresses that each will invalidate.
+    open: BTreeMap<u64, HashSet<String>>,
 }
 
 /// A write is open until this is dropped.
@@ -30,12 +34,13 @@ impl OpenWrites {
     }
 
     #[inline]
-    pub(super) fn open(&self) -> Option<Arc<OpenWrite>> {
+    pub(super) fn open(&self, targets: &[Target]) -> Option<Arc<OpenWrite>> {
         self.is_kept.load(Relaxed).then(|| {
+            let addresses = targets.iter().map(Target::address).collect();
             let state = &mut *self.state.lock();
             let number = state.begun;
             state.begun += 1;
-            state.open.insert(number);
+            state.open.insert(number, addresses);
             Arc::new(OpenWrite { state: Arc::clone(&self.state), number })
         })
     }
@@ -45,8 +50,18 @@ impl OpenWrites {
         self.state.lock().begun
     }
 
-    pub fn has_any_of_the_first(&self, begun: u64) -> bool {
-        self.state.lock().open.first().is_some_and(|first| *first < begun)
+    /// Whether any of the first so many names the source, or its whole cache.
+    pub fn names(&self, first: u64, source: &Source) -> bool {
+        let address = source.address();
+        let names =
+            |named: &HashSet<String>| named.contains(&address) || named.contains(&*source.prefix);
+        self.state.lock().open.range(..first).any(|(_, named)| names(named))
+    }
+}
+
+impl OpenWrite {
+    pub fn add(&self, address: String) {
+        self.state.lock().open.entry(self.number).or_default().insert(address);
     }
 }
 

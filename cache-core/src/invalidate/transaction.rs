@@ -55,7 +55,10 @@ impl Transaction {
             seen.insert((index, target.address(), matches!(target.action, Action::Expire(_))))
         });
         match guards.get_mut(index) {
-            Some(kept) => kept.targets.append(&mut guard.targets),
+            Some(kept) => {
+                kept.targets.append(&mut guard.targets);
+                kept.open_writes.append(&mut guard.open_writes);
+            }
             None => guards.push(guard.take()),
         }
     }

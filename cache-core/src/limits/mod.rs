@@ -132,15 +132,21 @@ impl Limits {
         Ok(admission)
     }
 
-    /// An audit runs only while the origin is well, and has room. It gets a permit if there are any.
-    pub fn admit_audit(&self) -> Result<Option<SparePermit<'_>>, Refusal> {
+    /// For an audit, which runs only while the origin is well and has room. The breaker never hears of it.
+    pub fn admit_spare(&self) -> Result<Admission<'_>, Refusal> {
         if self.breaker_state() != BreakerState::Closed {
             return Err(Refusal::BreakerOpen);
         }
-        let Some(permits) = &self.permits else { return Ok(None) };
+        let permit = self.permits.as_ref().map(|it| it.try_take().ok_or(Refusal::Overloaded));
+        Ok(Admission { permit: permit.transpose()?, ..Admission::default() })
+    }
+
+    /// The same, with a permit that tells when it is wanted. There is none without `max_loads`.
+    pub fn admit_audit(&self) -> Result<Option<SparePermit<'_>>, Refusal> {
         // Made first, so that it hears of every caller that finds the permit taken.
-        let wanted = Box::pin(permits.wanted.notified());
-        Ok(Some(SparePermit { _permit: permits.try_take().ok_or(Refusal::Overloaded)?, wanted }))
+        let wanted = self.permits.as_ref().map(|permits| Box::pin(permits.wanted.notified()));
+        let permit = self.admit_spare()?.permit;
+        Ok(permit.zip(wanted).map(|(_permit, wanted)| SparePermit { _permit, wanted }))
     }
 
     /// Waits until the breaker would admit a load.

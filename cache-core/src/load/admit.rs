@@ -1,6 +1,7 @@
 //! Takes a load past `max_loads`, the breaker and the pace of rechecks.
 
 use super::guard::LoadGuard;
+use crate::context::yield_to_audit;
 use crate::engine::{Engine, Outcome};
 use crate::error::Refusal;
 use crate::limits::{Admission, WaitLimits};
@@ -82,7 +83,15 @@ async fn ask_limits<'a>(
 
     let is_exempt = engine.limits.is_unlimited()
         || !engine.is_enabled()
-        || surroundings.any(|it| it.transaction.is_some() || it.is_in_audit);
+        || guards.iter().any(|guard| guard.transaction().is_some());
+    let audit = surroundings.find_map(|it| it.audit.as_ref());
+    if let Some(audit) = audit.filter(|_| !is_exempt && !engine.process.is_audited_strictly()) {
+        if let Ok(admission) = engine.limits.admit_spare() {
+            return Ok(Some(admission));
+        }
+        audit.abandon("a cache that it calls has no free permit, or an open breaker");
+        yield_to_audit().await;
+    }
     let admission = if guards.iter().all(|guard| guard.is_recheck()) {
         Some(engine.limits.admit_recheck()?)
     } else if is_exempt {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::clock::Time;
+use crate::context::AuditNotes;
 use crate::deps::{DependencyGroups, WatchedSource};
 use crate::engine::{CopyChange, Outcome, OwnedQuery, Query};
 use crate::entry::Entry;
@@ -48,7 +49,7 @@ pub(crate) struct Surroundings {
     pub transaction: Option<Arc<Transaction>>,
     /// Whether another load depends on it.
     pub is_nested: bool,
-    pub is_in_audit: bool,
+    pub audit: Option<Arc<AuditNotes>>,
     /// Sources of that load, whose tokens no claim has taken.
     pub lacking_tokens: Vec<Arc<WatchedSource>>,
 }

@@ -18,6 +18,7 @@ pub(crate) struct Entries {
     /// Both by [`kind`].
     bytes: [u64; 2],
     weight: [u64; 2],
+    put_bytes: u64,
 }
 
 impl Deref for Entries {
@@ -37,6 +38,10 @@ impl Entries {
 
     pub fn bytes_of(&self, kind: usize) -> u64 {
         self.bytes[kind]
+    }
+
+    pub fn put_bytes(&self) -> u64 {
+        self.put_bytes
     }
 
     pub fn weight_of(&self, kind: usize) -> u64 {
@@ -67,11 +72,13 @@ impl Entries {
     fn add(&mut self, entry: &Entry) {
         self.bytes[kind(entry)] += entry.meta.bytes();
         self.weight[kind(entry)] += entry.meta.weight();
+        self.put_bytes += if entry.meta.is_put() { entry.meta.bytes() } else { 0 };
     }
 
     #[inline]
     fn subtract(&mut self, entry: &Entry) {
         self.bytes[kind(entry)] -= entry.meta.bytes();
         self.weight[kind(entry)] -= entry.meta.weight();
+        self.put_bytes -= if entry.meta.is_put() { entry.meta.bytes() } else { 0 };
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::capacity::ABSENCES_SHARE;
+use super::entries::Entries;
 use super::eviction::Eviction;
 use super::removed::Removed;
 use super::slot::MOST_REPRIEVES;
@@ -18,8 +19,9 @@ impl<O: Send + Sync, E: Eviction> Member for Tier<O, E> {
         self.shards.all_views().map(|it| it.hits[0].get() + it.hits[1].get() + it.uses.get()).sum()
     }
 
-    fn holds_only_copies(&self) -> bool {
-        self.holds_only_copies.load(Relaxed)
+    fn is_mostly_irreplaceable(&self) -> bool {
+        self.has_only_copies.load(Relaxed)
+            && self.sum(Entries::put_bytes) > self.reserved_bytes() / 2
     }
 
     /// The shards take turns, one candidate each, so that none has to evict an entry in use.

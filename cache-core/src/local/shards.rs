@@ -89,7 +89,7 @@ pub(super) struct View<T> {
     pub hits: [Counter; 2],
     /// Its other reads of entries, which the budget counts as hits too.
     pub uses: Counter,
-    /// How many of its hits are to pass before one is sampled.
+    /// Which of its coming hits is sampled, counted from 1. At 0 that has yet to be drawn.
     pub until_sample: AtomicU32,
 }
 

@@ -49,7 +49,7 @@ pub(crate) struct Tier<O, E: Eviction = Chosen> {
     /// Whether the budget has ever taken room from it.
     pub(super) is_squeezed: AtomicBool,
     /// Set by the first `put` whose value no backend has.
-    pub holds_only_copies: AtomicBool,
+    pub has_only_copies: AtomicBool,
 }
 
 /// The part of a shard that readers never view.
@@ -96,7 +96,7 @@ impl<O, E: Eviction> Tier<O, E> {
             reserved: AtomicU64::new(0),
             next_to_give_up: AtomicUsize::new(0),
             is_squeezed: AtomicBool::new(false),
-            holds_only_copies: AtomicBool::new(false),
+            has_only_copies: AtomicBool::new(false),
         }
     }
 

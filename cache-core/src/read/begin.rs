@@ -31,6 +31,8 @@ pub(crate) enum Next<'a> {
     ReadPrivately,
     /// The process was frozen, and has yet to hear the notices that waited for it.
     CatchUp,
+    /// It is inside an audit, which is to drop it.
+    YieldToAudit,
 }
 
 /// A caller that leads its key's flight, and has yet to find out whether it must load.
@@ -45,7 +47,9 @@ pub(crate) struct Leader<'a> {
 pub(crate) fn begin<'a>(caller: &mut Caller<'a>) -> Next<'a> {
     let query = caller.query;
     let engine = &**query.engine;
-    if caller.make_private_if_held(None) {
+    if caller.must_yield_to_audit() {
+        return Next::YieldToAudit;
+    } else if caller.make_private_if_held(None) {
         return Next::ReadPrivately;
     } else if matches!(caller.accept, Accept::Nothing) || !engine.is_enabled() {
         return caller.load_alone(query.watch_declared(false));

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::accept::Accept;
 use super::tracker::{DeferredDependency, Tracker};
 use crate::clock::Time;
-use crate::context::{self, Context, Control, Observation, Observed, Status, warming};
+use crate::context::{self, AuditNotes, Context, Control, Observation, Observed, Status, warming};
 use crate::deps::{Dependencies, DependencyGroups, Serial, WatchedSource};
 use crate::engine::{LoadReport, Outcome, Query};
 use crate::entry::Entry;
@@ -52,7 +52,15 @@ pub(super) struct Frames {
     pub deferred: Option<DeferredDependency>,
     transaction: Option<Arc<Transaction>>,
     observed: Option<Box<Observed>>,
-    is_in_audit: bool,
+    audit: Option<InAudit>,
+}
+
+enum InAudit {
+    /// It takes no loaded entry, and stores nothing.
+    Private(Arc<AuditNotes>),
+    /// It has ended the audit's run, and must wait once for that to take effect.
+    Abandoning,
+    Abandoned,
 }
 
 #[derive(Default)]
@@ -130,6 +138,9 @@ impl<'a> Caller<'a> {
         if context::is_inside_any() {
             let mut context = context::current();
             context.observer = None;
+            if let Some((audit, _)) = context.audit.take() {
+                audit.abandon("it peeks at a cache");
+            }
             if context.control == Control::Refresh {
                 context.control = Control::Usual;
             }
@@ -148,11 +159,7 @@ impl<'a> Caller<'a> {
 
     fn enter(&mut self, context: Context) {
         let Context { load, transaction, observer, audit, control, holds_permit } = context;
-        // An exempt body must not be run for the audit's sake, so its call uses the cache as usual.
-        let is_in_audit = audit.is_some() && self.query.engine.policy.audit;
-        audit.iter().filter(|_| !is_in_audit).for_each(|audit| audit.note_exempt_call());
-        self.is_held |= is_in_audit;
-        self.is_counted |= is_in_audit;
+        let audit = audit.map(|(notes, has_room)| self.enter_audit(notes, has_room));
         self.wait.must_not_wait = holds_permit;
         match control {
             Control::Refresh if self.accept != Accept::Nothing => {
@@ -165,7 +172,7 @@ impl<'a> Caller<'a> {
         let frames = self.frames.insert(Box::new(Frames {
             transaction,
             observed,
-            is_in_audit,
+            audit,
             ..Frames::default()
         }));
         match load {
@@ -174,6 +181,26 @@ impl<'a> Caller<'a> {
             }
             load => frames.tracker = load.map(|load| Tracker::new(load, self.query)),
         }
+    }
+
+    fn enter_audit(&mut self, notes: Arc<AuditNotes>, has_room: bool) -> InAudit {
+        if !self.query.engine.policy.audit {
+            notes.abandon("it calls a cache that has `audit = false`");
+        } else if has_room {
+            (self.is_held, self.is_counted) = (true, true);
+            return InAudit::Private(notes);
+        }
+        InAudit::Abandoning
+    }
+
+    /// True once for a call that has ended the audit around it.
+    #[inline]
+    pub(super) fn must_yield_to_audit(&mut self) -> bool {
+        let audit = self.frames().and_then(|frames| frames.audit.as_mut());
+        audit
+            .filter(|it| matches!(it, InAudit::Abandoning))
+            .map(|it| *it = InAudit::Abandoned)
+            .is_some()
     }
 
     /// `soft_timeout` counts from now. A refresh waits for the new value, and so does `warm`, whose
@@ -263,7 +290,9 @@ impl<'a> Caller<'a> {
 
     /// Whether its answer, if it has one, was there when it came, for any caller to take.
     pub fn had_plain_hit(&self) -> bool {
-        self.waits.is_none() && !self.is_private()
+        self.waits.is_none()
+            && !self.is_private()
+            && self.frames.as_ref().is_none_or(|it| it.audit.is_none())
     }
 
     /// Makes it private if a write holds its key or any of these, and tells whether it is.
@@ -306,7 +335,10 @@ impl<'a> Caller<'a> {
         Some(Box::new(Surroundings {
             transaction: frames.transaction.clone(),
             is_nested: frames.tracker.is_some(),
-            is_in_audit: frames.is_in_audit,
+            audit: match &frames.audit {
+                Some(InAudit::Private(notes)) => Some(Arc::clone(notes)),
+                _ => None,
+            },
             lacking_tokens: if has_claimed {
                 Vec::new()
             } else {

@@ -4,6 +4,7 @@ use super::begin::{Next, Read, begin};
 use super::caller::Caller;
 use super::peek;
 use super::wait::{self, OnBusy};
+use crate::context::yield_to_audit;
 use crate::records::SharedChecks;
 
 /// A whole read, for a caller that waits for others' loads.
@@ -39,6 +40,10 @@ pub(crate) async fn finish<'a>(
                 true => begin(caller),
                 false => caller.give_up(None),
             },
+            Next::YieldToAudit => {
+                yield_to_audit().await;
+                begin(caller)
+            }
             Next::ReadPrivately => Box::pin(peek::read_privately(caller, checks)).await,
         };
     }

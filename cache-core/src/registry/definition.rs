@@ -77,7 +77,7 @@ impl Definition {
         }
         let blueprint = Blueprint {
             name: name.into(),
-            function: label.into(),
+            function: label.replace("::{{closure}}", "").into(),
             scope_name: if name == UNNAMED { format!("{name}{id}") } else { name.to_owned() },
             signer: Arc::new(Signer::new(keys.signature(&options), owner)),
             hides_keys: options.local_only,

@@ -1,6 +1,6 @@
 //! One cache's audit: whether it may run now, and its suspects.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,7 +10,6 @@ use parking_lot::Mutex;
 use super::evidence::{Evidence, Trust};
 use crate::clock::{AtomicTime, Time};
 use crate::deps::Dependencies;
-use crate::hooks::AnyValueHooks;
 use crate::key::Key;
 
 const MOST_SUSPECTS: usize = 256;
@@ -24,10 +23,12 @@ pub(crate) struct Auditor {
     busy_until: AtomicTime,
     distrusted_until: AtomicTime,
     has_outlasted_tick: AtomicBool,
-    /// Set once its hits are known to be of no use to the audit.
+    /// Set in a test once the body is known to be unsteady, since each difference costs a wait there.
     has_stopped: AtomicBool,
     has_suspects: AtomicBool,
     suspects: Mutex<HashMap<Key, Arc<Suspect>>>,
+    /// In a test: the message for each difference that no later hit has confirmed.
+    unconfirmed: Mutex<BTreeMap<Key, String>>,
 }
 
 /// An entry that has differed from its body, and awaits the verdict.
@@ -38,7 +39,6 @@ pub(crate) struct Suspect {
     pub next_call: AtomicTime,
     /// No caller waits for this lock, under which values are compared.
     pub evidence: Mutex<Evidence>,
-    pub values: Arc<dyn AnyValueHooks>,
 }
 
 impl Auditor {
@@ -69,9 +69,8 @@ impl Auditor {
         self.has_outlasted_tick.store(true, Relaxed);
     }
 
-    /// True the first time.
-    pub fn stop(&self) -> bool {
-        !self.has_stopped.swap(true, Relaxed)
+    pub fn stop(&self) {
+        self.has_stopped.store(true, Relaxed);
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -113,8 +112,15 @@ impl Auditor {
         self.has_suspects.store(!suspects.is_empty(), Relaxed);
     }
 
+    pub fn set_unconfirmed(&self, key: &Key, message: Option<String>) {
+        match message {
+            Some(message) => self.unconfirmed.lock().insert(key.clone(), message),
+            None => self.unconfirmed.lock().remove(key),
+        };
+    }
+
     #[cfg(feature = "testing")]
-    pub fn suspects(&self) -> Vec<(Key, Arc<Suspect>)> {
-        self.suspects.lock().iter().map(|(key, it)| (key.clone(), Arc::clone(it))).collect()
+    pub fn unconfirmed(&self) -> Option<String> {
+        self.unconfirmed.lock().values().next().cloned().filter(|_| !self.has_stopped())
     }
 }

@@ -77,11 +77,21 @@ pub(crate) struct Evidence {
     /// The entry's load and the first run were within one second of the wall clock.
     is_within_second: bool,
     rules_out_clock: bool,
+    /// The body was handed a connection, whose transaction may see older rows than the entry has. Only
+    /// the same result in a later call is proof then.
+    pub may_be_from_snapshot: bool,
 }
 
 impl Evidence {
     pub fn new(entry: Arc<Entry>, first: Sighting, is_within_second: bool) -> Self {
-        Self { entry, sightings: vec![first], calls: 1, is_within_second, rules_out_clock: false }
+        Self {
+            entry,
+            sightings: vec![first],
+            calls: 1,
+            is_within_second,
+            rules_out_clock: false,
+            may_be_from_snapshot: false,
+        }
     }
 
     pub fn add(&mut self, new: Sighting, values: &dyn AnyValueHooks) {
@@ -110,9 +120,9 @@ impl Evidence {
             three.iter().all(|it| lasted(it, SPAN))
                 && three[2].last - three[0].first < TICK - SPAN * 6
         };
-        self.rules_out_clock
-            || self.sightings.iter().any(|it| lasted(it, TICK - SPAN))
-            || self.sightings.windows(3).any(are_within_tick)
+        self.sightings.iter().any(|it| lasted(it, TICK - SPAN))
+            || (!self.may_be_from_snapshot
+                && (self.rules_out_clock || self.sightings.windows(3).any(are_within_tick)))
     }
 
     fn has_agreed(&self, trust: Trust) -> bool {
@@ -123,7 +133,8 @@ impl Evidence {
     /// A key that is not called again has only its first call to go by.
     pub fn is_conclusive(&self, trust: Trust) -> bool {
         let is_clock_unlikely = matches!(&self.sightings[..], [only] if only.last - only.first >= SPAN)
-            && (self.is_within_second || trust.has_outlasted_tick);
+            && (self.is_within_second || trust.has_outlasted_tick)
+            && !self.may_be_from_snapshot;
         self.has_agreed(trust) && (self.excludes_clock() || is_clock_unlikely)
     }
 

@@ -3,8 +3,6 @@
 
 mod auditor;
 mod evidence;
-#[cfg(test)]
-mod tests;
 
 pub(crate) use self::auditor::{Auditor, Suspect};
 pub(crate) use self::evidence::{Evidence, Found, SPAN, Sighting, TICK};

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use tokio::runtime::Handle;
 
 pub use self::conformance::conformance;
-use crate::audit;
+use crate::engine::Engine;
 use crate::environment::Environment;
 use crate::error::InitError;
 use crate::process::{self, isolation};
@@ -53,8 +53,8 @@ impl Drop for Isolation {
         let process = &self.0.0;
         if process.is_audited_strictly() && !std::thread::panicking() {
             let engines: Vec<_> = process.isolated_engines.lock().values().cloned().collect();
-            let mut engines = engines.iter().filter_map(|engine| engine.downcast_ref());
-            if let Some(message) = engines.find_map(audit::unconfirmed) {
+            let mut engines = engines.iter().filter_map(|engine| engine.downcast_ref::<Engine>());
+            if let Some(message) = engines.find_map(|engine| engine.auditor.unconfirmed()) {
                 panic!("{message}");
             }
         }

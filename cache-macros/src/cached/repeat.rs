@@ -33,9 +33,9 @@ pub fn run(function: &Function, body: &TokenStream, glue: &TokenStream) -> Token
     let [mut before, mut each_run, mut after] = <[TokenStream; 3]>::default();
     for (position, argument) in function.arguments.iter().enumerate().filter(|it| !is_shared(it.1))
     {
-        let (ident, cfgs) = (&argument.ident, argument.cfgs());
+        let (Argument { ident, attrs, .. }, cfgs) = (argument, argument.cfgs());
         let [held, spare] = ["held", "spare"].map(|name| local(&format!("{name}_{position}")));
-        let rebind = quote!(#cfgs #[allow(clippy::shadow_unrelated)] let #ident);
+        let rebind = quote!(#(#attrs)* #[allow(clippy::shadow_unrelated)] let #ident);
         if can_reborrow(&argument.ty) {
             before.extend(quote!(#cfgs let #held = #ident;));
             each_run.extend(quote!(#rebind = &mut *#held;));

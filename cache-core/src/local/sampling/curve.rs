@@ -24,6 +24,9 @@ const FEWEST_ENTRIES: u64 = 128;
 /// After this many uses, half as many keys are sampled.
 const USES_PER_HALVING: u64 = 1 << 16;
 
+/// The bits of a hash that the tier itself doesn't use.
+const BITS_FOR_SAMPLING: u32 = 16;
+
 /// What the tier may hold.
 #[derive(Clone, Copy)]
 pub(crate) struct Room {
@@ -59,7 +62,7 @@ type Watched = Option<Arc<Dependencies>>;
 
 impl<E: Eviction> Curve<E> {
     pub fn new(room: Room, serves_stale: bool) -> Self {
-        let halvings = fewest_halvings(room);
+        let halvings = halvings(room, 0);
         Self {
             room,
             halvings,
@@ -97,8 +100,8 @@ impl<E: Eviction> Curve<E> {
             self.begin_epoch();
         }
         self.uses += 1;
-        if self.uses.is_multiple_of(USES_PER_HALVING) && self.halvings < most_halvings(self.room) {
-            self.rebuild(self.room, self.halvings + 1);
+        if self.uses.is_multiple_of(USES_PER_HALVING) {
+            self.fit(self.room);
         }
     }
 
@@ -119,7 +122,10 @@ impl<E: Eviction> Curve<E> {
     /// Follows a room that the budget has changed, or whose entries have turned out to be of another size.
     pub fn fit(&mut self, room: Room) {
         let is_far = |old: u64, new: u64| old.abs_diff(new) > old.max(new) / 8;
-        let halvings = self.halvings.clamp(fewest_halvings(room), most_halvings(room));
+        let has_changed =
+            is_far(self.room.weight[0], room.weight[0]) || is_far(self.room.entries, room.entries);
+        let room = if has_changed { room } else { self.room };
+        let halvings = halvings(room, self.uses);
         if halvings != self.halvings || is_far(self.room.weight[0], room.weight[0]) {
             self.rebuild(room, halvings);
         }
@@ -146,13 +152,10 @@ impl<E: Eviction> Curve<E> {
     }
 }
 
-fn fewest_halvings(room: Room) -> u32 {
-    // A tier with no real bound of its own has the budget's, so this is far below the hash's bits.
-    room.entries.div_ceil(MOST_ENTRIES).next_power_of_two().ilog2().min(16)
-}
-
-fn most_halvings(room: Room) -> u32 {
-    (room.entries / FEWEST_ENTRIES).max(1).ilog2().min(16)
+fn halvings(room: Room, uses: u64) -> u32 {
+    let fewest = room.entries.div_ceil(MOST_ENTRIES).next_power_of_two().ilog2();
+    let most = (room.entries / FEWEST_ENTRIES).max(1).ilog2().min(BITS_FOR_SAMPLING);
+    u64::from(most).min(u64::from(fewest) + uses / USES_PER_HALVING) as u32
 }
 
 fn shadow(hash: u64, entry: &Entry, until: Time, watched: Watched) -> Arc<Entry> {

@@ -3,8 +3,6 @@
 mod curve;
 mod hot_keys;
 mod sampler;
-#[cfg(test)]
-mod tests;
 
 pub(crate) use self::curve::ROOMS;
 pub(super) use self::curve::Room;

@@ -22,6 +22,7 @@ const MOST_CALLS_PER_SAMPLE: u32 = 1024;
 /// The models hear of an entry's first few reads in each epoch. Later ones would change nothing in
 /// them, and so a hot key takes no lock. An entry keeps its epoch above these bits.
 const READS: u16 = 3;
+const STORES_PER_FIT: f64 = 64.0;
 const MOST_DUE_AUDITS: u32 = 1024;
 
 pub(crate) struct Sampler<E: Eviction> {
@@ -74,8 +75,8 @@ impl<E: Eviction> Sampler<E> {
         let left = countdown.load(Relaxed);
         countdown.store(left.wrapping_sub(1), Relaxed);
         let is_wanted =
-            (left == 0) | self.is_unreported(hash, entry) | entry.meta.is_suspect.load(Relaxed);
-        is_wanted && self.look_at_hit(countdown, hash, entry)
+            (left <= 1) | self.is_unreported(hash, entry) | entry.meta.is_suspect.load(Relaxed);
+        is_wanted && self.look_at_hit(countdown, left, hash, entry)
     }
 
     #[inline(always)]
@@ -87,16 +88,15 @@ impl<E: Eviction> Sampler<E> {
     /// A hit that is diverted tells the profile of itself on the slow path.
     #[cold]
     #[inline(never)]
-    fn look_at_hit(&self, countdown: &AtomicU32, hash: u64, entry: &Entry) -> bool {
-        let is_drawn = countdown.load(Relaxed) == u32::MAX;
+    fn look_at_hit(&self, countdown: &AtomicU32, left: u32, hash: u64, entry: &Entry) -> bool {
         let calls_per_sample = self.calls_per_sample.load(Relaxed);
         let hot_share = if calls_per_sample > 0 { 1.0 / f64::from(calls_per_sample) } else { 0.0 };
         // Drawn at the greater of the two rates, and then thinned for the other.
         let share = self.audit_share.max(hot_share);
-        if is_drawn {
-            let gap = (1.0 - self.random()).ln() / (-share).ln_1p();
-            countdown.store((gap as u32).min(u32::MAX - 1), Relaxed);
-        }
+        let draw = || (((1.0 - self.random()).ln() / (-share).ln_1p()) as u32).saturating_add(1);
+        let left = if left == 0 { draw() } else { left };
+        let is_drawn = left == 1;
+        countdown.store(if is_drawn { draw() } else { left - 1 }, Relaxed);
         if entry.meta.is_suspect.load(Relaxed) {
             return true;
         } else if is_drawn && self.random() * share < self.audit_share {
@@ -163,12 +163,13 @@ impl<E: Eviction> Sampler<E> {
         entry: &Entry,
         room: impl FnOnce() -> Room,
     ) {
+        if self.profile.get().is_some() && self.random() < 1.0 / STORES_PER_FIT {
+            let room = room();
+            self.with_curve(|curve| curve.fit(room));
+        }
         if self.is_sampled(hash) {
-            let room = (self.random() < 1.0 / 64.0).then(room);
-            self.with_curve(|curve| {
-                room.into_iter().for_each(|room| curve.fit(room));
-                curve.add_use(hash, entry, self.env.clock.recent(), !entry.meta.is_put());
-            });
+            let counts = !entry.meta.is_put();
+            self.with_curve(|curve| curve.add_use(hash, entry, self.env.clock.recent(), counts));
         }
     }
 
