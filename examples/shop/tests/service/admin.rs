@@ -1,4 +1,4 @@
-//! The admin routes, the metrics and the alert rules.
+//! The admin routes and the metrics.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -147,15 +147,9 @@ fn promtool(arguments: &[&str], input: &str) {
 }
 
 #[test]
-fn the_metrics_and_the_alerts_on_them_pass_promtool() {
+fn the_metrics_pass_promtool() {
     let folder = tempdir().unwrap();
     let (_, metrics) = Shop::start(folder.path(), MEMORY).send_as("", "GET /metrics", "");
     assert!(metrics.contains("seawall_loads_total{cache=\"shop\"} 200\n"));
     promtool(&["check", "metrics"], &metrics);
-    promtool(&["check", "rules", "alerts.yml"], "");
-    promtool(&["test", "rules", "tests/alerts.yml"], "");
-    let words = include_str!("../../alerts.yml").split(|c: char| !c.is_alphanumeric() && c != '_');
-    for name in words.filter(|word| word.starts_with("seawall_")) {
-        assert!(metrics.contains(&format!("# TYPE {name} ")), "{name}");
-    }
 }

@@ -12,6 +12,7 @@ mod log;
 #[path = "../../../support/logs.rs"]
 #[allow(dead_code)]
 mod logs;
+mod monitoring;
 mod observing;
 mod processes;
 mod rows;

@@ -42,22 +42,4 @@ async fn metrics_show_lag_changes_statements_and_resets(world: World) {
     ] {
         assert!(text.contains(&format!("seawall_database_{series}")), "{series}\n{text}");
     }
-
-    let alerts = include_str!("../../../../examples/projects/alerts.yml");
-    let words = alerts.split(|c: char| !c.is_alphanumeric() && c != '_');
-    for name in words.filter(|word| word.starts_with("seawall_")) {
-        assert!(text.contains(&format!("# TYPE {name} ")), "{name}");
-    }
-}
-
-#[test]
-fn each_trouble_raises_its_alert() {
-    let mut promtool =
-        std::process::Command::new(std::env::var("PROMTOOL").unwrap_or("promtool".into()));
-    let rules = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scenarios/alerts.yml");
-    let output = promtool
-        .args(["test", "rules", rules])
-        .output()
-        .expect("install promtool, or set PROMTOOL");
-    assert!(output.status.success(), "{output:?}");
 }
