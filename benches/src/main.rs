@@ -1,5 +1,7 @@
 //! `cargo run --release -p benches` prints the tables of `docs/performance.md`.
 
+mod audit;
+mod budget;
 mod build_time;
 mod builds;
 mod cases;
@@ -8,6 +10,7 @@ mod dependencies;
 mod hit_ratio;
 mod lineup;
 mod loops;
+mod profile;
 mod sections;
 mod skew;
 mod table;
@@ -36,6 +39,10 @@ enum Section {
     Scale,
     MaxBytes,
     HitRatio,
+    AuditedHits,
+    AuditRaces,
+    Profile,
+    Budget,
     BuildTime,
 }
 
@@ -50,10 +57,13 @@ struct Arguments {
     /// How often each contender is measured.
     #[arg(long, default_value_t = 31, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// The capacities in the table of hit ratios.
+    /// The capacities in the tables of hit ratios and of the profile.
     #[arg(long, value_delimiter = ',', default_values_t = CAPACITIES.to_vec())]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     capacities: Vec<u64>,
+    /// How many hits are audited under racing writes. Two tiers get a tenth of that.
+    #[arg(long, default_value_t = 1_000_000)]
+    audits: u64,
     /// Also builds and measures Seawall with the feature `moka`.
     #[arg(long)]
     moka: bool,
@@ -66,7 +76,7 @@ struct Arguments {
 }
 
 fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { traces, only, rounds, capacities, moka, chart, worker } = arguments;
+    let Arguments { traces, only, rounds, capacities, audits, moka, chart, worker } = arguments;
     if worker {
         return worker::serve();
     }
@@ -84,6 +94,12 @@ fn run(arguments: Arguments) -> Result<()> {
             Section::Scale => sections::scale(&builds, rounds.min(3)),
             Section::MaxBytes => sections::max_bytes(&builds),
             Section::HitRatio => hit_ratio::print(&builds, &traces, &capacities),
+            Section::AuditedHits => audit::hits(&builds.current, rounds),
+            Section::AuditRaces => audit::races(&builds.current, audits),
+            Section::Profile => {
+                profile::print(&builds.current, rounds.min(5), &traces, &capacities)
+            }
+            Section::Budget => budget::print(&builds),
             Section::BuildTime => build_time::print(rounds.min(3))?,
         }
     }

@@ -26,7 +26,17 @@ pub struct Worker {
 
 impl Worker {
     pub fn start(build: &Build, backend: &str, redis_url: &str) -> Self {
+        Self::start_with(build, backend, redis_url, &[])
+    }
+
+    pub fn start_with(
+        build: &Build,
+        backend: &str,
+        redis_url: &str,
+        variables: &[(&str, &str)],
+    ) -> Self {
         let mut command = Command::new(&build.program);
+        command.envs(variables.iter().copied());
         command.arg("--worker").env("SEAWALL_BACKEND", backend).env("SEAWALL_NAMESPACE", "cache");
         command.env("REDIS_URL", redis_url).env("CACHED_REDIS_CONNECTION_STRING", redis_url);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

@@ -1,4 +1,4 @@
-//! Seawall's hits on a trace.
+//! Seawall's hits on a trace, and those that its profile predicts.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -22,4 +22,14 @@ pub async fn hits(capacity: u64, keys: &[u64]) -> f64 {
         }
     }
     cache().stats().local_hits as f64
+}
+
+/// Each point of the profile's curve after the trace: its room, and then its hit ratio.
+pub async fn predictions(capacity: u64, keys: &[u64]) -> Vec<f64> {
+    CAPACITY.set(capacity).expect("each prediction needs a new process");
+    cache().profile();
+    for key in keys {
+        ours(*key).await;
+    }
+    cache().profile().curve.iter().flat_map(|point| [point.room, point.hit_ratio]).collect()
 }

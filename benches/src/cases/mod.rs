@@ -1,7 +1,9 @@
 //! The measurements themselves, which run in a worker. Every cache that can has a `ttl` and a
 //! capacity, and Seawall's stats are always on.
 
+mod audited_hits;
 mod batch;
+pub mod budget;
 mod hit_count;
 mod hits;
 mod idle;
@@ -10,6 +12,7 @@ mod max_bytes;
 mod misses;
 mod nested;
 mod on_redis;
+pub mod races;
 pub mod replay;
 mod scale;
 mod threads;
@@ -79,6 +82,14 @@ pub fn run(runtime: &Runtime, case: &[&str]) -> Vec<f64> {
         ["hit-count", capacity, ref path @ ..] => {
             vec![runtime.block_on(hit_count::hits(number(capacity), &trace(path).keys))]
         }
+        ["predict", capacity, ref path @ ..] => {
+            runtime.block_on(hit_count::predictions(number(capacity), &trace(path).keys))
+        }
+        ["audited-hit", contender, keys, threads] => {
+            vec![audited_hits::nanoseconds(runtime, contender, keys, number(threads))]
+        }
+        ["race", audits, skips] => races::run(runtime, number(audits), number(skips)),
+        ["budget", order, threads] => budget::overfill(runtime, order, number(threads)),
         ["future-sizes"] => hits::future_sizes(),
         ["miss", contender, capacity] => {
             vec![runtime.block_on(misses::nanoseconds(contender, number(capacity)))]
