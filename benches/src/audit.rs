@@ -36,7 +36,7 @@ pub fn races(build: &Build, audits: u64) {
     let server = Server::start();
     for (title, backend, audits, skips) in [
         ("In memory", "memory", audits, 0),
-        ("In memory, the control", "memory", audits / 10, SKIPS),
+        ("In memory, the control", "memory", audits / 100, SKIPS),
         ("Two tiers", "tiered", audits / 10, 0),
         ("Two tiers, the control", "tiered", audits / 100, SKIPS),
     ] {

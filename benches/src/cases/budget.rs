@@ -92,11 +92,11 @@ fn next_cache(order: &str, owed: &[u64]) -> Option<usize> {
     }
 }
 
-/// The process's peak and final growth and the bytes that Seawall counts, as percentages of the
+/// The process's peak and final growth and the most that Seawall counted, as percentages of the
 /// budget, and then the percentage of the hot cache's calls that were hits.
 pub fn overfill(runtime: &Runtime, order: &str, threads: u64) -> Vec<f64> {
     assert_eq!(seawall::budget().max_bytes, BUDGET);
-    let (before, peak) = (resident_bytes(), AtomicU64::new(0));
+    let (before, peak, peak_counted) = (resident_bytes(), AtomicU64::new(0), AtomicU64::new(0));
     let caches = Cold::all();
     (0..HOT_KEYS).for_each(|key| drop(runtime.block_on(hot(key))));
     slowest(runtime, threads, async |thread, _| {
@@ -107,6 +107,7 @@ pub fn overfill(runtime: &Runtime, order: &str, threads: u64) -> Vec<f64> {
             let steps = |step: u64| (given + size) / step - given / step;
             if steps(BYTES_BETWEEN_SAMPLES) > 0 {
                 peak.fetch_max(resident_bytes() as u64, Relaxed);
+                peak_counted.fetch_max(seawall::budget().bytes, Relaxed);
             }
             for _ in 0..steps(BYTES_BETWEEN_HOT_CALLS) {
                 hot(random.u64(..HOT_KEYS)).await;
@@ -118,7 +119,7 @@ pub fn overfill(runtime: &Runtime, order: &str, threads: u64) -> Vec<f64> {
     });
     let (after, stats) = (resident_bytes(), hot_cache().stats());
     let peak = after.max(peak.into_inner() as f64);
-    let bytes = [peak - before, after - before, seawall::budget().bytes as f64];
+    let bytes = [peak - before, after - before, peak_counted.into_inner() as f64];
     let hits = stats.local_hits as f64 / (stats.local_hits + stats.misses - HOT_KEYS) as f64;
     bytes.map(|it| it / BUDGET as f64).into_iter().chain([hits]).map(|it| it * 100.0).collect()
 }

@@ -5,6 +5,7 @@
 
 mod ways;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -23,8 +24,11 @@ pub const FIGURES: [&str; 6] = [
     "Wrong at the end",
 ];
 
-const READERS: usize = 2;
-const LONGEST_RACE: Duration = Duration::from_secs(40);
+const READERS_FOR_EACH_WAY: usize = 2;
+/// An audit that sees a difference keeps others out for some milliseconds. So writers that don't wait
+/// for it leave few hits audited, and few of their writes seen.
+const AUDITS_FOR_EACH_WRITE: u64 = 50;
+const LONGEST_RACE: Duration = Duration::from_secs(60);
 /// The default grace of 3 s, and time for the audit's further runs.
 const SHORTEST_WAIT: Duration = Duration::from_secs(6);
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
@@ -38,28 +42,31 @@ struct Race {
 
 impl Race {
     async fn write(&self, way: Way, skips: u64) {
-        while !self.is_over.load(Relaxed) || way.written() < skips {
+        while way.written() < skips {
             way.read(way.written()).await;
-            if way.written() < skips {
-                way.commit()
-            } else {
-                way.write().await
+            way.commit();
+        }
+        let mut due = 0;
+        while !self.is_over.load(Relaxed) {
+            let audited = way.count(|it| it.audited);
+            if audited >= due {
+                due = audited + AUDITS_FOR_EACH_WRITE;
+                way.write().await;
             }
-            thread::sleep(Duration::from_micros(500));
+            thread::sleep(Duration::from_micros(200));
         }
     }
 
-    /// Three reads in four are of the rows that are being written.
-    async fn read(&self) {
+    /// Three reads in four are of the row that was last written, or of the next.
+    async fn read(self: Arc<Self>, way: Way) {
         while !self.is_over.load(Relaxed) {
-            for (way, _) in WAYS {
-                let written = way.written();
-                let oldest = if fastrand::u8(..4) == 0 { 0 } else { written.saturating_sub(1) };
-                let id = fastrand::u64(oldest..=written);
-                if !way.read(id).await && id < written {
-                    self.old_values[way as usize].fetch_add(1, Relaxed);
-                }
+            let written = way.written();
+            let oldest = if fastrand::u8(..4) == 0 { 0 } else { written.saturating_sub(1) };
+            let id = fastrand::u64(oldest..=written);
+            if !way.read(id).await && id < written {
+                self.old_values[way as usize].fetch_add(1, Relaxed);
             }
+            tokio::task::yield_now().await;
         }
     }
 }
@@ -85,14 +92,13 @@ async fn settle() -> [u64; WAYS.len()] {
 /// The [`FIGURES`] of each way, whose first `skips` writes invalidate nothing. Only the hits that
 /// were audited while the writers ran are counted.
 pub fn run(runtime: &Runtime, audits: u64, skips: u64) -> Vec<f64> {
-    let race = &Race::default();
+    let race = &Arc::new(Race::default());
+    let readers = WAYS.repeat(READERS_FOR_EACH_WAY).into_iter();
+    let readers: Vec<_> = readers.map(|(way, _)| runtime.spawn(race.clone().read(way))).collect();
     let audited = || WAYS.map(|(way, _)| way.count(|it| it.audited));
     let audited = thread::scope(|scope| {
         for (way, _) in WAYS {
             scope.spawn(move || runtime.block_on(race.write(way, skips)));
-        }
-        for _ in 0..READERS {
-            scope.spawn(|| runtime.block_on(race.read()));
         }
         let (started, share) = (Instant::now(), audits.div_ceil(WAYS.len() as u64));
         while audited().iter().any(|it| *it < share) && started.elapsed() < LONGEST_RACE {
@@ -102,6 +108,7 @@ pub fn run(runtime: &Runtime, audits: u64, skips: u64) -> Vec<f64> {
         race.is_over.store(true, Relaxed);
         audited
     });
+    readers.into_iter().for_each(|reader| runtime.block_on(reader).unwrap());
     let wrong = runtime.block_on(settle());
     let figures = WAYS.map(|(way, _)| {
         let (index, mismatches) = (way as usize, way.count(|it| it.audit_mismatches));

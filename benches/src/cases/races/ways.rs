@@ -35,8 +35,12 @@ impl Way {
 
     /// Writes the next row, and invalidates nothing.
     pub fn commit(self) {
-        WRITTEN[self as usize].fetch_add(1, SeqCst);
+        let id = WRITTEN[self as usize].fetch_add(1, SeqCst);
         pause();
+        // This outlasts the audit's own runs, so that it has to wait for the invalidation.
+        if id % 100 == 99 {
+            std::thread::sleep(Duration::from_millis(100));
+        }
     }
 
     /// Writes the next row, and invalidates it.
