@@ -101,7 +101,9 @@ async fn a_forgotten_invalidation_is_found_and_mended_for_every_kind_of_caller(
             read_all().await.iter().all(|found| *found == row("new"))
         })
         .await;
-        for name in ["through", "logical", "ahead", "soft", "filtered", "owned", "scoped", "instance"] {
+        for name in
+            ["through", "logical", "ahead", "soft", "filtered", "owned", "scoped", "instance"]
+        {
             let stats = seawall::cache(&format!("audit.{name}")).unwrap().stats();
             assert_eq!(stats.audit_mismatches, 1, "{name}");
         }

@@ -18,7 +18,6 @@ pub const BUDGET: u64 = 256 << 20;
 const CAPACITY: u64 = 10_000_000;
 const HOT_KEYS: u64 = 1_000;
 const BYTES_BETWEEN_HOT_CALLS: u64 = 8 << 10;
-const BYTES_BETWEEN_SAMPLES: u64 = 2 << 20;
 
 #[seawall::cached(name = "budget.hot", ttl = "1h", handle = hot_cache)]
 async fn hot(id: u64) -> Shop {
@@ -92,11 +91,19 @@ fn next_cache(order: &str, owed: &[u64]) -> Option<usize> {
     }
 }
 
+/// The kernel's own mark. Samples of `resident_bytes` would be far too high, since a mapping that
+/// another thread changes meanwhile is listed again and again.
+fn peak_resident_bytes() -> f64 {
+    let status = std::fs::read_to_string("/proc/self/status").expect("the peak needs Linux");
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    peak.unwrap().trim().parse::<f64>().unwrap() * 1024.0
+}
+
 /// The process's peak and final growth and the most that Seawall counted, as percentages of the
 /// budget, and then the percentage of the hot cache's calls that were hits.
 pub fn overfill(runtime: &Runtime, order: &str, threads: u64) -> Vec<f64> {
     assert_eq!(seawall::budget().max_bytes, BUDGET);
-    let (before, peak, peak_counted) = (resident_bytes(), AtomicU64::new(0), AtomicU64::new(0));
+    let (before, peak_counted) = (resident_bytes(), AtomicU64::new(0));
     let caches = Cold::all();
     (0..HOT_KEYS).for_each(|key| drop(runtime.block_on(hot(key))));
     slowest(runtime, threads, async |thread, _| {
@@ -104,12 +111,8 @@ pub fn overfill(runtime: &Runtime, order: &str, threads: u64) -> Vec<f64> {
         let (mut owed, mut given) = (vec![BUDGET / threads; caches.len()], 0);
         while let Some(index) = next_cache(order, &owed) {
             let size = caches[index].load(&mut random).await;
-            let steps = |step: u64| (given + size) / step - given / step;
-            if steps(BYTES_BETWEEN_SAMPLES) > 0 {
-                peak.fetch_max(resident_bytes() as u64, Relaxed);
-                peak_counted.fetch_max(seawall::budget().bytes, Relaxed);
-            }
-            for _ in 0..steps(BYTES_BETWEEN_HOT_CALLS) {
+            peak_counted.fetch_max(seawall::budget().bytes, Relaxed);
+            for _ in 0..(given + size) / BYTES_BETWEEN_HOT_CALLS - given / BYTES_BETWEEN_HOT_CALLS {
                 hot(random.u64(..HOT_KEYS)).await;
             }
             owed[index] = owed[index].saturating_sub(size);
@@ -118,8 +121,7 @@ pub fn overfill(runtime: &Runtime, order: &str, threads: u64) -> Vec<f64> {
         0.0
     });
     let (after, stats) = (resident_bytes(), hot_cache().stats());
-    let peak = after.max(peak.into_inner() as f64);
-    let bytes = [peak - before, after - before, peak_counted.into_inner() as f64];
+    let bytes = [peak_resident_bytes() - before, after - before, peak_counted.into_inner() as f64];
     let hits = stats.local_hits as f64 / (stats.local_hits + stats.misses - HOT_KEYS) as f64;
     bytes.map(|it| it / BUDGET as f64).into_iter().chain([hits]).map(|it| it * 100.0).collect()
 }
