@@ -21,6 +21,8 @@ pub enum Error {
     Conflict(&'static str),
     #[error("this drill's cache, {0}, is switched off; switch it on to see the defence")]
     SwitchedOff(String),
+    #[error("{0}, so this drill has no result")]
+    Spoiled(&'static str),
     #[error("{0}")]
     Unavailable(&'static str),
     #[error("the body is over the limit of {0} bytes")]

@@ -1,5 +1,6 @@
 //! A shop directory behind Seawall. `reads.rs` and `writes.rs` are the part to copy.
 
+mod admin_token;
 mod audit;
 mod db;
 mod error;

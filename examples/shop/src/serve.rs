@@ -10,6 +10,7 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 use tokio::time::Instant;
 
+use crate::admin_token::AdminToken;
 use crate::db::Db;
 use crate::error::{Fatal, Result};
 use crate::lifecycle::Lifecycle;
@@ -36,10 +37,9 @@ pub async fn run(
 
     let (db, is_new) = Db::open(database).await?;
     let (shops, lifecycle) = (Shops { db: db.clone() }, Arc::<Lifecycle>::default());
-    let token = token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
-    let shown = token.is_none().then(|| uuid::Uuid::new_v4().simple().to_string());
-    let token = token.or(shown.clone()).unwrap_or_default();
-    let app = http::router(shops.clone(), sessions, metrics.clone(), token, lifecycle.clone());
+    let token = AdminToken::new(token.as_deref());
+    let app =
+        http::router(shops.clone(), sessions, metrics.clone(), token.clone(), lifecycle.clone());
     // Only the page answers during the warm-up. Requests for data wait for its end.
     let (signal, to_stop) = (stop_signal()?, lifecycle.clone());
     let stopped = signal.map(move |()| to_stop.stop());
@@ -49,7 +49,7 @@ pub async fn run(
             tracing::warn!(%error, "starting with cold caches");
         }
         lifecycle.finish_warm_up(&db);
-        greet(address, shown);
+        greet(address, token.printed());
         tokio::join!(
             outbox::keep_draining(db),
             keep_filter_built(shops),
@@ -118,8 +118,8 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
 
-fn greet(address: SocketAddr, new_token: Option<String>) {
-    let fragment = new_token.as_ref().map(|token| format!("#token={token}")).unwrap_or_default();
+fn greet(address: SocketAddr, new_token: Option<&str>) {
+    let fragment = new_token.map(|token| format!("#token={token}")).unwrap_or_default();
     println!(
         "Listening on http://{address}
 
@@ -131,7 +131,7 @@ fn greet(address: SocketAddr, new_token: Option<String>) {
   curl http://{address}/metrics
 
 Admin token: {}",
-        new_token.as_deref().unwrap_or("the one that you set")
+        new_token.unwrap_or("the one that you set")
     );
 }
 

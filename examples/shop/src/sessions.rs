@@ -5,7 +5,9 @@ use std::time::Duration;
 use seawall::{BuildError, Cache, cached};
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
+
+pub const CACHE_NAME: &str = "session";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Session {
@@ -19,7 +21,7 @@ pub struct Sessions {
 impl Sessions {
     /// The policy comes from a setting, so the cache is built, and its methods name it.
     pub fn new(idle: Duration) -> std::result::Result<Self, BuildError> {
-        let by_token = Cache::builder("session")
+        let by_token = Cache::builder(CACHE_NAME)
             .ttl(Duration::from_hours(30 * 24))
             .idle(idle)
             // A token is a secret, so Redis and the log get only its digest.
@@ -33,8 +35,15 @@ impl Sessions {
     /// Returns the new session's token.
     pub async fn log_in(&self, session: Session) -> Result<String> {
         let token = uuid::Uuid::new_v4().simple().to_string();
-        self.by_token.put(&token, Some(session)).await?;
-        Ok(token)
+        let unsent = |_| Error::Unavailable("Redis did not take the session, so try again later");
+        self.by_token.put(&token, Some(session)).await.map_err(unsent)?;
+        // A `put` that stores nothing is no error, since a cache may forget. For a login it is one.
+        match self.by_token.peek(&token).await {
+            Some(Some(_)) => Ok(token),
+            _ => Err(Error::Unavailable(
+                "the session was not stored: its cache is switched off, or has no room",
+            )),
+        }
     }
 
     /// A hit keeps the session alive, and nothing can be loaded for a miss.

@@ -6,8 +6,7 @@ use axum::http::StatusCode;
 use seawall::NamedCache;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use subtle::ConstantTimeEq;
-use tokio::sync::MutexGuard;
+use tokio::sync::SemaphorePermit;
 
 use super::input::{Body, Path, Query, bearer_token};
 use super::{App, Service};
@@ -19,7 +18,7 @@ use crate::reads::Shops;
 
 pub async fn require_token(State(app): App, request: Request) -> Result<Request> {
     match bearer_token(request.headers()) {
-        Some(token) if token.ct_eq(app.admin_token.as_bytes()).into() => Ok(request),
+        Some(token) if app.admin_token.matches(token) => Ok(request),
         _ => Err(Error::Unauthorized),
     }
 }
@@ -43,8 +42,8 @@ pub async fn audit(State(app): App) -> Result<Json<Vec<Refresh>>> {
 }
 
 /// A drill whose cache is changed under it would show a false result.
-fn between_drills<'a>(app: &'a Service, cache: &NamedCache) -> Result<Option<MutexGuard<'a, ()>>> {
-    let guard = lab::owns(cache).then(|| app.drill.try_lock()).transpose();
+fn between_drills<'a>(app: &'a Service, cache: &NamedCache) -> Result<Option<SemaphorePermit<'a>>> {
+    let guard = lab::owns(cache).then(|| app.drill.try_acquire()).transpose();
     guard.map_err(|_| Error::Conflict("a drill is running; try again when it has ended"))
 }
 
@@ -96,8 +95,9 @@ pub struct Order {
 pub async fn drill(State(app): App, Body(order): Body<Order>) -> Result<Json<Outcome>> {
     let _alone = app
         .drill
-        .try_lock()
+        .try_acquire()
         .map_err(|_| Error::Conflict("another drill is running; try again when it has ended"))?;
-    let probe = Probe::new(&app.shops.db, app.requests.clone());
-    app.lifecycle.unless_stopping(order.drill.run(&probe, order.defended)).await?.map(Json)
+    let probe = Probe::new(&app.shops.db, app.drill_calls.clone());
+    let outcome = app.lifecycle.unless_stopping(order.drill.run(&probe, order.defended)).await;
+    outcome.map_err(|_| Error::Spoiled("the shop is stopping"))?.map(Json)
 }

@@ -18,8 +18,10 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use metrics_exporter_prometheus::PrometheusHandle;
+use tokio::sync::Semaphore;
 use uuid::Uuid;
 
+use crate::admin_token::AdminToken;
 use crate::error::{Error, Result};
 use crate::lifecycle::Lifecycle;
 use crate::reads::Shops;
@@ -29,13 +31,15 @@ struct Service {
     shops: Shops,
     sessions: Sessions,
     metrics: PrometheusHandle,
-    admin_token: String,
+    admin_token: AdminToken,
     lifecycle: Arc<Lifecycle>,
     /// Differs after a restart.
     run: Uuid,
-    /// Requests for data, and the drills' calls.
-    requests: Arc<AtomicU64>,
-    drill: tokio::sync::Mutex<()>,
+    /// Requests for data. A drill's calls are not among them, nor its queries among the database's.
+    requests: AtomicU64,
+    drill_calls: Arc<AtomicU64>,
+    /// Its one permit is held while a drill runs.
+    drill: Semaphore,
 }
 
 type App = State<Arc<Service>>;
@@ -44,19 +48,19 @@ pub fn router(
     shops: Shops,
     sessions: Sessions,
     metrics: PrometheusHandle,
-    admin_token: String,
+    admin_token: AdminToken,
     lifecycle: Arc<Lifecycle>,
 ) -> Router {
-    let (run, (requests, drill)) = (Uuid::new_v4(), Default::default());
     let service = Arc::new(Service {
         shops,
         sessions,
         metrics,
         admin_token,
         lifecycle,
-        run,
-        requests,
-        drill,
+        run: Uuid::new_v4(),
+        requests: AtomicU64::new(0),
+        drill_calls: Arc::default(),
+        drill: Semaphore::new(1),
     });
     let no_store = || map_response(headers::no_store);
     let when_warm = || map_request_with_state(service.clone(), wait_for_warm_up);
@@ -118,7 +122,7 @@ impl IntoResponse for Error {
             Self::Conflict(_) | Self::SwitchedOff(_) => StatusCode::CONFLICT,
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::TooOften(..) => StatusCode::TOO_MANY_REQUESTS,
-            Self::Refused(_) | Self::Cache(_) | Self::Unavailable(_) => {
+            Self::Refused(_) | Self::Cache(_) | Self::Unavailable(_) | Self::Spoiled(_) => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
             Self::Database(_) => StatusCode::INTERNAL_SERVER_ERROR,

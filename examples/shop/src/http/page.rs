@@ -7,7 +7,7 @@ use axum::routing::get;
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const POLICY: &str = "default-src 'self'; frame-ancestors 'none'";
 
-const FILES: [(&str, &str, &str); 10] = [
+const FILES: [(&str, &str, &str); 11] = [
     ("/", "text/html; charset=utf-8", include_str!("../page/index.html")),
     ("/page/style.css", "text/css; charset=utf-8", include_str!("../page/style.css")),
     ("/page.js", SCRIPT, include_str!("../page/main.js")),
@@ -18,6 +18,7 @@ const FILES: [(&str, &str, &str); 10] = [
     ("/page/text.js", SCRIPT, include_str!("../page/text.js")),
     ("/page/token.js", SCRIPT, include_str!("../page/token.js")),
     ("/page/traffic.js", SCRIPT, include_str!("../page/traffic.js")),
+    ("/page/warning.js", SCRIPT, include_str!("../page/warning.js")),
 ];
 
 pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {

@@ -11,23 +11,30 @@ use seawall::{BreakerState, NamedCache};
 use serde_json::{Value, json};
 
 use super::App;
-use crate::lab;
+use crate::lab::{self, Drill};
 use crate::lifecycle::Lifecycle;
 use crate::reads::Shops;
+use crate::sessions;
 
 pub async fn status(State(app): App) -> Json<Value> {
     // Only calls open the breaker, so an idle shop would never learn that Redis is gone.
     tokio::spawn(Shops::openings().peek(&0));
     let (warm_up_queries, caches) = (app.lifecycle.warm_up_queries(), seawall::caches());
     let queries = app.shops.db.queries();
-    // The lab's caches are many, so each shows only once a drill has used it.
+    // The lab's caches are many, so each shows only once a drill has used it, or while it is off.
     let is_used = |it: &NamedCache| app.lifecycle.calls_since(it.name(), &it.stats()) != [0, 0];
-    let shown = caches.iter().filter(|it| !lab::owns(it) || is_used(it));
+    let is_any_on = caches.iter().any(NamedCache::is_enabled);
+    let needs_switch = |it: &NamedCache| is_any_on && !it.is_enabled();
+    let shown = caches.iter().filter(|it| !lab::owns(it) || is_used(it) || needs_switch(it));
+    let can_run = |drill: &Drill| app.drill.available_permits() > 0 && drill.check_ready().is_ok();
     Json(json!({
         "run": app.run.to_string(),
         "is_warm": warm_up_queries.is_some(),
         "is_redis_down": caches.iter().any(|it| it.stats().backend_breaker != BreakerState::Closed),
         "requests": app.requests.load(Relaxed),
+        "drill_calls": app.drill_calls.load(Relaxed),
+        "ready_drills": Drill::ALL.into_iter().filter(can_run).collect::<Vec<_>>(),
+        "is_token_printed": app.admin_token.printed().is_some(),
         "queries": queries,
         "warm_up_queries": warm_up_queries.unwrap_or(queries),
         "caches": shown.map(|cache| describe(cache, &app.lifecycle)).collect::<Vec<_>>(),
@@ -48,6 +55,7 @@ fn describe(cache: &NamedCache, lifecycle: &Lifecycle) -> Value {
         "name": cache.name(),
         "enabled": cache.is_enabled(),
         "is_for_drills": lab::owns(cache),
+        "holds_sessions": cache.name() == sessions::CACHE_NAME,
         "is_breaker_open": stats.breaker != BreakerState::Closed,
         "strategy": policy.strategy.as_str(),
         "ttl_seconds": policy.ttl.as_secs_f64(),

@@ -23,6 +23,7 @@ struct Tally {
     most_running: u64,
     latencies: Vec<Duration>,
     failed_calls: u64,
+    has_query_failed: bool,
     is_broken: bool,
     delay: Option<Duration>,
 }
@@ -75,6 +76,10 @@ impl Probe {
         self.tally.lock().delay = Some(delay);
     }
 
+    pub fn has_query_failed(&self) -> bool {
+        self.tally.lock().has_query_failed
+    }
+
     pub async fn shop(&self, id: i64) -> Result<Option<Shop>> {
         Ok(self.shops(&[id]).await?.remove(&id))
     }
@@ -95,9 +100,10 @@ impl Probe {
             tokio::time::sleep(delay).await;
         }
         let query = sqlx::query_as(query).bind(serde_json::json!(ids).to_string());
-        let shops: sqlx::Result<Vec<Shop>> = query.fetch_all(self.db.read()).await;
+        let shops: sqlx::Result<Vec<Shop>> = query.fetch_all(&self.db.pool).await;
         let mut tally = self.tally.lock();
         tally.running = tally.running.saturating_sub(1);
+        tally.has_query_failed |= shops.is_err();
         Ok(shops?.into_iter().map(|shop| (shop.id, shop)).collect())
     }
 

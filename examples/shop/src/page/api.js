@@ -1,5 +1,13 @@
 // Requests to the shop. Each failure becomes an error with a message for a person.
 
+// Its `status` is null if there was no answer.
+export class Failure extends Error {
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
 // Returns the body and the headers, also for a status that is in `expected`.
 export async function request(path, { method, body, headers, expected = [], timeoutMs = 10_000 } = {}) {
   let response, answer;
@@ -10,10 +18,10 @@ export async function request(path, { method, body, headers, expected = [], time
     answer = response.status === 204 ? null : await response.json();
   } catch (error) {
     const outcome = method && error.name === "TimeoutError" ? " If it is frozen, it may still act on this." : "";
-    throw new Error(`The shop did not answer.${outcome}`);
+    throw new Failure(`The shop did not answer.${outcome}`, null);
   }
   if (!response.ok && !expected.includes(response.status)) {
-    throw new Error(`${answer.error[0].toUpperCase()}${answer.error.slice(1)}.`);
+    throw new Failure(`${answer.error[0].toUpperCase()}${answer.error.slice(1)}.`, response.status);
   }
   return { status: response.status, headers: response.headers, body: answer };
 }

@@ -2,33 +2,42 @@
 
 import { byId, duration, fromTemplate, number, report, setText } from "./text.js";
 import { asAdmin } from "./token.js";
+import { warn } from "./warning.js";
 
 const MESSAGE_MS = 8_000;
+const ONLY_COPY = "Sessions live only in this cache.";
+const CLEAR_WARNING = `${ONLY_COPY} Clearing it signs everyone out.`;
+const OFF_WARNING = `${ONLY_COPY} Switching it off signs everyone out of this process, and nobody can log in there until it is on again.`;
 const rows = new Map();
 
-function addRow(name) {
+function addRow({ name, holds_sessions: holdsSessions }) {
   const row = fromTemplate("cache").firstElementChild;
   const [clear, toggle, output] = [".clear", ".switch", "output"].map((it) => row.querySelector(it));
   const path = `/caches/${encodeURIComponent(name)}`;
   let timer;
-  const act = (action, options, done) => async (event) => {
-    // The second click of a double one would switch the cache back.
-    if (event.detail > 1) return;
-    await report(output, () => asAdmin(`${path}/${action}`, options()).then(() => done));
+  const act = async (button, warning, action, options, done) => {
+    if (warning && !(await warn(warning, button.textContent))) return;
+    await report(output, button, () => asAdmin(`${path}/${action}`, options).then(() => done));
     clearTimeout(timer);
     timer = setTimeout(() => setText(output, ""), MESSAGE_MS);
   };
   row.dataset.name = name;
   setText(row.querySelector(".name"), name);
   clear.ariaLabel = `Clear ${name}`;
-  clear.onclick = act("clear", () => ({ method: "POST" }), "Cleared.");
-  toggle.onclick = act("enabled", () => ({ method: "PUT", body: toggle.value === "on" }), "");
+  // The second click of a double one would switch the cache back.
+  clear.onclick = (event) => {
+    if (event.detail <= 1) act(clear, holdsSessions && CLEAR_WARNING, "clear", { method: "POST" }, "Cleared.");
+  };
+  toggle.onclick = (event) => {
+    const body = toggle.value === "on";
+    if (event.detail <= 1) act(toggle, holdsSessions && !body && OFF_WARNING, "enabled", { method: "PUT", body }, "");
+  };
   rows.set(name, row);
   return row;
 }
 
 function stateOf(cache) {
-  if (!cache.enabled) return "Off: every call loads";
+  if (!cache.enabled) return cache.holds_sessions ? "Off: nobody can log in" : "Off: every call loads";
   return cache.is_breaker_open ? "Its breaker is open" : "";
 }
 
@@ -53,7 +62,7 @@ export function drawCaches(caches) {
   }
   const body = byId("caches");
   caches.toSorted((a, b) => a.is_for_drills - b.is_for_drills).forEach((cache, place) => {
-    if (!rows.has(cache.name)) body.insertBefore(addRow(cache.name), body.rows[place] ?? null);
+    if (!rows.has(cache.name)) body.insertBefore(addRow(cache), body.rows[place] ?? null);
     fill(rows.get(cache.name), cache);
   });
 }

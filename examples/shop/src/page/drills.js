@@ -1,6 +1,6 @@
 // Runs each drill without its defence and with it, and shows the two runs on one scale.
 
-import { byId, count, duration, fromTemplate, number, report, setText } from "./text.js";
+import { byId, count, duration, fromTemplate, number, reveal, setText } from "./text.js";
 import { asAdmin } from "./token.js";
 
 const MOST_BARS = 36;
@@ -46,6 +46,8 @@ const DRILLS = [
 ];
 
 let running = null;
+// The messages of drills that could not start, which go once they can: `{ message, at }` by name.
+const refusals = new Map();
 
 function bars(run, widthMs, places) {
   const heights = Array(places).fill(0);
@@ -67,10 +69,9 @@ function draw(drill, panels, runs) {
   panels.forEach((panel, index) => {
     const [run, part] = [runs[index], (selector) => panel.querySelector(selector)];
     const value = run && drill.figure.of(run);
-    const failed = run?.failed_calls ? `; ${number(run.failed_calls)} failed` : "";
     setText(part("strong"), run ? number(value) : "–");
     setText(part(".unit"), drill.figure.unit(value));
-    setText(part(".details"), run ? drill.figure.details(run) + failed : "No result yet");
+    setText(part(".details"), run ? drill.figure.details(run) : "No result yet");
     setText(part(".axis :first-child"), run ? "0" : "");
     setText(part(".axis :last-child"), run ? duration(places * widthMs) : "");
     part("path").setAttribute("d", run ? heights[index].map(bar).join("") : "");
@@ -80,18 +81,47 @@ function draw(drill, panels, runs) {
   return `The tallest bar is ${count(top, "query", "queries")} in ${duration(widthMs)}.`;
 }
 
-async function compare(drill, panels, output) {
+// Shows a whole result, the first half of one, or none.
+function show(drill, card, runs) {
+  const scale = draw(drill, card.querySelectorAll("figure"), runs);
+  const [from, to] = runs.map(drill.figure.of);
+  const change = `The ${drill.figure.name} went from ${number(from)} to ${number(to)}.`;
+  const doubt = runs.some((run) => run.was_paused) ? " The shop paused during this drill, so run it again." : "";
+  setText(card.querySelector(".summary"), runs.length === 2 ? `${change} ${scale}${doubt}` : "");
+}
+
+async function compare(drill, card) {
   const runs = [];
   for (const defended of [false, true]) {
-    setText(output, `Running ${defended ? "with" : "without"} ${drill.defence}…`);
+    setText(card.querySelector(".message"), `Running ${defended ? "with" : "without"} ${drill.defence}…`);
     const body = { drill: drill.name, defended };
     runs.push(await asAdmin("/drills", { method: "POST", body, timeoutMs: 60_000 }));
-    draw(drill, panels, runs);
+    show(drill, card, runs);
   }
-  const [from, to] = runs.map(drill.figure.of);
-  const change = `${drill.figure.name} went from ${number(from)} to ${number(to)}`;
-  const doubt = runs.some((run) => run.was_paused) ? " The shop paused during this drill, so run it again." : "";
-  return `The ${change}. ${draw(drill, panels, runs)}${doubt}`;
+  return runs;
+}
+
+function refuse(drill, message, text) {
+  setText(message, text, true);
+  refusals.set(drill.name, { message, at: performance.now() });
+}
+
+// `ready` names the drills that could start, as the shop saw it after `askedAt`.
+export function dropOldRefusals(ready, askedAt) {
+  for (const [name, { message, at }] of refusals) {
+    if (running || at > askedAt || !ready.includes(name)) continue;
+    setText(message, "");
+    refusals.delete(name);
+  }
+}
+
+function tellFailure(drill, message, error, hasOlderResult) {
+  if (error.status === 409) return refuse(drill, message, error.message);
+  const isCutShort = error.status === null || error.status >= 500;
+  const silence = error.status === null ? " This drill was cut short." : "";
+  const older = isCutShort && hasOlderResult ? " The figures are from the run before." : "";
+  setText(message, error.message + silence + older, true);
+  message.classList.toggle("lasting", isCutShort);
 }
 
 // Not `disabled`, which would take the keyboard's focus away.
@@ -103,28 +133,35 @@ function setRunning(drill) {
 export function setUpDrills() {
   for (const drill of DRILLS) {
     const card = fromTemplate("drill").firstElementChild;
-    const [button, output, waiting] = ["button", "output", ".waiting"].map((it) => card.querySelector(it));
-    const panels = [...card.querySelectorAll("figure")];
+    const [button, message] = ["button", ".message"].map((it) => card.querySelector(it));
+    let result = [];
     card.id = drill.name;
     setText(card.querySelector("h3"), drill.title);
     setText(card.querySelector(".story"), drill.story);
-    panels.forEach((panel, index) => {
+    card.querySelectorAll("figure").forEach((panel, index) => {
       panel.append(fromTemplate("run"));
       setText(panel.querySelector("figcaption"), `${["Without", "With"][index]} ${drill.defence}`);
     });
-    draw(drill, panels, []);
+    show(drill, card, result);
     button.ariaLabel = `Run: ${drill.title}`;
     button.onclick = async () => {
       if (running === drill) return;
+      refusals.delete(drill.name);
+      message.classList.remove("lasting");
       if (running) {
-        waiting.hidden = false;
-        return;
+        refuse(drill, message, "Another drill is running.");
+      } else {
+        setRunning(drill);
+        try {
+          result = await compare(drill, card);
+          setText(message, "");
+        } catch (error) {
+          show(drill, card, result);
+          tellFailure(drill, message, error, result.length > 0);
+        }
+        setRunning(null);
       }
-      setRunning(drill);
-      draw(drill, panels, []);
-      await report(output, () => compare(drill, panels, output));
-      setRunning(null);
-      for (const hint of byId("drills").querySelectorAll(".waiting")) hint.hidden = true;
+      if (message.textContent) reveal(message, button);
     };
     byId("drills").append(card);
   }

@@ -1,7 +1,7 @@
 // One shop: its name, where the answer came from, and what `explain` says of its key.
 
 import { request } from "./api.js";
-import { byId, report, setText, timeOfDay } from "./text.js";
+import { byId, report, reveal, setText, timeOfDay } from "./text.js";
 import { asAdmin } from "./token.js";
 
 const SOURCES = {
@@ -22,7 +22,9 @@ function typedId() {
 }
 
 async function explain(id) {
-  const { text } = await asAdmin(`/caches/shop/explain?key=${id}`);
+  const { text } = await asAdmin(`/caches/shop/explain?key=${id}`).catch((error) => {
+    throw new Error(`No explanation. ${error.message}`);
+  });
   return `For the next call, as of ${timeOfDay(new Date())}:\n${text}`;
 }
 
@@ -35,32 +37,43 @@ async function lookUp(id) {
 
 // One at a time, so that an answer never lands beside another id's.
 let last = Promise.resolve();
+// The id that the line above the explanation is about.
+let lookedUp = null;
 
-function show(asksForShop) {
+async function answer(button, asksForShop) {
   const [shop, explanation] = [byId("shop"), byId("explanation")];
-  const answer = async () => {
-    setText(explanation, "");
+  setText(explanation, "");
+  try {
     const id = typedId();
-    setText(shop, `Asking about shop ${id}…`);
-    const text = asksForShop ? await lookUp(id) : "";
-    await report(explanation, () => explain(id).catch((error) => {
-      throw new Error(`No explanation. ${error.message}`);
-    }));
-    return text;
-  };
-  last = last.then(() => report(shop, answer));
+    if (asksForShop || id !== lookedUp) forgetLookup();
+    if (asksForShop) {
+      setText(shop, `Asking about shop ${id}…`);
+      setText(shop, await lookUp(id));
+      lookedUp = id;
+    }
+    await report(explanation, button, () => explain(id));
+  } catch (error) {
+    lookedUp = null;
+    setText(shop, error.message, true);
+    reveal(shop, button);
+  }
+}
+
+function show(button, asksForShop) {
+  last = last.then(() => answer(button, asksForShop));
 }
 
 export function forgetLookup() {
+  lookedUp = null;
   for (const id of ["shop", "explanation"]) setText(byId(id), "");
 }
 
 export function setUpLookup() {
   byId("lookup").onsubmit = (event) => {
     event.preventDefault();
-    show(true);
+    show(byId("look-up"), true);
   };
   // The second click of a double one would hide a miss behind a hit.
   byId("look-up").onclick = (event) => event.detail <= 1;
-  byId("explain").onclick = () => show(false);
+  byId("explain").onclick = () => show(byId("explain"), false);
 }

@@ -2,10 +2,10 @@
 
 import { request } from "./page/api.js";
 import { drawCaches } from "./page/caches.js";
-import { setUpDrills } from "./page/drills.js";
+import { dropOldRefusals, setUpDrills } from "./page/drills.js";
 import { forgetLookup, setUpLookup } from "./page/lookup.js";
 import { byId, clearProblems, setText, timeOfDay } from "./page/text.js";
-import { checkToken, setUpToken } from "./page/token.js";
+import { checkToken, setTokenSource, setUpToken } from "./page/token.js";
 import { breakLine, drawTraffic, forgetTraffic } from "./page/traffic.js";
 
 const POLL_MS = 500;
@@ -25,7 +25,7 @@ function noticeFor(status) {
   return isNew ? "The shop has restarted, so its counts begin again." : "";
 }
 
-function show(status) {
+function show(status, askedAt) {
   const hasRestarted = run !== null && status.run !== run;
   if (hasRestarted) {
     restartedAt = performance.now();
@@ -33,10 +33,12 @@ function show(status) {
     forgetLookup();
     clearProblems();
   }
-  if (hasRestarted || document.body.classList.contains("silent")) checkToken();
+  setTokenSource(status.is_token_printed);
+  if (status.run !== run || document.body.classList.contains("silent")) checkToken();
   [run, heardAt] = [status.run, new Date()];
   document.body.classList.remove("silent");
   setText(byId("notice"), noticeFor(status));
+  dropOldRefusals(status.ready_drills, askedAt);
   drawTraffic(status);
   drawCaches(status.caches);
 }
@@ -49,9 +51,10 @@ function showSilence() {
 }
 
 async function poll() {
+  const askedAt = performance.now();
   const answer = await request("/status", { timeoutMs: SILENT_AFTER_MS }).catch(() => null);
   setTimeout(poll, POLL_MS);
-  if (answer) show(answer.body);
+  if (answer) show(answer.body, askedAt);
   else showSilence();
 }
 

@@ -18,16 +18,23 @@ export function setText(element, text, isProblem = false) {
   element.classList.toggle("problem", isProblem);
 }
 
-// For when their cause may have gone.
+// For when their cause may have gone. One that is `lasting` tells of the past, and stays true.
 export function clearProblems() {
-  for (const element of document.querySelectorAll("main .problem")) setText(element, "");
+  for (const element of document.querySelectorAll("main .problem:not(.lasting)")) setText(element, "");
 }
 
-// Shows what `work` returns, or the message of what it throws.
-export async function report(element, work) {
+// Brings the answer to a button into the window, unless the person has scrolled away meanwhile.
+export function reveal(answer, button) {
+  const { top, bottom } = button.getBoundingClientRect();
+  if (bottom > 0 && top < innerHeight) answer.scrollIntoView({ block: "nearest" });
+}
+
+// Shows what `work` returns, or the message of what it throws, as the answer to `button`.
+export async function report(element, button, work) {
   try {
     setText(element, await work());
   } catch (error) {
     setText(element, error.message, true);
   }
+  if (element.textContent) reveal(element, button);
 }

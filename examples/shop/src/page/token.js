@@ -3,9 +3,12 @@
 import { request } from "./api.js";
 import { byId, clearProblems, setText } from "./text.js";
 
-const MISSING = "This needs the admin token. Open the link that the shop printed when it started.";
-const WRONG = "The admin token is wrong. Open the link that the shop printed at its last start.";
+const FROM_LINK = "Open the link that the shop printed at its last start.";
+const FROM_SETTING = "Type your SHOP_ADMIN_TOKEN or --admin-token at the top of the page.";
 const field = byId("token");
+
+// Until the shop has told which of the two it is.
+let advice = "Type it at the top of the page.";
 
 // People paste the whole link too.
 const token = () => field.value.split("#token=").at(-1).trim();
@@ -17,25 +20,29 @@ function send(path, options) {
 }
 
 export async function asAdmin(path, options) {
-  if (!token()) throw new Error(MISSING);
+  if (!token()) throw new Error(`This needs the admin token. ${advice}`);
   const { status, body } = await send(path, options);
-  if (status === 401) throw new Error(WRONG);
+  if (status === 401) throw new Error(`The admin token is wrong. ${advice}`);
   return body;
 }
 
 export async function checkToken() {
   const [asked, state] = [token(), byId("token-state")];
   sessionStorage.setItem("token", asked);
-  if (!asked) return setText(state, "None yet. It is in the link that the shop printed.", true);
+  if (!asked) return setText(state, `None yet. ${advice}`, true);
   const answer = await send("/token").catch(() => null);
   if (asked !== token()) return;
   if (!answer) setText(state, "Not checked, since the shop did not answer.", true);
-  else if (answer.status === 401) setText(state, "Wrong. Use the link from the shop's last start.", true);
+  else if (answer.status === 401) setText(state, `Wrong. ${advice}`, true);
   else {
     // Those from before were about the token, or about a shop that was not answering.
     if (state.classList.contains("problem")) clearProblems();
     setText(state, "Accepted.");
   }
+}
+
+export function setTokenSource(isPrinted) {
+  advice = isPrinted ? FROM_LINK : FROM_SETTING;
 }
 
 // The token leaves the address bar, so that it is not shared with the link.

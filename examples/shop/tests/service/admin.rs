@@ -88,7 +88,7 @@ fn a_drill_runs_alone_and_tells_of_a_pause() {
     let shop = Shop::start(folder.path(), MEMORY);
     std::thread::scope(|threads| {
         let drill = threads.spawn(|| shop.send("POST /admin/drills", MASS_EXPIRY));
-        wait_for("the drill", || shop.get("/status")["requests"] != 0);
+        wait_for("the drill", || shop.get("/status")["drill_calls"] != 0);
         for (line, body, status) in [
             ("POST /admin/drills", r#"{"drill": "scan", "defended": true}"#, 409),
             ("PUT /admin/caches/shop.lab.avalanche.jittered/enabled", "false", 409),
@@ -113,9 +113,10 @@ fn a_drill_does_not_hold_the_shutdown_back() {
     let shop = Shop::start(folder.path(), MEMORY);
     std::thread::scope(|threads| {
         let drill = threads.spawn(|| shop.send("POST /admin/drills", MASS_EXPIRY));
-        wait_for("the drill", || shop.get("/status")["requests"] != 0);
+        wait_for("the drill", || shop.get("/status")["drill_calls"] != 0);
         shop.signal("INT");
-        assert_eq!(drill.join().unwrap().1["error"], "the shop is stopping");
+        let told = drill.join().unwrap().1;
+        assert_eq!(told["error"], "the shop is stopping, so this drill has no result");
     });
 }
 
@@ -130,9 +131,9 @@ fn a_lost_filter_is_rebuilt_and_a_lost_redis_spoils_a_drill() {
         shop.cache_headers(&format!("/shops/{}", absent.next().unwrap()))[0] == "HIT"
     });
     std::thread::scope(|threads| {
-        let before = shop.get("/status")["requests"].take();
+        let before = shop.get("/status")["drill_calls"].take();
         let drill = threads.spawn(|| shop.send("POST /admin/drills", MASS_EXPIRY));
-        wait_for("the drill", || shop.get("/status")["requests"] != before);
+        wait_for("the drill", || shop.get("/status")["drill_calls"] != before);
         server.kill();
         assert_eq!(drill.join().unwrap().0, 503);
     });

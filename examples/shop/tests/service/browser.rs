@@ -100,9 +100,24 @@ impl Browser {
         ["left", "top", "right", "bottom"].map(|side| bounds[side].as_f64().expect(selector))
     }
 
+    pub fn is_in_window(&mut self, selector: &str) -> bool {
+        let [_, top, _, bottom] = self.bounds(selector);
+        top >= 0.0 && bottom.floor() <= self.evaluate("innerHeight").as_f64().unwrap()
+    }
+
     /// With the mouse, so it misses an element that is hidden or covered.
     pub fn click_times(&mut self, selector: &str, times: u32) {
-        self.ask(selector, "it.scrollIntoView({ block: 'nearest' })");
+        self.ask(selector, "it.scrollIntoView({ block: 'center' })");
+        self.click_in_place(selector, times);
+    }
+
+    /// As a thumb does, when the element has only just come into the window.
+    pub fn click_at_the_bottom(&mut self, selector: &str) {
+        self.ask(selector, "it.scrollIntoView({ block: 'end' })");
+        self.click_in_place(selector, 1);
+    }
+
+    fn click_in_place(&mut self, selector: &str, times: u32) {
         let [left, top, right, bottom] = self.bounds(selector);
         let (x, y) = (left.midpoint(right), top.midpoint(bottom));
         for count in 1..=times {

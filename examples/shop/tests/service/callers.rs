@@ -84,3 +84,19 @@ fn a_session_is_shared_under_its_digest_until_a_logout() {
     assert_eq!(shops[0].send_as(&token, "DELETE /session", "").0, 204);
     wait_for("the logout", || whose(&shops[1], &token).is_none());
 }
+
+#[test]
+fn a_login_that_is_not_stored_fails() {
+    let folder = tempdir().unwrap();
+    let shop = Shop::start(folder.path(), &[("SEAWALL_BACKEND", "off")]);
+    assert_eq!(shop.send("POST /session", r#"{"name": "Tea"}"#).0, 503);
+
+    #[cfg(feature = "redis")]
+    {
+        let mut server = test_servers::Server::start();
+        let shop = Shop::start(folder.path(), &[("REDIS_URL", &server.url())]);
+        server.kill();
+        let (status, refusal) = shop.send("POST /session", r#"{"name": "Tea"}"#);
+        assert!(status == 503 && refusal["error"].to_string().contains("session"), "{refusal}");
+    }
+}

@@ -1,8 +1,10 @@
 //! What a person sees on the page, in a real browser.
 
+mod mishaps;
+
 use serde_json::json;
 use tempfile::{TempDir, tempdir};
-use test_servers::free_port;
+use test_servers::{Server, free_port};
 
 use crate::browser::Browser;
 use crate::process::{MEMORY, Shop, command};
@@ -28,9 +30,31 @@ fn start() -> (Shop, Browser, TempDir) {
     (shop, browser, folder)
 }
 
+/// Where shops can be started: on two tiers in a build with Redis, and else in memory.
+struct Site {
+    folder: TempDir,
+    port: u16,
+    redis: Option<Server>,
+}
+
+impl Site {
+    fn new() -> Self {
+        let redis = cfg!(feature = "redis").then(Server::start);
+        Self { folder: tempdir().unwrap(), port: free_port(), redis }
+    }
+
+    fn start(&self, variables: &[(&str, &str)]) -> Shop {
+        let url = self.redis.as_ref().map(Server::url).unwrap_or_default();
+        // A busy machine must not look like an outage.
+        let redis = [("REDIS_URL", &*url), ("SEAWALL_TIMEOUT", "10s")];
+        let mut command = command(self.folder.path(), &[&redis, variables].concat());
+        Shop::spawn(&mut command, self.port).greeted()
+    }
+}
+
 /// The leading figures without the defence and with it, once the drill has ended.
 fn figures(browser: &mut Browser, drill: &str) -> [u64; 2] {
-    browser.text_with(&format!("#{drill} output"), "went from");
+    browser.text_with(&format!("#{drill} .summary"), "went from");
     ["without", "with"].map(|side| {
         browser.text(&format!("#{drill} .{side} strong")).replace(',', "").parse().unwrap()
     })
@@ -49,12 +73,11 @@ fn each_drill_keeps_both_results_on_one_scale() {
     let (_shop, mut browser, _folder) = start();
     browser.photograph("new");
     browser.click_times("#mass_expiry button", 2);
-    assert_eq!(browser.text("#mass_expiry output"), "Running without jitter…");
+    assert_eq!(browser.text("#mass_expiry .message"), "Running without jitter…");
     browser.click("#scan button");
     browser.text_with("#scan .about", "Another drill is running");
     let [without, with] = figures(&mut browser, "mass_expiry");
     assert!(with < without && browser.text("#mass_expiry .with").contains("peak queries a second"));
-    browser.text_with("#requests", "40,000 requests");
 
     browser.click("#scan button");
     assert!(matches!(figures(&mut browser, "scan"), [5_000, 0..=100]));
@@ -71,7 +94,7 @@ fn each_drill_keeps_both_results_on_one_scale() {
         });
         assert!(without == 100.0 && 0.0 < with && with < 100.0, "{drill}: {without} and {with}");
     }
-    browser.text_with("#requests", "54,000 requests");
+    browser.evaluate("scrollTo(0, 0)");
     browser.photograph("shop");
 }
 
@@ -112,12 +135,12 @@ fn a_restart_and_a_freeze_show_and_the_token_follows() {
     assert!(!browser.text("#caches").contains("For the drills"));
     browser.text_with("#token-state", "Wrong");
     browser.click("#scan button");
-    browser.text_with("#scan output", "The admin token is wrong");
+    browser.text_with("#scan .message", "The admin token is wrong");
     browser.photograph("restarted");
 
     browser.go_to(&link(&shop));
     browser.text_with("#token-state", "Accepted");
-    assert_eq!(browser.text("#scan output"), "");
+    assert_eq!(browser.text("#scan .message"), "");
     browser.click("#scan button");
     assert_eq!(figures(&mut browser, "scan")[0], 5_000);
 }
@@ -181,7 +204,7 @@ fn lookups_count_as_hits_and_are_explained() {
     ] {
         browser.enter("#shop-id", typed);
         browser.text_with("#shop", answer);
-        let shown = browser.text("#explanation");
+        let shown = browser.text_with("#explanation", explanation);
         assert!(
             shown.contains(explanation) && shown.is_empty() == explanation.is_empty(),
             "{shown}"
@@ -194,9 +217,11 @@ fn lookups_count_as_hits_and_are_explained() {
 #[test]
 fn a_cache_that_is_off_says_so_and_shows_no_false_drill() {
     const DRILL_ROW: &str = "[data-name='shop.lab.breakdown.plain']";
-    let (_shop, mut browser, _folder) = start();
+    let site = Site::new();
+    let shop = site.start(&[]);
+    let mut browser = open(&link(&shop));
     browser.click("#stampede button");
-    figures(&mut browser, "stampede");
+    let result = figures(&mut browser, "stampede");
     for row in [SHOP_ROW, DRILL_ROW] {
         browser.text_with(row, "Switch off");
         browser.click_times(&format!("{row} .switch"), 2);
@@ -205,9 +230,12 @@ fn a_cache_that_is_off_says_so_and_shows_no_false_drill() {
     browser.click("#lookup button");
     browser.text_with("#shop", "the cache is off, so the database was asked");
     browser.click("#stampede button");
-    browser.text_with("#stampede output", "shop.lab.breakdown.plain, is switched off");
-    assert_eq!(browser.text("#stampede .with strong"), "–");
+    browser.text_with("#stampede .message", "shop.lab.breakdown.plain, is switched off");
     browser.photograph("switched-off");
+    assert_eq!(figures(&mut browser, "stampede"), result);
+    browser.click(&format!("{DRILL_ROW} .switch"));
+    browser.text_when("#stampede .message", str::is_empty);
+    assert_eq!(figures(&mut browser, "stampede"), result);
 
     let folder = tempdir().unwrap();
     let shop = Shop::start(folder.path(), &[("SEAWALL_BACKEND", "off")]);
@@ -216,7 +244,7 @@ fn a_cache_that_is_off_says_so_and_shows_no_false_drill() {
     browser.click(&format!("{SHOP_ROW} .switch"));
     browser.text_with(SHOP_ROW, "restart without SEAWALL_BACKEND=off");
     browser.click("#scan button");
-    browser.text_with("#scan output", "Every cache is off");
+    browser.text_with("#scan .message", "Every cache is off");
 }
 
 #[test]
@@ -286,7 +314,7 @@ fn the_warm_up_and_the_loss_of_redis_show() {
     browser.go_to(&link(&shop));
     browser.text_with("#token-state", "Accepted");
     browser.click("#stampede button");
-    browser.text_with("#stampede output", "Redis did not answer, so this drill has no result.");
+    browser.text_with("#stampede .message", "Redis did not answer, so this drill has no result.");
     proxy.mend();
     browser.text_when("#notice", str::is_empty);
 }
