@@ -13,6 +13,7 @@ mod ratings;
 mod reads;
 mod serve;
 mod sessions;
+mod settings;
 mod writes;
 
 use std::path::PathBuf;

@@ -16,7 +16,8 @@ use crate::error::{Fatal, Result};
 use crate::lifecycle::Lifecycle;
 use crate::reads::Shops;
 use crate::sessions::Sessions;
-use crate::{http, outbox};
+use crate::settings::Settings;
+use crate::{http, lab, outbox};
 
 const WARM_SHOPS: i64 = 200;
 const LOAD_SECONDS: [f64; 7] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.0, 10.0];
@@ -29,7 +30,8 @@ pub async fn run(
 ) -> std::result::Result<(), Fatal> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let metrics = PrometheusBuilder::new().set_buckets(&LOAD_SECONDS)?.install_recorder()?;
-    seawall::init(config()?).await?;
+    let Settings { config, audit_share } = Settings::from_env()?;
+    seawall::init(config).await?;
     let sessions = Sessions::new(session_idle)?;
     let listener = TcpListener::bind(("127.0.0.1", port)).await;
     let listener = listener.map_err(|error| Fatal::Port(port, error))?;
@@ -38,8 +40,14 @@ pub async fn run(
     let (db, is_new) = Db::open(database).await?;
     let (shops, lifecycle) = (Shops { db: db.clone() }, Arc::<Lifecycle>::default());
     let token = AdminToken::new(token.as_deref());
-    let app =
-        http::router(shops.clone(), sessions, metrics.clone(), token.clone(), lifecycle.clone());
+    let app = http::router(
+        shops.clone(),
+        sessions,
+        metrics.clone(),
+        token.clone(),
+        lifecycle.clone(),
+        audit_share,
+    );
     // Only the page answers during the warm-up. Requests for data wait for its end.
     let (signal, to_stop) = (stop_signal()?, lifecycle.clone());
     let stopped = signal.map(move |()| to_stop.stop());
@@ -48,6 +56,7 @@ pub async fn run(
         if let Err(error) = prepare(&shops, is_new).await {
             tracing::warn!(%error, "starting with cold caches");
         }
+        start_profiles();
         lifecycle.finish_warm_up(&db);
         greet(address, token.printed());
         tokio::join!(
@@ -76,6 +85,13 @@ async fn prepare(shops: &Shops, is_new: bool) -> Result<()> {
     let report = seawall::warm(1..=WARM_SHOPS, |id| shops.get(id)).rate(2_000).await;
     tracing::info!(shops = count, warmed = report.done - report.failed, "ready");
     Ok(())
+}
+
+/// A cache samples its calls only once it has been asked for its profile.
+fn start_profiles() {
+    for cache in seawall::caches().iter().filter(|cache| !lab::owns(cache)) {
+        let _empty = cache.profile();
+    }
 }
 
 /// A rebuild forgets deleted shops. One is due at once where Redis has lost the filter.
@@ -133,12 +149,4 @@ fn greet(address: SocketAddr, new_token: Option<&str>) {
 Admin token: {}",
         new_token.unwrap_or("the one that you set")
     );
-}
-
-/// Where the environment names no namespace, the shop's entries are under `cache`.
-fn config() -> std::result::Result<seawall::Config, seawall::InitError> {
-    let config = seawall::Config::from_env()?;
-    let namespace = std::env::var("SEAWALL_NAMESPACE").unwrap_or_default();
-    let is_blank = namespace.trim().trim_matches(['"', '\'']).is_empty();
-    Ok(if is_blank { config.namespace("cache") } else { config })
 }

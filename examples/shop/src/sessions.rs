@@ -28,6 +28,8 @@ impl Sessions {
             .hash_key()
             // Guessed tokens must not fill Redis.
             .null_ttl(Duration::ZERO)
+            // There is no other copy to compare with.
+            .audit(false)
             .capacity(100_000);
         Ok(Self { by_token: by_token.build()? })
     }

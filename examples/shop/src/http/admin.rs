@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
-use seawall::NamedCache;
+use seawall::{NamedCache, Profile};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::SemaphorePermit;
@@ -72,6 +72,11 @@ pub async fn explain(
     Ok(Json(json!({ "text": explanation.to_string(), "explanation": explanation })))
 }
 
+/// Not in `/status`, which anyone may read: hot keys are what other people have asked for.
+pub async fn profile(Path(name): Path<String>) -> Result<Json<Profile>> {
+    Ok(Json(seawall::cache(&name)?.profile()))
+}
+
 pub async fn set_enabled(
     State(app): App,
     Path(name): Path<String>,
@@ -89,7 +94,7 @@ pub async fn set_enabled(
 #[derive(Deserialize)]
 pub struct Order {
     drill: Drill,
-    defended: bool,
+    defended: Option<bool>,
 }
 
 pub async fn drill(State(app): App, Body(order): Body<Order>) -> Result<Json<Outcome>> {
@@ -97,6 +102,7 @@ pub async fn drill(State(app): App, Body(order): Body<Order>) -> Result<Json<Out
         .drill
         .try_acquire()
         .map_err(|_| Error::Conflict("another drill is running; try again when it has ended"))?;
+    order.drill.check_ready(app.audit_share)?;
     let probe = Probe::new(&app.shops.db, app.drill_calls.clone());
     let outcome = app.lifecycle.unless_stopping(order.drill.run(&probe, order.defended)).await;
     outcome.map_err(|_| Error::Spoiled("the shop is stopping"))?.map(Json)

@@ -33,6 +33,7 @@ struct Service {
     metrics: PrometheusHandle,
     admin_token: AdminToken,
     lifecycle: Arc<Lifecycle>,
+    audit_share: f64,
     /// Differs after a restart.
     run: Uuid,
     /// Requests for data. A drill's calls are not among them, nor its queries among the database's.
@@ -50,6 +51,7 @@ pub fn router(
     metrics: PrometheusHandle,
     admin_token: AdminToken,
     lifecycle: Arc<Lifecycle>,
+    audit_share: f64,
 ) -> Router {
     let service = Arc::new(Service {
         shops,
@@ -57,6 +59,7 @@ pub fn router(
         metrics,
         admin_token,
         lifecycle,
+        audit_share,
         run: Uuid::new_v4(),
         requests: AtomicU64::new(0),
         drill_calls: Arc::default(),
@@ -69,6 +72,7 @@ pub fn router(
         .route("/shops/{id}/refresh", post(admin::refresh))
         .route("/caches/{name}/clear", post(admin::clear))
         .route("/caches/{name}/explain", get(admin::explain))
+        .route("/caches/{name}/profile", get(admin::profile))
         .route("/caches/{name}/enabled", put(admin::set_enabled))
         .route("/drills", post(admin::drill))
         .route_layer(when_warm())

@@ -7,14 +7,17 @@ use axum::routing::get;
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const POLICY: &str = "default-src 'self'; frame-ancestors 'none'";
 
-const FILES: [(&str, &str, &str); 11] = [
+const FILES: [(&str, &str, &str); 14] = [
     ("/", "text/html; charset=utf-8", include_str!("../page/index.html")),
     ("/page/style.css", "text/css; charset=utf-8", include_str!("../page/style.css")),
     ("/page.js", SCRIPT, include_str!("../page/main.js")),
     ("/page/api.js", SCRIPT, include_str!("../page/api.js")),
     ("/page/caches.js", SCRIPT, include_str!("../page/caches.js")),
     ("/page/drills.js", SCRIPT, include_str!("../page/drills.js")),
+    ("/page/experiments.js", SCRIPT, include_str!("../page/experiments.js")),
+    ("/page/health.js", SCRIPT, include_str!("../page/health.js")),
     ("/page/lookup.js", SCRIPT, include_str!("../page/lookup.js")),
+    ("/page/profile.js", SCRIPT, include_str!("../page/profile.js")),
     ("/page/text.js", SCRIPT, include_str!("../page/text.js")),
     ("/page/token.js", SCRIPT, include_str!("../page/token.js")),
     ("/page/traffic.js", SCRIPT, include_str!("../page/traffic.js")),

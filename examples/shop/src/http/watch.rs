@@ -26,7 +26,10 @@ pub async fn status(State(app): App) -> Json<Value> {
     let is_any_on = caches.iter().any(NamedCache::is_enabled);
     let needs_switch = |it: &NamedCache| is_any_on && !it.is_enabled();
     let shown = caches.iter().filter(|it| !lab::owns(it) || is_used(it) || needs_switch(it));
-    let can_run = |drill: &Drill| app.drill.available_permits() > 0 && drill.check_ready().is_ok();
+    let can_run = |drill: &Drill| {
+        app.drill.available_permits() > 0 && drill.check_ready(app.audit_share).is_ok()
+    };
+    let budget = seawall::budget();
     Json(json!({
         "run": app.run.to_string(),
         "is_warm": warm_up_queries.is_some(),
@@ -37,6 +40,8 @@ pub async fn status(State(app): App) -> Json<Value> {
         "is_token_printed": app.admin_token.printed().is_some(),
         "queries": queries,
         "warm_up_queries": warm_up_queries.unwrap_or(queries),
+        "audit_share": app.audit_share,
+        "budget": { "bytes": budget.bytes, "max_bytes": budget.max_bytes },
         "caches": shown.map(|cache| describe(cache, &app.lifecycle)).collect::<Vec<_>>(),
     }))
 }
@@ -65,6 +70,9 @@ fn describe(cache: &NamedCache, lifecycle: &Lifecycle) -> Value {
         "hit_ratio": hits as f64 / (hits + misses).max(1) as f64,
         "loads": stats.loads,
         "entries": stats.entries,
+        "bytes": stats.bytes,
+        "audited": stats.audited,
+        "audit_mismatches": stats.audit_mismatches,
     })
 }
 

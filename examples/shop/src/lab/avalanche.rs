@@ -45,6 +45,7 @@ pub async fn mass_expiry(probe: &Probe, defended: bool, keys: i64) -> Result<()>
     name = "shop.lab.avalanche.jittered",
     ttl = "8s",
     jitter = "4s",
+    audit = false,
     skip(probe),
     handle = jittered_cache,
 )]
@@ -56,6 +57,7 @@ pub async fn jittered(probe: Probe, id: i64) -> Result<Option<Shop>> {
     name = "shop.lab.avalanche.even",
     ttl = "8s",
     jitter = "0s",
+    audit = false,
     skip(probe),
     handle = even_cache,
 )]

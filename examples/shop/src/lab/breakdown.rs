@@ -13,6 +13,8 @@ use crate::model::Shop;
     name = "shop.lab.breakdown.plain",
     ttl = "1h",
     capacity = 30_000,
+    // The queries of an audit would count as the failure's. So it is with the other drills' caches.
+    audit = false,
     skip(probe),
     handle = cache,
 )]

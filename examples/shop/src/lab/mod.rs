@@ -1,5 +1,5 @@
 //! Each failure, set off against the shop's database with and without its defence. The page's
-//! buttons run three of them at a smaller size. The lab only reads the database.
+//! buttons run three of them at a smaller size, and one of their own. None changes the database.
 
 mod avalanche;
 mod breakdown;
@@ -9,6 +9,7 @@ mod probe;
 #[cfg(feature = "redis")]
 mod redis;
 mod report;
+mod silent_write;
 mod simulated;
 
 use std::path::Path;

@@ -18,6 +18,7 @@ pub const ABSENT: i64 = 1_000_000_000;
     ttl = "1h",
     capacity = 30_000,
     bloom(capacity = 30_000, error_rate = 0.01),
+    audit = false,
     skip(probe),
     handle = cache,
 )]

@@ -107,10 +107,14 @@ impl Probe {
         Ok(shops?.into_iter().map(|shop| (shop.id, shop)).collect())
     }
 
+    pub fn count_call(&self) {
+        self.calls.fetch_add(1, Relaxed);
+    }
+
     pub async fn call<T>(&self, call: impl Future<Output = Result<T>>) -> Option<T> {
         let started = std::time::Instant::now();
         let outcome = call.await.ok();
-        self.calls.fetch_add(1, Relaxed);
+        self.count_call();
         let mut tally = self.tally.lock();
         tally.latencies.push(started.elapsed());
         tally.failed_calls += u64::from(outcome.is_none());

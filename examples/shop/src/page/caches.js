@@ -1,6 +1,6 @@
 // The table of caches. Rows are kept between polls, so that no button is replaced under a click.
 
-import { byId, duration, fromTemplate, number, report, setText } from "./text.js";
+import { byId, bytes, duration, fromTemplate, number, percent, report, setText } from "./text.js";
 import { asAdmin } from "./token.js";
 import { warn } from "./warning.js";
 
@@ -43,11 +43,13 @@ function stateOf(cache) {
 
 function fill(row, cache) {
   const policy = [cache.strategy, `ttl ${duration(cache.ttl_seconds * 1_000)}`, ...cache.defences];
-  const ratio = cache.hits + cache.misses ? `${(100 * cache.hit_ratio).toFixed(1)}%` : "–";
+  const ratio = cache.hits + cache.misses ? percent(cache.hit_ratio) : "–";
   const counts = [number(cache.hits), number(cache.misses), ratio, number(cache.loads), number(cache.entries)];
+  counts.push(bytes(cache.bytes), number(cache.audited), number(cache.audit_mismatches));
   setText(row.querySelector(".state"), stateOf(cache));
   setText(row.querySelector(".policy"), (cache.is_for_drills ? "For the drills: " : "") + policy.join(", "));
   row.querySelectorAll("[data-label]").forEach((cell, index) => setText(cell, counts[index]));
+  row.querySelector("[data-label=Mismatches]").classList.toggle("alarm", cache.audit_mismatches > 0);
   const toggle = row.querySelector(".switch");
   toggle.value = cache.enabled ? "off" : "on";
   toggle.ariaLabel = `Switch ${toggle.value} ${cache.name}`;

@@ -1,70 +1,33 @@
 // Runs each drill without its defence and with it, and shows the two runs on one scale.
 
-import { byId, count, duration, fromTemplate, number, reveal, setText } from "./text.js";
-import { asAdmin } from "./token.js";
+import { DRILLS } from "./experiments.js";
+import { byId, duration, fromTemplate, number, reveal, setText } from "./text.js";
 
 const MOST_BARS = 36;
 const BAR_WIDTHS_MS = [1, 2, 5, 10, 20, 50, 100, 250, 500, 1_000, 2_000];
 // So that one query shows beside a thousand.
 const LOWEST_BAR = 4;
 
-const ALL_QUERIES = {
-  name: "queries",
-  of: (run) => run.queries,
-  unit: (value) => (value === 1 ? "query" : "queries"),
-  details: (run) => `from ${count(run.calls, "call")}`,
+const DOUBTS = {
+  was_paused: "The shop paused during this drill, so run it again.",
+  lacked_room: "Entries were evicted during this drill, so run it again with a larger SEAWALL_MAX_BYTES.",
 };
-const PEAK = {
-  name: "peak",
-  of: (run) => run.peak_per_second,
-  unit: () => "peak queries a second",
-  details: (run) => `${count(run.queries, "query", "queries")} in the first ${duration(run.duration_ms)}`,
-};
-
-const DRILLS = [
-  {
-    name: "stampede",
-    title: "Stampede (breakdown)",
-    story: "One entry expires while 2,000 callers want it, and its query takes 20 ms. With single flight, one caller loads it for all.",
-    defence: "single flight",
-    figure: ALL_QUERIES,
-  },
-  {
-    name: "scan",
-    title: "Absent ids (penetration)",
-    story: "5,000 ids are asked for, and none exists. A Bloom filter turns nearly all of them away.",
-    defence: "a Bloom filter",
-    figure: ALL_QUERIES,
-  },
-  {
-    name: "mass_expiry",
-    title: "Mass expiry (avalanche)",
-    story: "1,000 entries are stored together, to last 8 s. Jitter takes up to 4 s off each. This takes 20 s.",
-    defence: "jitter",
-    figure: PEAK,
-  },
-];
 
 let running = null;
 // The messages of drills that could not start, which go once they can: `{ message, at }` by name.
 const refusals = new Map();
 
-function bars(run, widthMs, places) {
-  const heights = Array(places).fill(0);
-  for (const [ms, queries] of run.timeline) heights[Math.min(places - 1, Math.floor(ms / widthMs))] += queries;
-  return heights;
-}
-
 // Draws the runs that there are so far. Returns the words for their scale.
 function draw(drill, panels, runs) {
   const longest = Math.max(1, ...runs.map((run) => run.duration_ms));
   const widthMs = BAR_WIDTHS_MS.find((width) => width * MOST_BARS >= longest) ?? BAR_WIDTHS_MS.at(-1);
-  const places = Math.ceil(longest / widthMs);
-  const heights = runs.map((run) => bars(run, widthMs, places));
+  const [places, { chart }] = [Math.floor(longest / widthMs) + 1, drill.figure];
+  const starts = Array.from({ length: places }, (_, place) => place * widthMs);
+  const heights = runs.map((run) => starts.map((from) => chart.height(run, from, from + widthMs)));
   const top = Math.max(1, ...heights.flat());
-  const bar = (queries, place) => {
-    const height = Math.max(LOWEST_BAR, (100 * queries) / top);
-    return queries ? `M${(100 * place) / places} 100v${-height}h${85 / places}v${height}z` : "";
+  const bar = (value, place) => {
+    const height = Math.max(LOWEST_BAR, (100 * value) / top);
+    return value ? `M${(100 * place) / places} 100v${-height}h${85 / places}v${height}z` : "";
   };
   panels.forEach((panel, index) => {
     const [run, part] = [runs[index], (selector) => panel.querySelector(selector)];
@@ -75,30 +38,18 @@ function draw(drill, panels, runs) {
     setText(part(".axis :first-child"), run ? "0" : "");
     setText(part(".axis :last-child"), run ? duration(places * widthMs) : "");
     part("path").setAttribute("d", run ? heights[index].map(bar).join("") : "");
-    const tallest = run && `at most ${number(Math.max(...heights[index]))} in ${duration(widthMs)}`;
-    part("svg").ariaLabel = `Queries over time: ${tallest ?? "no result yet"}`;
+    const tallest = run && `at most ${chart.words(Math.max(...heights[index]), widthMs)}`;
+    part("svg").ariaLabel = `${chart.title}: ${tallest ?? "no result yet"}`;
   });
-  return `The tallest bar is ${count(top, "query", "queries")} in ${duration(widthMs)}.`;
+  return `The tallest bar is ${chart.words(top, widthMs)}.`;
 }
 
 // Shows a whole result, the first half of one, or none.
 function show(drill, card, runs) {
   const scale = draw(drill, card.querySelectorAll("figure"), runs);
-  const [from, to] = runs.map(drill.figure.of);
-  const change = `The ${drill.figure.name} went from ${number(from)} to ${number(to)}.`;
-  const doubt = runs.some((run) => run.was_paused) ? " The shop paused during this drill, so run it again." : "";
-  setText(card.querySelector(".summary"), runs.length === 2 ? `${change} ${scale}${doubt}` : "");
-}
-
-async function compare(drill, card) {
-  const runs = [];
-  for (const defended of [false, true]) {
-    setText(card.querySelector(".message"), `Running ${defended ? "with" : "without"} ${drill.defence}…`);
-    const body = { drill: drill.name, defended };
-    runs.push(await asAdmin("/drills", { method: "POST", body, timeoutMs: 60_000 }));
-    show(drill, card, runs);
-  }
-  return runs;
+  const doubts = Object.keys(DOUBTS).filter((doubt) => runs.some((run) => run[doubt]));
+  const sentences = runs.length < 2 ? [] : [drill.figure.verdict(...runs), scale, ...doubts.map((it) => DOUBTS[it])];
+  setText(card.querySelector(".summary"), sentences.join(" "));
 }
 
 function refuse(drill, message, text) {
@@ -153,12 +104,15 @@ export function setUpDrills() {
       } else {
         setRunning(drill);
         try {
-          result = await compare(drill, card);
+          result = await drill.run(drill, (runs, next) => {
+            if (runs.length > 0) show(drill, card, runs);
+            setText(message, next);
+          });
           setText(message, "");
         } catch (error) {
-          show(drill, card, result);
           tellFailure(drill, message, error, result.length > 0);
         }
+        show(drill, card, result);
         setRunning(null);
       }
       if (message.textContent) reveal(message, button);

@@ -3,7 +3,9 @@
 import { request } from "./page/api.js";
 import { drawCaches } from "./page/caches.js";
 import { dropOldRefusals, setUpDrills } from "./page/drills.js";
+import { drawAudit, drawBudget } from "./page/health.js";
 import { forgetLookup, setUpLookup } from "./page/lookup.js";
+import { keepProfiling, offerProfiles } from "./page/profile.js";
 import { byId, clearProblems, setText, timeOfDay } from "./page/text.js";
 import { checkToken, setTokenSource, setUpToken } from "./page/token.js";
 import { breakLine, drawTraffic, forgetTraffic } from "./page/traffic.js";
@@ -40,7 +42,10 @@ function show(status, askedAt) {
   setText(byId("notice"), noticeFor(status));
   dropOldRefusals(status.ready_drills, askedAt);
   drawTraffic(status);
+  drawAudit(status);
+  drawBudget(status);
   drawCaches(status.caches);
+  offerProfiles(status.caches);
 }
 
 function showSilence() {
@@ -61,4 +66,5 @@ async function poll() {
 setUpToken();
 setUpDrills();
 setUpLookup();
+keepProfiling();
 poll();

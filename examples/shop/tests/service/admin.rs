@@ -21,6 +21,7 @@ fn every_admin_route_needs_the_token() {
         ("GET /admin/audit", ""),
         ("POST /admin/shops/1/refresh", r#"{"reason": "a test"}"#),
         ("GET /admin/caches/shop/explain?key=1", ""),
+        ("GET /admin/caches/shop/profile", ""),
         ("POST /admin/caches/shop/clear", ""),
         ("PUT /admin/caches/open/enabled", "false"),
         ("POST /admin/drills", r#"{"drill": "scan", "defended": true}"#),
@@ -83,9 +84,9 @@ fn a_key_is_explained_by_its_parts() {
 }
 
 #[test]
-fn a_drill_runs_alone_and_tells_of_a_pause() {
+fn a_drill_runs_alone_and_tells_of_a_pause_and_of_evictions() {
     let folder = tempdir().unwrap();
-    let shop = Shop::start(folder.path(), MEMORY);
+    let shop = Shop::start(folder.path(), &[MEMORY[0], ("SEAWALL_MAX_BYTES", "192KiB")]);
     std::thread::scope(|threads| {
         let drill = threads.spawn(|| shop.send("POST /admin/drills", MASS_EXPIRY));
         wait_for("the drill", || shop.get("/status")["drill_calls"] != 0);
@@ -101,7 +102,7 @@ fn a_drill_runs_alone_and_tells_of_a_pause() {
         std::thread::sleep(Duration::from_secs(1));
         shop.signal("CONT");
         let (_, run) = drill.join().unwrap();
-        assert_eq!(run["was_paused"], true);
+        assert_eq!([&run["was_paused"], &run["lacked_room"]], [true, true]);
         let counts = run["timeline"].as_array().unwrap().iter().map(|it| it[1].as_u64().unwrap());
         assert_eq!((&run["calls"], &run["queries"]), (&20_000.into(), &counts.sum::<u64>().into()));
     });

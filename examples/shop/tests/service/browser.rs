@@ -105,6 +105,12 @@ impl Browser {
         top >= 0.0 && bottom.floor() <= self.evaluate("innerHeight").as_f64().unwrap()
     }
 
+    /// How many reach beyond the window's right edge.
+    pub fn overflowing_elements(&mut self) -> Value {
+        let is_beyond = "it.getBoundingClientRect().right > document.documentElement.clientWidth";
+        self.ask("body", &format!("[...it.querySelectorAll('*')].filter(it => {is_beyond}).length"))
+    }
+
     /// With the mouse, so it misses an element that is hidden or covered.
     pub fn click_times(&mut self, selector: &str, times: u32) {
         self.ask(selector, "it.scrollIntoView({ block: 'center' })");

@@ -1,5 +1,6 @@
 //! What a person sees on the page, in a real browser.
 
+mod insight;
 mod mishaps;
 
 use serde_json::json;
@@ -7,7 +8,7 @@ use tempfile::{TempDir, tempdir};
 use test_servers::{Server, free_port};
 
 use crate::browser::Browser;
-use crate::process::{MEMORY, Shop, command};
+use crate::process::{DEFAULT_AUDIT, MEMORY, Shop, command};
 
 const SHOP_ROW: &str = "[data-name=shop]";
 
@@ -70,7 +71,9 @@ fn assert_side_by_side(browser: &mut Browser, drill: &str) {
 
 #[test]
 fn each_drill_keeps_both_results_on_one_scale() {
-    let (_shop, mut browser, _folder) = start();
+    let folder = tempdir().unwrap();
+    let shop = Shop::start(folder.path(), &[MEMORY[0], DEFAULT_AUDIT]);
+    let mut browser = open(&link(&shop));
     browser.photograph("new");
     browser.click_times("#mass_expiry button", 2);
     assert_eq!(browser.text("#mass_expiry .message"), "Running without jitter…");
@@ -93,6 +96,20 @@ fn each_drill_keeps_both_results_on_one_scale() {
             browser.ask(&format!("#{drill} .{side} path"), "it.getBBox().height").as_f64().unwrap()
         });
         assert!(without == 100.0 && 0.0 < with && with < 100.0, "{drill}: {without} and {with}");
+    }
+    // The audit is on, and has added no query to those.
+    let status = shop.get("/status");
+    let caches = status["caches"].as_array().unwrap();
+    assert!(
+        status["audit_share"] == 0.01 && caches.iter().all(|it| it["audited"] == 0),
+        "{status}"
+    );
+
+    // Only for the picture. The fourth drill has a quicker test of its own.
+    if std::env::var_os("SCREENSHOTS").is_some() {
+        browser.resize(980, 965);
+        browser.click("#silent_write button");
+        figures(&mut browser, "silent_write");
     }
     browser.evaluate("scrollTo(0, 0)");
     browser.photograph("shop");
@@ -276,9 +293,7 @@ fn it_works_in_a_narrow_window_from_the_keyboard() {
     assert_eq!(focused(&mut browser), "Switch on shop");
     browser.photograph("narrow-caches");
 
-    let overflowing = "[...it.querySelectorAll('*')]
-        .filter(it => it.getBoundingClientRect().right > document.documentElement.clientWidth).length";
-    assert_eq!(browser.ask("body", overflowing), 0);
+    assert_eq!(browser.overflowing_elements(), 0);
     let [name, button] = [".name", ".switch"].map(|it| browser.bounds(&format!("{SHOP_ROW} {it}")));
     assert!(name[1] >= 0.0 && button[3] <= 844.0, "{name:?} {button:?}");
 }

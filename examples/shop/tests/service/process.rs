@@ -8,11 +8,18 @@ use serde_json::Value;
 use ureq::Agent;
 use ureq::http::Request;
 
+/// A blank variable is an unset one.
+pub const DEFAULT_AUDIT: (&str, &str) = ("SEAWALL_AUDIT", "");
 pub const MEMORY: &[(&str, &str)] = &[("SEAWALL_BACKEND", "memory")];
 
+/// The audit is off unless `variables` set it, since its queries come at random.
 pub fn command(folder: &Path, variables: &[(&str, &str)]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_shop"));
-    command.current_dir(folder).env_clear().envs(variables.iter().copied());
+    command
+        .current_dir(folder)
+        .env_clear()
+        .env("SEAWALL_AUDIT", "off")
+        .envs(variables.iter().copied());
     command
 }
 

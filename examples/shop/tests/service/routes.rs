@@ -7,7 +7,8 @@ use crate::process::{MEMORY, Shop};
 
 fn every_read_follows_every_write(variables: &[(&str, &str)]) {
     let folder = tempdir().unwrap();
-    let shop = Shop::start(folder.path(), variables);
+    let audit = [("SEAWALL_AUDIT", "100%")];
+    let shop = Shop::start(folder.path(), &[variables, &audit].concat());
     let read_all = |id: u32| {
         let of_shop =
             ["", "/open", "/coupons", "/delivery-area"].map(|it| format!("/shops/{id}{it}"));
@@ -48,6 +49,12 @@ fn every_read_follows_every_write(variables: &[(&str, &str)]) {
     assert_eq!(shop.send("DELETE /shops/25001", "").0, 404);
 
     composed_reads_follow_too(&shop);
+
+    let caches = shop.get("/status")["caches"].take();
+    let total = |field| -> u64 {
+        caches.as_array().unwrap().iter().map(|it| it[field].as_u64().unwrap()).sum()
+    };
+    assert!(total("audited") > 0 && total("audit_mismatches") == 0, "{caches}");
 }
 
 fn composed_reads_follow_too(shop: &Shop) {
@@ -134,6 +141,8 @@ fn bad_input_is_refused_with_its_cause() {
         ("PUT /shops/1", r#"{"type_id": 99}"#, 400, "`type_id`"),
         ("PUT /shops/1", r#"{"id": 2}"#, 400, "`id`"),
         ("PUT /shops/1", &" ".repeat(17_000), 413, "16384 bytes"),
+        ("POST /admin/drills", r#"{"drill": "scan"}"#, 400, "`defended`"),
+        ("GET /admin/caches/typo/profile", "", 404, "cache"),
         ("PUT /shops/77777", "{}", 404, "shop"),
     ] {
         let (answered, error) = shop.send(line, body);

@@ -3,7 +3,7 @@
 use test_servers::wait_for;
 
 use super::{SHOP_ROW, Site, figures, link, open};
-use crate::process::{Shop, execute};
+use crate::process::{DEFAULT_AUDIT, Shop, execute};
 
 const SESAME: (&str, &str) = ("SHOP_ADMIN_TOKEN", "sesame");
 
@@ -52,7 +52,7 @@ fn a_token_that_was_set_is_asked_for_beside_the_button_on_a_phone() {
     browser.evaluate("document.documentElement.style.scrollPadding = 0");
     let (clear, row_message) = (format!("{SHOP_ROW} .clear"), format!("{SHOP_ROW} output"));
     for (button, message) in [
-        ("#mass_expiry button", "#mass_expiry .message"),
+        ("#silent_write button", "#silent_write .message"),
         ("#explain", "#explanation"),
         (&clear, &row_message),
     ] {
@@ -79,7 +79,7 @@ fn a_drill_that_is_cut_short_says_so_and_leaves_the_last_result() {
     const HIDE: &str = "ALTER TABLE shops RENAME TO hidden";
     const RESTORE: &str = "ALTER TABLE hidden RENAME TO shops";
     let site = Site::new();
-    let shop = site.start(&[SESAME]);
+    let shop = site.start(&[SESAME, DEFAULT_AUDIT]);
     let mut browser = open(&format!("{}/#token=sesame", shop.url));
     let calls = |shop: &Shop| shop.get("/status")["drill_calls"].as_u64().unwrap();
     browser.click("#stampede button");
@@ -90,7 +90,7 @@ fn a_drill_that_is_cut_short_says_so_and_leaves_the_last_result() {
     browser.click("#mass_expiry button");
     wait_for("the drill", || calls(&shop) > before);
     execute(site.folder.path(), HIDE);
-    for drill in ["mass_expiry", "scan", "stampede"] {
+    for drill in ["mass_expiry", "scan", "stampede", "silent_write"] {
         if drill != "mass_expiry" {
             browser.click(&format!("#{drill} button"));
         }
