@@ -108,17 +108,17 @@ fn a_drill_that_is_cut_short_says_so_and_leaves_the_last_result() {
             return send(path, options);
         }",
     );
-    browser.click("#scan button");
-    browser.text_with("#scan .without", "5,000 queries");
+    browser.click("#stampede button");
+    browser.text_with("#stampede .message", "Running with single flight");
+    assert_eq!(browser.text("#stampede .with strong"), "–");
     drop(shop);
     browser.evaluate("release()");
-    let told = browser.text_with("#scan .message", "The shop did not answer");
-    assert!(told.contains("cut short"), "{told}");
+    let told = browser.text_with("#stampede .message", "The shop did not answer");
+    assert!(told.contains("cut short. The figures are from the run before"), "{told}");
     let _shop = site.start(&[SESAME]);
     browser.text_with("#notice", "The shop has restarted");
     browser.text_with("#token-state", "Accepted");
-    assert_eq!(browser.text("#scan .message"), told);
-    assert_eq!(browser.text("#scan .without strong"), "–");
+    assert_eq!(browser.text("#stampede .message"), told);
     assert_eq!(figures(&mut browser, "stampede"), result);
     browser.photograph("cut-short");
 }
