@@ -1,5 +1,6 @@
 //! A shop directory behind Seawall. `reads.rs` and `writes.rs` are the part to copy.
 
+mod admin_token;
 mod audit;
 mod db;
 mod error;
@@ -12,6 +13,7 @@ mod ratings;
 mod reads;
 mod serve;
 mod sessions;
+mod settings;
 mod writes;
 
 use std::path::PathBuf;

@@ -10,12 +10,14 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 use tokio::time::Instant;
 
+use crate::admin_token::AdminToken;
 use crate::db::Db;
 use crate::error::{Fatal, Result};
 use crate::lifecycle::Lifecycle;
 use crate::reads::Shops;
 use crate::sessions::Sessions;
-use crate::{http, outbox};
+use crate::settings::Settings;
+use crate::{http, lab, outbox};
 
 const WARM_SHOPS: i64 = 200;
 const LOAD_SECONDS: [f64; 7] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.0, 10.0];
@@ -28,7 +30,8 @@ pub async fn run(
 ) -> std::result::Result<(), Fatal> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let metrics = PrometheusBuilder::new().set_buckets(&LOAD_SECONDS)?.install_recorder()?;
-    seawall::init(config()?).await?;
+    let Settings { config, audit_share } = Settings::from_env()?;
+    seawall::init(config).await?;
     let sessions = Sessions::new(session_idle)?;
     let listener = TcpListener::bind(("127.0.0.1", port)).await;
     let listener = listener.map_err(|error| Fatal::Port(port, error))?;
@@ -36,10 +39,15 @@ pub async fn run(
 
     let (db, is_new) = Db::open(database).await?;
     let (shops, lifecycle) = (Shops { db: db.clone() }, Arc::<Lifecycle>::default());
-    let token = token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
-    let shown = token.is_none().then(|| uuid::Uuid::new_v4().simple().to_string());
-    let token = token.or(shown.clone()).unwrap_or_default();
-    let app = http::router(shops.clone(), sessions, metrics.clone(), token, lifecycle.clone());
+    let token = AdminToken::new(token.as_deref());
+    let app = http::router(
+        shops.clone(),
+        sessions,
+        metrics.clone(),
+        token.clone(),
+        lifecycle.clone(),
+        audit_share,
+    );
     // Only the page answers during the warm-up. Requests for data wait for its end.
     let (signal, to_stop) = (stop_signal()?, lifecycle.clone());
     let stopped = signal.map(move |()| to_stop.stop());
@@ -48,8 +56,9 @@ pub async fn run(
         if let Err(error) = prepare(&shops, is_new).await {
             tracing::warn!(%error, "starting with cold caches");
         }
+        start_profiles();
         lifecycle.finish_warm_up(&db);
-        greet(address, shown);
+        greet(address, token.printed());
         tokio::join!(
             outbox::keep_draining(db),
             keep_filter_built(shops),
@@ -76,6 +85,13 @@ async fn prepare(shops: &Shops, is_new: bool) -> Result<()> {
     let report = seawall::warm(1..=WARM_SHOPS, |id| shops.get(id)).rate(2_000).await;
     tracing::info!(shops = count, warmed = report.done - report.failed, "ready");
     Ok(())
+}
+
+/// A cache samples its calls only once it has been asked for its profile.
+fn start_profiles() {
+    for cache in seawall::caches().iter().filter(|cache| !lab::owns(cache)) {
+        let _empty = cache.profile();
+    }
 }
 
 /// A rebuild forgets deleted shops. One is due at once where Redis has lost the filter.
@@ -118,8 +134,8 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
 
-fn greet(address: SocketAddr, new_token: Option<String>) {
-    let fragment = new_token.as_ref().map(|token| format!("#token={token}")).unwrap_or_default();
+fn greet(address: SocketAddr, new_token: Option<&str>) {
+    let fragment = new_token.map(|token| format!("#token={token}")).unwrap_or_default();
     println!(
         "Listening on http://{address}
 
@@ -131,14 +147,6 @@ fn greet(address: SocketAddr, new_token: Option<String>) {
   curl http://{address}/metrics
 
 Admin token: {}",
-        new_token.as_deref().unwrap_or("the one that you set")
+        new_token.unwrap_or("the one that you set")
     );
-}
-
-/// Where the environment names no namespace, the shop's entries are under `cache`.
-fn config() -> std::result::Result<seawall::Config, seawall::InitError> {
-    let config = seawall::Config::from_env()?;
-    let namespace = std::env::var("SEAWALL_NAMESPACE").unwrap_or_default();
-    let is_blank = namespace.trim().trim_matches(['"', '\'']).is_empty();
-    Ok(if is_blank { config.namespace("cache") } else { config })
 }

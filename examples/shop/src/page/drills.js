@@ -1,97 +1,78 @@
 // Runs each drill without its defence and with it, and shows the two runs on one scale.
 
-import { byId, count, duration, fromTemplate, number, report, setText } from "./text.js";
-import { asAdmin } from "./token.js";
+import { DRILLS } from "./experiments.js";
+import { byId, duration, fromTemplate, number, reveal, setText } from "./text.js";
 
 const MOST_BARS = 36;
 const BAR_WIDTHS_MS = [1, 2, 5, 10, 20, 50, 100, 250, 500, 1_000, 2_000];
 // So that one query shows beside a thousand.
 const LOWEST_BAR = 4;
 
-const ALL_QUERIES = {
-  name: "queries",
-  of: (run) => run.queries,
-  unit: (value) => (value === 1 ? "query" : "queries"),
-  details: (run) => `from ${count(run.calls, "call")}`,
+const DOUBTS = {
+  was_paused: "The shop paused during this drill, so run it again.",
+  lacked_room: "Entries were evicted during this drill, so run it again with a larger SEAWALL_MAX_BYTES.",
 };
-const PEAK = {
-  name: "peak",
-  of: (run) => run.peak_per_second,
-  unit: () => "peak queries a second",
-  details: (run) => `${count(run.queries, "query", "queries")} in the first ${duration(run.duration_ms)}`,
-};
-
-const DRILLS = [
-  {
-    name: "stampede",
-    title: "Stampede (breakdown)",
-    story: "One entry expires while 2,000 callers want it, and its query takes 20 ms. With single flight, one caller loads it for all.",
-    defence: "single flight",
-    figure: ALL_QUERIES,
-  },
-  {
-    name: "scan",
-    title: "Absent ids (penetration)",
-    story: "5,000 ids are asked for, and none exists. A Bloom filter turns nearly all of them away.",
-    defence: "a Bloom filter",
-    figure: ALL_QUERIES,
-  },
-  {
-    name: "mass_expiry",
-    title: "Mass expiry (avalanche)",
-    story: "1,000 entries are stored together, to last 8 s. Jitter takes up to 4 s off each. This takes 20 s.",
-    defence: "jitter",
-    figure: PEAK,
-  },
-];
 
 let running = null;
-
-function bars(run, widthMs, places) {
-  const heights = Array(places).fill(0);
-  for (const [ms, queries] of run.timeline) heights[Math.min(places - 1, Math.floor(ms / widthMs))] += queries;
-  return heights;
-}
+// The messages of drills that could not start, which go once they can: `{ message, at }` by name.
+const refusals = new Map();
 
 // Draws the runs that there are so far. Returns the words for their scale.
 function draw(drill, panels, runs) {
   const longest = Math.max(1, ...runs.map((run) => run.duration_ms));
   const widthMs = BAR_WIDTHS_MS.find((width) => width * MOST_BARS >= longest) ?? BAR_WIDTHS_MS.at(-1);
-  const places = Math.ceil(longest / widthMs);
-  const heights = runs.map((run) => bars(run, widthMs, places));
+  const [places, { chart }] = [Math.floor(longest / widthMs) + 1, drill.figure];
+  const starts = Array.from({ length: places }, (_, place) => place * widthMs);
+  const heights = runs.map((run) => starts.map((from) => chart.height(run, from, from + widthMs)));
   const top = Math.max(1, ...heights.flat());
-  const bar = (queries, place) => {
-    const height = Math.max(LOWEST_BAR, (100 * queries) / top);
-    return queries ? `M${(100 * place) / places} 100v${-height}h${85 / places}v${height}z` : "";
+  const bar = (value, place) => {
+    const height = Math.max(LOWEST_BAR, (100 * value) / top);
+    return value ? `M${(100 * place) / places} 100v${-height}h${85 / places}v${height}z` : "";
   };
   panels.forEach((panel, index) => {
     const [run, part] = [runs[index], (selector) => panel.querySelector(selector)];
     const value = run && drill.figure.of(run);
-    const failed = run?.failed_calls ? `; ${number(run.failed_calls)} failed` : "";
     setText(part("strong"), run ? number(value) : "–");
     setText(part(".unit"), drill.figure.unit(value));
-    setText(part(".details"), run ? drill.figure.details(run) + failed : "No result yet");
+    setText(part(".details"), run ? drill.figure.details(run) : "No result yet");
     setText(part(".axis :first-child"), run ? "0" : "");
     setText(part(".axis :last-child"), run ? duration(places * widthMs) : "");
     part("path").setAttribute("d", run ? heights[index].map(bar).join("") : "");
-    const tallest = run && `at most ${number(Math.max(...heights[index]))} in ${duration(widthMs)}`;
-    part("svg").ariaLabel = `Queries over time: ${tallest ?? "no result yet"}`;
+    const tallest = run && `at most ${chart.words(Math.max(...heights[index]), widthMs)}`;
+    part("svg").ariaLabel = `${chart.title}: ${tallest ?? "no result yet"}`;
   });
-  return `The tallest bar is ${count(top, "query", "queries")} in ${duration(widthMs)}.`;
+  return `The tallest bar is ${chart.words(top, widthMs)}.`;
 }
 
-async function compare(drill, panels, output) {
-  const runs = [];
-  for (const defended of [false, true]) {
-    setText(output, `Running ${defended ? "with" : "without"} ${drill.defence}…`);
-    const body = { drill: drill.name, defended };
-    runs.push(await asAdmin("/drills", { method: "POST", body, timeoutMs: 60_000 }));
-    draw(drill, panels, runs);
+// Shows a whole result, the first half of one, or none.
+function show(drill, card, runs) {
+  const scale = draw(drill, card.querySelectorAll("figure"), runs);
+  const doubts = Object.keys(DOUBTS).filter((doubt) => runs.some((run) => run[doubt]));
+  const sentences = runs.length < 2 ? [] : [drill.figure.verdict(...runs), scale, ...doubts.map((it) => DOUBTS[it])];
+  setText(card.querySelector(".summary"), sentences.join(" "));
+}
+
+function refuse(drill, message, text) {
+  setText(message, text, true);
+  refusals.set(drill.name, { message, at: performance.now() });
+}
+
+// `ready` names the drills that could start, as the shop saw it after `askedAt`.
+export function dropOldRefusals(ready, askedAt) {
+  for (const [name, { message, at }] of refusals) {
+    if (running || at > askedAt || !ready.includes(name)) continue;
+    setText(message, "");
+    refusals.delete(name);
   }
-  const [from, to] = runs.map(drill.figure.of);
-  const change = `${drill.figure.name} went from ${number(from)} to ${number(to)}`;
-  const doubt = runs.some((run) => run.was_paused) ? " The shop paused during this drill, so run it again." : "";
-  return `The ${change}. ${draw(drill, panels, runs)}${doubt}`;
+}
+
+function tellFailure(drill, message, error, hasOlderResult) {
+  if (error.status === 409) return refuse(drill, message, error.message);
+  const isCutShort = error.status === null || error.status >= 500;
+  const silence = error.status === null ? " This drill was cut short." : "";
+  const older = isCutShort && hasOlderResult ? " The figures are from the run before." : "";
+  setText(message, error.message + silence + older, true);
+  message.classList.toggle("lasting", isCutShort);
 }
 
 // Not `disabled`, which would take the keyboard's focus away.
@@ -103,28 +84,38 @@ function setRunning(drill) {
 export function setUpDrills() {
   for (const drill of DRILLS) {
     const card = fromTemplate("drill").firstElementChild;
-    const [button, output, waiting] = ["button", "output", ".waiting"].map((it) => card.querySelector(it));
-    const panels = [...card.querySelectorAll("figure")];
+    const [button, message] = ["button", ".message"].map((it) => card.querySelector(it));
+    let result = [];
     card.id = drill.name;
     setText(card.querySelector("h3"), drill.title);
     setText(card.querySelector(".story"), drill.story);
-    panels.forEach((panel, index) => {
+    card.querySelectorAll("figure").forEach((panel, index) => {
       panel.append(fromTemplate("run"));
       setText(panel.querySelector("figcaption"), `${["Without", "With"][index]} ${drill.defence}`);
     });
-    draw(drill, panels, []);
+    show(drill, card, result);
     button.ariaLabel = `Run: ${drill.title}`;
     button.onclick = async () => {
       if (running === drill) return;
+      refusals.delete(drill.name);
+      message.classList.remove("lasting");
       if (running) {
-        waiting.hidden = false;
-        return;
+        refuse(drill, message, "Another drill is running.");
+      } else {
+        setRunning(drill);
+        try {
+          result = await drill.run(drill, (runs, next) => {
+            if (runs.length > 0) show(drill, card, runs);
+            setText(message, next);
+          });
+          setText(message, "");
+        } catch (error) {
+          tellFailure(drill, message, error, result.length > 0);
+        }
+        show(drill, card, result);
+        setRunning(null);
       }
-      setRunning(drill);
-      draw(drill, panels, []);
-      await report(output, () => compare(drill, panels, output));
-      setRunning(null);
-      for (const hint of byId("drills").querySelectorAll(".waiting")) hint.hidden = true;
+      if (message.textContent) reveal(message, button);
     };
     byId("drills").append(card);
   }
