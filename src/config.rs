@@ -150,6 +150,11 @@ impl Config {
         self
     }
 
+    /// The share that [`audit`](Self::audit) or its variable has set.
+    pub fn audit_share(&self) -> f64 {
+        self.settings.audit_share
+    }
+
     /// How long the audit waits for the invalidation of an entry that differs. Make it longer than any
     /// process's `again_after`. It is `SEAWALL_AUDIT_GRACE`. The default is 3 s.
     pub fn audit_grace(mut self, grace: Duration) -> Self {

@@ -22,13 +22,18 @@ const KEPT_PART: u64 = 8;
 /// A store frees this much more than it must, so that the next few need not.
 const MOST_SPARE_BYTES: u64 = 64 << 10;
 
+/// Entries count one such part more than they take. As values of different sizes come and go, the
+/// allocator is left with gaps that it can neither fill nor give back. The benchmark `budget` shows them.
+const GAPS_PART: u64 = 4;
+
 /// How much memory the local tiers of all caches may take together, and how much they take.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Budget {
     /// `Config::max_bytes`, or its default.
     pub max_bytes: u64,
-    /// What counts against that now. It is up to 3% more than the caches' own `bytes`.
+    /// What counts against that now: the caches' own `bytes`, and a quarter more for the gaps that they
+    /// leave in the heap.
     pub bytes: u64,
 }
 
@@ -61,6 +66,8 @@ pub(crate) trait Member: Send + Sync {
 
 pub(crate) struct SharedBudget {
     pub max_bytes: u64,
+    /// The part of that which may be reserved.
+    for_entries: u64,
     reserved: AtomicU64,
     clock: Clock,
     ranking: Mutex<Ranking>,
@@ -90,11 +97,24 @@ struct Holder {
 
 impl SharedBudget {
     pub fn new(max_bytes: u64, clock: Clock) -> Arc<Self> {
-        Arc::new(Self { max_bytes, reserved: AtomicU64::new(0), clock, ranking: Mutex::default() })
+        let for_entries = max_bytes / (GAPS_PART + 1) * GAPS_PART;
+        Arc::new(Self {
+            max_bytes,
+            for_entries,
+            reserved: AtomicU64::new(0),
+            clock,
+            ranking: Mutex::default(),
+        })
     }
 
     pub fn read(&self) -> Budget {
-        Budget { max_bytes: self.max_bytes, bytes: self.reserved.load(Relaxed) }
+        let reserved = self.reserved.load(Relaxed);
+        Budget { max_bytes: self.max_bytes, bytes: reserved + reserved / GAPS_PART }
+    }
+
+    /// The most that one tier's entries could take.
+    pub fn for_entries(&self) -> u64 {
+        self.for_entries
     }
 
     pub fn join(&self, member: Weak<dyn Member>) {
@@ -114,7 +134,7 @@ impl SharedBudget {
     /// Call it after a store, under no lock, since it drops values.
     #[inline]
     pub fn enforce(&self) {
-        if self.reserved.load(Relaxed) > self.max_bytes {
+        if self.reserved.load(Relaxed) > self.for_entries {
             self.make_room();
         }
     }
@@ -122,7 +142,7 @@ impl SharedBudget {
     #[cold]
     fn make_room(&self) {
         let spare = (self.max_bytes / 256).min(MOST_SPARE_BYTES);
-        while let excess @ 1.. = self.reserved.load(Relaxed).saturating_sub(self.max_bytes) {
+        while let excess @ 1.. = self.reserved.load(Relaxed).saturating_sub(self.for_entries) {
             let Some((member, bytes)) = self.take_turn(excess + spare) else { return };
             if let Some(member) = member.upgrade() {
                 member.give_up(bytes);

@@ -40,7 +40,7 @@ async fn caches_at_their_default_capacity_stay_within_it_together() {
     async fn lines(id: u64) -> Arc<Vec<String>> {
         Arc::new(vec![id.to_string().repeat(300); 100])
     }
-    let _guard = with_budget(4 * MIB).await;
+    let _guard = with_budget(5 * MIB).await;
     for id in 100..500 {
         page(id).await;
         lines(id).await;
@@ -51,13 +51,13 @@ async fn caches_at_their_default_capacity_stay_within_it_together() {
     assert!(pages.entries.abs_diff(lists.entries) <= 3, "with no hits, they share it evenly");
     assert_eq!(pages.evictions, 400 - pages.entries);
     let budget = seawall::budget();
-    assert_eq!(budget.max_bytes, 4 * MIB);
-    assert!((pages.bytes + lists.bytes..=4 * MIB).contains(&budget.bytes), "{budget:?}");
+    assert_eq!(budget.max_bytes, 5 * MIB);
+    assert!(((pages.bytes + lists.bytes) * 5 / 4..=5 * MIB).contains(&budget.bytes), "{budget:?}");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_large_cold_cache_does_not_push_out_a_small_hot_one() {
-    let _guard = with_budget(4 * MIB).await;
+    let _guard = with_budget(5 * MIB).await;
     let (hot, cold) = (roomy(), roomy());
     for key in (0..5).flat_map(|_| 0..2_000) {
         call(&hot, key, KIB).await;
@@ -73,7 +73,7 @@ async fn a_large_cold_cache_does_not_push_out_a_small_hot_one() {
 
 #[tokio::test(start_paused = true)]
 async fn room_moves_to_a_new_cache_once_the_old_one_has_cooled() {
-    let _guard = with_budget(2 * MIB).await;
+    let _guard = with_budget(2_560 * KIB).await;
     let (old, new) = (roomy(), roomy());
     for key in (0..20).flat_map(|_| 0..200) {
         call(&old, key, 10 * KIB).await;
@@ -229,6 +229,7 @@ async fn threads_that_store_and_invalidate_leave_the_books_right() {
     };
     futures_util::future::try_join_all((0..4).map(work)).await.unwrap();
     let held: u64 = caches.iter().map(|cache| cache.stats().bytes).sum();
-    assert!((held..=MIB.min(held + held / 32)).contains(&seawall::budget().bytes));
+    let with_gaps = held * 5 / 4;
+    assert!((with_gaps..=MIB.min(with_gaps + with_gaps / 31)).contains(&seawall::budget().bytes));
     assert!(caches.iter().all(|cache| cache.stats().evictions > 0));
 }

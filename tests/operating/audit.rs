@@ -58,7 +58,9 @@ async fn a_mismatch_is_logged_after_the_grace_and_without_a_value() {
     );
     let text = logs.text();
     let line = text.lines().find(|line| line.contains("ERROR")).unwrap();
-    for part in ["cache=\"audited\"", "get\"", "key=\"7\"", "age_ms=630", "dependencies=\"cache:#tag:"] {
+    for part in
+        ["cache=\"audited\"", "get\"", "key=\"7\"", "age_ms=630", "dependencies=\"cache:#tag:"]
+    {
         assert!(line.contains(part), "{part} is not in {line}");
     }
     assert!(!text.contains("private"), "{text}");
@@ -200,8 +202,8 @@ async fn a_stale_value_and_one_that_was_put_are_not_audited() {
     async fn session(_id: u64) -> Option<String> {
         None
     }
-    #[cached(name = "greeting", ttl = "1h")]
-    async fn greeting(id: u64) -> Option<String> {
+    #[cached(name = "welcome", ttl = "1h")]
+    async fn welcome(id: u64) -> Option<String> {
         session(id).await
     }
     let (_guard, db) = auditing(1.0).await;
@@ -210,8 +212,8 @@ async fn a_stale_value_and_one_that_was_put_are_not_audited() {
     advance(secs(2)).await;
     assert_eq!(stale(&db).await, row("old"));
     sessions().put(&1, Some("Ann".to_owned())).await.unwrap();
-    keep_calling(async || assert_eq!(greeting(1).await.as_deref(), Some("Ann"))).await;
-    assert_eq!(["stale", "session", "greeting"].map(counts), [(false, 0), (false, 0), (true, 0)]);
+    keep_calling(async || assert_eq!(welcome(1).await.as_deref(), Some("Ann"))).await;
+    assert_eq!(["stale", "session", "welcome"].map(counts), [(false, 0), (false, 0), (true, 0)]);
 }
 
 #[tokio::test(start_paused = true)]

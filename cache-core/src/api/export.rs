@@ -123,7 +123,7 @@ pub fn publish_metrics() {
     let budget = process.budget.read();
     for (name, help, bytes) in [
         ("seawall_budget_max_bytes", "The most memory for all local tiers.", budget.max_bytes),
-        ("seawall_budget_used_bytes", "The memory that all local tiers take.", budget.bytes),
+        ("seawall_budget_used_bytes", "What all local tiers count against that.", budget.bytes),
     ] {
         describe_gauge!(name, metrics::Unit::Bytes, help);
         gauge!(name).set(bytes as f64);

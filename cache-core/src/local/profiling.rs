@@ -47,7 +47,8 @@ impl<O, E: Eviction> Tier<O, E> {
             let weight = [capacity.values, capacity.absences];
             return Room { weight, entries: capacity.expected_entries() };
         }
-        let growth = if is_squeezed { 1.0 } else { budget.max_bytes as f64 / bytes as f64 };
+        let growth =
+            if is_squeezed { 1.0 } else { self.budget.for_entries() as f64 / bytes as f64 };
         let values = capacity.values.min((weight as f64 * growth) as u64);
         let entries = (len as f64 * values as f64 / weight as f64) as u64;
         Room { weight: [values, capacity.absences], entries }

@@ -13,24 +13,17 @@ pub struct Settings {
 impl Settings {
     pub fn from_env() -> Result<Self, InitError> {
         let mut config = Config::from_env()?;
-        if variable("SEAWALL_NAMESPACE").is_none() {
+        if is_unset("SEAWALL_NAMESPACE") {
             config = config.namespace("cache");
         }
-        Ok(match variable("SEAWALL_AUDIT") {
-            Some(text) => Self { config, audit_share: share(text.trim()) },
-            None => Self { config: config.audit(AUDIT_SHARE), audit_share: AUDIT_SHARE },
-        })
+        if is_unset("SEAWALL_AUDIT") {
+            config = config.audit(AUDIT_SHARE);
+        }
+        Ok(Self { audit_share: config.audit_share(), config })
     }
 }
 
 /// As for Seawall, a blank one is unset.
-fn variable(name: &str) -> Option<String> {
-    let text = std::env::var(name).ok()?;
-    Some(text.trim().trim_matches(['"', '\'']).to_owned()).filter(|text| !text.is_empty())
-}
-
-/// `Config::from_env` has accepted the text, so what is no number is `off`.
-fn share(text: &str) -> f64 {
-    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
-    number.trim().parse().map_or(0.0, |number: f64| number / whole)
+fn is_unset(name: &str) -> bool {
+    std::env::var(name).unwrap_or_default().trim().trim_matches(['"', '\'']).is_empty()
 }
