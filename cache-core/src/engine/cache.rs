@@ -35,6 +35,8 @@ pub(crate) struct Engine {
     pub task_locals: TaskLocals,
     /// False where a hit must hash its key, or find its partition.
     pub has_plain_keys: bool,
+    /// The same, and false too while hits are sampled.
+    pub has_plain_hits: std::sync::atomic::AtomicBool,
     /// Set where keys leave the process only as digests.
     pub(super) digests: Option<Digests>,
     pub lifetimes: Lifetimes,
@@ -107,9 +109,11 @@ impl Engine {
             && !lacks_init
             && (!in_backend || settings.mode == Mode::Tiered);
         let task_locals = process.task_locals.lock().clone();
+        let has_plain_keys = !policy.hash_key && task_locals.is_empty();
         let engine = Arc::new(Self {
             policy: policy.clone(),
-            has_plain_keys: !policy.hash_key && task_locals.is_empty(),
+            has_plain_keys,
+            has_plain_hits: (has_plain_keys && !local.sampler.is_on()).into(),
             task_locals,
             digests: (is_shared && *hides_keys && !policy.hash_key).then(Digests::default),
             keys: KeyFormat { limit: settings.max_key_bytes, is_hashed: policy.hash_key },

@@ -93,6 +93,7 @@ impl Engine {
             self.process.budget.join(Arc::downgrade(&self.local) as _);
             Sweeper::start(&self.local, &self.process.env)
         });
+        self.local.weigh(entry);
         if !self.local.fits(entry) {
             let message = "a value is heavier than the whole local tier, or takes over half of the \
                            process's `max_bytes`, and is not kept in memory";

@@ -1,6 +1,7 @@
 //! What `profile` returns, and how it is worked out from a cache's counts and samples.
 
 use std::fmt::{self, Display, Formatter};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use serde::{Serialize, Serializer};
@@ -68,6 +69,7 @@ fn in_milliseconds<S: Serializer>(span: &Duration, serializer: S) -> Result<S::O
 pub(crate) fn profile(engine: &Engine) -> Profile {
     let before = engine.profiled_since.get_or_init(|| {
         engine.local.start_profile(engine.policy.strategy.plan().reloads_in_background);
+        engine.has_plain_hits.store(false, Relaxed);
         let (stats, endings) = (engine.stats(), engine.local.endings());
         Box::new(Baseline { time: engine.clock().now(), stats, endings })
     });

@@ -177,16 +177,14 @@ impl<O, E: Eviction> Slot<'_, '_, O, E> {
         self.shard.data().find(self.hash as u32, |entry| entry.key() == key.as_ref())
     }
 
-    /// Stores a new entry in place of its key's old one. One that can't fit only removes that.
+    /// Stores a new entry, which has been weighed, in place of its key's old one. One that can't fit only removes that.
     #[inline]
     pub fn store(&mut self, key: &Key, entry: Arc<Entry>) {
         let Tier { orders, inbox, .. } = self.tier;
-        let Some((weight, bytes)) = self.tier.weigh(&entry) else {
+        if !self.tier.fits(&entry) {
             self.removed.push(entry);
             return self.remove_if(key, |_| true);
-        };
-        entry.meta.weight.store(weight.try_into().unwrap_or(u32::MAX), Relaxed);
-        entry.meta.bytes.store(bytes.try_into().unwrap_or(u32::MAX), Relaxed);
+        }
         let kind = kind(&entry);
         let deadline = deadline_of(&entry);
         let dependencies = entry.validity().dependencies.clone();

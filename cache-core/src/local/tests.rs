@@ -48,6 +48,7 @@ fn until(second: u64) -> Meta {
 fn store_entry<E: Eviction>(tier: &Tier<E>, entry: &Arc<Entry>) -> usize {
     let key = entry.key().to_key();
     let before = tier.len();
+    tier.weigh(entry);
     tier.overwrite(&key, |slot| slot.store(&key, Arc::clone(entry)));
     before + usize::from(tier.get(&key).is_some()) - tier.len()
 }
@@ -58,7 +59,7 @@ fn store<E: Eviction>(tier: &Tier<E>, key: u64, meta: Meta) -> usize {
 
 fn read<E: Eviction>(tier: &Tier<E>, key: u64) -> bool {
     let key = Key::Number(key);
-    tier.read(key.as_ref(), |entry| entry.open::<u64>(key.as_ref()).map(drop)).is_some()
+    tier.read(key.as_ref(), false, |entry| entry.open::<u64>(key.as_ref()).map(drop)).is_some()
 }
 
 /// Reads a key as a cache would, and tells whether that was a hit.

@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use cache_policy::Policy;
 use foldhash::quality::SeedableRandomState;
@@ -138,6 +138,7 @@ impl<O, E: Eviction> Tier<O, E> {
     pub fn read<V>(
         &self,
         key: KeyRef<'_>,
+        may_sample: bool,
         clone_value: impl FnOnce(&Entry) -> Option<V>,
     ) -> Option<V> {
         let hash = self.hash(key);
@@ -158,7 +159,8 @@ impl<O, E: Eviction> Tier<O, E> {
         let mut value = None;
         if let Some((bucket, entry)) = found {
             value = clone_value(entry);
-            if self.sampler.is_on()
+            if may_sample
+                && self.sampler.is_on()
                 && value.is_some()
                 && self.sampler.diverts(&view.until_sample, hash, entry)
             {
@@ -208,18 +210,19 @@ impl<O, E: Eviction> Tier<O, E> {
         self.lock(hash).private().flights.has(hash, key)
     }
 
+    /// Adds to a new entry's bytes and weight what it would take here. Call it once, before the store.
+    #[inline]
+    pub fn weigh(&self, entry: &Entry) {
+        let (weight, bytes) = self.capacity.weigh(entry, E::BYTES_PER_ENTRY);
+        entry.meta.weight.store(weight.try_into().unwrap_or(u32::MAX), Relaxed);
+        entry.meta.bytes.store(bytes.try_into().unwrap_or(u32::MAX), Relaxed);
+    }
+
     /// Whether the entry is light enough to be stored at all.
     #[inline]
     pub fn fits(&self, entry: &Entry) -> bool {
-        self.weigh(entry).is_some()
-    }
-
-    /// The weight and the bytes of an entry that is not stored yet, unless it is too heavy.
-    #[inline]
-    pub(super) fn weigh(&self, entry: &Entry) -> Option<(u64, u64)> {
-        let (weight, bytes) = self.capacity.weigh(entry, E::BYTES_PER_ENTRY);
-        let fits = weight <= self.capacity.for_kind_of(entry) && bytes <= self.budget.max_bytes / 2;
-        fits.then_some((weight, bytes))
+        entry.meta.weight() <= self.capacity.for_kind_of(entry)
+            && entry.meta.bytes() <= self.budget.max_bytes / 2
     }
 
     /// The entries that `is_wanted` picks.

@@ -4,6 +4,7 @@
 
 use std::cell::Cell;
 use std::hash::Hash;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::Serialize;
 
@@ -27,17 +28,50 @@ where
     V: Cacheable,
     Q: Serialize + Hash + ?Sized,
 {
-    let digest = || digester.digest(key, engine.keys).value();
-    if !engine.has_plain_keys {
-        return hit_by_owned_key(engine, encoded.insert(engine.keys.encode(key).ok()?), &digest);
+    match engine.has_plain_hits.load(Relaxed) {
+        true => hit_by_plain_key::<V, Q, false>(engine, digester, key, encoded),
+        false => look_up_otherwise(engine, digester, key, encoded),
     }
+}
+
+/// Apart, so that the usual hit pays nothing for sampling or for keys that need more work.
+#[inline(never)]
+fn look_up_otherwise<V, Q>(
+    engine: &Engine,
+    digester: &Digester,
+    key: &Q,
+    encoded: &mut Option<Key>,
+) -> Option<V>
+where
+    V: Cacheable,
+    Q: Serialize + Hash + ?Sized,
+{
+    if engine.has_plain_keys {
+        return hit_by_plain_key::<V, Q, true>(engine, digester, key, encoded);
+    }
+    let digest = || digester.digest(key, engine.keys).value();
+    hit_by_owned_key(engine, encoded.insert(engine.keys.encode(key).ok()?), &digest)
+}
+
+#[inline(always)]
+fn hit_by_plain_key<V, Q, const MAY_SAMPLE: bool>(
+    engine: &Engine,
+    digester: &Digester,
+    key: &Q,
+    encoded: &mut Option<Key>,
+) -> Option<V>
+where
+    V: Cacheable,
+    Q: Serialize + Hash + ?Sized,
+{
+    let digest = || digester.digest(key, engine.keys).value();
     let encoded = Cell::from_mut(encoded);
     let found = with_key(
         key,
         engine.keys.limit,
         #[inline(always)]
         |key| {
-            let value = hit(engine, key, digest);
+            let value = hit::<V, MAY_SAMPLE>(engine, key, digest);
             if value.is_none() {
                 encoded.set(Some(key.to_key()));
             }
@@ -53,11 +87,11 @@ fn hit_by_owned_key<V: Cacheable>(
     key: &Key,
     digest: &dyn Fn() -> Option<u64>,
 ) -> Option<V> {
-    hit(engine, engine.task_locals.partition(key.clone()).ok()?.as_ref(), digest)
+    hit::<V, true>(engine, engine.task_locals.partition(key.clone()).ok()?.as_ref(), digest)
 }
 
 #[inline(always)]
-fn hit<V: Cacheable>(
+fn hit<V: Cacheable, const MAY_SAMPLE: bool>(
     engine: &Engine,
     key: KeyRef<'_>,
     digest: impl Fn() -> Option<u64>,
@@ -67,6 +101,7 @@ fn hit<V: Cacheable>(
     }
     let value = engine.local.read(
         key,
+        MAY_SAMPLE,
         #[inline(always)]
         |entry| {
             let (value, validity) = entry.open::<V>(key)?;

@@ -1,4 +1,4 @@
-//! Picks the calls that the audit and the profile look at. While both are off, a hit reads one flag.
+//! Picks the calls that the audit and the profile look at.
 
 mod curve;
 mod hot_keys;
