@@ -138,7 +138,7 @@ impl<O, E: Eviction> Tier<O, E> {
     pub fn read<V>(
         &self,
         key: KeyRef<'_>,
-        may_sample: bool,
+        is_sampled: bool,
         clone_value: impl FnOnce(&Entry) -> Option<V>,
     ) -> Option<V> {
         let hash = self.hash(key);
@@ -159,8 +159,7 @@ impl<O, E: Eviction> Tier<O, E> {
         let mut value = None;
         if let Some((bucket, entry)) = found {
             value = clone_value(entry);
-            if may_sample
-                && self.sampler.is_on()
+            if is_sampled
                 && value.is_some()
                 && self.sampler.diverts(&view.until_sample, hash, entry)
             {

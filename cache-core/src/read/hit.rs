@@ -15,9 +15,8 @@ use crate::engine::Engine;
 use crate::hooks::Cacheable;
 use crate::key::{Digester, FunctionId, Key, KeyRef, with_key};
 
-/// After a miss, the key is in `encoded` unless it is unusable. This is kept out of line, so that
-/// functions of the same types share it and it has registers of its own.
-#[inline(never)]
+/// After a miss, the key is in `encoded` unless it is unusable.
+#[inline(always)]
 pub(crate) fn look_up<V, Q>(
     engine: &Engine,
     digester: &Digester,
@@ -29,14 +28,15 @@ where
     Q: Serialize + Hash + ?Sized,
 {
     match engine.has_plain_hits.load(Relaxed) {
-        true => hit_by_plain_key::<V, Q, false>(engine, digester, key, encoded),
-        false => look_up_otherwise(engine, digester, key, encoded),
+        true => look_up_with::<V, Q, true>(engine, digester, key, encoded),
+        false => look_up_with::<V, Q, false>(engine, digester, key, encoded),
     }
 }
 
-/// Apart, so that the usual hit pays nothing for sampling or for keys that need more work.
+/// It is compiled twice, so that a plain hit pays nothing for sampling. It is kept out of line, so that
+/// functions of the same types share it and it has registers of its own.
 #[inline(never)]
-fn look_up_otherwise<V, Q>(
+fn look_up_with<V, Q, const IS_PLAIN: bool>(
     engine: &Engine,
     digester: &Digester,
     key: &Q,
@@ -46,32 +46,17 @@ where
     V: Cacheable,
     Q: Serialize + Hash + ?Sized,
 {
-    if engine.has_plain_keys {
-        return hit_by_plain_key::<V, Q, true>(engine, digester, key, encoded);
+    let digest = || digester.digest(key, engine.keys).value();
+    if !IS_PLAIN && !engine.has_plain_keys {
+        return hit_by_owned_key(engine, encoded.insert(engine.keys.encode(key).ok()?), &digest);
     }
-    let digest = || digester.digest(key, engine.keys).value();
-    hit_by_owned_key(engine, encoded.insert(engine.keys.encode(key).ok()?), &digest)
-}
-
-#[inline(always)]
-fn hit_by_plain_key<V, Q, const MAY_SAMPLE: bool>(
-    engine: &Engine,
-    digester: &Digester,
-    key: &Q,
-    encoded: &mut Option<Key>,
-) -> Option<V>
-where
-    V: Cacheable,
-    Q: Serialize + Hash + ?Sized,
-{
-    let digest = || digester.digest(key, engine.keys).value();
     let encoded = Cell::from_mut(encoded);
     let found = with_key(
         key,
         engine.keys.limit,
         #[inline(always)]
         |key| {
-            let value = hit::<V, MAY_SAMPLE>(engine, key, digest);
+            let value = hit(engine, key, !IS_PLAIN, digest);
             if value.is_none() {
                 encoded.set(Some(key.to_key()));
             }
@@ -87,13 +72,15 @@ fn hit_by_owned_key<V: Cacheable>(
     key: &Key,
     digest: &dyn Fn() -> Option<u64>,
 ) -> Option<V> {
-    hit::<V, true>(engine, engine.task_locals.partition(key.clone()).ok()?.as_ref(), digest)
+    let key = engine.task_locals.partition(key.clone()).ok()?;
+    hit(engine, key.as_ref(), engine.local.sampler.is_on(), digest)
 }
 
 #[inline(always)]
-fn hit<V: Cacheable, const MAY_SAMPLE: bool>(
+fn hit<V: Cacheable>(
     engine: &Engine,
     key: KeyRef<'_>,
+    is_sampled: bool,
     digest: impl Fn() -> Option<u64>,
 ) -> Option<V> {
     if !context::is_plain() {
@@ -101,7 +88,7 @@ fn hit<V: Cacheable, const MAY_SAMPLE: bool>(
     }
     let value = engine.local.read(
         key,
-        MAY_SAMPLE,
+        is_sampled,
         #[inline(always)]
         |entry| {
             let (value, validity) = entry.open::<V>(key)?;
