@@ -7,30 +7,28 @@ use super::eviction::Eviction;
 use super::sampling::Room;
 use super::tier::Tier;
 use crate::entry::Entry;
-use crate::key::Key;
 
 impl<O, E: Eviction> Tier<O, E> {
     pub fn start_profile(&self, serves_stale: bool) {
-        let entries = self.entries(|_| true).into_iter().map(|it| (self.hash(it.key()), it));
-        self.sampler.start_profile(self.room(), serves_stale, entries);
+        self.sampler.start_profile(self.room(), serves_stale);
+        self.offer_entries_to_profile();
         // They were drawn for the audit alone, and may be long.
         self.shards.all_views().for_each(|view| view.until_sample.store(0, Relaxed));
     }
 
-    /// For each call that has left the fast path.
-    #[inline]
-    pub fn note_call(&self, key: &Key) {
-        if self.sampler.is_on() {
-            self.sampler.note_call(key.as_ref(), || self.hash(key.as_ref()));
-        }
+    fn offer_entries_to_profile(&self) {
+        self.entries(|_| true).iter().for_each(|entry| self.sampler.take_in(entry, false));
     }
 
     /// Call it after each store, under no lock.
     #[inline]
     pub fn after_store(&self, entry: &Entry) {
         self.budget.enforce();
-        if self.sampler.is_on() {
-            self.sampler.note_store(self.hash(entry.key()), entry, || self.room());
+        if self.sampler.is_profiling() {
+            self.sampler.take_in(entry, !entry.meta.is_put());
+            if self.sampler.follow_room(|| self.room()) {
+                self.offer_entries_to_profile();
+            }
         }
     }
 

@@ -36,7 +36,7 @@ impl<O, E: Eviction> Tier<O, E> {
         slot.flights().detach(hash, key);
         write(&mut slot);
         slot.unlock();
-        self.sampler.forget(hash);
+        self.sampler.forget(key);
     }
 
     /// Removes the key's entry if that `should_go`, and leaves its flights alone.

@@ -159,10 +159,7 @@ impl<O, E: Eviction> Tier<O, E> {
         let mut value = None;
         if let Some((bucket, entry)) = found {
             value = clone_value(entry);
-            if is_sampled
-                && value.is_some()
-                && self.sampler.diverts(&view.until_sample, hash, entry)
-            {
+            if is_sampled && value.is_some() && self.sampler.diverts(&view.until_sample, entry) {
                 value = None;
             }
             if value.is_some() {
@@ -201,7 +198,7 @@ impl<O, E: Eviction> Tier<O, E> {
         let shard = self.shard_of(hash);
         self.orders[kind(entry)].note_read(shard, id, entry);
         self.shards.view(shard).uses.increment();
-        self.sampler.note_read(hash, entry);
+        self.sampler.note_read(entry);
     }
 
     pub fn has_flight(&self, key: &Key) -> bool {

@@ -421,7 +421,7 @@ impl<'a> Caller<'a> {
             (_, AnsweredBy::Flight) => (&counts.coalesced, "coalesced"),
         };
         counter.increment();
-        self.query.engine.local.note_call(self.query.key());
+        self.query.engine.local.sampler.note_call(self.query.key());
         report.trace(self.query.key().as_ref(), what);
     }
 
@@ -429,7 +429,7 @@ impl<'a> Caller<'a> {
     pub(super) fn count_miss(&mut self) {
         if !std::mem::replace(&mut self.is_counted, true) {
             self.query.engine.report.counts().misses.increment();
-            self.query.engine.local.note_call(self.query.key());
+            self.query.engine.local.sampler.note_call(self.query.key());
             self.query.engine.report.trace(self.query.key().as_ref(), "miss");
         }
     }

@@ -24,8 +24,7 @@ const FEWEST_ENTRIES: u64 = 128;
 /// After this many uses, half as many keys are sampled.
 const USES_PER_HALVING: u64 = 1 << 16;
 
-/// The bits of a hash that the tier itself doesn't use.
-const BITS_FOR_SAMPLING: u32 = 16;
+const BITS_FOR_SAMPLING: u32 = 32;
 
 /// What the tier may hold.
 #[derive(Clone, Copy)]
@@ -75,7 +74,7 @@ impl<E: Eviction> Curve<E> {
         }
     }
 
-    /// A key is sampled if its hash has none of these bits. The tier uses the lower ones.
+    /// A key is sampled if its hash has none of these bits. A table uses the lower ones.
     pub fn mask(&self) -> u64 {
         !(u64::MAX >> self.halvings)
     }
