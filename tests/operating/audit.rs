@@ -454,3 +454,109 @@ async fn the_first_hit_of_a_cache_is_no_likelier_to_be_audited() {
     }
     assert!(db.queries() <= 52, "{}", db.queries());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_and_its_invalidation_during_the_run_are_no_mismatch() {
+    #[cached(name = "overtaken", ttl = "1h", skip(db), handle = overtaken_cache)]
+    async fn overtaken(db: Db) -> Row {
+        sleep(ms(20)).await;
+        db.read(1).await
+    }
+    let (_guard, db) = auditing(1.0).await;
+    overtaken(db.clone()).await.unwrap();
+    advance(secs(2)).await;
+    overtaken(db.clone()).await.unwrap();
+    let audited = begin(overtaken(db.clone())).await;
+    db.set(1, "new");
+    overtaken_cache().invalidate(&()).await.unwrap();
+    assert_eq!(audited.await.unwrap(), row("old"));
+    keep_calling(async || overtaken(db.clone()).await).await;
+    assert_eq!(counts("overtaken"), (true, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_result_that_lacked_an_input_is_not_judged() {
+    #[cached(name = "forgiving", ttl = "1h", skip(db))]
+    async fn forgiving(db: &Db, id: u64) -> Option<String> {
+        get(db, id).await.unwrap_or_default()
+    }
+    let (_guard, db) = auditing(1.0).await;
+    forgiving(&db, 1).await;
+    db.fail(Some(DbError::Down));
+    keep_calling(async || assert!(forgiving(&db, 1).await.is_some())).await;
+    forgiving(&db, 2).await;
+    db.fail(None);
+    assert_eq!((forgiving(&db, 2).await, counts("forgiving")), (None, (false, 0)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_is_not_held_up_past_its_own_deadline() {
+    #[cached(ttl = "1h", ttl_from = |_| secs(10))]
+    async fn token() -> u64 {
+        sleep(ms(900)).await;
+        7
+    }
+    let _guard = auditing(1.0).await;
+    token().await;
+    advance(ms(9_500)).await;
+    assert_eq!(token().now_or_never(), Some(7));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_with_a_connection_is_not_cancelled() {
+    struct Connection {
+        is_mid_statement: bool,
+    }
+    #[cached(ttl = "1h", skip(conn, time))]
+    async fn query(conn: &mut Connection, time: u64) {
+        conn.is_mid_statement = true;
+        sleep(secs(time)).await;
+        conn.is_mid_statement = false;
+    }
+    let (_guard, began) = (auditing(1.0).await, Instant::now());
+    let mut conn = Connection { is_mid_statement: false };
+    query(&mut conn, 0).await;
+    query(&mut conn, 5).await;
+    assert_eq!((conn.is_mid_statement, began.elapsed()), (false, secs(5)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_origin_whose_breaker_is_open_is_left_alone() {
+    #[cached(ttl = "1h", breaker(min_calls = 1), fallback = |_| Ok(None), skip(db))]
+    async fn guarded(db: &Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    let (_guard, db) = auditing(1.0).await;
+    guarded(&db, 1).await.unwrap();
+    db.fail(Some(DbError::Down));
+    guarded(&db, 2).await.unwrap_err();
+    assert_eq!((guarded(&db, 1).await, db.queries()), (row("old"), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_comes_out_differently_in_a_task_is_not_judged() {
+    tokio::task_local!(static TENANT: u64);
+    fn tenant() -> u64 {
+        TENANT.try_with(|tenant| *tenant).unwrap_or(0)
+    }
+    #[cached(name = "of.task", strategy = "logical_expire", ttl = "1h", key = tenant(), key_type = u64)]
+    async fn of_tenant() -> u64 {
+        tenant()
+    }
+    let _guard = auditing(1.0).await;
+    TENANT.scope(7, keep_calling(async || assert_eq!(of_tenant().await, 7))).await;
+    assert_eq!(counts("of.task"), (false, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_run_in_each_call_needs_three_that_agree() {
+    let (_guard, db) = auditing(1.0).await;
+    let cache = Cache::local().ttl(secs(3600)).build().unwrap();
+    let call = async |text| {
+        db.set(1, text);
+        cache.get_or_load_scoped(&(), || db.read(1)).await.unwrap();
+        sleep(secs(5)).await;
+        cache.stats().audit_mismatches
+    };
+    assert_eq!([call("a").await, call("b").await, call("b").await, call("b").await], [0, 0, 0, 1]);
+}
