@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use seawall::{Cache, cached, cached_batch, invalidates};
 use tokio::time::sleep;
 
-use crate::support::{Db, DbError, Process, Row, ms, row, secs, until};
+use crate::support::{Db, DbError, Process, Row, ms, row, secs, start, until, with_outages};
 use crate::world::World;
 
 suite! { everywhere:
@@ -16,6 +16,22 @@ suite! { everywhere:
 
 suite! { shared:
     an_invalidation_on_its_way_from_another_process_is_no_mismatch,
+}
+
+#[tokio::test(start_paused = true)]
+async fn nor_is_one_that_this_process_cannot_hear() {
+    let (world, db) = (World::new("custom", true).await, &Db::new());
+    let (config, cut) = with_outages(world.config().audit(1.0));
+    let reader = start(config).await;
+    reader.run(plain(db, 1)).await.unwrap();
+    cut.send(true).unwrap();
+    write(db, 1, "new").await;
+    for _ in 0..60 {
+        assert_eq!(reader.run(plain(db, 1)).await, row("old"));
+        sleep(ms(100)).await;
+    }
+    let stats = reader.enter(|| plain_cache().stats());
+    assert_eq!((stats.audited > 0, stats.audit_mismatches), (true, 0));
 }
 
 #[cached(name = "audit.plain", ttl = "1h", skip(db), handle = plain_cache)]

@@ -57,7 +57,7 @@ async fn a_mismatch_is_logged_after_the_grace_and_without_a_value() {
         "with no further call"
     );
     let text = logs.text();
-    let line = text.lines().find(|line| line.contains("ERROR")).unwrap();
+    let line = text.lines().find(|line| line.starts_with("ERROR cache_core::audit")).unwrap();
     for part in
         ["cache=\"audited\"", "get\"", "key=\"7\"", "age_ms=630", "dependencies=\"cache:#tag:"]
     {
