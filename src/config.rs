@@ -37,7 +37,9 @@ impl Config {
     ///
     /// Without the feature `redis`, a `REDIS_URL` is an error unless `SEAWALL_BACKEND` is set too.
     pub fn from_env() -> Result<Self, InitError> {
-        let mut config = Self { settings: Settings::from_env()?, ..Self::new() };
+        let (settings, errors) = Settings::from_env();
+        errors.into_iter().try_for_each(Err)?;
+        let mut config = Self { settings, ..Self::new() };
         config.redis_url = variables::text("REDIS_URL")?;
         if let Some(namespace) = variables::text("SEAWALL_NAMESPACE")? {
             config = config.namespace(namespace);

@@ -27,7 +27,7 @@ const MOST_SPARE_BYTES: u64 = 64 << 10;
 const GAPS_PART: u64 = 4;
 
 /// How much memory the local tiers of all caches may take together, and how much they take.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Budget {
     /// `Config::max_bytes`, or its default.

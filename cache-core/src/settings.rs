@@ -9,6 +9,8 @@ use crate::task_locals::TaskLocals;
 use crate::variables;
 use cache_policy::{is_valid_name, parse_share, parse_size};
 
+const LEAST_MAX_BYTES: u64 = 64 << 10;
+
 /// Where cached values live.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -58,16 +60,34 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// The defaults, with the variables that apply to a program with no backend too.
-    pub fn from_env() -> Result<Self, InitError> {
-        let default = Self::default();
-        let settings = Self {
-            max_bytes: variables::parsed("SEAWALL_MAX_BYTES", parse_size)?,
-            audit_share: variables::parsed("SEAWALL_AUDIT", parse_share)?.unwrap_or(0.0),
-            audit_grace: variables::duration("SEAWALL_AUDIT_GRACE")?.unwrap_or(default.audit_grace),
-            ..default
-        };
-        settings.validate().map(|()| settings)
+    /// The defaults, with the variables that apply to a program with no backend too. One that is
+    /// malformed keeps its default, and gives an error.
+    pub fn from_env() -> (Self, Vec<InitError>) {
+        type Reader = fn(&mut Settings) -> Result<(), InitError>;
+        let readers: [Reader; 3] = [
+            |it| {
+                it.max_bytes = variables::parsed("SEAWALL_MAX_BYTES", parse_bytes)?;
+                Ok(())
+            },
+            |it| {
+                it.audit_share = variables::parsed("SEAWALL_AUDIT", parse_share)?.unwrap_or(0.0);
+                Ok(())
+            },
+            |it| {
+                it.audit_grace =
+                    variables::duration("SEAWALL_AUDIT_GRACE")?.unwrap_or(it.audit_grace);
+                Ok(())
+            },
+        ];
+        let (mut settings, mut errors) = (Self::default(), Vec::new());
+        for read in readers {
+            let mut changed = settings.clone();
+            match read(&mut changed).and_then(|()| changed.validate()) {
+                Ok(()) => settings = changed,
+                Err(error) => errors.push(error),
+            }
+        }
+        (settings, errors)
     }
 
     pub(crate) fn validate(&self) -> Result<(), InitError> {
@@ -83,7 +103,7 @@ impl Settings {
         } else if self.max_key_bytes < 20 {
             let problem = "it must be at least 20, the length of a `u64`";
             ("Config::max_key_bytes", problem.into())
-        } else if self.max_bytes.is_some_and(|bytes| bytes < 64 << 10) {
+        } else if self.max_bytes.is_some_and(|bytes| bytes < LEAST_MAX_BYTES) {
             let problem = "it must be at least 64 KiB; to cache nothing, set SEAWALL_BACKEND=off";
             ("SEAWALL_MAX_BYTES", problem.into())
         } else if !(0.0..=1.0).contains(&self.audit_share) {
@@ -94,5 +114,14 @@ impl Settings {
             return Ok(());
         };
         Err(InitError::Setting { setting, problem })
+    }
+}
+
+/// A number with no unit is taken for bytes, as Kubernetes gives a limit, unless it is too small for that.
+fn parse_bytes(text: &str) -> Result<u64, String> {
+    match text.trim().parse::<u64>() {
+        Ok(bytes @ LEAST_MAX_BYTES..) => Ok(bytes),
+        Ok(number) => Err(format!("this size has no unit; write one as in \"{number}MiB\"")),
+        Err(_) => parse_size(text),
     }
 }

@@ -5,7 +5,7 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     let text = text.trim();
     let unit = text.trim_start_matches(|c: char| !c.is_alphabetic());
     let number = text.strip_suffix(unit).unwrap_or(text).trim();
-    if unit.is_empty() && number.parse::<f64>().is_ok() {
+    if unit.is_empty() && number.parse::<f64>().is_ok_and(|number| number >= 0.0) {
         return Err(format!("this size has no unit; write \"{number}B\" or \"{number}MiB\""));
     }
     parse_size::parse_size(text).map_err(|error| match error {
@@ -46,6 +46,7 @@ mod tests {
             ("", "not a size"),
             ("MiB", "not a size"),
             ("-5MB", "can't be negative"),
+            ("-1", "can't be negative"),
             ("1,5GB", "has a comma"),
             ("64 megs", "`megs` is not a unit"),
             ("99999999999EB", "too large"),

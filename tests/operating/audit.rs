@@ -58,9 +58,7 @@ async fn a_mismatch_is_logged_after_the_grace_and_without_a_value() {
     );
     let text = logs.text();
     let line = text.lines().find(|line| line.starts_with("ERROR cache_core::audit")).unwrap();
-    for part in
-        ["cache=\"audited\"", "get\"", "key=\"7\"", "age_ms=630", "dependencies=\"cache:#tag:"]
-    {
+    for part in ["cache=\"audited\"", "get\"", "key=\"7\"", "age_ms=630", "dependencies=\"tag "] {
         assert!(line.contains(part), "{part} is not in {line}");
     }
     assert!(!text.contains("private"), "{text}");
@@ -341,16 +339,23 @@ async fn settings_that_make_no_sense_are_refused() {
 #[tokio::test]
 async fn the_variables_work_as_people_type_them() {
     if let Ok(expected) = std::env::var("EXPECTED") {
-        return assert!(format!("{:?}", Config::from_env()).contains(&expected));
+        let found = format!("{:?} {:?}", Config::from_env(), seawall::budget());
+        return assert!(found.contains(&expected));
     }
     for (name, value, expected) in [
         ("SEAWALL_AUDIT", "\"0.1 %\"\r\n", "audit: 0.001"),
         ("SEAWALL_AUDIT", "1", "one in a hundred"),
         ("SEAWALL_MAX_BYTES", " 256 mib", "max_bytes: Some(268435456)"),
+        ("SEAWALL_MAX_BYTES", "268435456", "max_bytes: Some(268435456)"),
         ("SEAWALL_MAX_BYTES", "256", "has no unit"),
+        ("SEAWALL_AUDIT", "on", "Budget { max_bytes: 4194304,"),
     ] {
         let mut test = std::process::Command::new(std::env::current_exe().unwrap());
-        test.arg("the_variables_work").envs([(name, value), ("EXPECTED", expected)]);
+        test.arg("the_variables_work").envs([
+            ("SEAWALL_MAX_BYTES", "4MiB"),
+            (name, value),
+            ("EXPECTED", expected),
+        ]);
         let output = test.env("SEAWALL_BACKEND", "memory").output().unwrap().stdout;
         assert!(String::from_utf8(output).unwrap().contains("1 passed"), "{name}={value}");
     }

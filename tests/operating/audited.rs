@@ -59,7 +59,7 @@ async fn planted_mistakes_panic_with_the_function_the_key_and_what_differs() {
     let changed = r#"value: cached "old", but now "new""#;
     for (message, parts) in [
         (messages.0, ["get` served", "key `1`", changed]),
-        (messages.1, ["get` served", "key `2`", "dependencies: cache:#tag:"]),
+        (messages.1, ["get` served", "key `2`", "dependencies: tag "]),
         (messages.2, ["pair` served", "key `3:4`", changed]),
         (messages.3, ["::without_tenant`", "key `5`", r#"cached "a's 5", but now "b's 5""#]),
     ] {

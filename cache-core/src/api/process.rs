@@ -49,7 +49,7 @@ pub fn invalidate_tag<T: Display>(tag: T) -> impl Future<Output = Result<(), Err
 /// The bound on the memory of all caches' local tiers in this process, and how much they take.
 pub fn budget() -> Budget {
     let before_any_use = || {
-        let max_bytes = Settings::from_env().ok().and_then(|settings| settings.max_bytes);
+        let max_bytes = Settings::from_env().0.max_bytes;
         Budget { max_bytes: max_bytes.unwrap_or_else(default_max_bytes), bytes: 0 }
     };
     Process::current_if_started().map_or_else(before_any_use, |process| process.budget.read())

@@ -32,8 +32,8 @@ pub(super) fn unsteady_body(engine: &Engine) {
     if engine.auditor.note_disagreement(engine.clock().now()) {
         tracing::info!(
             cache = &*engine.report.name,
-            "its function gave different results in a row, which is no mismatch; if it reads a clock or \
-             a random number, `audit = false` saves these runs"
+            "its function gave different results in a row, as with a racing write, a clock or a random \
+             number; that is no mismatch, and the audit asks for more agreeing runs for a while"
         );
     }
 }

@@ -18,7 +18,7 @@ use crate::key::{FunctionId, Key};
 use crate::records::{bloom, convert};
 use crate::remote::Client;
 use crate::scope::Cause;
-use crate::secrets::HIDDEN;
+use crate::secrets::{self, HIDDEN};
 use crate::stats::BreakerState;
 
 const OTHER_ARGUMENTS: &str = "it is for other arguments or another function, with the same key";
@@ -309,7 +309,13 @@ fn invalidated_by(cause: Cause) -> String {
 pub(crate) fn list_dependencies(validity: &Validity) -> String {
     let Some(dependencies) = &validity.dependencies else { return String::new() };
     let tags = dependencies.declared_tags().map(|tags| tags.own_sources()).unwrap_or_default();
-    let tags = tags.iter().map(|tag| tag.source.shown());
+    let tags = tags.iter().filter_map(|tag| {
+        let Source { prefix, key } = &tag.source;
+        Some(format!(
+            "tag {}",
+            secrets::shown(prefix, key.as_ref()?.as_ref()).unescaped().escape_debug()
+        ))
+    });
     list(
         &tags.chain(inputs_of(dependencies).into_iter().map(|input| input.key)).collect::<Vec<_>>(),
     )

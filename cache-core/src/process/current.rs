@@ -121,10 +121,9 @@ impl Process {
 
 /// No call can fail, so a variable that is malformed is logged.
 fn settings_without_init() -> Settings {
-    let settings = Settings::from_env();
+    let (settings, errors) = Settings::from_env();
+    errors.iter().for_each(|error| tracing::error!(%error, "a variable is ignored"));
     settings
-        .inspect_err(|error| tracing::error!(%error, "the defaults are used"))
-        .unwrap_or_default()
 }
 
 /// Runs `poll` in a test's process, if its caller was in one.
