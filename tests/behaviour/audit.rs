@@ -12,6 +12,7 @@ use crate::world::World;
 
 suite! { everywhere:
     a_forgotten_invalidation_is_found_and_mended_for_every_kind_of_caller,
+    so_it_is_under_a_task_local_and_for_keys_that_are_digests,
 }
 
 suite! { shared:
@@ -126,6 +127,34 @@ async fn a_forgotten_invalidation_is_found_and_mended_for_every_kind_of_caller(
         assert_eq!(plain_cache().stats().audit_mismatches, 2, "not the batch's other key");
     };
     auditor(world).await.run(scenario).await;
+}
+
+async fn so_it_is_under_a_task_local_and_for_keys_that_are_digests(world: &World, db: &Db) {
+    tokio::task_local!(static ROW: u64);
+    #[cached(name = "audit.hashed", strategy = "logical_expire", ttl = "1h", hash_key, skip(db))]
+    async fn hashed(db: &Db, _email: &str) -> Row {
+        db.read(ROW.get()).await
+    }
+    #[cached(name = "audit.local", ttl = "1h", local_only, skip(db))]
+    async fn local(db: &Db, _email: &str) -> Row {
+        db.read(ROW.get()).await
+    }
+    let audited = |config: seawall::Config| config.audit(1.0).audit_grace(ms(200)).task_local(&ROW);
+    let read = |id| ROW.scope(id, async { [hashed(db, "a@b").await, local(db, "a@b").await] });
+    let scenario = async {
+        assert_eq!(read(1).await, read(2).await);
+        db.set(1, "new");
+        until(async || {
+            sleep(ms(50)).await;
+            assert_eq!(read(2).await, [row("old"), row("old")]);
+            read(1).await == [row("new"), row("new")]
+        })
+        .await;
+        for name in ["audit.hashed", "audit.local"] {
+            assert_eq!(seawall::cache(name).unwrap().stats().audit_mismatches, 1, "{name}");
+        }
+    };
+    world.peer_with(audited).await.run(scenario).await;
 }
 
 async fn an_invalidation_on_its_way_from_another_process_is_no_mismatch(world: &World, db: &Db) {

@@ -4,6 +4,7 @@
 mod world;
 
 mod analysis;
+mod audit;
 mod declared;
 mod format;
 mod installing;
