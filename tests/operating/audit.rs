@@ -565,3 +565,23 @@ async fn one_run_in_each_call_needs_three_that_agree() {
     };
     assert_eq!([call("a").await, call("b").await, call("b").await, call("b").await], [0, 0, 0, 1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn audits_in_tasks_take_turns_and_only_some_wait() {
+    #[cached(name = "turns", strategy = "logical_expire", ttl = "1h", skip(db))]
+    async fn in_task(db: &Db, id: u64) -> Row {
+        db.read(id).await
+    }
+    let (_guard, db) = auditing(1.0).await;
+    for id in 0..100 {
+        in_task(&db, id).await.unwrap();
+    }
+    let gate = db.gate();
+    for id in 0..100 {
+        assert_eq!(in_task(&db, id).now_or_never(), Some(row("old")));
+    }
+    sleep(secs(1)).await;
+    drop(gate);
+    sleep(secs(1)).await;
+    assert_eq!((db.peak(), seawall::cache("turns").unwrap().stats().audited), (1, 33));
+}

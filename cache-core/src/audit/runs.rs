@@ -42,8 +42,17 @@ pub(crate) struct Audit {
     runs: u32,
     /// Whether the body can be run once more after the present run.
     pub can_repeat: bool,
-    /// Whether it is the one audit that the cache may have at a time.
-    has_turn: bool,
+    turn: Turn,
+}
+
+/// A cache runs one audit at a time.
+#[derive(PartialEq)]
+enum Turn {
+    /// It has a place among those that wait in their tasks.
+    Awaited,
+    Held,
+    /// It has ended, or is a test's.
+    Unneeded,
 }
 
 struct Audited {
@@ -62,15 +71,19 @@ enum State {
 }
 
 impl Audit {
-    /// `None` while the cache has another, and outside tokio, where no verdict could follow.
+    /// `None` while the cache has too many others, and outside tokio, where no verdict could follow.
     pub fn begin(hits: Vec<Hit>) -> Option<Box<Self>> {
         let query = &hits.first()?.query;
         let engine = Arc::clone(&query.engine);
         let (began, is_strict) = (engine.clock().now(), engine.process.is_audited_strictly());
         tokio::runtime::Handle::try_current().ok()?;
-        if !is_strict && !engine.auditor.begin(began, engine.policy.load_timeout) {
-            return None;
-        }
+        let turn = match () {
+            () if is_strict => Turn::Unneeded,
+            () if engine.auditor.begin(began, engine.policy.load_timeout) => Turn::Held,
+            // Or of calls that follow each other with no wait, only the first would ever be audited.
+            () if uses_tasks(&engine) && engine.auditor.begin_waiting() => Turn::Awaited,
+            () => return None,
+        };
         let is_endless = is_strict || query.call_key.function().has_connection;
         Some(Box::new(Self {
             engine,
@@ -79,16 +92,13 @@ impl Audit {
             began,
             runs: 0,
             can_repeat: false,
-            has_turn: !is_strict,
+            turn,
         }))
     }
 
-    /// Whether a body that can move is to run in a task, since the cache promises callers a short wait.
+    /// Whether a body that can move is to run in a task.
     pub fn belongs_in_task(&self) -> bool {
-        let Engine { policy, reloads, process, .. } = &*self.engine;
-        (policy.strategy.plan().reloads_in_background || policy.soft_timeout.is_some())
-            && !reloads.are_left_to_callers()
-            && !process.is_audited_strictly()
+        uses_tasks(&self.engine)
     }
 
     pub fn move_to_task(&mut self) {
@@ -102,6 +112,9 @@ impl Audit {
         mut body: Pin<&mut F>,
         split: impl Fn(F::Output) -> Vec<Option<Found>>,
     ) -> bool {
+        if !self.take_turn().await {
+            return false;
+        }
         self.pause().await;
         let engine = Arc::clone(&self.engine);
         let mut found = Vec::new();
@@ -116,6 +129,22 @@ impl Audit {
             }
         }
         self.compare(found, began).await
+    }
+
+    /// False for an audit in a caller, which waits for no other.
+    async fn take_turn(&mut self) -> bool {
+        while self.turn == Turn::Awaited {
+            let (Engine { auditor, policy, .. }, clock) = (&*self.engine, self.engine.clock());
+            if auditor.begin(clock.now(), policy.load_timeout) {
+                auditor.end_waiting();
+                (self.turn, self.began) = (Turn::Held, clock.now());
+            } else if self.patience == Patience::UntilLoadTimeout {
+                clock.sleep_until(clock.now() + SPAN).await;
+            } else {
+                return false;
+            }
+        }
+        true
     }
 
     fn most_runs(&self) -> u32 {
@@ -150,7 +179,7 @@ impl Audit {
                     next_state(hit, (sighting, watch), found, (began, is_last))
                 }
                 (State::Differs(sighting, watch), None) => State::CutShort(sighting, watch),
-                (State::Unseen, None) => {
+                (State::Unseen, None) if began < Time::NEVER => {
                     hit.suspect.iter().for_each(|it| it.evidence.lock().add_failure());
                     State::Closed
                 }
@@ -204,8 +233,10 @@ impl Audit {
     }
 
     fn end_turn(&mut self) {
-        if std::mem::take(&mut self.has_turn) {
-            self.engine.auditor.end();
+        match std::mem::replace(&mut self.turn, Turn::Unneeded) {
+            Turn::Awaited => self.engine.auditor.end_waiting(),
+            Turn::Held => self.engine.auditor.end(),
+            Turn::Unneeded => {}
         }
     }
 }
@@ -214,6 +245,13 @@ impl Drop for Audit {
     fn drop(&mut self) {
         self.end_turn();
     }
+}
+
+/// The cache promises its callers a short wait.
+fn uses_tasks(Engine { policy, reloads, process, .. }: &Engine) -> bool {
+    (policy.strategy.plan().reloads_in_background || policy.soft_timeout.is_some())
+        && !reloads.are_left_to_callers()
+        && !process.is_audited_strictly()
 }
 
 /// A comparison is the user's code, and its panic must not reach the caller of a hit.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,6 +12,7 @@ use crate::clock::{AtomicTime, Time};
 use crate::deps::Dependencies;
 use crate::key::Key;
 
+const MOST_WAITING: u32 = 32;
 const MOST_SUSPECTS: usize = 256;
 /// For a body that has disagreed with itself lately, since each suspect costs further runs.
 const MOST_SUSPECTS_IF_UNSTEADY: usize = 4;
@@ -21,6 +22,7 @@ const DISTRUSTED_FOR: Duration = Duration::from_secs(10 * 60);
 pub(crate) struct Auditor {
     /// An audit that is no longer polled holds others back only until then.
     busy_until: AtomicTime,
+    waiting: AtomicU32,
     distrusted_until: AtomicTime,
     has_outlasted_tick: AtomicBool,
     /// Set in a test once the body is known to be unsteady, since each difference costs a wait there.
@@ -49,6 +51,16 @@ impl Auditor {
 
     pub fn end(&self) {
         self.busy_until.set(Time::ZERO);
+    }
+
+    /// False if too many wait already.
+    pub fn begin_waiting(&self) -> bool {
+        let add = |waiting| (waiting < MOST_WAITING).then_some(waiting + 1);
+        self.waiting.fetch_update(Relaxed, Relaxed, add).is_ok()
+    }
+
+    pub fn end_waiting(&self) {
+        self.waiting.fetch_sub(1, Relaxed);
     }
 
     pub fn trust(&self, now: Time) -> Trust {
