@@ -9,6 +9,7 @@
 //! **mismatch** if the evidence is conclusive (`suspects/`), and none comes within the grace. A **strict**
 //! audit, which is a test's, takes all of these steps in its caller, and panics.
 
+mod compared;
 mod hit;
 mod report;
 mod rerun;
