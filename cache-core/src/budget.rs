@@ -67,7 +67,7 @@ pub(crate) trait Member: Send + Sync {
 pub(crate) struct SharedBudget {
     pub max_bytes: u64,
     /// The part of that which may be reserved.
-    for_entries: u64,
+    pub for_entries: u64,
     reserved: AtomicU64,
     clock: Clock,
     ranking: Mutex<Ranking>,
@@ -110,11 +110,6 @@ impl SharedBudget {
     pub fn read(&self) -> Budget {
         let reserved = self.reserved.load(Relaxed);
         Budget { max_bytes: self.max_bytes, bytes: reserved + reserved / GAPS_PART }
-    }
-
-    /// The most that one tier's entries could take.
-    pub fn for_entries(&self) -> u64 {
-        self.for_entries
     }
 
     pub fn join(&self, member: Weak<dyn Member>) {

@@ -5,10 +5,12 @@
 mod support;
 
 mod audit;
+mod audit_runs;
 mod audited;
 mod defaults;
 mod defences;
 mod isolation;
 mod observing;
 mod registry;
+mod settings;
 mod validation;

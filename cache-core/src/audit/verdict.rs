@@ -1,6 +1,6 @@
 //! Decides whether a suspect is a mismatch, and mends one that is.
 
-use std::cell::RefCell;
+use std::ops::ControlFlow::Continue;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -114,14 +114,14 @@ async fn mend(hit: &Hit) {
     let outbox = &engine.process.outbox;
     let own = Action::RemoveLoaded(engine.public_key(&hit.query.call_key.key));
     let mut targets = vec![Target::new(&engine.scope, own)];
-    let inputs = RefCell::new(Vec::new());
+    let mut inputs = Vec::new();
     if let Some(dependencies) = &hit.entry.validity().dependencies {
-        dependencies.any(|it| {
-            inputs.borrow_mut().push(it.watched.source.clone());
-            false
+        let _ = dependencies.try_visit(|dependency, _| {
+            inputs.push(dependency.watched.source.clone());
+            Continue(())
         });
     }
-    for source in inputs.into_inner().into_iter().filter(|it| it.kind() == SourceKind::Key) {
+    for source in inputs.into_iter().filter(|it| it.kind() == SourceKind::Key) {
         if let Some((scope, key)) = outbox.holders.scope_of(&source.prefix).zip(source.key) {
             targets.push(Target::new(&scope, Action::RemoveLoaded(key)));
         }

@@ -15,7 +15,6 @@ use super::key_check::KeyCheck;
 use super::reload::{self, Job, Reload};
 use super::shape::{Carrier, Returns, Shape, Step};
 use super::single::{Call, Diverted, Run, Work};
-use crate::clock::Time;
 use crate::context::Status;
 use crate::engine::{Outcome, Query};
 use crate::entry::Entry;
@@ -240,9 +239,7 @@ impl<'a, S: Shape<Value: Cacheable>> Call<'a, S> {
                 self.serve(served, |returns| reload::job(returns, body)).await
             }
             Ok(Work::Audit(hit)) => {
-                if hit.entry.meta.fresh_until.get() < Time::NEVER {
-                    reload::keep_warm(self.caller.query, &hit.entry, returns, body.clone());
-                }
+                reload::keep_warm(self.caller.query, &hit.entry, returns, body.clone());
                 Box::pin(self.audit_anywhere(*hit, Body::repeatable(body))).await
             }
             Ok(Work::Load(admitted)) => {

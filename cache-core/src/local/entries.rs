@@ -15,9 +15,9 @@ pub(super) fn kind(entry: &Entry) -> usize {
 #[derive(Clone, Default)]
 pub(crate) struct Entries {
     table: Table<Arc<Entry>>,
-    /// Both by [`kind`].
+    /// By [`kind`].
     bytes: [u64; 2],
-    weight: [u64; 2],
+    weight_of_values: u64,
     put_bytes: u64,
 }
 
@@ -44,8 +44,8 @@ impl Entries {
         self.put_bytes
     }
 
-    pub fn weight_of(&self, kind: usize) -> u64 {
-        self.weight[kind]
+    pub fn weight_of_values(&self) -> u64 {
+        self.weight_of_values
     }
 
     #[inline]
@@ -71,14 +71,14 @@ impl Entries {
     #[inline]
     fn add(&mut self, entry: &Entry) {
         self.bytes[kind(entry)] += entry.meta.bytes();
-        self.weight[kind(entry)] += entry.meta.weight();
+        self.weight_of_values += if entry.meta.is_absent() { 0 } else { entry.meta.weight() };
         self.put_bytes += if entry.meta.is_put() { entry.meta.bytes() } else { 0 };
     }
 
     #[inline]
     fn subtract(&mut self, entry: &Entry) {
         self.bytes[kind(entry)] -= entry.meta.bytes();
-        self.weight[kind(entry)] -= entry.meta.weight();
+        self.weight_of_values -= if entry.meta.is_absent() { 0 } else { entry.meta.weight() };
         self.put_bytes -= if entry.meta.is_put() { entry.meta.bytes() } else { 0 };
     }
 }

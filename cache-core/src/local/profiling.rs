@@ -35,7 +35,7 @@ impl<O, E: Eviction> Tier<O, E> {
     /// Its capacity, as far as the budget could hold that. While the budget takes room from it, it is
     /// what it has.
     fn room(&self) -> Room {
-        let weight = self.sum(|entries| entries.weight_of(0));
+        let weight = self.sum(Entries::weight_of_values);
         let (len, bytes) = (self.len() as u64, self.sum(Entries::bytes));
         let budget = self.budget.read();
         let is_squeezed = self.is_squeezed.load(Relaxed)
@@ -45,8 +45,7 @@ impl<O, E: Eviction> Tier<O, E> {
             let weight = [capacity.values, capacity.absences];
             return Room { weight, entries: capacity.expected_entries() };
         }
-        let growth =
-            if is_squeezed { 1.0 } else { self.budget.for_entries() as f64 / bytes as f64 };
+        let growth = if is_squeezed { 1.0 } else { self.budget.for_entries as f64 / bytes as f64 };
         let values = capacity.values.min((weight as f64 * growth) as u64);
         let entries = (len as f64 * values as f64 / weight as f64) as u64;
         Room { weight: [values, capacity.absences], entries }

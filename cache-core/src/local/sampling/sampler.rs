@@ -5,7 +5,7 @@
 
 use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::quality::FixedState;
@@ -30,7 +30,6 @@ const STORES_PER_FIT: f64 = 64.0;
 const MOST_DUE_AUDITS: u32 = 1024;
 
 pub(crate) struct Sampler<E: Eviction> {
-    is_on: AtomicBool,
     /// What an entry has once the models need no more of its reads in this epoch.
     fully_reported: AtomicU16,
     /// As [`Curve::mask`]. With no profile it has every bit.
@@ -53,7 +52,6 @@ struct Profiled<E: Eviction> {
 impl<E: Eviction> Sampler<E> {
     pub fn new(audit_share: f64, env: Arc<Environment>) -> Self {
         Self {
-            is_on: AtomicBool::new(audit_share > 0.0),
             fully_reported: AtomicU16::new(READS),
             mask: AtomicU64::new(u64::MAX),
             calls_per_sample: AtomicU32::new(0),
@@ -67,7 +65,7 @@ impl<E: Eviction> Sampler<E> {
 
     #[inline(always)]
     pub fn is_on(&self) -> bool {
-        self.is_on.load(Relaxed)
+        self.audits() || self.is_profiling()
     }
 
     /// For a hit on the fast path. True if it is to leave that, for the audit.
@@ -225,7 +223,6 @@ impl<E: Eviction> Sampler<E> {
         });
         self.with_curve(|_| ());
         self.calls_per_sample.store(1, Relaxed);
-        self.is_on.store(true, Relaxed);
     }
 
     /// Each with its share of the calls.
