@@ -91,7 +91,7 @@ pub async fn init(config: Config) -> Result<(), InitError> {
     cache_core::init(config.task_locals(), config.into_settings()).await
 }
 
-/// Compiles and runs the manual's snippets. `tests/recipes` and `tests/postgres` have those that need a database.
+/// Compiles and runs the manual's snippets. `tests/recipes` and `tests/databases` have those that need a database.
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../docs/guide.md"), include_str!("../docs/watching.md"))]
 struct Manual;

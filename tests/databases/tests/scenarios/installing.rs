@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use database_tests::{pool, run};
 use futures_util::future::join_all;
-use postgres_tests::{pool, run};
 use seawall::postgres::{Db, Error, unwatch, watch, watch_sql};
 use test_servers::Postgres;
 
@@ -148,7 +148,7 @@ async fn a_migration_deadlocks_no_writer() {
     let until_waiting = async |count: i64| {
         let sql = "SELECT count(*) FROM pg_locks WHERE NOT granted";
         let is_waiting = async || server.run("postgres", sql) == count.to_string();
-        postgres_tests::eventually("a lock to be waited for", is_waiting).await;
+        database_tests::eventually("a lock to be waited for", is_waiting).await;
     };
     let [mut first, mut second] = [pool.begin().await.unwrap(), pool.begin().await.unwrap()];
     sqlx::query("UPDATE shops SET name = 'a' WHERE id = 1").execute(&mut *first).await.unwrap();

@@ -1,6 +1,6 @@
 //! The log stays bounded, and no change is lost to that.
 
-use postgres_tests::{eventually, run};
+use database_tests::{eventually, run};
 use seawall::Mode;
 use test_servers::Postgres;
 

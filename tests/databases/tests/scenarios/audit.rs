@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use postgres_tests::{eventually, pool, run, start};
+use database_tests::{eventually, pool, run, start};
 use seawall::cached;
 use seawall::postgres::Db;
 use sqlx::PgPool;

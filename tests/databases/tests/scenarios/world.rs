@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use postgres_tests::{config, pool, run, start, unhurried};
+use database_tests::{config, pool, run, start, unhurried};
 use seawall::postgres::{Db, watch};
 use seawall::testing::{Isolation, Process};
 use seawall::{Config, Mode, cached};
@@ -91,7 +91,7 @@ impl World {
         let sql = "SELECT NOT EXISTS (SELECT FROM seawall.changes WHERE relation = 0 \
                    AND NOT pg_visible_in_snapshot(xid, pg_current_snapshot()))";
         let is_settled = async || sqlx::query_scalar(sql).fetch_one(&self.outside).await.unwrap();
-        postgres_tests::eventually("older transactions to end", is_settled).await;
+        database_tests::eventually("older transactions to end", is_settled).await;
         self.db.sync().await.unwrap();
     }
 

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use database_tests::{pool, run, unhurried};
 use futures_util::TryStreamExt;
 use futures_util::future::join;
-use postgres_tests::{pool, run, unhurried};
 use seawall::postgres::Db;
 use seawall::{cached, cached_batch};
 use sqlx::{AssertSqlSafe, Executor, QueryBuilder};

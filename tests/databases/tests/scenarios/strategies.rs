@@ -1,7 +1,7 @@
 //! No strategy, filter or `put` leaves a value that follows nothing.
 
+use database_tests::HOUR;
 use futures_util::stream;
-use postgres_tests::HOUR;
 use seawall::postgres::Db;
 use seawall::{Cache, Strategy, cached};
 

@@ -1,6 +1,6 @@
 //! Crashes, failovers, copies, standbys and a pooler.
 
-use postgres_tests::{eventually, pool, run, unhurried};
+use database_tests::{eventually, pool, run, unhurried};
 use seawall::Mode;
 use seawall::postgres::{Db, watch};
 use sqlx::Executor;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use postgres_tests::{config, run, start, unhurried};
+use database_tests::{config, run, start, unhurried};
 use seawall::Mode;
 use seawall::postgres::{Db, watch_sql};
 use sqlx::postgres::PgPoolOptions;

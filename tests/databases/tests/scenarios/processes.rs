@@ -1,7 +1,7 @@
 //! Each process hears of changes itself, and Redis only shares what they load.
 
+use database_tests::{pool, run, start, unhurried};
 use futures_util::future::join_all;
-use postgres_tests::{pool, run, start, unhurried};
 use seawall::Mode;
 use test_servers::{Postgres, Server};
 
@@ -20,7 +20,7 @@ async fn processes_without_redis_each_follow() {
     let peer = world.peer_on(seawall::postgres::Db::builder(pool(&world.url))).await;
     assert_eq!(peer.ask(NAME, 1).await, loaded("Tea"));
     run(&world.outside, "UPDATE shops SET name = 'new'").await;
-    postgres_tests::eventually("the poll", async || peer.ask(NAME, 1).await.0 == "new").await;
+    database_tests::eventually("the poll", async || peer.ask(NAME, 1).await.0 == "new").await;
 }
 
 async fn one_load_serves_all_processes_after_a_write(world: World) {
@@ -83,7 +83,7 @@ async fn a_transaction_that_commits_late_is_heard() {
 #[tokio::test]
 async fn a_redis_that_goes_back_in_time_serves_no_old_row() {
     let (world, mut redis) = (World::new(Mode::Memory).await, Server::start());
-    let config = postgres_tests::config(Mode::Redis).redis_url(redis.url());
+    let config = database_tests::config(Mode::Redis).redis_url(redis.url());
     let ask_in_new_process = async || {
         let (process, loads) = (start(config.clone()).await, Loads::default());
         let db = process.run(unhurried(pool(&world.url)).follow()).await.unwrap();

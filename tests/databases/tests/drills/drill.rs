@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::thread::sleep;
 use std::time::Duration;
 
-use postgres_tests::{eventually, pool};
+use database_tests::{eventually, pool};
 use seawall::postgres::watch;
 use test_servers::{Postgres, Server, wait_for};
 

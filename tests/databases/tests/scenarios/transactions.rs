@@ -93,7 +93,7 @@ async fn name_on(
 }
 
 async fn an_executor_of_any_type_is_taken_for_the_worst(world: World) {
-    let names = Cache::local().ttl(postgres_tests::HOUR).build().unwrap();
+    let names = Cache::local().ttl(database_tests::HOUR).build().unwrap();
     let mut transaction = world.db.begin().await.unwrap();
     assert_eq!(name_through(&world.db).await.unwrap(), "Tea");
     assert_eq!(name_through(&mut *transaction).await.unwrap(), "Tea");
@@ -159,7 +159,7 @@ async fn a_load_may_have_a_snapshot_of_its_own(world: World) {
 
 async fn it_needs_no_second_connection_of_the_pool(world: World) {
     let pool = sqlx::postgres::PgPoolOptions::new().max_connections(1).connect_lazy(&world.url);
-    let db = postgres_tests::unhurried(pool.unwrap()).follow().await.unwrap();
+    let db = database_tests::unhurried(pool.unwrap()).follow().await.unwrap();
     let mut transaction = db.begin().await.unwrap();
     assert_eq!(world.name_in(&mut transaction).await, loaded("Tea"));
     transaction.execute("SAVEPOINT before; ").await.unwrap();

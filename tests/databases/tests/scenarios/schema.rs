@@ -96,8 +96,8 @@ async fn writes_behind_disabled_triggers_are_not_missed(world: World) {
 
 async fn a_poll_finds_it_without_being_asked(world: World) {
     let peer =
-        world.peer_on(seawall::postgres::Db::builder(postgres_tests::pool(&world.url))).await;
+        world.peer_on(seawall::postgres::Db::builder(database_tests::pool(&world.url))).await;
     peer.ask(NAME, 1).await;
-    postgres_tests::run(&world.outside, "ALTER TABLE shops ALTER name TYPE text USING 'new'").await;
-    postgres_tests::eventually("the poll", async || peer.ask(NAME, 1).await.0 == "new").await;
+    database_tests::run(&world.outside, "ALTER TABLE shops ALTER name TYPE text USING 'new'").await;
+    database_tests::eventually("the poll", async || peer.ask(NAME, 1).await.0 == "new").await;
 }
