@@ -1,14 +1,14 @@
-//! What the tests on PostgreSQL share: a database of one test's own, and processes that follow it.
+//! What the tests on databases share: pools, and processes that follow a database.
 #![allow(missing_docs)]
+
+mod pools;
+pub mod postgres;
 
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use seawall::postgres::{Db, DbBuilder};
 use seawall::testing::Process;
 use seawall::{Config, Mode};
-use sqlx::postgres::PgPoolOptions;
-use sqlx::{AssertSqlSafe, PgPool};
 use test_servers::Server;
 
 static REDIS: LazyLock<Server> = LazyLock::new(Server::start);
@@ -28,21 +28,6 @@ pub fn config(mode: Mode) -> Config {
 /// It stands for one process of a service. A `Db` belongs to the one that it is made in.
 pub async fn start(config: Config) -> Process {
     Process::start(config.into_settings().unwrap(), fastrand::u64(..)).await.unwrap()
-}
-
-pub fn pool(url: &str) -> PgPool {
-    PgPoolOptions::new().max_connections(4).connect_lazy(url).unwrap()
-}
-
-/// It hears of others' writes only at a `sync`, so a test decides when.
-pub fn unhurried(pool: PgPool) -> DbBuilder {
-    Db::builder(pool).poll_every(100_000 * HOUR).max_lag(200_000 * HOUR)
-}
-
-/// Runs statements that Seawall knows nothing of.
-pub async fn run(pool: &PgPool, sql: &str) {
-    let done = sqlx::raw_sql(AssertSqlSafe(sql)).execute(pool).await;
-    done.unwrap_or_else(|error| panic!("{sql}: {error}"));
 }
 
 /// Waits until `condition` holds, and fails after a minute.

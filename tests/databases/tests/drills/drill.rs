@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::thread::sleep;
 use std::time::Duration;
 
-use database_tests::{eventually, pool};
+use database_tests::eventually;
+use database_tests::postgres::pool;
 use seawall::postgres::watch;
 use test_servers::{Postgres, Server, wait_for};
 

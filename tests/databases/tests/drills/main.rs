@@ -11,7 +11,7 @@ mod verdict;
 
 use std::thread::sleep;
 
-use database_tests::pool;
+use database_tests::postgres::pool;
 use sqlx::AssertSqlSafe;
 use test_servers::{Proxy, wait_for};
 

@@ -77,6 +77,6 @@ async fn declared_in_transaction(db: &Db) -> sqlx::Result<()> {
 
 async fn it_waits_for_no_connection_of_the_pool(world: World) {
     let pool = sqlx::postgres::PgPoolOptions::new().max_connections(1).connect_lazy(&world.url);
-    let db = database_tests::unhurried(pool.unwrap()).follow().await.unwrap();
+    let db = database_tests::postgres::unhurried(pool.unwrap()).follow().await.unwrap();
     declared_in_transaction(&db).await.unwrap();
 }

@@ -1,6 +1,7 @@
 //! Golden tests of stored format 5 in Redis, and of format 1 of the schema `seawall`.
 
-use database_tests::{config, pool, run, start, unhurried};
+use database_tests::postgres::{pool, run, unhurried};
+use database_tests::{config, start};
 use seawall::postgres::{Db, watch};
 use seawall::{Mode, cached};
 use sqlx::Executor;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use database_tests::{pool, run};
+use database_tests::postgres::{pool, run};
 use futures_util::future::join_all;
 use seawall::postgres::{Db, Error, unwatch, watch, watch_sql};
 use test_servers::Postgres;

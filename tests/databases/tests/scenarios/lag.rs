@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use database_tests::{eventually, pool, run};
+use database_tests::eventually;
+use database_tests::postgres::{pool, run};
 use seawall::cached;
 use seawall::postgres::Db;
 use sqlx::Executor;

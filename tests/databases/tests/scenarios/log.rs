@@ -1,6 +1,7 @@
 //! The log stays bounded, and no change is lost to that.
 
-use database_tests::{eventually, run};
+use database_tests::eventually;
+use database_tests::postgres::run;
 use seawall::Mode;
 use test_servers::Postgres;
 

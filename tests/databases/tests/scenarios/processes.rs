@@ -1,6 +1,7 @@
 //! Each process hears of changes itself, and Redis only shares what they load.
 
-use database_tests::{pool, run, start, unhurried};
+use database_tests::postgres::{pool, run, unhurried};
+use database_tests::start;
 use futures_util::future::join_all;
 use seawall::Mode;
 use test_servers::{Postgres, Server};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use database_tests::{pool, run, unhurried};
+use database_tests::postgres::{pool, run, unhurried};
 use futures_util::TryStreamExt;
 use futures_util::future::join;
 use seawall::postgres::Db;

@@ -95,9 +95,14 @@ async fn writes_behind_disabled_triggers_are_not_missed(world: World) {
 }
 
 async fn a_poll_finds_it_without_being_asked(world: World) {
-    let peer =
-        world.peer_on(seawall::postgres::Db::builder(database_tests::pool(&world.url))).await;
+    let peer = world
+        .peer_on(seawall::postgres::Db::builder(database_tests::postgres::pool(&world.url)))
+        .await;
     peer.ask(NAME, 1).await;
-    database_tests::run(&world.outside, "ALTER TABLE shops ALTER name TYPE text USING 'new'").await;
+    database_tests::postgres::run(
+        &world.outside,
+        "ALTER TABLE shops ALTER name TYPE text USING 'new'",
+    )
+    .await;
     database_tests::eventually("the poll", async || peer.ask(NAME, 1).await.0 == "new").await;
 }

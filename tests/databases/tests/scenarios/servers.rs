@@ -1,6 +1,7 @@
 //! Crashes, failovers, copies, standbys and a pooler.
 
-use database_tests::{eventually, pool, run, unhurried};
+use database_tests::eventually;
+use database_tests::postgres::{pool, run, unhurried};
 use seawall::Mode;
 use seawall::postgres::{Db, watch};
 use sqlx::Executor;

@@ -1,7 +1,7 @@
 //! Row-level security, and other state of a connection. A value that rests on it is shared only if
 //! its load has set it.
 
-use database_tests::{pool, unhurried};
+use database_tests::postgres::{pool, unhurried};
 use seawall::cached;
 use seawall::postgres::Db;
 use sqlx::postgres::PgPoolOptions;
@@ -71,7 +71,7 @@ async fn a_setting_from_elsewhere_makes_a_value_private(world: World) {
         world.write(&format!("ALTER POLICY own ON shops USING ({policy})")).await;
         for sql in [VISIBLE, "SELECT visible() WHERE $1 = 0", &format!("{VISIBLE} FOR SHARE")] {
             for (tenant, names) in [(1, "Tea"), (2, "Books,Maps")] {
-                database_tests::run(&pool, &format!("SET app.tenant = {tenant}")).await;
+                database_tests::postgres::run(&pool, &format!("SET app.tenant = {tenant}")).await;
                 assert_eq!(ask(&db, &world.loads, sql, 0).await.unwrap(), names, "{policy}: {sql}");
             }
         }
@@ -93,11 +93,11 @@ async fn another_search_path_or_a_temporary_table_does_too(world: World) {
         ),
         ("DROP TABLE pg_temp.shops", "Tea"),
     ] {
-        database_tests::run(&pool, change).await;
+        database_tests::postgres::run(&pool, change).await;
         assert_eq!(ask(&db, &world.loads, NAME, 1).await.unwrap(), name);
     }
     let options = format!("{}?options=-c%20search_path%3Dother", world.url);
-    assert_ne!(unhurried(database_tests::pool(&options)).follow().await.unwrap(), db);
+    assert_ne!(unhurried(database_tests::postgres::pool(&options)).follow().await.unwrap(), db);
 }
 
 async fn a_chain_through_a_view_sees_what_its_owner_does(world: World) {

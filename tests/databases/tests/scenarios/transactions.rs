@@ -159,7 +159,7 @@ async fn a_load_may_have_a_snapshot_of_its_own(world: World) {
 
 async fn it_needs_no_second_connection_of_the_pool(world: World) {
     let pool = sqlx::postgres::PgPoolOptions::new().max_connections(1).connect_lazy(&world.url);
-    let db = database_tests::unhurried(pool.unwrap()).follow().await.unwrap();
+    let db = database_tests::postgres::unhurried(pool.unwrap()).follow().await.unwrap();
     let mut transaction = db.begin().await.unwrap();
     assert_eq!(world.name_in(&mut transaction).await, loaded("Tea"));
     transaction.execute("SAVEPOINT before; ").await.unwrap();

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use database_tests::{config, pool, run, start, unhurried};
+use database_tests::postgres::{pool, run, unhurried};
+use database_tests::{config, start};
 use seawall::postgres::{Db, watch};
 use seawall::testing::{Isolation, Process};
 use seawall::{Config, Mode, cached};

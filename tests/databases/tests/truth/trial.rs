@@ -2,7 +2,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use database_tests::{config, run, start, unhurried};
+use database_tests::postgres::{run, unhurried};
+use database_tests::{config, start};
 use seawall::Mode;
 use seawall::postgres::{Db, watch_sql};
 use sqlx::postgres::PgPoolOptions;

@@ -1,0 +1,3 @@
+//! Pools and statements on PostgreSQL.
+
+crate::pools::helpers!(sqlx::Postgres, postgres);
