@@ -8,8 +8,15 @@ use std::path::{Path, PathBuf};
 type Module = Vec<String>;
 type Imports = BTreeMap<Module, BTreeSet<Module>>;
 
-const CRATES: [&str; 5] =
-    ["cache-core", "cache-macros", "cache-policy", "cache-postgres", "cache-redis"];
+const CRATES: [&str; 7] = [
+    "cache-core",
+    "cache-macros",
+    "cache-mysql",
+    "cache-policy",
+    "cache-postgres",
+    "cache-redis",
+    "cache-sql",
+];
 
 /// Each room of `cache-core`, with the rooms that it may use. Any may use the loose files.
 const ROOMS: [(&str, &str); 23] = [

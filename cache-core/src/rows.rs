@@ -147,7 +147,7 @@ impl ChangeCount {
 
 /// Whether a type's path is in one of Seawall's crates for a database.
 pub(crate) fn is_database_type(path: &str) -> bool {
-    ["cache_postgres::", "cache_mysql::"].iter().any(|name| path.starts_with(name))
+    ["cache_sql::", "cache_postgres::", "cache_mysql::"].iter().any(|name| path.starts_with(name))
 }
 
 /// The paths in a type's name.

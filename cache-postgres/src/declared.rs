@@ -2,39 +2,25 @@
 
 use std::sync::Arc;
 
-use cache_core::database::{Reader, RowHash};
-use sqlx::postgres::PgArguments;
+use cache_core::database::RowHash;
+use cache_sql::dialect::{KeyValue, TableRows};
 use sqlx::{AssertSqlSafe, Connection, Executor};
 
 use crate::analysis::{Class, Relation, describe_relations};
+use crate::database::Postgres;
 use crate::definitions::Definitions;
 use crate::error::{Error, code};
 use crate::lexer::{identifier, literal};
-use crate::shared::Shared;
 
-/// One column's value.
-pub(crate) struct KeyValue<'a> {
-    pub column: &'a str,
-    /// It is their only one.
-    pub arguments: PgArguments,
-    pub type_oid: Option<u32>,
-}
-
-impl Shared {
-    /// With no `key`, the load depends on the whole table.
-    pub async fn declare(&self, table: &str, key: Option<KeyValue<'_>>) -> Result<(), Error> {
-        let Some(reader) = Reader::of_caller(&self.feed) else { return Ok(()) };
-        // The body may get over the error, and its value would then follow nothing.
-        self.depend_on_named(&reader, table, key).await.inspect_err(|_| reader.make_private())
-    }
-
-    async fn depend_on_named(
+impl Postgres {
+    /// With no `key`, all rows of the table and its heirs.
+    pub(crate) async fn declared_rows(
         &self,
-        reader: &Reader,
         table: &str,
-        key: Option<KeyValue<'_>>,
-    ) -> Result<(), Error> {
+        key: Option<KeyValue<'_, sqlx::Postgres>>,
+    ) -> Result<Vec<TableRows>, Error> {
         let definitions = self.definitions();
+        let mut declared = Vec::new();
         for relation in self.named(&definitions, table).await?.iter() {
             let id = definitions.tables.get(&relation.root).filter(|_| relation.is_watched);
             let id = id.ok_or_else(|| Error::NotWatched(relation.shown.clone()))?;
@@ -42,9 +28,9 @@ impl Shared {
                 Some(key) => self.hash(relation, key).await?,
                 None => None,
             };
-            reader.depend_on(&self.feed, *id, rows.as_deref());
+            declared.push(TableRows { table: *id, rows });
         }
-        Ok(())
+        Ok(declared)
     }
 
     /// The table and its heirs. A partitioned one counts as watched if all of its partitions are.
@@ -97,7 +83,7 @@ impl Shared {
     async fn hash(
         &self,
         table: &Relation,
-        key: &KeyValue<'_>,
+        key: &KeyValue<'_, sqlx::Postgres>,
     ) -> Result<Option<Vec<RowHash>>, Error> {
         let name = key.column.trim();
         let column = table.column(key.column).or_else(|| table.column(name));
@@ -105,20 +91,20 @@ impl Shared {
             column.or_else(|| table.column(&name.to_ascii_lowercase())).ok_or_else(|| {
                 Error::NoSuchColumn { table: table.shown.clone(), column: key.column.to_owned() }
             })?;
-        let given = key.type_oid.and_then(Class::of_type).filter(|it| Some(it.0) == column.class());
+        let type_oid = key.type_info.as_ref().and_then(|it| Some(it.oid()?.0));
+        let given = type_oid.and_then(Class::of_type).filter(|it| Some(it.0) == column.class());
         let Some(((class, is_array), place)) = given.zip(table.key_place(column)) else {
             return Ok(None);
         };
         // The driver keeps a prepared statement by its text, with the type that it first had.
         let sql = format!(
-            "/* seawall {:?} */ SELECT {} FROM unnest({}) v WHERE v IS NOT NULL",
-            key.type_oid,
+            "/* seawall {type_oid:?} */ SELECT {} FROM unnest({}) v WHERE v IS NOT NULL",
             class.hash_sql("v", place),
             if is_array { "$1" } else { "ARRAY[$1]" }
         );
         let query = sqlx::query_scalar_with(AssertSqlSafe(sql), key.arguments.clone());
         // Loads that wait here may hold all of the pool's connections.
-        let mut connection = match self.pool.try_acquire() {
+        let mut connection = match self.subscription.pool.try_acquire() {
             Some(connection) => connection,
             None => self.side_connection().await?,
         };

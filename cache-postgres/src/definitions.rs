@@ -1,21 +1,13 @@
 //! The database's schema as one poll has found it, and the analyses that hold under it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use cache_core::database::TableId;
-use parking_lot::Mutex;
+use cache_sql::Memo;
+use cache_sql::dialect::Goal;
 
-use crate::analysis::{Analysis, Goal, Relation, Subject};
+use crate::analysis::{Analysis, Relation, Subject};
 use crate::session::Session;
-
-/// Stands for the schema itself, for a statement that reads no table.
-pub(crate) const NO_TABLE: TableId = 0;
-
-/// Each of a memo's two halves holds about this much.
-const MOST_BYTES: usize = 4 << 20;
-/// About what an analysis takes besides its text.
-const BYTES_EACH: usize = 2_048;
 
 #[derive(Default)]
 pub(crate) struct Definitions {
@@ -42,64 +34,5 @@ impl AnalysisKey {
     pub fn of(Subject { sql, surroundings, goal, .. }: Subject<'_>) -> Self {
         let settings = surroundings.settings.iter().map(|(name, _)| name.clone()).collect();
         Self { sql: sql.to_owned(), session: surroundings.session.clone(), settings, goal }
-    }
-}
-
-/// A bounded map. When its newer half is full, it forgets what has not been used since it last was.
-pub(crate) struct Memo<K, V>(Mutex<Halves<K, V>>);
-
-struct Halves<K, V> {
-    newer: HashMap<K, Arc<V>>,
-    older: HashMap<K, Arc<V>>,
-    bytes: usize,
-}
-
-impl<K, V> Default for Memo<K, V> {
-    fn default() -> Self {
-        Self(Mutex::new(Halves { newer: HashMap::new(), older: HashMap::new(), bytes: 0 }))
-    }
-}
-
-impl<K: Eq + std::hash::Hash, V> Memo<K, V> {
-    /// `length` is that of the key's text.
-    pub fn get(&self, key: &K, length: usize) -> Option<Arc<V>> {
-        let mut halves = self.0.lock();
-        halves.newer.get(key).cloned().or_else(|| {
-            let (key, value) = halves.older.remove_entry(key)?;
-            Some(halves.insert(key, length, value))
-        })
-    }
-
-    pub fn insert(&self, key: K, length: usize, value: V) -> Arc<V> {
-        self.0.lock().insert(key, length, Arc::new(value))
-    }
-}
-
-impl<K: Eq + std::hash::Hash, V> Halves<K, V> {
-    fn insert(&mut self, key: K, length: usize, value: Arc<V>) -> Arc<V> {
-        if self.bytes >= MOST_BYTES {
-            self.older = std::mem::take(&mut self.newer);
-            self.bytes = 0;
-        }
-        self.bytes += 2 * length + BYTES_EACH;
-        self.newer.insert(key, Arc::clone(&value));
-        value
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_memo_is_bounded_and_keeps_what_is_used() {
-        let memo = Memo::default();
-        memo.insert(0, 100, ());
-        for key in 1..100_000 {
-            memo.insert(key, 100, ());
-            assert!(memo.get(&0, 100).is_some());
-        }
-        let halves = memo.0.lock();
-        assert!(halves.newer.len() + halves.older.len() <= 2 * MOST_BYTES / BYTES_EACH);
     }
 }

@@ -1,5 +1,7 @@
 //! What can go wrong between Seawall and the database. Each message names its fix.
 
+use cache_sql::dialect::DialectError;
+
 pub(crate) const OLDEST_VERSION: i32 = 14;
 
 /// Why a database can't be watched, followed or asked.
@@ -71,6 +73,16 @@ impl From<Error> for sqlx::Error {
             Error::Unheard(_) => Self::Io(std::io::Error::other(error)),
             other => Self::Configuration(Box::new(other)),
         }
+    }
+}
+
+impl DialectError for Error {
+    fn invalid_option(message: &'static str) -> Self {
+        Self::InvalidOption(message)
+    }
+
+    fn unheard(cause: String) -> Self {
+        Self::Unheard(cause)
     }
 }
 

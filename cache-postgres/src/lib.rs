@@ -3,14 +3,14 @@
 //! Each group of modules below uses only those above it. `ARCHITECTURE.md` is the map.
 
 // SQL as text, and what can go wrong.
+mod doubts;
 mod error;
 mod lexer;
 mod session;
 mod statement;
 
-// What is kept in the database, and the way there.
+// What is kept in the database.
 mod install;
-mod pool;
 
 // What a statement reads.
 mod analysis;
@@ -19,25 +19,26 @@ mod analysis;
 mod definitions;
 mod follower;
 
-// One followed database, and a statement's way through it.
+// One followed database, as `cache-sql` asks for it.
 mod replica;
-mod warnings;
 
-mod shared;
+mod database;
 
 mod declared;
-mod explain;
-mod reading;
+mod dialect;
 
-// What users call.
-mod db;
-mod executor;
-mod transaction;
+pub use cache_sql::{DatabaseStats, StatementExplanation};
 
-pub use cache_core::database::DatabaseStats;
-
-pub use self::db::{Db, DbBuilder};
+#[doc(hidden)]
+pub use self::database::Postgres;
 pub use self::error::Error;
-pub use self::explain::StatementExplanation;
 pub use self::install::{unwatch, watch, watch_sql};
-pub use self::transaction::{Connection, Transaction};
+
+/// A PostgreSQL database whose changes end the cached values that were read from it.
+pub type Db = cache_sql::Db<Postgres>;
+/// The options of a [`Db`].
+pub type DbBuilder = cache_sql::DbBuilder<Postgres>;
+/// A transaction on a [`Db`].
+pub type Transaction = cache_sql::Transaction<Postgres>;
+/// What a [`Transaction`] derefs to.
+pub type Connection = cache_sql::Connection<Postgres>;

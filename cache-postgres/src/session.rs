@@ -44,7 +44,7 @@ impl Session {
 
 /// A session, with the names and values of the settings that a load has set in it.
 #[derive(Clone, Debug)]
-pub(crate) struct Surroundings {
-    pub session: Session,
-    pub settings: Vec<(String, String)>,
+pub struct Surroundings {
+    pub(crate) session: Session,
+    pub(crate) settings: Vec<(String, String)>,
 }

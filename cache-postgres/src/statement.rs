@@ -1,107 +1,41 @@
-//! A user's statement, and what its text alone tells.
+//! What a statement's text alone tells.
 
 use cache_core::database::Depth;
-use sqlx::error::BoxDynError;
-use sqlx::postgres::{PgArguments, PgStatement};
-use sqlx::{Execute, Postgres, SqlStr};
+use cache_sql::{Kind, SessionChange};
 
 use crate::lexer::{Token, tokens};
 
-/// A query taken apart, so that its text and arguments can be looked at before it runs.
-pub(crate) struct Statement {
-    pub sql: SqlStr,
-    pub arguments: Option<PgArguments>,
-    pub is_persistent: bool,
+pub(crate) fn kind_of(sql: &str) -> Kind {
+    // A long INSERT need not be read to its end.
+    let first = tokens(sql).find(|token| !token.is("("));
+    if first.is_some_and(|it| it.is_any("insert update delete merge")) && !sql.contains(';') {
+        return Kind::Write(Depth::Rows);
+    }
+    let all: Vec<_> = tokens(sql).collect();
+    let statements = all.split(|token| token.is(";")).filter(|it| !it.is_empty());
+    statements.map(kind_of_one).reduce(Kind::followed_by).unwrap_or(Kind::Opaque)
 }
 
-impl Statement {
-    pub fn take<'q>(mut query: impl Execute<'q, Postgres>) -> sqlx::Result<Self> {
-        let arguments = query.take_arguments().map_err(sqlx::Error::Encode)?;
-        Ok(Self { arguments, is_persistent: query.persistent(), sql: query.sql() })
-    }
-}
-
-impl Execute<'_, Postgres> for Statement {
-    fn sql(self) -> SqlStr {
-        self.sql
-    }
-
-    fn statement(&self) -> Option<&PgStatement> {
-        None
-    }
-
-    fn take_arguments(&mut self) -> Result<Option<PgArguments>, BoxDynError> {
-        Ok(self.arguments.take())
-    }
-
-    fn persistent(&self) -> bool {
-        self.is_persistent
-    }
-}
-
-#[derive(Debug, PartialEq)]
-pub(crate) enum Kind {
-    /// One query. It may still write, through a function.
-    Query,
-    /// `SET` and savepoints, which return nothing.
-    Session(SessionChange),
-    /// It writes or locks rows, or is anything else. A poll of this depth finds what it has done.
-    Write(Depth),
-    /// `SHOW`, `FETCH`, or several statements, whose reads no plan shows.
-    Opaque,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct SessionChange {
-    /// Whether it may undo earlier settings.
-    pub resets: bool,
-    pub sets: Vec<String>,
-}
-
-impl Kind {
-    pub fn of(sql: &str) -> Self {
-        // A long INSERT need not be read to its end.
-        let first = tokens(sql).find(|token| !token.is("("));
-        if first.is_some_and(|it| it.is_any("insert update delete merge")) && !sql.contains(';') {
-            return Self::Write(Depth::Rows);
+fn kind_of_one(statement: &[Token]) -> Kind {
+    let Some(first) = statement.iter().find(|token| !token.is("(")) else {
+        return Kind::Opaque;
+    };
+    let has = |word| statement.iter().any(|token| token.is(word));
+    match first {
+        _ if first.is_any("select with values table") => match () {
+            // `SELECT … INTO` makes a table.
+            () if has("into") && !has("insert") => Kind::Write(Depth::Definitions),
+            () if has("into") || writes_or_locks(statement) => Kind::Write(Depth::Rows),
+            () => Kind::Query,
+        },
+        _ if first.is_any("insert update delete merge") => Kind::Write(Depth::Rows),
+        _ if first.is("set") => Kind::Session(change_of_set(&statement[1..])),
+        _ if first.is_any("savepoint release") => Kind::Session(SessionChange::default()),
+        _ if first.is("reset") || (first.is("rollback") && has("to")) => {
+            Kind::Session(SessionChange { resets: true, sets: Vec::new() })
         }
-        let all: Vec<_> = tokens(sql).collect();
-        let statements = all.split(|token| token.is(";")).filter(|it| !it.is_empty());
-        statements.map(Self::of_one).reduce(Self::followed_by).unwrap_or(Self::Opaque)
-    }
-
-    fn followed_by(self, next: Self) -> Self {
-        match (self, next) {
-            (Self::Session(mut all), Self::Session(next)) if !next.resets => {
-                all.sets.extend(next.sets);
-                Self::Session(all)
-            }
-            (Self::Session(_), next @ Self::Session(_)) => next,
-            _ => Self::Opaque,
-        }
-    }
-
-    fn of_one(statement: &[Token]) -> Self {
-        let Some(first) = statement.iter().find(|token| !token.is("(")) else {
-            return Self::Opaque;
-        };
-        let has = |word| statement.iter().any(|token| token.is(word));
-        match first {
-            _ if first.is_any("select with values table") => match () {
-                // `SELECT … INTO` makes a table.
-                () if has("into") && !has("insert") => Self::Write(Depth::Definitions),
-                () if has("into") || writes_or_locks(statement) => Self::Write(Depth::Rows),
-                () => Self::Query,
-            },
-            _ if first.is_any("insert update delete merge") => Self::Write(Depth::Rows),
-            _ if first.is("set") => Self::Session(SessionChange::of_set(&statement[1..])),
-            _ if first.is_any("savepoint release") => Self::Session(SessionChange::default()),
-            _ if first.is("reset") || (first.is("rollback") && has("to")) => {
-                Self::Session(SessionChange { resets: true, sets: Vec::new() })
-            }
-            _ if first.is_any("show fetch execute explain") => Self::Opaque,
-            _ => Self::Write(Depth::Definitions),
-        }
+        _ if first.is_any("show fetch execute explain") => Kind::Opaque,
+        _ => Kind::Write(Depth::Definitions),
     }
 }
 
@@ -115,16 +49,16 @@ fn writes_or_locks(statement: &[Token]) -> bool {
     })
 }
 
-impl SessionChange {
-    fn of_set(words: &[Token]) -> Self {
-        // These take the value that the session had at its start, which is none of the load's.
-        let resets = words.last().is_some_and(|last| last.is_any("default current"));
-        let words =
-            &words[usize::from(words.first().is_some_and(|it| it.is_any("local session")))..];
-        // `SET ROLE` and its like have no `=`, and set no name that a statement could read.
-        let name = words.iter().position(|word| word.is_any("= to")).filter(|_| !resets);
-        let name = name.map(|end| words[..end].iter().filter_map(Token::name).collect::<Vec<_>>());
-        Self { resets, sets: name.map(|name| name.join(".").to_lowercase()).into_iter().collect() }
+fn change_of_set(words: &[Token]) -> SessionChange {
+    // These take the value that the session had at its start, which is none of the load's.
+    let resets = words.last().is_some_and(|last| last.is_any("default current"));
+    let words = &words[usize::from(words.first().is_some_and(|it| it.is_any("local session")))..];
+    // `SET ROLE` and its like have no `=`, and set no name that a statement could read.
+    let name = words.iter().position(|word| word.is_any("= to")).filter(|_| !resets);
+    let name = name.map(|end| words[..end].iter().filter_map(Token::name).collect::<Vec<_>>());
+    SessionChange {
+        resets,
+        sets: name.map(|name| name.join(".").to_lowercase()).into_iter().collect(),
     }
 }
 
@@ -142,13 +76,13 @@ mod tests {
             "WITH x AS (SELECT 1) UPDATE t SET a = 1",
             "SELECT * FROM t FOR NO KEY UPDATE",
         ] {
-            assert_eq!(Kind::of(sql), Kind::Write(Depth::Rows), "{sql}");
+            assert_eq!(kind_of(sql), Kind::Write(Depth::Rows), "{sql}");
         }
         for sql in ["CALL p()", "TRUNCATE t", "DO $$ BEGIN END $$", "SELECT 1 INTO t"] {
-            assert_eq!(Kind::of(sql), Kind::Write(Depth::Definitions), "{sql}");
+            assert_eq!(kind_of(sql), Kind::Write(Depth::Definitions), "{sql}");
         }
         for sql in ["SELECT 1; DELETE FROM t", "EXPLAIN ANALYZE DELETE FROM t", "SHOW role", ""] {
-            assert_eq!(Kind::of(sql), Kind::Opaque, "{sql}");
+            assert_eq!(kind_of(sql), Kind::Opaque, "{sql}");
         }
     }
 
@@ -159,7 +93,7 @@ mod tests {
             "WITH p AS (SELECT p.update, delete FROM rights p) SELECT \"into\" FROM p",
             "(SELECT substring(a FOR 2) FROM t) UNION (VALUES ('a'))",
         ] {
-            assert_eq!(Kind::of(sql), Kind::Query, "{sql}");
+            assert_eq!(kind_of(sql), Kind::Query, "{sql}");
         }
     }
 
@@ -167,9 +101,9 @@ mod tests {
     fn set_tells_its_names() {
         let sets = vec!["app.tenant".to_owned(), "work_mem".to_owned()];
         let both = "SET LOCAL \"App\".tenant = '7'; SET ROLE \"a-1\"; SET work_mem TO 1024";
-        assert_eq!(Kind::of(both), Kind::Session(SessionChange { resets: false, sets }));
+        assert_eq!(kind_of(both), Kind::Session(SessionChange { resets: false, sets }));
         let undone = Kind::Session(SessionChange { resets: true, sets: Vec::new() });
-        assert_eq!(Kind::of("SET app.a = 1; SET app.a TO DEFAULT"), undone);
-        assert_eq!(Kind::of("ROLLBACK TO SAVEPOINT a"), undone);
+        assert_eq!(kind_of("SET app.a = 1; SET app.a TO DEFAULT"), undone);
+        assert_eq!(kind_of("ROLLBACK TO SAVEPOINT a"), undone);
     }
 }

@@ -63,8 +63,9 @@ pub struct Feed {
 pub(super) struct State {
     /// Positions can be compared only within one epoch.
     pub epoch: u64,
-    /// The one before it, in which another feed of this database may still be.
-    pub last_epoch: u64,
+    /// Feeds with one origin can hear the same write. The second is the one before, in which another
+    /// feed of this database may still be.
+    pub origins: [u64; 2],
     pub history: History,
     /// The last poll that has been applied in full.
     pub cursor: Option<Stamp>,
@@ -83,7 +84,7 @@ impl Feed {
         };
         let state = State {
             epoch: 0,
-            last_epoch: 0,
+            origins: [0; 2],
             history: History::new(history_bytes),
             cursor: None,
             position: 0,
@@ -116,12 +117,13 @@ impl Feed {
     }
 
     /// Ends every entry and forgets every table. The changes after `position` are to follow.
-    pub fn restart(&self, epoch: u64, position: u64) {
+    pub fn restart(&self, origin: u64, epoch: u64, position: u64) {
         let mut state = self.state.write();
         let is_first = state.epoch == 0;
-        if epoch != state.epoch {
-            state.last_epoch = std::mem::replace(&mut state.epoch, epoch);
+        if origin != state.origins[0] {
+            state.origins = [origin, state.origins[0]];
         }
+        state.epoch = epoch;
         state.history.restart(position);
         state.cursor = None;
         state.position = position;

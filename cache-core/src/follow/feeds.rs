@@ -31,16 +31,13 @@ pub(crate) fn has_any(process: u64) -> bool {
     cfg!(feature = "databases") && of_process(process).next().is_some()
 }
 
-/// The feeds of the same database in the same process, with `feed` itself.
+/// The feeds of the same origin in the same process, with `feed` itself.
 fn siblings(feed: &Feed) -> Vec<Arc<Feed>> {
-    let epochs = |feed: &Feed| {
-        let state = feed.state.read();
-        [state.epoch, state.last_epoch]
-    };
-    let own = epochs(feed);
+    let origins = |feed: &Feed| feed.state.read().origins;
+    let own = origins(feed);
     let mut feeds = all();
     feeds.retain(|other| {
-        let is_same = epochs(other).iter().any(|epoch| *epoch != 0 && own.contains(epoch));
+        let is_same = origins(other).iter().any(|origin| *origin != 0 && own.contains(origin));
         other.id == feed.id || (is_same && other.private_to == feed.private_to)
     });
     feeds

@@ -44,7 +44,12 @@ pub(crate) fn list_rows(process: u64, dependencies: &Arc<Dependencies>) -> Optio
 /// Of the feeds that can judge such a record, the one that has heard last.
 fn feed_for(process: u64, read: &RowsRead) -> Option<Arc<Feed>> {
     let feeds = feeds::of_process(process).filter(|feed| feed.state.read().epoch == read.epoch);
-    feeds.max_by_key(|feed| feed.hearing.until.get())
+    // Those of two users may know different tables.
+    let knows_all = |feed: &Feed| {
+        let history = &feed.state.read().history;
+        read.tables.iter().all(|(table, _)| history.table(*table).is_some())
+    };
+    feeds.max_by_key(|feed| (knows_all(feed), feed.hearing.until.get()))
 }
 
 impl Feed {

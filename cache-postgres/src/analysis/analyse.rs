@@ -2,6 +2,8 @@
 
 use std::hash::{BuildHasher, RandomState};
 
+use cache_sql::Doubt;
+use cache_sql::dialect::Goal;
 use sqlx::postgres::PgArguments;
 use sqlx::{Arguments, AssertSqlSafe, Connection, Executor, PgConnection, Row};
 
@@ -10,7 +12,7 @@ use super::condition::UNUSED_PARAMETERS;
 use super::plan::Plan;
 use super::reads::reads;
 use super::relation::{Relation, describe_relations};
-use super::result::{Analysis, Doubt};
+use super::result::Analysis;
 use crate::error::Error;
 use crate::lexer::{literal, shift_parameters};
 use crate::session::{SERVER, Surroundings};
@@ -31,13 +33,6 @@ const PLANNER_SETTINGS: [(&str, &str); 9] = [
 /// A view or a table that is not scanned shows only here.
 const LOCKED: &str = "SELECT DISTINCT relation FROM pg_locks WHERE pid = pg_backend_pid() \
                       AND locktype = 'relation' AND relation >= 16384";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Goal {
-    /// Outside a load, it matters only whether a statement writes.
-    Effects,
-    Reads,
-}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Subject<'a> {
@@ -118,10 +113,10 @@ async fn inspect(
     let mut calls = Calls::default();
     let named = describe_relations(connection, LOCKED).await?;
     calls.add_statement(connection, sql, texts_of(&named)).await?;
-    let effects = calls.effects();
+    let changes = calls.changes();
     let doubts = calls.session_doubts(&surroundings.settings);
     if goal == Goal::Effects || !doubts.is_empty() {
-        return Ok(Analysis { effects, reads: None, doubts });
+        return Ok(Analysis { changes, reads: None, doubts });
     }
 
     let (plan, types) = plan(connection, name, !calls.may_hide_casts(&named)).await?;
@@ -133,7 +128,7 @@ async fn inspect(
     doubts.extend(calls.hidden().cloned().map(Doubt::HidesReads));
     let reads = reads(&plan, &relations, &calls, &types, version, &mut doubts);
     doubts.dedup();
-    Ok(Analysis { effects, reads: Some(reads), doubts })
+    Ok(Analysis { changes, reads: Some(reads), doubts })
 }
 
 /// The generic plan, and its parameters' types.

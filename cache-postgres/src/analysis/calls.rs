@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use cache_core::database::Depth;
+use cache_sql::{Changes, Doubt, SessionChange};
 use serde::Deserialize;
 use sqlx::PgConnection;
 
 use super::relation::{Column, Relation};
-use super::result::{Doubt, Effects};
+use crate::doubts;
 use crate::error::Error;
 use crate::lexer::{Token, tokens};
 
@@ -229,12 +231,16 @@ impl Calls {
         })
     }
 
-    pub fn effects(&self) -> Effects {
+    pub fn changes(&self) -> Changes {
+        let may_write = self.routines.iter().any(|routine| routine.volatility == 'v');
         let own_text = self.texts.first().into_iter();
-        Effects {
-            may_write: self.routines.iter().any(|routine| routine.volatility == 'v'),
-            changes_session: self.called.contains("set_config"),
-            sets: own_text.flat_map(|text| settings_named(text, "set_config")).flatten().collect(),
+        let sets = own_text.flat_map(|text| settings_named(text, "set_config")).flatten().collect();
+        Changes {
+            writes: may_write.then_some(Depth::Definitions),
+            session: self
+                .called
+                .contains("set_config")
+                .then_some(SessionChange { resets: false, sets }),
         }
     }
 
@@ -252,6 +258,6 @@ impl Calls {
         unknown.extend(self.routines.iter().any(is_in_string).then_some(None));
         let functions = self.called.iter().filter(|name| starts_with_any(name, READ_SESSION));
         let functions = functions.cloned().map(Doubt::ReadsSession);
-        unknown.into_iter().map(Doubt::ReadsSetting).chain(functions).collect()
+        unknown.into_iter().map(doubts::reads_setting).chain(functions).collect()
     }
 }

@@ -9,14 +9,8 @@ const DEEPEST: usize = 64;
 /// is planned with this many unused parameters before its own.
 pub(super) const UNUSED_PARAMETERS: usize = 100;
 
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Condition {
-    And(Vec<Self>),
-    Or(Vec<Self>),
-    /// `=`, or `= ANY` if the second is an array.
-    Equal(Operand, Operand),
-    Other,
-}
+/// An equality is `=`, or `= ANY` if its second operand is an array.
+pub(super) type Condition = cache_sql::bounds::Condition<(Operand, Operand)>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Operand {
@@ -101,7 +95,7 @@ impl Parser<'_> {
             right => (right, false),
         };
         let (left, right) = (self.operand(&nodes[..at])?, self.operand(right)?);
-        (!left.is_array() && right.is_array() == is_any).then_some(Condition::Equal(left, right))
+        (!left.is_array() && right.is_array() == is_any).then_some(Condition::Equal((left, right)))
     }
 
     /// One in parentheses of its own is none: so a plan prints a column of a `UNION`, by what the first
@@ -198,7 +192,9 @@ mod tests {
             ("((\"T a\".name)::text = ANY ('{a,\"b''\"}'::text[]))", "E'{a,\"b''\"}'::text[]"),
             ("(t.id = ANY (ARRAY[($1)::integer, 2, '-3'::bigint]))", "ARRAY[$1, 2, E'-3'::bigint]"),
         ] {
-            let Condition::Equal(_, Operand::Value(value)) = parse(text) else { panic!("{text}") };
+            let Condition::Equal((_, Operand::Value(value))) = parse(text) else {
+                panic!("{text}")
+            };
             assert_eq!(value.sql, sql);
         }
     }

@@ -17,6 +17,6 @@ mod reads;
 mod relation;
 mod result;
 
-pub(crate) use self::analyse::{Goal, Subject, analyse};
+pub(crate) use self::analyse::{Subject, analyse};
 pub(crate) use self::relation::{Class, Relation, describe_relations};
-pub(crate) use self::result::{Analysis, Doubt, Effects, Reads, Rows};
+pub(crate) use self::result::{Analysis, Rows};

@@ -7,18 +7,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use cache_core::database::RowHash;
+use cache_sql::bounds::{BoundColumn, MOST_CHAINED_ROWS, MOST_VALUES, Values};
 use sqlx::postgres::PgArguments;
 use sqlx::{AssertSqlSafe, PgConnection, Row};
 
-use super::bounds::{Bound, Bounded, Located, Term, Values};
+use super::bounds::{Bounded, Located, Term};
 use crate::error::Error;
 use crate::lexer::identifier;
 use crate::session::{Session, state_sql};
-
-/// A chain from more rows than this gives the whole table.
-const MOST_CHAINED_ROWS: usize = 256;
-/// So does a scan for more values than this.
-const MOST_VALUES: usize = 2_048;
 
 pub(crate) struct Probe {
     pub(super) sql: Arc<str>,
@@ -26,7 +22,7 @@ pub(crate) struct Probe {
     parameter_types: Vec<i64>,
 }
 
-pub(crate) struct Probed {
+pub(crate) struct Answer {
     pub server: String,
     pub session: Session,
     /// Each bounded scan's rows, or `None` for all.
@@ -39,7 +35,7 @@ impl Probe {
         connection: &mut PgConnection,
         arguments: PgArguments,
         is_persistent: bool,
-    ) -> Result<Probed, Error> {
+    ) -> Result<Answer, Error> {
         let query = sqlx::query_with(AssertSqlSafe(Arc::clone(&self.sql)), arguments);
         let row = query.persistent(is_persistent).fetch_one(connection).await?;
         let (server, session) = Session::read(row.try_get(0)?)?;
@@ -50,7 +46,7 @@ impl Probe {
             let hashes = hashes.filter(|it| has_same_types && it.len() <= MOST_VALUES);
             Ok(hashes.map(|hashes| hashes.into_iter().map(i64::cast_unsigned).collect()))
         };
-        Ok(Probed {
+        Ok(Answer {
             server,
             session,
             rows: (2..row.len()).map(rows_at).collect::<sqlx::Result<_>>()?,
@@ -71,9 +67,9 @@ impl<'a> ProbeWriter<'a> {
     }
 
     /// Adds a scan's hashes, and returns their place. The partitions of a table share one.
-    pub fn add(&mut self, bounded: &Bounded<'_>) -> usize {
+    pub fn add(&mut self, bounded: &Bounded<'a>) -> usize {
         let hashes: Vec<_> = bounded.chosen.iter().map(|term| self.hashes(term)).collect();
-        let fits = self.sources_of(bounded).into_iter();
+        let fits = bounded.sources(self.bounded).into_iter();
         let fits =
             fits.map(|it| format!(" AND (SELECT count(*) FROM s{it}) <= {MOST_CHAINED_ROWS}"));
         let column = format!(
@@ -88,17 +84,6 @@ impl<'a> ProbeWriter<'a> {
         })
     }
 
-    /// The scans that it is chained to, at any depth.
-    fn sources_of(&self, bounded: &Bounded<'_>) -> BTreeSet<usize> {
-        let mut sources: BTreeSet<_> = bounded.chosen.iter().filter_map(Term::source).collect();
-        for earlier in self.bounded.iter().rev() {
-            if sources.contains(&earlier.scan) {
-                sources.extend(earlier.chosen.iter().filter_map(Term::source));
-            }
-        }
-        sources
-    }
-
     fn array(&mut self, term: &Term<'_>) -> String {
         match term.values {
             Values::Given(value) => {
@@ -106,49 +91,38 @@ impl<'a> ProbeWriter<'a> {
                 if value.is_array { value.sql.clone() } else { format!("ARRAY[{}]", value.sql) }
             }
             Values::Chained(source, column) => {
-                format!("ARRAY(SELECT {} FROM s{source})", identifier(&column.name))
+                format!("ARRAY(SELECT {} FROM s{source})", identifier(column.name()))
             }
         }
     }
 
     fn hashes(&mut self, term: &Term<'_>) -> String {
-        let hash = term.class.hash_sql("v", term.place);
+        let hash = term.column.class.hash_sql("v", term.place);
         format!("SELECT {hash} FROM unnest({}) v WHERE v IS NOT NULL", self.array(term))
     }
 
-    fn filter(&mut self, bound: &Bound<'_>) -> String {
-        let test = |term: &Term<'_>| {
-            let column = identifier(&term.column.name);
-            match term.values {
-                Values::Given(value) if !value.is_array => {
-                    self.parameters.extend(&value.parameters);
-                    format!("{column} = {}", value.sql)
-                }
-                _ => format!("{column} = ANY ({})", self.array(term)),
+    fn test(&mut self, term: &Term<'_>) -> String {
+        let column = identifier(term.column.name());
+        match term.values {
+            Values::Given(value) if !value.is_array => {
+                self.parameters.extend(&value.parameters);
+                format!("{column} = {}", value.sql)
             }
-        };
-        format!("({})", bound.iter().map(test).collect::<Vec<_>>().join(" OR "))
+            _ => format!("{column} = ANY ({})", self.array(term)),
+        }
     }
 
     /// The rows of a scan that others are chained to, if any are.
-    fn source(&mut self, source: &Bounded<'_>) -> Option<String> {
-        let terms = self.bounded.iter().flat_map(|it| &it.chosen);
-        let columns = terms.filter_map(|term| match term.values {
-            Values::Chained(scan, column) if scan == source.scan => Some(identifier(&column.name)),
-            _ => None,
-        });
-        let columns = Some(BTreeSet::from_iter(columns)).filter(|it| !it.is_empty())?;
-        let filters = source.direct.iter().chain([&source.chosen]).map(|it| self.filter(it));
-        let filters = BTreeSet::from_iter(filters);
+    fn source(&mut self, source: &Bounded<'a>) -> Option<String> {
+        let columns = Some(source.chained_columns(self.bounded)).filter(|it| !it.is_empty())?;
         let relation = self.scans[source.scan].relation;
         Some(format!(
-            "s{} AS MATERIALIZED (SELECT {} FROM ONLY {}.{} WHERE {} LIMIT {})",
+            "s{} AS MATERIALIZED (SELECT {} FROM ONLY {}.{} {})",
             source.scan,
-            Vec::from_iter(columns).join(", "),
+            Vec::from_iter(columns.into_iter().map(identifier)).join(", "),
             identifier(&relation.schema),
             identifier(&relation.name),
-            Vec::from_iter(filters).join(" AND "),
-            MOST_CHAINED_ROWS + 1
+            source.filter_sql(|term| self.test(term))
         ))
     }
 

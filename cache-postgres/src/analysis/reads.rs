@@ -1,11 +1,15 @@
 //! Decides for each table whether a statement depends on some of its rows or on all, and why.
 
-use super::bounds::{Bounded, Bounds, Located, Term, Values};
+use cache_sql::Doubt;
+
+use super::bounds::{Bounded, Bounds, Located};
 use super::calls::Calls;
+use super::condition::Value;
 use super::plan::Plan;
 use super::probe::ProbeWriter;
 use super::relation::Relation;
-use super::result::{Doubt, Reads, Rows, TableRead};
+use super::result::{Reads, Rows, TableRead};
+use crate::doubts::{unwatchable, unwatched};
 
 /// The newest server whose plans have been compared with the truth. On a later one, tables are
 /// followed whole.
@@ -25,13 +29,13 @@ pub(super) fn reads(
     for scan in &plan.scans {
         match relations.iter().find(|it| it.schema == scan.schema && it.name == scan.relation) {
             Some(relation) => scans.push(Located { scan, relation }),
-            None => doubts.push(Doubt::Unwatchable(scan.relation.clone())),
+            None => doubts.push(unwatchable(&scan.relation)),
         }
     }
     let stored = || relations.iter().filter(|relation| !relation.is_view());
     doubts.extend(stored().filter(|it| !it.is_watched).map(|it| match it.is_table() {
-        true => Doubt::Unwatched(it.shown.clone()),
-        false => Doubt::Unwatchable(it.name.clone()),
+        true => unwatched(&it.shown),
+        false => unwatchable(&it.name),
     }));
 
     let obstacle = match () {
@@ -80,14 +84,11 @@ pub(super) fn reads(
 }
 
 fn describe(bounded: &Bounded<'_>, scans: &[Located<'_>]) -> String {
-    let describe = |Term { column, values, .. }: &Term<'_>| match values {
-        Values::Given(value) if value.is_array => format!("{} = ANY ({})", column.name, value.sql),
-        Values::Given(value) => format!("{} = {}", column.name, value.sql),
-        Values::Chained(scan, source) => {
-            format!("{} = {}.{}", column.name, scans[*scan].relation.shown, source.name)
-        }
+    let given = |value: &&Value| match value.is_array {
+        true => format!("= ANY ({})", value.sql),
+        false => format!("= {}", value.sql),
     };
-    bounded.chosen.iter().map(describe).collect::<Vec<_>>().join(" or ")
+    bounded.describe(given, |scan| &scans[scan].relation.shown)
 }
 
 fn why_whole(relation: &Relation, bounds: &Bounds<'_>) -> String {

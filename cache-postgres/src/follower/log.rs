@@ -8,12 +8,12 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use cache_core::database::{RowHash, Table, TableId};
+use cache_sql::dialect::schema_as_table;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::snapshot::Snapshot;
-use crate::definitions::NO_TABLE;
 use crate::error::Error;
 use crate::lexer::literal;
 use crate::session::SERVER;
@@ -166,6 +166,9 @@ pub(super) async fn schema(connection: &mut PgConnection) -> Result<Schema, Erro
     let digest = tables.remove(&0).map_or(0, |shared| shared.id);
     let id_of = |(relation, root)| Some((relation, tables.get(&root)?.id));
     let by_relation = roots.into_iter().filter_map(id_of).collect();
-    let schema = Table { id: NO_TABLE, name: "the schema".into(), key_columns: Vec::new() };
-    Ok(Schema { digest, by_relation, tables: tables.into_values().chain([schema]).collect() })
+    Ok(Schema {
+        digest,
+        by_relation,
+        tables: tables.into_values().chain([schema_as_table()]).collect(),
+    })
 }

@@ -1,6 +1,5 @@
 //! The task that polls the log of changes, on a connection of its own, and hands them to the feed.
 
-mod connection;
 mod latest;
 mod log;
 mod snapshot;

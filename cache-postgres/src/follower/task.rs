@@ -1,16 +1,15 @@
-//! The loop of polls, and what each does with what it finds.
+//! What a poll does with what it finds.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use cache_core::database::{Change, Depth, Feed, Poll};
-use sqlx::{PgConnection, PgPool};
-use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout};
+use cache_core::database::{Change, Depth, Poll};
+use cache_sql::polling::{OwnConnection, Poller, Subscription, in_time};
+use sqlx::{PgConnection, Postgres};
+use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::connection::{OwnConnection, in_time};
 use super::latest::Latest;
 use super::log::{self, Entry, Page, Schema};
 use super::snapshot::Snapshot;
@@ -20,25 +19,24 @@ use crate::error::Error;
 
 /// Reading the definitions costs more than a poll, so a busy database is asked for them this often.
 const DEFINITIONS_EVERY: Duration = Duration::from_millis(200);
-/// After a failure, writers can't make it poll faster than this.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 /// One raise of the fuse is enough, unless the epoch changes meanwhile.
 const MOST_RAISES: u32 = 3;
 
-pub(crate) struct Follower {
-    pub feed: Arc<Feed>,
-    pub latest: Arc<Latest>,
-    /// The user's, which is never taken from.
-    pub pool: PgPool,
+pub struct Follower {
+    reader: LogReader,
+    state: State,
     /// The role's name in SQL.
-    pub role: String,
-    pub poll_every: Duration,
-    pub max_lag: Duration,
+    role: String,
+}
+
+struct LogReader {
+    subscription: Arc<Subscription<Postgres>>,
+    latest: Arc<Latest>,
 }
 
 /// What lasts from one poll to the next.
 struct State {
-    connection: Option<OwnConnection>,
+    connection: Option<OwnConnection<Postgres>>,
     cursor: Option<Cursor>,
     upkeep: Upkeep,
 }
@@ -60,66 +58,36 @@ struct Checked {
 }
 
 impl Follower {
-    /// Polls until the pool is closed. If the first poll fails, it only tells `started`.
-    pub async fn run(self, started: oneshot::Sender<Result<(), Error>>) {
-        let mut state = State { connection: None, cursor: None, upkeep: Upkeep::new() };
-        let first = self.take_turn(&mut state).await;
-        let has_failed = first.is_err();
-        if started.send(first).is_err() || has_failed {
-            return;
-        }
-        while !self.pool.is_closed() {
-            let _ = timeout(self.until_next_poll(), self.feed.until_asked()).await;
-            let was_failing = self.latest.failure.lock().is_some();
-            let database = self.feed.name();
-            match self.take_turn(&mut state).await {
-                Ok(()) if was_failing => tracing::info!(database, "the database is heard again"),
-                Ok(()) => {}
-                Err(error) => {
-                    if !was_failing {
-                        let message = "the database's changes can't be read; after `max_lag`, its entries are misses";
-                        tracing::warn!(database, %error, "{message}");
-                    }
-                    tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
-                }
-            }
-        }
-        *self.latest.failure.lock() = Some("the pool is closed".into());
+    pub(crate) fn new(
+        subscription: Arc<Subscription<Postgres>>,
+        latest: Arc<Latest>,
+        role: String,
+    ) -> Self {
+        let state = State { connection: None, cursor: None, upkeep: Upkeep::new() };
+        Self { reader: LogReader { subscription, latest }, state, role }
     }
+}
 
-    /// All processes poll at once, so that they share the load which a change causes.
-    fn until_next_poll(&self) -> Duration {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        self.poll_every - Duration::from_nanos((now.as_nanos() % self.poll_every.as_nanos()) as u64)
-    }
+impl Poller for Follower {
+    type Error = Error;
 
-    async fn take_turn(&self, state: &mut State) -> Result<(), Error> {
-        let poll = self.feed.begin_poll();
-        let result = self.poll(poll, state).await.map_err(|error| match error {
+    async fn poll(&mut self, poll: Poll) -> Result<(), Error> {
+        let Err(error) = self.reader.poll(poll, &mut self.state).await else { return Ok(()) };
+        self.state.connection = None;
+        if let Some(cursor) = &mut self.state.cursor {
+            cursor.checked = None;
+        }
+        Err(match error {
             Error::Database(error) => Error::of_own_schema(error, &self.role),
             other => other,
-        });
-        *self.latest.failure.lock() = result.as_ref().err().map(Error::to_string);
-        if result.is_err() {
-            self.feed.fail(poll);
-            state.connection = None;
-            if let Some(cursor) = &mut state.cursor {
-                cursor.checked = None;
-            }
-        }
-        result
+        })
     }
+}
 
+impl LogReader {
     async fn poll(&self, poll: Poll, state: &mut State) -> Result<(), Error> {
         let State { connection, cursor, upkeep } = state;
-        let should_reconnect = self.latest.should_reconnect.swap(false, Relaxed);
-        if let Some(connection) = connection {
-            connection.renew_if_due(&self.pool, should_reconnect).await;
-        }
-        let OwnConnection { inner: connection, .. } = match connection {
-            Some(connection) => connection,
-            None => connection.insert(in_time(OwnConnection::open(&self.pool)).await?),
-        };
+        let connection = &mut OwnConnection::keep(connection, &self.subscription).await?.inner;
         loop {
             let mut page = next_page(connection, cursor.as_ref()).await?;
             let Some(cursor) = cursor.as_mut().filter(|cursor| cursor.goes_on_in(&page)) else {
@@ -131,7 +99,7 @@ impl Follower {
             let checked = self.check_definitions(poll, connection, cursor, &mut page).await?;
             self.apply(cursor, page);
             if is_last {
-                self.feed.succeed(poll, checked);
+                self.subscription.feed.succeed(poll, checked);
                 return upkeep.run_if_due(connection).await;
             }
         }
@@ -147,7 +115,7 @@ impl Follower {
     ) -> Result<Cursor, Error> {
         if has_run {
             tracing::warn!(
-                database = self.feed.name(),
+                database = self.subscription.feed.name(),
                 "every entry is ended, since the database was restarted or replaced, or this process \
                  has fallen behind its log"
             );
@@ -174,13 +142,14 @@ impl Follower {
             tables: schema.by_relation.clone(),
             ..Definitions::default()
         });
-        self.latest.epoch.store(xxh3_64_with_seed(page.epoch.as_bytes(), 0), Relaxed);
+        self.subscription.origin.store(xxh3_64_with_seed(page.epoch.as_bytes(), 0), Relaxed);
         Ok(())
     }
 
     fn restart(&self, page: &Page, schema: &Schema, position: u64) {
-        self.feed.restart(xxh3_64_with_seed(page.epoch.as_bytes(), schema.digest), position);
-        self.feed.set_tables(&schema.tables);
+        let digest = |seed| xxh3_64_with_seed(page.epoch.as_bytes(), seed);
+        self.subscription.feed.restart(digest(0), digest(schema.digest), position);
+        self.subscription.feed.set_tables(&schema.tables);
     }
 
     /// Applies any change of schema, if it is time to look. Returns the last poll that has looked.
@@ -196,7 +165,7 @@ impl Follower {
             |it: &Entry| it.relation != 0 && !cursor.schema.by_relation.contains_key(&it.relation);
         let is_due = |last: &Checked| {
             poll.asked == Some(Depth::Definitions)
-                || last.at.elapsed() >= DEFINITIONS_EVERY.min(self.max_lag / 4)
+                || last.at.elapsed() >= DEFINITIONS_EVERY.min(self.subscription.max_lag / 4)
                 || page.entries.iter().any(is_unknown)
         };
         match &mut cursor.checked {
@@ -208,10 +177,13 @@ impl Follower {
                 if schema != cursor.schema {
                     self.publish(connection, page, &schema).await?;
                     match schema.digest == cursor.schema.digest {
-                        true => self.feed.set_tables(&schema.tables),
+                        true => self.subscription.feed.set_tables(&schema.tables),
                         false => self.restart(page, &schema, cursor.snapshot.position()),
                     }
-                    tracing::info!(database = self.feed.name(), "the schema has changed");
+                    tracing::info!(
+                        database = self.subscription.feed.name(),
+                        "the schema has changed"
+                    );
                     cursor.schema = schema;
                 }
                 cursor.checked = Some(Checked { poll, position, at: Instant::now() });
@@ -230,7 +202,7 @@ impl Follower {
             (relation == 0 || table.is_some()).then_some(Change { table, rows, transactions })
         };
         let changes: Vec<_> = page.entries.into_iter().filter_map(change).collect();
-        self.feed.apply(&changes, page.until.stamp());
+        self.subscription.feed.apply(&changes, page.until.stamp());
         cursor.snapshot = page.until;
     }
 }

@@ -3,9 +3,9 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
+use cache_sql::polling::in_time;
 use sqlx::PgConnection;
 
-use super::connection::in_time;
 use super::log::{self, Page};
 use crate::error::{Error, code};
 

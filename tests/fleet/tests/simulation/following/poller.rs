@@ -86,7 +86,7 @@ impl Poller {
     }
 
     fn restart(&self, epoch: u64, schema: Schema, position: u64) {
-        self.client.feed.restart(epoch << 32 | schema.digest, position);
+        self.client.feed.restart(epoch, epoch << 32 | schema.digest, position);
         self.set_tables(schema);
     }
 

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::analysis::Doubt;
-use crate::lexer::outline;
+use crate::dialect::Dialect;
+use crate::doubt::Doubt;
 
 const EVERY: Duration = Duration::from_secs(60);
 /// Statements that are built at run time can all differ.
@@ -20,14 +20,14 @@ pub(crate) struct Warnings {
 }
 
 impl Warnings {
-    pub fn log(&self, database: &str, sql: &str, doubt: &Doubt) {
+    pub fn log<D: Dialect>(&self, database: &str, sql: &str, doubt: &Doubt) {
         let key = self.hasher.hash_one((sql, doubt));
         let mut logged = self.logged.lock();
         logged.retain(|_, at| at.elapsed() < EVERY);
         if logged.len() < MOST_IN_PERIOD && !logged.contains_key(&key) {
             logged.insert(key, Instant::now());
             drop(logged);
-            tracing::warn!(database, statement = ?outline(sql), "a statement is not followed: {doubt}");
+            tracing::warn!(database, statement = ?D::outline(sql), "a statement is not followed: {doubt}");
         }
     }
 }

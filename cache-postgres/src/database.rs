@@ -1,43 +1,37 @@
-//! One followed database: what the clones of a `Db` and its transactions share.
+//! One followed database, and the analyses that are made on it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cache_core::database::{Feed, within};
+use cache_core::database::within;
+use cache_sql::dialect::{LONGEST_STATEMENT, TOO_LONG};
+use cache_sql::polling::{Subscription, options_for_one};
 use parking_lot::Mutex;
+use sqlx::PgPool;
 use sqlx::pool::PoolConnection;
-use sqlx::{PgPool, Postgres};
-use tokio::task::AbortHandle;
 
 use crate::analysis::{Analysis, Subject, analyse};
 use crate::definitions::{AnalysisKey, Definitions};
 use crate::error::Error;
 use crate::follower::Latest;
-use crate::pool::options_for_one;
 use crate::replica::Replica;
 use crate::session::Surroundings;
-use crate::warnings::Warnings;
 
-const LONGEST_STATEMENT: usize = 256 << 10;
 const LONGEST_WAIT_FOR_CONNECTION: Duration = Duration::from_secs(3);
 const LONGEST_ANALYSIS: Duration = Duration::from_secs(10);
 /// Where the server has no connection to spare, statements must not all wait for one.
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-pub(crate) struct Shared {
-    pub pool: PgPool,
-    pub replica: Option<Replica>,
-    pub feed: Arc<Feed>,
-    pub latest: Arc<Latest>,
+/// PostgreSQL's part of a `Db`.
+pub struct Postgres {
+    pub(crate) subscription: Arc<Subscription<sqlx::Postgres>>,
+    pub(crate) replica: Option<Replica>,
+    pub(crate) latest: Arc<Latest>,
     /// Those of the pool's connections.
-    pub surroundings: Surroundings,
-    /// A digest of the session.
-    pub identity: u64,
+    pub(crate) surroundings: Surroundings,
     /// Whether a transaction keeps its first snapshot, unless it says otherwise.
-    pub fixes_snapshots: bool,
-    pub warnings: Warnings,
-    pub side: SidePool,
-    pub follower: AbortHandle,
+    pub(crate) fixes_snapshots: bool,
+    pub(crate) side: SidePool,
 }
 
 /// The connection for analyses, which is closed again when there have been none for a while.
@@ -55,36 +49,34 @@ impl SidePool {
     }
 }
 
-impl Shared {
-    pub fn definitions(&self) -> Arc<Definitions> {
+impl Postgres {
+    pub(crate) fn definitions(&self) -> Arc<Definitions> {
         Arc::clone(&self.latest.definitions.read())
     }
 
-    pub async fn side_connection(&self) -> Result<PoolConnection<Postgres>, Error> {
+    pub(crate) async fn side_connection(&self) -> Result<PoolConnection<sqlx::Postgres>, Error> {
         let SidePool { pool, failed_at } = &self.side;
-        if self.pool.is_closed() {
+        if self.subscription.pool.is_closed() {
             return Err(sqlx::Error::PoolClosed.into());
         } else if failed_at.lock().is_some_and(|at| at.elapsed() < REST_AFTER_FAILURE) {
             return Err(sqlx::Error::PoolTimedOut.into());
         }
         // The user may have given the pool a new password.
-        pool.set_connect_options((*self.pool.connect_options()).clone());
+        pool.set_connect_options((*self.subscription.pool.connect_options()).clone());
         let acquired = within(LONGEST_WAIT_FOR_CONNECTION, pool.acquire()).await;
         let acquired = acquired.unwrap_or(Err(sqlx::Error::PoolTimedOut));
         Ok(acquired.inspect_err(|_| *failed_at.lock() = Some(Instant::now()))?)
     }
 
     /// The analysis under these definitions. A failure is not remembered.
-    pub async fn analysis(
+    pub(crate) async fn analysis(
         &self,
         definitions: &Definitions,
         subject: Subject<'_>,
     ) -> Result<Arc<Analysis>, Error> {
         let length = subject.sql.len();
         if length > LONGEST_STATEMENT {
-            return Err(Error::unreadable(
-                "a statement of more than 256 KiB; bind an array instead",
-            ));
+            return Err(Error::unreadable(&format!("{TOO_LONG}; bind an array instead")));
         }
         let key = AnalysisKey::of(subject);
         if let Some(known) = definitions.analyses.get(&key, length) {
@@ -99,9 +91,9 @@ impl Shared {
         Ok(definitions.analyses.insert(key, length, analysis))
     }
 
-    pub async fn analyse_on(
+    pub(crate) async fn analyse_on(
         &self,
-        connection: &mut PoolConnection<Postgres>,
+        connection: &mut PoolConnection<sqlx::Postgres>,
         definitions: &Definitions,
         subject: Subject<'_>,
     ) -> Result<Analysis, Error> {
@@ -109,15 +101,9 @@ impl Shared {
             Some((server, analysis)) if server == definitions.server => Ok(analysis),
             _ => {
                 connection.close_on_drop();
-                self.latest.ask_to_reconnect();
+                self.subscription.ask_to_reconnect();
                 Err(Error::Unheard("the server has changed, or doesn't answer".into()))
             }
         }
-    }
-}
-
-impl Drop for Shared {
-    fn drop(&mut self) {
-        self.follower.abort();
     }
 }
