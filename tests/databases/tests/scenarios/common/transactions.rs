@@ -1,10 +1,11 @@
 //! A transaction caches as usual, until it may see something that others don't.
 
-use seawall::postgres::{Connection, Db, Transaction};
 use seawall::{Cache, cached};
-use sqlx::{Executor, PgExecutor};
+use sqlx::Executor;
+use sqlx::pool::PoolOptions;
 
-use crate::world::{Loads, NAME, World, hit, loaded, query};
+use super::dialect::{self, Connection, Db, Driver, Transaction, begin_read_committed, unhurried};
+use super::world::{Loads, NAME, World, hit, loaded, query};
 
 everywhere! {
     it_caches_until_it_has_written,
@@ -12,13 +13,11 @@ everywhere! {
 }
 
 once! {
-    a_fixed_snapshot_or_a_changed_session_is_private,
     an_executor_of_any_type_is_taken_for_the_worst,
     a_transaction_that_no_type_shows_stores_nothing,
     a_load_may_have_a_snapshot_of_its_own,
     it_needs_no_second_connection_of_the_pool,
     a_first_write_inside_a_load_is_not_shared,
-    seawall_takes_no_snapshot_before_the_user_does,
 }
 
 #[cached(ttl = "1h", skip(transaction, loads))]
@@ -28,13 +27,13 @@ async fn name_in(transaction: &mut Transaction, loads: &Loads) -> sqlx::Result<S
 }
 
 impl World {
-    async fn name_in(&self, transaction: &mut Transaction) -> (String, bool) {
+    pub async fn name_in(&self, transaction: &mut Transaction) -> (String, bool) {
         (name_in(transaction, &self.loads).await.unwrap(), self.loads.take() > 0)
     }
 }
 
 async fn it_caches_until_it_has_written(world: World) {
-    let mut transaction = world.db.begin().await.unwrap();
+    let mut transaction = begin_read_committed(&world.db).await;
     assert_eq!(world.name_in(&mut transaction).await, loaded("Tea"));
     transaction.execute("SELECT 1").await.unwrap();
     assert_eq!(world.name_in(&mut transaction).await, hit("Tea"));
@@ -50,7 +49,7 @@ async fn it_caches_until_it_has_written(world: World) {
 }
 
 async fn a_commit_is_seen_at_once(world: World) {
-    world.write("CREATE FUNCTION wipe() RETURNS void LANGUAGE sql AS 'DELETE FROM shops'").await;
+    world.write(dialect::WIPE).await;
     for (write, name) in [("UPDATE shops SET name = 'new'", "new"), ("SELECT wipe()", "")] {
         let before = world.ask(NAME, 1).await.0;
         let mut transaction = world.db.begin().await.unwrap();
@@ -61,25 +60,8 @@ async fn a_commit_is_seen_at_once(world: World) {
     }
 }
 
-async fn a_fixed_snapshot_or_a_changed_session_is_private(world: World) {
-    let db = &world.db;
-    let mut by_begin = db.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ").await.unwrap();
-    by_begin.execute("SELECT 1").await.unwrap();
-    let mut by_set = db.begin().await.unwrap();
-    by_set.execute("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE").await.unwrap();
-    by_set.execute("SELECT 1").await.unwrap();
-    let mut with_setting = db.begin().await.unwrap();
-    with_setting.execute("SELECT set_config('app.user', '1', true)").await.unwrap();
-    world.write("UPDATE shops SET name = 'new'").await;
-    for (mut transaction, name) in [(by_begin, "Tea"), (by_set, "Tea"), (with_setting, "new")] {
-        assert_eq!(world.name_in(&mut transaction).await, loaded(name));
-        assert_eq!(world.name_in(&mut transaction).await, loaded(name));
-    }
-    assert_eq!(world.name_in(&mut db.begin().await.unwrap()).await, loaded("new"));
-}
-
 #[cached(ttl = "1h", skip(executor))]
-async fn name_through(executor: impl PgExecutor<'_>) -> sqlx::Result<String> {
+async fn name_through(executor: impl Executor<'_, Database = Driver>) -> sqlx::Result<String> {
     query(executor, NAME, 1).await
 }
 
@@ -94,7 +76,7 @@ async fn name_on(
 
 async fn an_executor_of_any_type_is_taken_for_the_worst(world: World) {
     let names = Cache::local().ttl(database_tests::HOUR).build().unwrap();
-    let mut transaction = world.db.begin().await.unwrap();
+    let mut transaction = begin_read_committed(&world.db).await;
     assert_eq!(name_through(&world.db).await.unwrap(), "Tea");
     assert_eq!(name_through(&mut *transaction).await.unwrap(), "Tea");
     assert_eq!(name_on(&names, &mut transaction, 1).await.unwrap(), "Tea");
@@ -141,7 +123,7 @@ async fn in_one_snapshot(
     between: impl Future<Output = ()>,
 ) -> sqlx::Result<String> {
     loads.add();
-    let mut transaction = db.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ").await?;
+    let mut transaction = db.begin_with(dialect::BEGIN_WITH_SNAPSHOT).await?;
     query(&mut *transaction, NAME, 2).await?;
     between.await;
     query(&mut *transaction, NAME, 1).await
@@ -153,18 +135,18 @@ async fn a_load_may_have_a_snapshot_of_its_own(world: World) {
         (name, world.loads.take() > 0)
     };
     assert_eq!(ask("UPDATE shops SET name = 'new' WHERE id = 1").await, loaded("Tea"));
-    assert_eq!(ask("SELECT").await, loaded("new"));
-    assert_eq!(ask("SELECT").await, hit("new"));
+    assert_eq!(ask("SELECT 1").await, loaded("new"));
+    assert_eq!(ask("SELECT 1").await, hit("new"));
 }
 
 async fn it_needs_no_second_connection_of_the_pool(world: World) {
-    let pool = sqlx::postgres::PgPoolOptions::new().max_connections(1).connect_lazy(&world.url);
-    let db = database_tests::postgres::unhurried(pool.unwrap()).follow().await.unwrap();
+    let pool = PoolOptions::new().max_connections(1).connect_lazy(&world.url);
+    let db = unhurried(pool.unwrap()).follow().await.unwrap();
     let mut transaction = db.begin().await.unwrap();
     assert_eq!(world.name_in(&mut transaction).await, loaded("Tea"));
-    transaction.execute("SAVEPOINT before; ").await.unwrap();
+    transaction.execute("SAVEPOINT earlier; ").await.unwrap();
     assert!(transaction.execute("SELECT nothing").await.is_err());
-    transaction.execute("ROLLBACK TO before").await.unwrap();
+    transaction.execute("ROLLBACK TO earlier").await.unwrap();
     transaction.execute("UPDATE shops SET name = 'new'").await.unwrap();
     transaction.commit().await.unwrap();
     assert_eq!(world.name_in(&mut db.begin().await.unwrap()).await, loaded("new"));
@@ -176,26 +158,11 @@ async fn first_write(transaction: &mut Transaction, sql: &str) -> sqlx::Result<S
 }
 
 async fn a_first_write_inside_a_load_is_not_shared(world: World) {
-    let insert = "INSERT INTO shops VALUES ($1, 1, 'uncommitted') RETURNING name";
-    let function = format!("CREATE FUNCTION add(int8) RETURNS text LANGUAGE sql AS $$ {insert} $$");
-    world.write(&function).await;
-    for sql in [insert, "SELECT add($1)"] {
+    world.write(dialect::ADD_SHOP).await;
+    for sql in dialect::ADDITIONS {
         let mut transaction = world.db.begin().await.unwrap();
         assert_eq!(first_write(&mut transaction, sql).await.unwrap(), "uncommitted");
         transaction.rollback().await.unwrap();
         assert_eq!(first_writes().peek(sql).await, None);
     }
-}
-
-async fn seawall_takes_no_snapshot_before_the_user_does(world: World) {
-    let mut transaction = world.db.begin().await.unwrap();
-    for sql in [
-        "SET LOCAL lock_timeout = '1s'",
-        "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE",
-        "LOCK owners",
-    ] {
-        transaction.execute(sql).await.unwrap();
-    }
-    world.write("UPDATE shops SET name = 'new'").await;
-    assert_eq!(world.name_in(&mut transaction).await, loaded("new"));
 }

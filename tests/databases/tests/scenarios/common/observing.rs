@@ -2,12 +2,14 @@
 
 use metrics_exporter_prometheus::PrometheusBuilder;
 
-use crate::world::{EMAIL, World, answers};
+use super::dialect;
+use super::world::{EMAIL, World, answers};
 
 with_redis! { explain_shows_a_keys_rows_and_tables, }
 once! { metrics_show_lag_changes_statements_and_resets, }
 
-const COUNTED: &str = "SELECT count(*)::text FROM shops, owners o WHERE o.id = $1";
+const COUNTED: &str =
+    concat!("SELECT concat(count(*), '') FROM shops, owners o WHERE o.id = ", parameter!());
 
 async fn explain_shows_a_keys_rows_and_tables(world: World) {
     world.ask(COUNTED, 1).await;
@@ -32,7 +34,7 @@ async fn metrics_show_lag_changes_statements_and_resets(world: World) {
     let label = format!("database=\"{}\"", world.database);
     for series in [
         format!("changes_total{{{label}}} 1"),
-        format!("resets_total{{{label}}} {}", resets + 1),
+        format!("resets_total{{{label}}} {}", resets + dialect::RESETS_AT_A_NEW_VIEW),
         format!("failed_polls_total{{{label}}} 0"),
         format!("statements_total{{{label},followed=\"rows\"}} 1"),
         format!("statements_total{{{label},followed=\"table\"}} 1"),

@@ -8,7 +8,7 @@ use sqlx::postgres::PgPoolOptions;
 use sqlx::{AssertSqlSafe, Executor};
 use test_servers::Postgres;
 
-use crate::world::{Loads, NAME, World, ask, hit, loaded, query};
+use super::world::{Loads, NAME, World, ask, hit, loaded, query};
 
 once! {
     a_load_that_sets_its_tenant_is_cached_and_followed,

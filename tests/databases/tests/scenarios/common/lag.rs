@@ -3,20 +3,16 @@
 use std::time::Duration;
 
 use database_tests::eventually;
-use database_tests::postgres::{pool, run};
 use seawall::cached;
-use seawall::postgres::Db;
 use sqlx::Executor;
 
-use crate::world::{NAME, Peer, World, query};
+use super::dialect::{DEAFEN, Db, MEND, pool, run};
+use super::world::{NAME, Peer, World, hear, query};
 
 everywhere! {
     after_max_lag_an_entry_only_answers_a_load_that_fails,
     a_write_that_is_not_heard_ends_every_entry,
 }
-
-const DEAFEN: &str = "ALTER FUNCTION seawall.poll RENAME TO no_poll";
-const MEND: &str = "ALTER FUNCTION seawall.no_poll RENAME TO poll";
 
 #[cached(name = "lagging", strategy = "logical_expire", ttl = "1h", max_stale = "1h", skip(fails))]
 async fn name(db: &Db, id: i64, fails: bool) -> sqlx::Result<String> {
@@ -49,7 +45,7 @@ async fn after_max_lag_an_entry_only_answers_a_load_that_fails(world: World) {
             assert_eq!(strict_name(&db, false).await.unwrap(), "again");
 
             run(&world.outside, MEND).await;
-            eventually("a poll", async || db.sync().await.is_ok()).await;
+            hear(&db).await;
             assert_eq!(name(&db, 2, false).await.unwrap(), "again");
             assert!(db.stats().failed_polls > 0);
         })
@@ -64,7 +60,7 @@ async fn a_write_that_is_not_heard_ends_every_entry(world: World) {
     assert!(name(db, 1, true).await.is_err());
     assert_eq!(name(db, 1, false).await.unwrap(), "own");
     run(&world.outside, MEND).await;
-    eventually("a poll", async || db.sync().await.is_ok()).await;
+    hear(db).await;
     assert_eq!(world.ask(NAME, 1).await.0, "own");
     assert!(!world.ask(NAME, 1).await.1);
 }

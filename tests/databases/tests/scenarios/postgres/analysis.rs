@@ -1,6 +1,6 @@
 //! Which statements get rows, and which must not. `tests/truth` tries random ones.
 
-use crate::world::{EMAIL, NAME, SHOPS_OF, World, hit, loaded};
+use super::world::{EMAIL, NAME, SHOPS_OF, World, hit, loaded};
 
 once! {
     common_statements_depend_on_rows,

@@ -1,9 +1,10 @@
 //! `depends_on_row` and `depends_on_table`, for a body that reads through another driver.
 
 use seawall::cached;
-use seawall::postgres::{Db, Error};
+use sqlx::pool::PoolOptions;
 
-use crate::world::{NAME, World, hit, loaded, query};
+use super::dialect::{self, Db, Error, unhurried};
+use super::world::{NAME, World, hit, loaded, query};
 
 everywhere! { a_declared_row_is_followed_also_if_it_is_named_late, }
 
@@ -17,11 +18,14 @@ once! {
 async fn declared(world: &World, column: &str, between: &str) -> sqlx::Result<String> {
     world.loads.add();
     let name = query(&world.outside, NAME, 1).await?;
-    world.write(between).await;
+    if !between.is_empty() {
+        world.write(between).await;
+    }
+    let qualified = format!(" {}.shops\r\n", dialect::SCHEMA.unwrap_or(&world.database));
     match column {
         "" => world.db.depends_on_table("shops").await?,
-        "id as text" => world.db.depends_on_row("shops", "id", "01").await?,
-        _ => world.db.depends_on_row(" public.shops\r\n", column, 1_i64).await?,
+        "id as text" => world.db.depends_on_row("shops", "id", dialect::ONE_AS_TEXT).await?,
+        _ => world.db.depends_on_row(&qualified, column, 1_i64).await?,
     }
     Ok(name)
 }
@@ -47,7 +51,7 @@ async fn what_is_no_key_gives_the_table(world: World) {
     for column in ["", "name", "id as text"] {
         assert_eq!(world.declared(column, "").await, loaded("Tea"));
         assert_eq!(world.declared(column, "").await, hit("Tea"));
-        world.write("UPDATE shops SET name = name WHERE id = 3").await;
+        world.write("UPDATE shops SET name = concat(name, '!') WHERE id = 3").await;
         assert_eq!(world.declared(column, "").await, loaded("Tea"));
     }
 }
@@ -58,9 +62,9 @@ async fn mistaken(db: &Db, table: &str, column: &str) -> String {
 }
 
 async fn a_mistake_is_an_error_and_stores_nothing(world: World) {
-    world.write("CREATE TABLE notes (id int)").await;
+    world.write(dialect::NOTES).await;
     for (table, column, words) in [
-        ("notes", "id", "\"notes\" is not watched"),
+        ("notes", "id", dialect::WHY_NOT_NOTES),
         ("shops; DROP TABLE shops", "id", "there is no table"),
         ("shops", "id = 1 OR true", "has no column"),
     ] {
@@ -72,11 +76,11 @@ async fn a_mistake_is_an_error_and_stores_nothing(world: World) {
 #[cached(ttl = "1h")]
 async fn declared_in_transaction(db: &Db) -> sqlx::Result<()> {
     let _transaction = db.begin().await?;
-    Ok(db.depends_on_row("shops", "id", [1, 2]).await?)
+    Ok(db.depends_on_row("shops", "id", dialect::DECLARED_IDS).await?)
 }
 
 async fn it_waits_for_no_connection_of_the_pool(world: World) {
-    let pool = sqlx::postgres::PgPoolOptions::new().max_connections(1).connect_lazy(&world.url);
-    let db = database_tests::postgres::unhurried(pool.unwrap()).follow().await.unwrap();
+    let pool = PoolOptions::new().max_connections(1).connect_lazy(&world.url);
+    let db = unhurried(pool.unwrap()).follow().await.unwrap();
     declared_in_transaction(&db).await.unwrap();
 }

@@ -2,10 +2,10 @@
 
 use database_tests::HOUR;
 use futures_util::stream;
-use seawall::postgres::Db;
 use seawall::{Cache, Strategy, cached};
 
-use crate::world::{NAME, World, query};
+use super::dialect::Db;
+use super::world::{NAME, World, query};
 
 everywhere! {
     no_strategy_serves_a_changed_row,

@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use database_tests::postgres::{pool, run, unhurried};
 use futures_util::TryStreamExt;
 use futures_util::future::join;
-use seawall::postgres::Db;
 use seawall::{cached, cached_batch};
 use sqlx::{AssertSqlSafe, Executor, QueryBuilder};
-use test_servers::Postgres;
 use tokio::sync::Barrier;
 
-use crate::world::{EMAIL, Loads, NAME, SHOPS_OF, TABLES, World, ask, hit, loaded, query};
+use super::dialect::{self, DatabaseServer, Db, TABLES, pool, run, unhurried, watch_and_follow};
+use super::world::{
+    EMAIL, Loads, NAME, OWNER, SHOPS_OF, World, ask, hit, insert_shops, loaded, query,
+};
 
 everywhere! {
     an_entry_follows_its_row_and_those_joined_to_it,
@@ -62,24 +62,8 @@ async fn a_list_follows_rows_that_come_move_and_go(world: World) {
 }
 
 async fn a_write_through_the_db_is_seen_at_once(world: World) {
-    world
-        .write(
-            "CREATE FUNCTION rename(new text) RETURNS int LANGUAGE plpgsql AS
-               $$ BEGIN UPDATE shops SET name = new WHERE id = 1; RETURN 1; END $$;
-             CREATE VIEW renaming AS SELECT rename('view');
-             CREATE PROCEDURE half_done() LANGUAGE plpgsql AS
-               $$ BEGIN PERFORM rename('error'); COMMIT; RAISE 'too late'; END $$",
-        )
-        .await;
-    for (name, write) in [
-        ("plain", "UPDATE shops SET name = 'plain' WHERE id = 1"),
-        ("with", "WITH x AS (UPDATE shops SET name = 'with' RETURNING 1) SELECT * FROM x"),
-        ("function", "SELECT rename('function')"),
-        ("view", "TABLE renaming"),
-        ("second", "SELECT 1; UPDATE shops SET name = 'second'"),
-        ("explain", "EXPLAIN ANALYZE UPDATE shops SET name = 'explain'"),
-        ("error", "CALL half_done()"),
-    ] {
+    world.write(dialect::RENAMERS).await;
+    for (name, write) in dialect::RENAMINGS {
         world.ask(NAME, 1).await;
         assert_eq!(world.db.fetch_optional(AssertSqlSafe(write)).await.is_err(), name == "error");
         assert_eq!(world.ask(NAME, 1).await, loaded(name));
@@ -169,8 +153,7 @@ async fn shop_name(db: &Db, loads: &Loads, id: i32) -> sqlx::Result<Option<Strin
 #[cached_batch(shop_names, keys = ids, skip(loads))]
 async fn many_names(db: &Db, loads: &Loads, ids: &[i32]) -> sqlx::Result<HashMap<i32, String>> {
     loads.add();
-    let query = sqlx::query_as("SELECT id, name FROM shops WHERE id = ANY($1)").bind(ids);
-    Ok(query.fetch_all(db).await?.into_iter().collect())
+    Ok(dialect::names_of(ids).build_query_as().fetch_all(db).await?.into_iter().collect())
 }
 
 async fn a_batch_follows_all_of_its_rows(world: World) {
@@ -180,7 +163,7 @@ async fn a_batch_follows_all_of_its_rows(world: World) {
         let ids: Vec<i32> = (first..first + count).collect();
         assert!(many_names(db, loads, &ids).await.unwrap().is_empty());
         loads.take();
-        world.write("UPDATE shops SET name = name WHERE id = 1").await;
+        world.write(&format!("UPDATE shops SET name = '{first}' WHERE id = 1")).await;
         assert_eq!(shop_name(db, loads, first + 1).await.unwrap(), None);
         assert_eq!(loads.take(), u32::from(count > 2_048));
         world.write(&format!("INSERT INTO shops VALUES ({first}, 1, 'new')")).await;
@@ -189,11 +172,10 @@ async fn a_batch_follows_all_of_its_rows(world: World) {
 }
 
 async fn two_databases_share_nothing(world: World) {
-    let server = Postgres::shared();
-    let other = pool(&server.url(&server.create_database()));
-    run(&other, &format!("{TABLES} UPDATE shops SET name = 'other'")).await;
-    seawall::postgres::watch(&other, ["shops"]).await.unwrap();
-    let other = unhurried(other).follow().await.unwrap();
+    let server = DatabaseServer::shared();
+    let url = server.url(&server.create_database());
+    run(&pool(&url), &format!("{TABLES} UPDATE shops SET name = 'other'")).await;
+    let other = watch_and_follow(&url).await;
     assert_eq!(world.ask(NAME, 1).await, loaded("Tea"));
     assert_eq!(ask(&other, &Loads::default(), NAME, 1).await.unwrap(), "other");
     other.execute("UPDATE shops SET name = 'again'").await.unwrap();
@@ -220,14 +202,13 @@ async fn streams_and_built_queries_are_followed(world: World) {
 }
 
 async fn bulk_writes_and_truncation_end_the_tables_entries(world: World) {
-    let email = "SELECT email FROM owners WHERE id = $1";
-    world.ask(email, 1).await;
+    world.ask(OWNER, 1).await;
     world.ask(NAME, 3_000).await;
-    world.write("INSERT INTO shops SELECT id, 1, 'many' FROM generate_series(10, 3000) id").await;
+    world.write(&insert_shops(10..=3_000)).await;
     assert_eq!(world.ask(NAME, 3_000).await, loaded("many"));
     world.write("TRUNCATE shops").await;
     assert_eq!(world.ask(NAME, 3_000).await, loaded(""));
-    assert_eq!(world.ask(email, 1).await, hit("ann@example.com"));
+    assert_eq!(world.ask(OWNER, 1).await, hit("ann@example.com"));
 }
 
 async fn entries_end_with_their_db(world: World) {

@@ -7,7 +7,8 @@ use futures_util::future::join_all;
 use seawall::postgres::{Db, Error, unwatch, watch, watch_sql};
 use test_servers::Postgres;
 
-use crate::world::{NAME, TABLES, World, hit, loaded};
+use super::dialect::TABLES;
+use super::world::{NAME, World, hit, loaded};
 
 once! {
     watching_again_ends_nothing_and_finds_new_keys,
@@ -175,6 +176,6 @@ async fn a_migration_deadlocks_no_writer() {
         "0"
     );
     assert!(
-        Db::follow(pool).await.unwrap().explain(crate::world::EMAIL).await.unwrap().is_followed()
+        Db::follow(pool).await.unwrap().explain(super::world::EMAIL).await.unwrap().is_followed()
     );
 }

@@ -7,7 +7,8 @@ use seawall::{Mode, cached};
 use sqlx::Executor;
 use test_servers::{Postgres, Server};
 
-use crate::world::{NAME, TABLES, World, query};
+use super::dialect::TABLES;
+use super::world::{NAME, World, query};
 
 /// The keys of shop 1, as its `id` and its `owner` give them.
 const SHOP_KEYS: &str = "{2126083263040241216,2126083263040241217}";

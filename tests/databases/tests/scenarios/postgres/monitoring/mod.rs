@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use self::files::{Dashboard, FOLDER, Query, alerts};
 use self::selector::{Selector, names_in};
-use crate::world::{NAME, World};
+use super::world::{NAME, World};
 
 once! { queries_name_what_is_exported_and_the_dashboard_shows_all_of_it, }
 

@@ -5,7 +5,7 @@ use database_tests::postgres::run;
 use seawall::Mode;
 use test_servers::Postgres;
 
-use crate::world::{NAME, World, hit, loaded};
+use super::world::{NAME, World, hit, loaded};
 
 impl World {
     async fn logged(&self) -> i64 {

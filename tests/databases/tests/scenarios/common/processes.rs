@@ -1,12 +1,12 @@
 //! Each process hears of changes itself, and Redis only shares what they load.
 
-use database_tests::postgres::{pool, run, unhurried};
 use database_tests::start;
 use futures_util::future::join_all;
 use seawall::Mode;
-use test_servers::{Postgres, Server};
+use test_servers::Server;
 
-use crate::world::{Loads, NAME, World, ask, hit, loaded};
+use super::dialect::{DatabaseServer, Db, pool, run, unhurried};
+use super::world::{Loads, NAME, World, ask, hit, insert_shops, loaded};
 
 with_redis! {
     one_load_serves_all_processes_after_a_write,
@@ -18,7 +18,7 @@ with_redis! {
 #[tokio::test]
 async fn processes_without_redis_each_follow() {
     let world = World::new(Mode::Memory).await;
-    let peer = world.peer_on(seawall::postgres::Db::builder(pool(&world.url))).await;
+    let peer = world.peer_on(Db::builder(pool(&world.url))).await;
     assert_eq!(peer.ask(NAME, 1).await, loaded("Tea"));
     run(&world.outside, "UPDATE shops SET name = 'new'").await;
     database_tests::eventually("the poll", async || peer.ask(NAME, 1).await.0 == "new").await;
@@ -57,10 +57,7 @@ async fn a_stamp_that_sees_a_change_passes_at_a_lower_position(world: World) {
 async fn a_history_that_has_forgotten_errs_towards_a_miss(world: World) {
     let peer = world.peer_on(unhurried(pool(&world.url)).history_bytes(0)).await;
     world.ask(NAME, 1).await;
-    for write in [
-        "UPDATE shops SET name = 'new' WHERE id = 1",
-        "INSERT INTO shops SELECT generate_series(10, 99)",
-    ] {
+    for write in ["UPDATE shops SET name = 'new' WHERE id = 1", &insert_shops(10..=99)] {
         run(&world.outside, write).await;
         peer.db.sync().await.unwrap();
     }
@@ -69,8 +66,8 @@ async fn a_history_that_has_forgotten_errs_towards_a_miss(world: World) {
 
 #[tokio::test]
 async fn a_transaction_that_commits_late_is_heard() {
-    // Its own server, since an open transaction would hold up the other tests' set-up.
-    let server = Postgres::start();
+    // Its own server, since on PostgreSQL an open transaction holds up the other tests' set-up.
+    let server = DatabaseServer::start();
     let world = World::on(&server, Mode::Redis).await;
     let mut early = world.outside.begin().await.unwrap();
     sqlx::query("UPDATE shops SET name = 'late' WHERE id = 1").execute(&mut *early).await.unwrap();

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use database_tests::postgres::{pool, run};
 use database_tests::{eventually, start};
 use seawall::cached;
-use seawall::postgres::Db;
-use sqlx::PgPool;
+use sqlx::Pool;
 
-use crate::world::{NAME, World, query};
+use super::dialect::{DEAFEN, Db, Driver, pool, run};
+use super::world::{NAME, World, query};
 
 everywhere! {
     a_change_that_is_yet_to_be_heard_is_no_mismatch_but_a_query_past_the_db_is_one,
@@ -20,7 +19,7 @@ async fn followed(db: &Db) -> sqlx::Result<String> {
 }
 
 #[cached(name = "audit.bare", ttl = "1h", skip(pool), handle = bare_cache)]
-async fn bare(pool: &PgPool) -> sqlx::Result<String> {
+async fn bare(pool: &Pool<Driver>) -> sqlx::Result<String> {
     query(pool, NAME, 1).await
 }
 
@@ -34,7 +33,7 @@ async fn a_change_that_is_yet_to_be_heard_is_no_mismatch_but_a_query_past_the_db
             Db::builder(pool(&world.url)).max_lag(Duration::from_secs(60)).follow().await.unwrap();
         let read = async || (followed(&db).await.unwrap(), bare(&world.outside).await.unwrap());
         read().await;
-        run(&world.outside, "ALTER FUNCTION seawall.poll RENAME TO no_poll").await;
+        run(&world.outside, DEAFEN).await;
         run(&world.outside, "UPDATE shops SET name = 'new'").await;
         // The followed one differs first, and so would be the first to be judged.
         eventually("the mismatch", async || read().await.1 == "new").await;
