@@ -36,9 +36,9 @@ impl Account {
             // Root's working folder may be closed to others.
             command.uid(user).gid(group).current_dir("/");
         }
-        // Such as PGOPTIONS and PGSSLMODE, which are meant for the developer's own databases.
+        // Such as PGOPTIONS and MYSQL_PWD, which are meant for the developer's own databases.
         for (name, _) in std::env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"PG") {
+            if ["PG", "MYSQL_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
                 command.env_remove(name);
             }
         }

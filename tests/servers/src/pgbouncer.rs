@@ -4,7 +4,7 @@ use std::process::Command;
 use crate::account::Account;
 use crate::keeper::Keeper;
 use crate::programs::{self, output};
-use crate::{Postgres, free_port, postgres, wait_for};
+use crate::{Postgres, free_port, wait_for};
 
 /// A pooler in transaction mode, with four server connections for each database.
 pub struct PgBouncer {
@@ -55,7 +55,7 @@ impl PgBouncer {
     }
 
     pub fn url(&self, database: &str) -> String {
-        postgres::url(self.port, "postgres", database)
+        crate::database_url("postgres", self.port, "postgres", database)
     }
 
     /// Whether a named statement outlasts its transaction, as sqlx needs. It does from version 1.21.

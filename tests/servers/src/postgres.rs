@@ -2,12 +2,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::account::Account;
 use crate::keeper::Keeper;
 use crate::programs::{self, output};
-use crate::{free_port, wait_for};
+use crate::{database_url, free_port, new_database_name, wait_for};
 
 const DEFAULTS: [&str; 6] = [
     "listen_addresses=127.0.0.1",
@@ -98,7 +97,7 @@ impl Postgres {
     }
 
     pub fn url_as(&self, user: &str, database: &str) -> String {
-        url(self.port, user, database)
+        database_url("postgres", self.port, user, database)
     }
 
     /// The major version.
@@ -118,8 +117,7 @@ impl Postgres {
 
     /// Makes an empty database, and gives its name.
     pub fn create_database(&self) -> String {
-        static NEXT: AtomicU32 = AtomicU32::new(1);
-        let name = format!("test_{}", NEXT.fetch_add(1, Ordering::Relaxed));
+        let name = new_database_name();
         // A template must have no connections, and this one takes none.
         self.run("postgres", &format!("CREATE DATABASE {name} TEMPLATE template0"));
         name
@@ -185,16 +183,4 @@ fn template() -> PathBuf {
         keeper
     });
     keeper.folder().join("data")
-}
-
-pub(crate) fn url(port: u16, user: &str, database: &str) -> String {
-    let escape = |name: &str| -> String {
-        let escape = |byte: u8| match byte {
-            b'_' | b'-' | b'.' => char::from(byte).to_string(),
-            _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
-            _ => format!("%{byte:02X}"),
-        };
-        name.bytes().map(escape).collect()
-    };
-    format!("postgres://{}@127.0.0.1:{port}/{}", escape(user), escape(database))
 }

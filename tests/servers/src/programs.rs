@@ -1,4 +1,4 @@
-//! Finds and runs the programs of PostgreSQL and PgBouncer.
+//! Finds and runs programs, and knows where those of PostgreSQL and PgBouncer are.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -84,17 +84,17 @@ fn can_run(bin: &Path) -> bool {
     tried.is_ok_and(|output| output.status.success())
 }
 
-fn named(variable: &str) -> Option<PathBuf> {
+pub(crate) fn named(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-fn on_path(program: &str) -> impl Iterator<Item = PathBuf> {
+pub(crate) fn on_path(program: &str) -> impl Iterator<Item = PathBuf> {
     let folders: Vec<_> =
         std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
     folders.into_iter().map(move |folder| folder.join(program))
 }
 
 /// Where `scripts/install-tools` unpacks.
-fn tools() -> PathBuf {
+pub(crate) fn tools() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools")
 }
