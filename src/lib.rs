@@ -31,6 +31,7 @@
 //! | `redis` | Redis. With `memory` or `moka` there are two tiers. |
 //! | `redis-tls` | `rediss://` and `valkeys://` URLs. |
 //! | `postgres` | The `postgres` module: cached queries follow their rows, with no invalidation to write. |
+//! | `mysql` | The `mysql` module: the same for MySQL and MariaDB. |
 //! | `bincode`, `zstd` | `codec = "bincode"`, and `compress`. |
 //! | `metrics` | The `seawall_*` metrics. |
 //! | `testing` | The `testing` module. |
@@ -73,6 +74,15 @@ pub use self::config::Config;
 #[cfg(feature = "postgres")]
 pub mod postgres {
     pub use cache_postgres::{
+        Connection, DatabaseStats, Db, DbBuilder, Error, StatementExplanation, Transaction,
+        unwatch, watch, watch_sql,
+    };
+}
+
+/// Lets MySQL or MariaDB invalidate the cache: a cached query follows its rows, whoever writes them.
+#[cfg(feature = "mysql")]
+pub mod mysql {
+    pub use cache_mysql::{
         Connection, DatabaseStats, Db, DbBuilder, Error, StatementExplanation, Transaction,
         unwatch, watch, watch_sql,
     };

@@ -26,7 +26,7 @@ impl Doubt {
     /// The fix for a statement that can never be followed.
     pub const UNTRACKED: &str = "run the statement in `seawall::untracked`";
 
-    pub(crate) fn outcome(&self) -> Followed {
+    pub fn outcome(&self) -> Followed {
         match self {
             Self::HidesReads(_) | Self::Unreported(_) => Followed::Not,
             _ => Followed::Privately,

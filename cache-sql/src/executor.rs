@@ -93,6 +93,10 @@ where
                     None => break Ok(()),
                 }
             };
+            drop(steps);
+            if ending.is_err() {
+                self.forget_settings();
+            }
             if let Some(depth) = commits {
                 database::sync_after_write(self.shared.feed(), depth).await;
             }

@@ -124,6 +124,14 @@ impl<D: Dialect> Connection<D> {
         Ok(self.writes.filter(|depth| commits && *depth == Depth::Definitions))
     }
 
+    /// For a statement that has failed, and may have been one that sets them.
+    pub(crate) fn forget_settings(&mut self) {
+        if !self.settings.is_empty() {
+            self.settings.clear();
+            self.session = None;
+        }
+    }
+
     /// Whether the caller's load sees through it what no other run of its body would.
     fn is_private_to_caller(&self) -> bool {
         let caller = LoadId::of_caller();

@@ -1,0 +1,59 @@
+//! Splits SQL into tokens, and asks simple things of them.
+
+use sqlparser::dialect::MySqlDialect;
+use sqlparser::tokenizer::{Token, Tokenizer};
+
+/// Without blanks and comments. `None` if it is no SQL, or has a comment that the server runs.
+pub(crate) fn tokens(sql: &str) -> Option<Vec<Token>> {
+    if sql.contains("/*!") || sql.contains("/*M!") {
+        return None;
+    }
+    let mut tokens = Tokenizer::new(&MySqlDialect {}, sql).tokenize().ok()?;
+    tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
+    Some(tokens)
+}
+
+/// Whether `name` is in a list that is separated by spaces, in any case.
+pub(crate) fn is_among(name: &str, list: &str) -> bool {
+    list.split(' ').any(|it| it.eq_ignore_ascii_case(name))
+}
+
+/// Whether it is one of these keywords.
+pub(crate) fn is_any(token: &Token, keywords: &str) -> bool {
+    matches!(token, Token::Word(word) if word.quote_style.is_none() && is_among(&word.value, keywords))
+}
+
+/// The name of a variable in lower case, with its `@` or `@@`. One in quotes is only that sign.
+pub(crate) fn variable(token: &Token) -> Option<String> {
+    match token {
+        Token::Word(word) if word.quote_style.is_none() && word.value.contains('@') => {
+            Some(word.value.to_lowercase())
+        }
+        Token::AtSign | Token::AtAt => Some(token.to_string()),
+        _ => None,
+    }
+}
+
+/// The start of a statement, without its strings and numbers.
+pub(crate) fn outline(sql: &str) -> String {
+    let show = |token: Token| {
+        let text = token.to_string();
+        let is_symbol = text.chars().all(|c| c.is_ascii_punctuation() && !"'\"".contains(c));
+        if is_symbol || matches!(token, Token::Word(_)) { text } else { "?".to_owned() }
+    };
+    let tokens = Tokenizer::new(&MySqlDialect {}, sql).tokenize().unwrap_or_default();
+    let shown = tokens.into_iter().filter(|token| !matches!(token, Token::Whitespace(_)));
+    shown.take(60).map(show).collect::<Vec<_>>().join(" ").replace(" . ", ".")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outline_has_no_value() {
+        let sql =
+            "SELECT t.`a b` /* 1 */ FROM t WHERE a IN ('x', \"y\", 0x2a, x'2a', 1.5, '') # z\n";
+        assert_eq!(outline(sql), "SELECT t.`a b` FROM t WHERE a IN ( ? , ? , ? , ? , ? , ? )");
+    }
+}
