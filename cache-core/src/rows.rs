@@ -147,7 +147,12 @@ impl ChangeCount {
 
 /// Whether a type's path is in one of Seawall's crates for a database.
 pub(crate) fn is_database_type(path: &str) -> bool {
-    ["cache_sql::", "cache_postgres::", "cache_mysql::"].iter().any(|name| path.starts_with(name))
+    path.starts_with("cache_sql::") || is_dialect(path)
+}
+
+/// Whether it is in the crate for one kind of database.
+pub(crate) fn is_dialect(path: &str) -> bool {
+    ["cache_postgres::", "cache_mysql::"].iter().any(|name| path.starts_with(name))
 }
 
 /// The paths in a type's name.

@@ -8,6 +8,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use xxhash_rust::xxh64::xxh64;
 
+use crate::rows::{is_dialect, paths_in};
+
 /// Digests of a key's types and names. Every process must compute the same ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Signature {
@@ -21,8 +23,10 @@ fn digest<'a>(words: impl IntoIterator<Item = &'a str>) -> u32 {
     (words.into_iter().fold(0, |seed, word| xxh64(word.as_bytes(), seed)) as u32).max(1)
 }
 
-/// The words of a type, without what changes no key: paths, references and lifetimes.
+/// The words of a type, without what changes no key: paths, references, lifetimes and a `Db`'s dialect.
 fn words_of(key_type: &str) -> Vec<String> {
+    let dialects = paths_in(key_type).filter(|path| is_dialect(path));
+    let key_type = dialects.fold(key_type.to_owned(), |text, path| text.replace(path, ""));
     let spaced = key_type.replace('[', " Vec ").replace("::", " :: ");
     let is_word = |c: char| c.is_alphanumeric() || "_':".contains(c);
     let mut words: Vec<String> = Vec::new();
@@ -162,6 +166,8 @@ mod tests {
         let built = "(alloc::string::String, alloc::vec::Vec<app::Id>)";
         assert!(own.agrees_with(Signature::new(built, None, &[])));
         assert!(own.agrees_with(signature("(String,Vec<Id>)", &["user", "files"])));
+        let db = "&cache_sql::db::Db<cache_mysql::dialect::MySql>";
+        assert_eq!(signature(db, &["db"]), signature("& Db", &["db"]));
         for other in [
             signature("(String, Vec<Id>)", &["files", "user"]),
             signature("(u64, Vec<Id>)", &["user", "files"]),

@@ -43,5 +43,5 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
 
 /// Compiles the manual's snippets that need sqlx.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../../../README.md"), include_str!("../../../docs/postgres.md"))]
+#[doc = concat!(include_str!("../../../README.md"), include_str!("../../../docs/databases.md"))]
 struct Manual;
