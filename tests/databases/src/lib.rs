@@ -1,6 +1,7 @@
 //! What the tests on databases share: pools, and processes that follow a database.
 #![allow(missing_docs)]
 
+pub mod mysql;
 mod pools;
 pub mod postgres;
 

@@ -1,0 +1,3 @@
+//! Pools and statements on MySQL.
+
+crate::pools::helpers!(sqlx::MySql, mysql);
