@@ -7,9 +7,9 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use seawall::Status;
-use seawall::postgres::Db;
 use serde::Deserialize;
 
+use crate::database::Db;
 use crate::reads::{self, Dashboard, Page, Project};
 use crate::writes;
 

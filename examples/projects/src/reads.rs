@@ -1,22 +1,12 @@
 //! The cached queries. Each entry ends when a row that it could have read changes, whoever writes it.
 
 use seawall::cached;
-use seawall::postgres::Db;
 use serde::{Deserialize, Serialize};
 use sqlx::FromRow;
 
-const PAGE_SIZE: usize = 3;
+use crate::database::{ACTIONS, DASHBOARD, Db, MEMBER, PROJECTS};
 
-const MEMBER: &str = "SELECT id FROM members WHERE tenant = $1 AND login = $2";
-const ACTIONS: &str = "SELECT action FROM permissions WHERE member = $1";
-const PROJECTS: &str =
-    "SELECT id, name FROM projects WHERE tenant = $1 AND id > $2 ORDER BY id LIMIT $3";
-const DASHBOARD: &str = "
-    SELECT name AS tenant,
-        (SELECT count(*) FROM members WHERE tenant = t.id) AS members,
-        (SELECT count(*) FROM projects WHERE tenant = t.id) AS projects,
-        (SELECT description FROM project_events WHERE tenant = t.id ORDER BY id DESC LIMIT 1) AS latest
-    FROM tenants t WHERE id = $1";
+const PAGE_SIZE: usize = 3;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize, FromRow)]
 pub struct Project {
@@ -80,9 +70,9 @@ mod tests {
     /// A query that is followed by table is still right, but any tenant's write would end its entries.
     #[tokio::test]
     async fn every_query_is_followed_by_rows() {
-        let server = test_servers::Postgres::start();
+        let server = crate::trial::Server::start();
         seawall::init(seawall::Config::new().mode(seawall::Mode::Memory)).await.unwrap();
-        let db = crate::open(&server.url("postgres")).await.unwrap();
+        let db = crate::open(&server.url(&server.create_database())).await.unwrap();
         for sql in [MEMBER, ACTIONS, PROJECTS, DASHBOARD] {
             let explanation = db.explain(sql).await.unwrap();
             assert!(explanation.is_followed(), "{sql}\n{explanation}");

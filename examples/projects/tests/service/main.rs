@@ -2,7 +2,11 @@
 
 mod program;
 
-use test_servers::{Postgres, free_port};
+#[cfg(feature = "mysql")]
+use test_servers::MySql as Server;
+#[cfg(not(feature = "mysql"))]
+use test_servers::Postgres as Server;
+use test_servers::free_port;
 
 use crate::program::{Answer, DASHBOARD, Program, command};
 
@@ -33,7 +37,7 @@ fn the_readme_is_true() {
         assert!((0..3).all(|_| program.get(user, path).is_hit), "{user} {path}");
     }
 
-    program.run_in_psql(in_readme("DELETE FROM permissions WHERE member = 2 AND action = 'read';"));
+    program.run_in_client(in_readme("DELETE FROM permissions WHERE member = 2 AND action = 'read';"));
     program.await_status("bo", DASHBOARD, 403);
     is_as_in_readme(program.get("bo", DASHBOARD), 403, "bo may not read in tenant 1");
     assert!(others.iter().all(|(user, path)| program.get(user, path).is_hit));
@@ -52,6 +56,7 @@ fn it_refuses_what_it_should() {
     let program = Program::start(&mut command(" "));
     assert_eq!(program.get("", DASHBOARD).status, 401);
     assert_eq!(program.get("cy", DASHBOARD).status, 403);
+    assert_eq!(program.get("Ann", DASHBOARD).status, 403);
     assert_eq!(program.get("ann", "/tenants/9/projects").status, 403);
     assert_eq!(program.post("bo", PROJECTS, r#"{"name":"Kite"}"#).status, 403);
     for body in [r#"{"name":" "}"#, r#"{"name":"a\u0000b"}"#] {
@@ -60,21 +65,22 @@ fn it_refuses_what_it_should() {
     assert!(program.get("ann", PROJECTS).body.ends_with(r#""name":"Magnet"}],"next":3}"#));
 
     // A cached absence ends with an insert, and a permission with a cascade.
-    program.run_in_psql("INSERT INTO members VALUES (4, 1, 'cy')");
-    program.run_in_psql("INSERT INTO permissions VALUES (4, 'read'), (4, 'write')");
+    program.run_in_client("INSERT INTO members VALUES (4, 1, 'cy')");
+    program.run_in_client("INSERT INTO permissions VALUES (4, 'read'), (4, 'write')");
     program.await_status("cy", DASHBOARD, 200);
     assert_eq!(program.post("cy", PROJECTS, r#"{"name":"Kite"}"#).status, 201);
-    program.run_in_psql("DELETE FROM members WHERE id = 4");
+    program.run_in_client("DELETE FROM members WHERE id = 4");
     assert_eq!(program.post("cy", PROJECTS, r#"{"name":"Sled"}"#).status, 403);
 }
 
 #[test]
 fn two_instances_share_a_database_and_keep_its_rows() {
-    let server = Postgres::start();
-    let url = server.url("postgres");
+    let server = Server::start();
+    let database = server.create_database();
+    let url = server.url(&database);
     let first = Program::start(&mut command(&format!(" {url} \r\n")));
-    assert_eq!(first.psql, None);
-    server.run("postgres", "DELETE FROM permissions WHERE member = 2");
+    assert_eq!(first.client, None);
+    server.run(&database, "DELETE FROM permissions WHERE member = 2");
     let second = Program::start(&mut command(&url));
     assert_eq!(second.get("bo", DASHBOARD).status, 403);
     assert!(second.get("ann", DASHBOARD).body.contains(r#""projects":4"#));
@@ -87,13 +93,15 @@ fn two_instances_share_a_database_and_keep_its_rows() {
 
 #[test]
 fn a_failure_to_start_is_one_plain_line() {
-    let nobody_there = format!("postgres://ann:hunter2@127.0.0.1:{}/projects", free_port());
+    let (scheme, variable) =
+        if cfg!(feature = "mysql") { ("mysql", "MYSQLD") } else { ("postgres", "POSTGRES_BIN") };
+    let nobody_there = format!("{scheme}://ann:hunter2@127.0.0.1:{}/projects", free_port());
     for (url, words) in [
-        ("projects.db", "must look like postgres://"),
+        ("projects.db", format!("must look like {scheme}://").as_str()),
         (&nobody_there, "can't use DATABASE_URL"),
-        ("", "POSTGRES_BIN"),
+        ("", variable),
     ] {
-        let output = command(url).env("POSTGRES_BIN", env!("CARGO_MANIFEST_DIR")).output().unwrap();
+        let output = command(url).env(variable, env!("CARGO_MANIFEST_DIR")).output().unwrap();
         let errors = String::from_utf8(output.stderr).unwrap();
         let line = errors.lines().last().unwrap();
         assert_eq!(output.status.code(), Some(1), "{errors}");

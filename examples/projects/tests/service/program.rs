@@ -23,7 +23,7 @@ pub struct Program {
     child: Child,
     origin: String,
     /// The command that it has printed, if it has a server of its own.
-    pub psql: Option<String>,
+    pub client: Option<String>,
 }
 
 #[derive(Debug)]
@@ -36,11 +36,11 @@ pub struct Answer {
 impl Program {
     pub fn start(command: &mut Command) -> Self {
         let child = command.stdout(Stdio::piped()).spawn().unwrap();
-        let mut program = Self { child, origin: String::new(), psql: None };
+        let mut program = Self { child, origin: String::new(), client: None };
         for line in BufReader::new(program.child.stdout.as_mut().unwrap()).lines() {
             let line = line.unwrap();
-            if line.contains("psql") {
-                program.psql = Some(line);
+            if line.starts_with("  '") {
+                program.client = Some(line);
             } else if let Some(start) = line.strip_suffix(DASHBOARD) {
                 program.origin = start.rsplit(' ').next().unwrap().into();
                 break;
@@ -77,8 +77,9 @@ impl Program {
     }
 
     /// Runs it with the printed command.
-    pub fn run_in_psql(&self, sql: &str) {
-        let script = format!("{} -Xq -c \"$0\"", self.psql.as_ref().unwrap());
+    pub fn run_in_client(&self, sql: &str) {
+        let flags = if cfg!(feature = "mysql") { "-e" } else { "-Xq -c" };
+        let script = format!("{} {flags} \"$0\"", self.client.as_ref().unwrap());
         assert!(Command::new("sh").args(["-c", &script, sql]).status().unwrap().success());
     }
 }
