@@ -45,9 +45,8 @@ impl Installation {
         };
         let server = named("MYSQLD").or_else(found);
         let server = server.unwrap_or_else(|| panic!("there is no MySQL or MariaDB; {ADVICE}"));
-        let server = server
-            .canonicalize()
-            .unwrap_or_else(|error| panic!("{}: {error}; {ADVICE}", server.display()));
+        assert!(server.is_file(), "MYSQLD is {}, which is no program", server.display());
+        let server = server.canonicalize().unwrap();
         // Such as "mysqld  Ver 8.4.2 for Linux".
         let banner = output(Account::Own.command(&server).args(["--no-defaults", "--version"]), "");
         let (_, version) = banner.split_once(" Ver ").expect("the server gives no version");
