@@ -10,7 +10,7 @@ use crate::mysql_programs::INSTALLATION;
 use crate::programs::output;
 use crate::{database_url, free_port, new_database_name, wait_for};
 
-const DEFAULTS: [&str; 8] = [
+const DEFAULTS: [&str; 10] = [
     // Root has to say so. For any other user it is ignored.
     "user=root",
     "bind_address=127.0.0.1",
@@ -20,6 +20,9 @@ const DEFAULTS: [&str; 8] = [
     "relay_log=relay",
     "binlog_format=ROW",
     "sync_binlog=0",
+    // MariaDB has neither, and `loose` lets it pass over them.
+    "loose_auto_generate_certs=OFF",
+    "loose_mysqlx=OFF",
 ];
 
 /// A MySQL or MariaDB server with a binlog of rows. Its superuser is `root`, with no password.
@@ -36,6 +39,15 @@ impl MySql {
 
     /// Each setting is `name=value`, with no quotes. `log_bin=OFF` turns the binlog off.
     pub fn with_settings(settings: &[&str]) -> Self {
+        Self::with_only(&[&INSTALLATION.light_settings(), settings].concat())
+    }
+
+    /// For benchmarks. It has its own default sizes, and each commit waits for the disk.
+    pub fn durable() -> Self {
+        Self::with_only(&["sync_binlog=1", "innodb_flush_log_at_trx_commit=1"])
+    }
+
+    fn with_only(settings: &[&str]) -> Self {
         // Another test may take the port between its choice and its use.
         for _ in 0..10 {
             let server = Self::prepare(settings);
@@ -84,7 +96,7 @@ impl MySql {
             format!("server_id={}", NEXT_ID.fetch_add(1, Ordering::Relaxed)),
         ];
         server.configure(own.iter().map(String::as_str));
-        server.configure(INSTALLATION.light_settings().chain(DEFAULTS));
+        server.configure(DEFAULTS);
         server.configure(settings.iter().copied());
         server
     }
@@ -184,7 +196,7 @@ impl MySql {
         let mut settings: Vec<_> = inherited.filter(|it| !it.starts_with("server_id=")).collect();
         let relay = INSTALLATION.either("log_replica_updates=ON", "log_slave_updates=ON");
         settings.extend(["read_only=ON", relay]);
-        let replica = Self::with_settings(&settings);
+        let replica = Self::with_only(&settings);
         let (change, source) =
             INSTALLATION.either(("REPLICATION SOURCE", "SOURCE"), ("MASTER", "MASTER"));
         let (port, first) = (self.port, self.binlogs().swap_remove(0).0);

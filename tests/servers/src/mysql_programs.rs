@@ -21,12 +21,10 @@ const LIGHT: [&str; 6] = [
     "innodb_use_native_aio=OFF",
 ];
 const LIGHT_MARIADB: [&str; 2] = ["innodb_log_file_size=16M", "debug_no_sync=ON"];
-const LIGHT_MYSQL: [&str; 4] = [
+const LIGHT_MYSQL: [&str; 2] = [
     "innodb_redo_log_capacity=32M",
     // Those threads spin.
     "innodb_log_writer_threads=OFF",
-    "auto_generate_certs=OFF",
-    "loose_mysqlx=OFF",
 ];
 
 pub(crate) static INSTALLATION: LazyLock<Installation> = LazyLock::new(Installation::find);
@@ -72,8 +70,8 @@ impl Installation {
         found.unwrap_or_else(|| panic!("{} came with no {name}; {ADVICE}", self.server.display()))
     }
 
-    pub fn light_settings(&self) -> impl Iterator<Item = &'static str> {
-        LIGHT.iter().chain(self.either(&LIGHT_MYSQL[..], &LIGHT_MARIADB[..])).copied()
+    pub fn light_settings(&self) -> Vec<&'static str> {
+        [&LIGHT[..], &self.either(LIGHT_MYSQL, LIGHT_MARIADB)].concat()
     }
 
     /// A new data folder, to be copied, since making one takes most of a start's time.
@@ -97,11 +95,16 @@ impl Installation {
         } else {
             command = Account::Own.command(&self.server);
             command.args(["--no-defaults", "--initialize-insecure", "--skip-log-bin"]);
+            // A server that finds certificates in its folder offers TLS.
+            command.arg("--auto-generate-certs=OFF");
         }
         for (name, path) in [("basedir", self.base()), ("datadir", &data), ("tmpdir", folder)] {
             command.arg(format!("--{name}={}", path.display()));
         }
-        output(command.args(self.light_settings().map(|setting| format!("--{setting}"))), "");
+        output(
+            command.args(self.light_settings().iter().map(|setting| format!("--{setting}"))),
+            "",
+        );
         if !self.is_mariadb {
             // It holds the server's UUID, which each copy must make for itself.
             std::fs::remove_file(data.join("auto.cnf")).unwrap();

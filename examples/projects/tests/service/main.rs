@@ -37,7 +37,8 @@ fn the_readme_is_true() {
         assert!((0..3).all(|_| program.get(user, path).is_hit), "{user} {path}");
     }
 
-    program.run_in_client(in_readme("DELETE FROM permissions WHERE member = 2 AND action = 'read';"));
+    program
+        .run_in_client(in_readme("DELETE FROM permissions WHERE member = 2 AND action = 'read';"));
     program.await_status("bo", DASHBOARD, 403);
     is_as_in_readme(program.get("bo", DASHBOARD), 403, "bo may not read in tenant 1");
     assert!(others.iter().all(|(user, path)| program.get(user, path).is_hit));

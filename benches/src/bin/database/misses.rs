@@ -4,17 +4,15 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use seawall::cached;
-use seawall::postgres::Db;
 use serde::{Deserialize, Serialize};
 use test_servers::Proxy;
 
 use crate::background::{RATES, TITLE, beside_writes};
+use crate::dialect::{ConnectOptions, Db, RATING, VISITS};
 use crate::lab::{Lab, pool_options};
-use crate::queries::{VISITS, following, read, take_reads};
+use crate::queries::{following, read, take_reads};
 use crate::table::{heading, interleave, row};
 use crate::worker::{self, Source, Worker};
-
-const RATING: &str = "SELECT o.rating FROM shops s JOIN owners o ON o.id = s.owner WHERE s.id = $1";
 
 #[cached(ttl = "1h")]
 async fn rating(db: &Db, id: i64) -> sqlx::Result<i64> {
@@ -62,7 +60,7 @@ impl Job {
 /// round trip can hide behind another.
 pub async fn counted_source(url: &str, port: u16) -> Source {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
-    let options = url.parse::<sqlx::postgres::PgConnectOptions>().unwrap().port(port);
+    let options = url.parse::<ConnectOptions>().unwrap().port(port);
     let pool = pool_options().max_connections(1).connect_with(options).await.unwrap();
     let db = Db::builder(pool.clone()).poll_every(YEAR).max_lag(2 * YEAR).follow().await.unwrap();
     Source { db, pool }
@@ -70,7 +68,7 @@ pub async fn counted_source(url: &str, port: u16) -> Source {
 
 pub fn print(lab: &Lab) {
     let (timed_calls, counted_calls) = (lab.size(150), lab.size(10));
-    let proxy = Proxy::to(lab.postgres.port);
+    let proxy = Proxy::to(lab.server.port);
     proxy.delay_replies(Duration::from_millis(1));
     let mut timed = Worker::start(lab, "memory");
     let mut counted =

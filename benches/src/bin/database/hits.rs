@@ -4,14 +4,13 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use seawall::cached;
-use seawall::postgres::Db;
 use serde::{Deserialize, Serialize};
-use sqlx::PgPool;
 use test_servers::Proxy;
 
 use crate::background::{RATES, TITLE, beside_writes};
+use crate::dialect::{Db, Pool, VISITS};
 use crate::lab::Lab;
-use crate::queries::{CAPACITY, VISITS, following, plain, read, take_reads};
+use crate::queries::{CAPACITY, following, plain, read, take_reads};
 use crate::skew::skewed;
 use crate::table::{heading, interleave, row};
 use crate::worker::{self, Source, Worker};
@@ -25,7 +24,7 @@ async fn following_skipped(db: &Db, id: i64) -> sqlx::Result<i64> {
 }
 
 #[cached(ttl = "1h", capacity = CAPACITY, skip(pool))]
-async fn two_numbers(pool: &PgPool, database: u64, id: i64) -> sqlx::Result<i64> {
+async fn two_numbers(pool: &Pool, database: u64, id: i64) -> sqlx::Result<i64> {
     black_box(database);
     read(pool, VISITS, id).await
 }

@@ -3,10 +3,9 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use seawall::postgres::Db;
 use serde::{Deserialize, Serialize};
-use sqlx::PgPool;
 
+use crate::dialect::{Db, Pool};
 use crate::lab::{Lab, NAMESPACE, patient, pool_options};
 use crate::{effect, hits, hot_key, misses, service};
 
@@ -25,7 +24,7 @@ pub enum Job {
 #[derive(Clone)]
 pub struct Source {
     pub db: Db,
-    pub pool: PgPool,
+    pub pool: Pool,
 }
 
 /// Answers each line of input, a job, with that job's figures.
@@ -76,6 +75,11 @@ impl Worker {
         let mut worker = Self { answers: BufReader::new(child.stdout.take().unwrap()), child };
         worker.run(Job::Sync);
         worker
+    }
+
+    #[cfg(feature = "mysql")]
+    pub fn pid(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn begin(&mut self, job: Job) {

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use crate::background::{RATES, TITLE, beside_writes};
+use crate::dialect::{VISIT, VISITS};
 use crate::effect::until_past;
 use crate::lab::{Lab, SHOPS};
-use crate::queries::{VISIT, VISITS, following, plain, plain_entries, read, take_reads, write};
+use crate::queries::{following, plain, plain_entries, read, take_reads, write};
 use crate::table::{heading, interleave};
 use crate::worker::{self, Source, Worker};
 

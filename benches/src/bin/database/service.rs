@@ -4,15 +4,12 @@
 use std::time::Instant;
 
 use seawall::cached;
-use seawall::postgres::Db;
 use serde::{Deserialize, Serialize};
-use sqlx::PgPool;
 use tokio::task::JoinSet;
 
+use crate::dialect::{BASELINE_VISIT, BASELINE_VISITS, Db, Pool, VISIT, VISITS};
 use crate::lab::Lab;
-use crate::queries::{
-    CAPACITY, UNWATCHED_VISIT, UNWATCHED_VISITS, VISIT, VISITS, following, read, take_reads, write,
-};
+use crate::queries::{CAPACITY, following, read, take_reads, write};
 use crate::skew::skewed;
 use crate::table::{heading, interleave, row};
 use crate::worker::{self, Source, Worker};
@@ -20,12 +17,12 @@ use crate::worker::{self, Source, Worker};
 const CALLERS: usize = 16;
 
 #[cached(name = "by_hand", ttl = "1h", capacity = CAPACITY, skip(pool), handle = by_hand_entries)]
-async fn by_hand(pool: &PgPool, id: i64) -> sqlx::Result<i64> {
-    read(pool, UNWATCHED_VISITS, id).await
+async fn by_hand(pool: &Pool, id: i64) -> sqlx::Result<i64> {
+    read(pool, BASELINE_VISITS, id).await
 }
 
 #[cached(ttl = "1h", capacity = CAPACITY, skip(pool))]
-async fn whole_table(db: &Db, pool: &PgPool, id: i64) -> sqlx::Result<i64> {
+async fn whole_table(db: &Db, pool: &Pool, id: i64) -> sqlx::Result<i64> {
     db.depends_on_table("shops").await?;
     read(pool, VISITS, id).await
 }
@@ -48,20 +45,25 @@ impl Contender {
     async fn answer(self, Source { db, pool }: &Source, Request { key, is_write }: Request) {
         // The two that share a table each have their own rows.
         let apart = key + CAPACITY as i64;
-        match (self, is_write) {
-            (Self::NoCache, false) => read(pool, UNWATCHED_VISITS, apart).await.unwrap(),
-            (Self::NoCache, true) => write(pool, UNWATCHED_VISIT, apart).await,
-            (Self::ByHand, false) => by_hand(pool, key).await.unwrap(),
-            (Self::ByHand, true) => {
-                let visits = write(pool, UNWATCHED_VISIT, key).await;
+        if !is_write {
+            let visits = match self {
+                Self::NoCache => read(pool, BASELINE_VISITS, apart).await,
+                Self::ByHand => by_hand(pool, key).await,
+                Self::Rows => following(db, key).await,
+                Self::WholeTable => whole_table(db, pool, apart).await,
+            };
+            visits.unwrap();
+            return;
+        }
+        match self {
+            Self::NoCache => write(pool, BASELINE_VISIT, apart).await,
+            Self::ByHand => {
+                write(pool, BASELINE_VISIT, key).await;
                 by_hand_entries().invalidate(&key).await.unwrap();
-                visits
             }
-            (Self::Rows, false) => following(db, key).await.unwrap(),
-            (Self::Rows, true) => write(db, VISIT, key).await,
-            (Self::WholeTable, false) => whole_table(db, pool, apart).await.unwrap(),
-            (Self::WholeTable, true) => write(db, VISIT, apart).await,
-        };
+            Self::Rows => write(db, VISIT, key).await,
+            Self::WholeTable => write(db, VISIT, apart).await,
+        }
     }
 
     async fn serve(self, source: &Source, requests: &[Request]) {
@@ -152,4 +154,7 @@ pub fn print(lab: &Lab) {
     for (title, figures) in &results {
         row(title, &[&figures[1][..], &[figures[1][2].over(&figures[1][1])]].concat());
     }
+    println!(
+        "\nThe process follows the database throughout, so the first two pay for its polls too."
+    );
 }

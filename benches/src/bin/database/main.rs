@@ -1,8 +1,13 @@
-//! `cargo run --release -p benches --features postgres --bin postgres` prints what it costs to let
-//! PostgreSQL invalidate the cache.
+//! `cargo run --release -p benches --features postgres --bin database` prints what it costs to let
+//! PostgreSQL invalidate the cache. With `--features mysql` it does the same for MySQL.
 
 mod background;
+#[cfg_attr(feature = "mysql", path = "mysql.rs")]
+#[cfg_attr(not(feature = "mysql"), path = "postgres.rs")]
+mod dialect;
 mod effect;
+#[cfg(feature = "mysql")]
+mod followers;
 mod hits;
 mod hot_key;
 mod lab;
@@ -31,11 +36,13 @@ enum Section {
     HotKey,
     Service,
     Writes,
+    #[cfg(feature = "mysql")]
+    Followers,
 }
 
 /// Measures cached queries that follow their rows, each beside its baseline. It starts its own
-/// PostgreSQL (or POSTGRES_BIN's) with its data under TMPDIR, which should be on a disk, and its own
-/// `redis-server` (or REDIS_SERVER).
+/// database server (or that of POSTGRES_BIN or MYSQLD) with its data under TMPDIR, which should be on
+/// a disk, and its own `redis-server` (or REDIS_SERVER).
 #[derive(Parser)]
 struct Arguments {
     /// Runs only these sections.
@@ -63,6 +70,7 @@ fn main() {
     let is_wanted = |section: &&Section| only.is_empty() || only.contains(section);
     for section in Section::value_variants().iter().filter(is_wanted) {
         let started = Instant::now();
+        lab.tidy();
         match section {
             Section::LocalHits => hits::print_local(&lab),
             Section::RedisHits => hits::print_redis(&lab),
@@ -71,6 +79,8 @@ fn main() {
             Section::HotKey => hot_key::print(&lab),
             Section::Service => service::print(&lab),
             Section::Writes => writes::print(&lab),
+            #[cfg(feature = "mysql")]
+            Section::Followers => followers::print(&lab),
         }
         let name = section.to_possible_value().unwrap();
         eprintln!("{} took {:.0} s", name.get_name(), started.elapsed().as_secs_f64());

@@ -8,8 +8,9 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::background::{RATES, TITLE, beside_writes};
+use crate::dialect::{VISIT, VISITS};
 use crate::lab::Lab;
-use crate::queries::{VISIT, VISITS, following, read, write};
+use crate::queries::{following, read, write};
 use crate::table::{heading, interleave};
 use crate::worker::{self, Source, Worker};
 

@@ -1,15 +1,16 @@
-//! Others' writes: durable single-row updates of watched rows that no measurement reads.
+//! Others' writes: durable single-row updates of followed rows that no measurement reads.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use sqlx::{Connection, PgConnection};
+use sqlx::Connection as _;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use crate::dialect::{Connection, VISIT};
 use crate::lab::{Lab, SHOPS};
-use crate::queries::{VISIT, write};
+use crate::queries::write;
 use crate::table::grouped;
 
 /// Writes a second.
@@ -31,7 +32,7 @@ pub fn beside_writes<T>(lab: &Lab, rate: u32, measure: impl FnOnce() -> T) -> (S
     if rate == 0 {
         return ("none".into(), measure());
     }
-    let connect = |_| lab.runtime.block_on(PgConnection::connect(&lab.url())).unwrap();
+    let connect = |_| lab.runtime.block_on(Connection::connect(&lab.url())).unwrap();
     let connections: Vec<_> = (0..WRITERS).map(connect).collect();
     let (progress, started) = (Arc::<Progress>::default(), Instant::now());
     let mut writers = JoinSet::new();
