@@ -1,5 +1,12 @@
 //! Reads the protocol's numbers and strings. Each method gives `None` where the bytes end too soon.
 
+use std::io::Read;
+
+use flate2::read::ZlibDecoder;
+
+/// A compressed event that is larger counts as unreadable.
+const MOST_UNPACKED_BYTES: u64 = 64 << 20;
+
 pub(crate) struct Bytes<'a>(pub &'a [u8]);
 
 /// Little-endian, of up to eight bytes.
@@ -25,6 +32,16 @@ impl<'a> Bytes<'a> {
             254 => self.number(8),
             _ => None,
         }
+    }
+
+    /// The rest, which MariaDB has compressed. Its first byte tells the width of a big-endian length.
+    pub fn unpack(mut self) -> Option<Vec<u8>> {
+        let width = self.number(1)? & 7;
+        let length =
+            self.take(width)?.iter().fold(0, |length, byte| length << 8 | u64::from(*byte));
+        let mut unpacked = Vec::new();
+        ZlibDecoder::new(self.0).take(MOST_UNPACKED_BYTES).read_to_end(&mut unpacked).ok()?;
+        (unpacked.len() as u64 == length).then_some(unpacked)
     }
 }
 

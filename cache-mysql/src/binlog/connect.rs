@@ -24,6 +24,10 @@ const LARGEST_PACKET: usize = 1 << 30;
 const SETTINGS: &str = "SET @master_heartbeat_period = 10000000000, \
     @source_heartbeat_period = 10000000000, @mariadb_slave_capability = 4";
 
+/// The driver forgives a certificate's wrong name only if the error's text has this word. rustls no
+/// longer prints it, but does print the name that it has expected.
+const ANY_NAME: &str = "NotValidForName";
+
 /// A run of a server, and the way to its binlog.
 pub(crate) struct Source<'a> {
     pub options: Arc<MySqlConnectOptions>,
@@ -84,6 +88,9 @@ impl Source<'_> {
             SslOpts::default()
                 .with_danger_accept_invalid_certs(!checks_chain)
                 .with_danger_skip_domain_validation(!checks_name)
+                .with_danger_tls_hostname_override(
+                    (checks_chain && !checks_name).then_some(ANY_NAME),
+                )
                 .with_root_certs(parameter("ssl-ca").map(file_or_pem).into_iter().collect())
                 .with_client_identity(identity.map(|(certificate, key)| {
                     ClientIdentity::new(file_or_pem(certificate), file_or_pem(key))

@@ -1,9 +1,9 @@
 //! Places in the binlog.
 
 use sqlx::MySqlConnection;
+use sqlx::mysql::MySqlRow;
 
 use crate::error::{Error, unreadable};
-use crate::server::Flavor;
 use crate::text::{ask, number, texts};
 
 /// A reset of the binlog begins these anew.
@@ -35,9 +35,9 @@ pub(crate) struct Status {
 }
 
 impl Status {
-    pub async fn read(connection: &mut MySqlConnection, flavor: Flavor) -> Result<Self, Error> {
-        let row = ask(connection, flavor.binlog_status_sql().into()).await?.row()?;
-        let [name, offset, only, ignored] = texts(&row)?;
+    /// From the answer to `Flavor::binlog_status_sql`.
+    pub fn of(row: &MySqlRow) -> Result<Self, Error> {
+        let [name, offset, only, ignored] = texts(row)?;
         // They go by a statement's default database, so any filter can hide a TRUNCATE.
         if !only.is_empty() || !ignored.is_empty() {
             let fix = "take binlog-do-db and binlog-ignore-db out of the server's configuration, \

@@ -4,17 +4,12 @@
 //! can't read MariaDB's compressed events, and trusts a column's description enough to panic on it.
 
 use std::borrow::Cow;
-use std::io::Read;
 
-use flate2::read::ZlibDecoder;
 use mysql_async::binlog::events::TableMapEvent;
 use mysql_async::consts::ColumnType::{self, *};
 
 use crate::bytes::{Bytes, has_bit, unsigned};
 use crate::keys::Class;
-
-/// A compressed event that is larger counts as unreadable.
-const MOST_UNPACKED_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Verb {
@@ -166,7 +161,7 @@ impl<'a> RowsEvent<'a> {
         let is_update = self.verb == Verb::Update;
         let in_second = if is_update { Some(bytes.take(columns.div_ceil(8))?) } else { None };
         let rows = match self.format {
-            Format::Compressed { .. } => Cow::Owned(unpack(bytes)?),
+            Format::Compressed { .. } => Cow::Owned(bytes.unpack()?),
             _ => Cow::Borrowed(bytes.0),
         };
         let mut bytes = Bytes(&rows);
@@ -182,15 +177,6 @@ impl<'a> RowsEvent<'a> {
             }
         }
     }
-}
-
-/// The first byte tells the width of the unpacked length, which is big-endian.
-fn unpack(mut bytes: Bytes<'_>) -> Option<Vec<u8>> {
-    let width = bytes.number(1)? & 7;
-    let length = bytes.take(width)?.iter().fold(0, |length, byte| length << 8 | u64::from(*byte));
-    let mut rows = Vec::new();
-    ZlibDecoder::new(bytes.0).take(MOST_UNPACKED_BYTES).read_to_end(&mut rows).ok()?;
-    (rows.len() as u64 == length).then_some(rows)
 }
 
 #[cfg(test)]

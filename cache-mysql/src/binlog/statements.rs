@@ -1,7 +1,11 @@
 //! What a statement in the binlog may have changed. It is in any dialect and character set that the
 //! server takes, so it is not parsed: a definition can't change unless the statement has its name.
 
+use crate::bytes::Bytes;
 use crate::lexer::is_among;
+
+const PLAIN_EVENT: u8 = 2;
+const COMPRESSED_EVENT: u8 = 165;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Effect {
@@ -17,6 +21,8 @@ pub(crate) enum Effect {
 }
 
 pub(crate) struct LoggedStatement {
+    /// The one that a name without a dot is in.
+    pub database: String,
     /// In lower case.
     text: String,
 }
@@ -40,8 +46,19 @@ fn skip_comments(mut text: &str) -> &str {
 }
 
 impl LoggedStatement {
-    pub fn new(text: &str) -> Self {
-        Self { text: text.to_lowercase() }
+    /// `None` if this type of event holds no statement, or it can't be read.
+    pub fn of(event_type: u8, data: &[u8]) -> Option<Self> {
+        let mut bytes =
+            Bytes([PLAIN_EVENT, COMPRESSED_EVENT].contains(&event_type).then_some(data)?);
+        let _thread_and_duration = bytes.take(8)?;
+        let name_length = bytes.number(1)?;
+        let _error = bytes.take(2)?;
+        let settings_length = bytes.number(2)?;
+        bytes.take(settings_length)?;
+        let database = String::from_utf8_lossy(bytes.take(name_length)?).into_owned();
+        let _nul = bytes.take(1)?;
+        let text = if event_type == PLAIN_EVENT { bytes.0.to_vec() } else { bytes.unpack()? };
+        Some(Self { database, text: String::from_utf8_lossy(&text).to_lowercase() })
     }
 
     pub fn effect(&self) -> Effect {
@@ -85,6 +102,10 @@ impl LoggedStatement {
 mod tests {
     use super::*;
 
+    fn logged(text: &str) -> LoggedStatement {
+        LoggedStatement::of(PLAIN_EVENT, &[&[0; 14], text.as_bytes()].concat()).unwrap()
+    }
+
     #[test]
     fn a_statements_first_words_tell_its_effect() {
         for (text, effect) in [
@@ -103,13 +124,13 @@ mod tests {
             ("REVOKE ALL ON *.* FROM a", Effect::Privileges),
             ("/* open", Effect::Anything),
         ] {
-            assert_eq!(LoggedStatement::new(text).effect(), effect, "{text}");
+            assert_eq!(logged(text).effect(), effect, "{text}");
         }
     }
 
     #[test]
     fn a_name_counts_only_as_a_whole() {
-        let swap = LoggedStatement::new("RENAME TABLE app.`Order Items` TO _shops_del, t2 TO t");
+        let swap = logged("RENAME TABLE app.`Order Items` TO _shops_del, t2 TO t");
         for (name, is_named) in [
             ("order items", true),
             ("t", true),

@@ -128,8 +128,8 @@ impl Reading<'_> {
                 ("BASE TABLE", "InnoDB") => Body::Table,
                 ("VIEW", _) => Body::View(String::new()),
                 _ => Body::Unreported(format!(
-                    "{shown:?} is no plain InnoDB table; give it ENGINE = InnoDB, or to leave it to \
-                     the `ttl`, {}",
+                    "{shown:?} is no plain InnoDB table; give it ENGINE = InnoDB and no system \
+                     versioning, or to leave it to the `ttl`, {}",
                     cache_sql::Doubt::UNTRACKED
                 )),
             };

@@ -44,6 +44,12 @@ impl Batch {
         }
     }
 
+    /// Anything may have changed.
+    pub fn add_unknown(&mut self) {
+        self.ends_everything = true;
+        self.changes_catalog = true;
+    }
+
     pub fn apply(self, feed: &Feed, marker: u64) {
         let change = |table, rows| Change { table, rows, transactions: marker..=marker };
         let tables = self.tables.into_iter();

@@ -6,7 +6,7 @@ use cache_core::database::Feed;
 
 use super::batch::Batch;
 use super::decoder::Decoder;
-use super::marker::Checkpoint;
+use super::marker::{Checkpoint, MarkerWrite};
 use crate::binlog::{Binlog, Bookmark, Next};
 use crate::definitions::Definitions;
 use crate::error::Error;
@@ -20,6 +20,8 @@ pub(super) struct Cursor {
     pub marker: u64,
     /// That marker, with its place.
     pub checkpoint: Option<Checkpoint>,
+    /// The last marker that has been found in its table.
+    pub visible: u64,
     pub definitions: Arc<Definitions>,
     /// They were read after this marker was visible, so they have every change from before it.
     defined_at: u64,
@@ -45,6 +47,7 @@ impl Cursor {
             bookmark: None,
             marker,
             checkpoint: None,
+            visible: 0,
             definitions,
             defined_at,
             decoder,
@@ -55,19 +58,24 @@ impl Cursor {
 
     /// Reads one event. It applies what has become known to be visible, so memory stays bounded.
     pub async fn advance(&mut self, binlog: &mut Binlog, feed: &Feed) -> Result<(), Error> {
-        let marker = match binlog.next().await? {
+        let write = match binlog.next().await? {
             Next::Event(event) => {
                 self.decoder.decode(&event, &self.definitions.catalog, &mut self.open)
             }
             Next::Gap => {
-                self.open.ends_everything = true;
-                self.open.changes_catalog = true;
+                self.open.add_unknown();
                 None
             }
             Next::Nothing => None,
         };
         self.bookmark = binlog.bookmark;
-        if let Some(marker) = marker.filter(|marker| *marker > self.marker) {
+        if let Some(MarkerWrite { before, after: marker }) =
+            write.filter(|it| it.after > self.marker)
+        {
+            // Its table has been restored or replaced, perhaps with others and past the binlog.
+            if before != Some(self.marker) {
+                self.open.add_unknown();
+            }
             // Its writer had the row's lock, which the last one gave up only once it was visible.
             self.apply_closed(feed);
             self.marker = marker;
@@ -84,12 +92,16 @@ impl Cursor {
         self.open.changes_catalog = true;
     }
 
-    /// The least marker that must be visible before all that has been read can be applied.
-    pub fn needed_marker(&self) -> Option<u64> {
-        if !self.open.is_empty() {
-            Some(self.marker.saturating_add(1))
+    /// The least marker that must be visible before all that has been read can be applied, if the
+    /// one that was `stored` before the reading won't do.
+    pub fn needed_marker(&self, stored: u64) -> Option<u64> {
+        // The table and the binlog disagree, as after a reset. The next marker will show that.
+        let is_out_of_step = !(self.visible..=self.marker).contains(&stored);
+        if is_out_of_step || !self.open.is_empty() {
+            Some(self.marker.max(stored).saturating_add(1))
         } else {
-            self.closed.as_ref().is_some_and(|it| !it.is_empty()).then_some(self.marker)
+            let has_changes = self.closed.as_ref().is_some_and(|it| !it.is_empty());
+            (has_changes && stored < self.marker).then_some(self.marker)
         }
     }
 

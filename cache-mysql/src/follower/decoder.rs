@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use cache_core::database::RowHash;
 use mysql_async::binlog::EventType::*;
-use mysql_async::binlog::events::{Event, QueryEvent, TableMapEvent};
+use mysql_async::binlog::events::{Event, TableMapEvent};
 
 use super::batch::Batch;
-use super::marker;
+use super::marker::MarkerWrite;
 use crate::binlog::{Effect, Image, Layout, LoggedStatement, RowsEvent, Verb};
 use crate::catalog::{Catalog, MARKER_TABLE, Relation};
 
@@ -21,7 +21,7 @@ pub(super) struct Decoder {
     /// What each number stands for in this transaction.
     tables: HashMap<u64, Target>,
     /// The marker that this transaction has written.
-    marker: Option<u64>,
+    marker: Option<MarkerWrite>,
 }
 
 enum Target {
@@ -37,7 +37,12 @@ impl Decoder {
     }
 
     /// Adds the event's changes to `batch`. For the commit of a marker, it returns that.
-    pub fn decode(&mut self, event: &Event, catalog: &Catalog, batch: &mut Batch) -> Option<u64> {
+    pub fn decode(
+        &mut self,
+        event: &Event,
+        catalog: &Catalog,
+        batch: &mut Batch,
+    ) -> Option<MarkerWrite> {
         let header = event.header();
         let understood = match header.event_type() {
             Ok(XID_EVENT) => {
@@ -45,7 +50,6 @@ impl Decoder {
                 return self.marker.take();
             }
             Ok(TABLE_MAP_EVENT) => event.read_event().ok().map(|map| self.add_map(&map, catalog)),
-            Ok(QUERY_EVENT) => event.read_event().ok().map(|it| add_statement(&it, catalog, batch)),
             Ok(
                 FORMAT_DESCRIPTION_EVENT
                 | PREVIOUS_GTIDS_EVENT
@@ -62,12 +66,14 @@ impl Decoder {
                 | STOP_EVENT,
             ) => Some(()),
             _ if MARIADB_NOTES.contains(&header.event_type_raw()) => Some(()),
-            _ => RowsEvent::of(header.event_type_raw(), event.data())
-                .and_then(|rows| self.add_rows(&rows, batch)),
+            _ => match RowsEvent::of(header.event_type_raw(), event.data()) {
+                Some(rows) => self.add_rows(&rows, batch),
+                None => LoggedStatement::of(header.event_type_raw(), event.data())
+                    .map(|statement| add_statement(&statement, catalog, batch)),
+            },
         };
         if understood.is_none() {
-            batch.ends_everything = true;
-            batch.changes_catalog = true;
+            batch.add_unknown();
         }
         None
     }
@@ -94,7 +100,7 @@ impl Decoder {
         match self.tables.get(&rows.table)? {
             Target::Marker(layout) if rows.verb != Verb::Delete => {
                 rows.for_each_row(layout, |first, second| {
-                    self.marker = self.marker.max(marker::in_row(second.unwrap_or(first)));
+                    self.marker = MarkerWrite::of(first, second).or(self.marker);
                     Some(())
                 })?;
             }
@@ -150,18 +156,14 @@ fn add_hashes(relation: &Relation, image: &Image<'_>, hashes: &mut Vec<RowHash>)
     Some(())
 }
 
-fn add_statement(event: &QueryEvent<'_>, catalog: &Catalog, batch: &mut Batch) {
-    let statement = LoggedStatement::new(&event.query());
+fn add_statement(statement: &LoggedStatement, catalog: &Catalog, batch: &mut Batch) {
     match statement.effect() {
         Effect::Nothing => {}
         Effect::Privileges => batch.changes_catalog = true,
         Effect::AnyRow => batch.ends_everything = true,
-        Effect::Anything => {
-            batch.ends_everything = true;
-            batch.changes_catalog = true;
-        }
+        Effect::Anything => batch.add_unknown(),
         Effect::Named => {
-            let default = catalog.fold(&event.schema());
+            let default = catalog.fold(&statement.database);
             let is_meant =
                 |database: &&String| **database == default || statement.may_name(database);
             let databases: Vec<_> = catalog.databases.iter().filter(is_meant).collect();

@@ -5,11 +5,12 @@
 
 use sqlx::MySqlConnection;
 
-use crate::binlog::{Bookmark, Image, Position};
+use crate::binlog::{Bookmark, Image, Position, Status};
 use crate::bytes::unsigned;
 use crate::catalog::MARKER_TABLE;
 use crate::error::Error;
 use crate::install::of_marker_table;
+use crate::server::Flavor;
 use crate::session::Session;
 use crate::text::{Answers, ask, number, qualified, text, texts};
 
@@ -31,10 +32,24 @@ pub(super) fn period_of(marker: u64) -> u64 {
     marker / MARKERS_IN_PERIOD
 }
 
-/// The marker, if this is its row.
-pub(super) fn in_row(image: &Image<'_>) -> Option<u64> {
-    let [Some(Some(slot)), Some(Some(marker)), ..] = image else { return None };
-    (unsigned(slot) == 0).then(|| unsigned(marker))
+/// A write to the marker, as the binlog has it.
+#[derive(Clone, Copy)]
+pub(super) struct MarkerWrite {
+    /// `None` if its row is new.
+    pub before: Option<u64>,
+    pub after: u64,
+}
+
+impl MarkerWrite {
+    /// For the image of an insert, or both of an update. `None` for another row.
+    pub fn of(first: &Image<'_>, second: Option<&Image<'_>>) -> Option<Self> {
+        let marker_in = |image: &Image<'_>| {
+            let [Some(Some(slot)), Some(Some(marker)), ..] = image else { return None };
+            (unsigned(slot) == 0).then(|| unsigned(marker))
+        };
+        let before = second.and_then(|_| marker_in(first));
+        Some(Self { before, after: marker_in(second.unwrap_or(first))? })
+    }
 }
 
 pub(super) struct MarkerTable<'a> {
@@ -50,6 +65,16 @@ impl MarkerTable<'_> {
     async fn ask(&mut self, sql: String) -> Result<Answers, Error> {
         let answers = ask(self.connection, sql).await;
         answers.map_err(|error| of_marker_table(error, self.session, "SELECT, INSERT, UPDATE"))
+    }
+
+    /// The visible marker, or 0 if its row is gone, and then the binlog's status.
+    pub async fn read_with_status(&mut self, flavor: Flavor) -> Result<(u64, Status), Error> {
+        let table = self.name();
+        let sql =
+            format!("SELECT marker FROM {table} WHERE slot = 0; {}", flavor.binlog_status_sql());
+        let mut answers = self.ask(sql).await?;
+        let marker = answers.rows()?.first().map_or(Ok(0), |row| number(&text(row, 0)?))?;
+        Ok((marker, Status::of(&answers.row()?)?))
     }
 
     /// A visible marker that is `least` or later. It writes none if another process has: the row's

@@ -86,11 +86,12 @@ impl Round<'_> {
         Cursor::new((*run).clone(), decoder, marker, Arc::clone(definitions), defined_at)
     }
 
-    /// Applies every change from before the poll.
+    /// Applies every change from before the poll, which has found the marker `stored` in its table.
     pub async fn catch_up(
         &mut self,
         cursor: &mut Cursor,
         binlog: &mut Binlog,
+        stored: u64,
     ) -> Result<(), Error> {
         let feed = &self.subscription.feed;
         while !binlog.has_reached(self.end) {
@@ -99,12 +100,15 @@ impl Round<'_> {
         if self.latest.wanted.lock().iter().any(|it| cursor.definitions.catalog.lacks(it)) {
             cursor.ask_for_definitions();
         }
-        match cursor.needed_marker() {
+        match cursor.needed_marker(stored) {
             Some(needed) => {
                 let visible = in_time(self.marker_table().raise_to(needed)).await?;
                 self.read_to_marker(cursor, binlog, visible).await?;
             }
-            None => cursor.apply_closed(feed),
+            None => {
+                cursor.visible = stored;
+                cursor.apply_closed(feed);
+            }
         }
         if cursor.needs_definitions() {
             let definitions = self.read_definitions().await?;
@@ -127,6 +131,7 @@ impl Round<'_> {
         if cursor.marker > visible {
             return Err(Error::Binlog("a marker is missing from the binlog".into()));
         }
+        cursor.visible = visible;
         cursor.apply_closed(&self.subscription.feed);
         Ok(())
     }

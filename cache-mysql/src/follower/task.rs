@@ -9,7 +9,7 @@ use sqlx::{MySql, MySqlConnection};
 use tokio::time::Instant;
 
 use super::cursor::Cursor;
-use super::marker::period_of;
+use super::marker::{MarkerTable, period_of};
 use super::round::Round;
 use crate::binlog::{Binlog, Source, Status};
 use crate::definitions::Latest;
@@ -117,7 +117,9 @@ impl Follower {
         let server = self.server.insert(server);
         let check_every = CHECK_EVERY.min(subscription.max_lag / 4);
         let checked = in_time(server.check(connection, poll, check_every)).await?;
-        let Status { stem, end } = in_time(Status::read(connection, server.flavor)).await?;
+        let mut marker_table = MarkerTable { connection, session: &self.session };
+        let (stored, Status { stem, end }) =
+            in_time(marker_table.read_with_status(server.flavor)).await?;
         let source = Source {
             options: subscription.pool.connect_options(),
             flavor: server.flavor,
@@ -135,8 +137,11 @@ impl Follower {
         if let (Some(cursor), None) = (&self.cursor, &self.binlog) {
             self.binlog = round.resume(cursor).await?;
         }
-        let (cursor, binlog) = match (&mut self.cursor, &mut self.binlog) {
-            (Some(cursor), Some(binlog)) => (cursor, binlog),
+        let cursor = match (&mut self.cursor, &mut self.binlog) {
+            (Some(cursor), Some(binlog)) => {
+                round.catch_up(cursor, binlog, stored).await?;
+                cursor
+            }
             (cursor, binlog) => {
                 (*cursor, *binlog) = (None, None);
                 let (new_cursor, new_binlog) = round.start_over().await?;
@@ -147,10 +152,10 @@ impl Follower {
                          binlog no longer goes on where this process has left it"
                     );
                 }
-                (cursor.insert(new_cursor), binlog.insert(new_binlog))
+                *binlog = Some(new_binlog);
+                cursor.insert(new_cursor)
             }
         };
-        round.catch_up(cursor, binlog).await?;
         self.failed_reads = 0;
         subscription.feed.succeed(poll, checked);
 

@@ -23,19 +23,19 @@ fn processor_seconds(pid: u32) -> f64 {
 
 /// Running totals.
 struct Usage {
-    statements_that_write: f64,
+    rows_updated: f64,
     followers_seconds: f64,
     server_seconds: f64,
 }
 
 impl Usage {
     fn now(lab: &Lab, followers: &[Worker]) -> Self {
-        let sql = "SHOW GLOBAL STATUS WHERE Variable_name IN ('Com_insert', 'Com_update')";
+        let sql = "SHOW GLOBAL STATUS WHERE Variable_name = 'Handler_update'";
         let counters: Vec<(String, String)> =
             lab.runtime.block_on(sqlx::query_as(sql).fetch_all(&lab.pool)).unwrap();
         let seconds = followers.iter().map(|follower| processor_seconds(follower.pid()));
         Self {
-            statements_that_write: counters.iter().map(|(_, n)| n.parse::<f64>().unwrap()).sum(),
+            rows_updated: counters.iter().map(|(_, n)| n.parse::<f64>().unwrap()).sum(),
             followers_seconds: seconds.fold(0.0, |sum, seconds| sum + seconds),
             server_seconds: processor_seconds(lab.server.pid()),
         }
@@ -69,7 +69,7 @@ fn measure(lab: &Lab, followers: &mut [Worker], writers: usize) -> [f64; 5] {
     let seconds = (ended - started).as_secs_f64();
     [
         writes / seconds,
-        (after.statements_that_write - before.statements_that_write - writes) / seconds,
+        (after.rows_updated - before.rows_updated - writes) / seconds,
         100.0 * (after.followers_seconds - before.followers_seconds) / seconds,
         100.0 * (after.server_seconds - before.server_seconds) / seconds,
         ended.elapsed().as_secs_f64() * 1e3,
