@@ -183,14 +183,18 @@ impl Dialect for MySql {
         place: Place,
     ) -> sqlx::Result<Probed> {
         let bound = query.arguments.as_ref().map(|it| self.bound_values(it)).unwrap_or_default();
-        // A prepared statement keeps the types that its parameters once had: after one integer,
-        // `name = ?` compares numbers for ever. The driver keeps it by its text, so the types go there.
-        if !bound.types.is_empty() {
+        // A prepared statement keeps the session that has prepared it, and the types that its
+        // parameters once had: after one integer, `name = ?` compares numbers for ever. The driver
+        // keeps it by its text, so a probed one gets a text of its own, with its types.
+        if query.arguments.is_some() {
             let typed = format!("/* seawall{} */ {}", bound.types, query.sql.as_str());
             query.sql = AssertSqlSafe(typed).into_sql_str();
         }
         let probe = Probe::new(analysis, &bound.values);
-        probe.run(connection, place, self.flavor, &definitions.server, &self.session).await
+        let probed =
+            probe.run(connection, place, self.flavor, &definitions.server, &self.session).await?;
+        query.is_persistent &= probed.doubts.is_empty();
+        Ok(probed)
     }
 
     async fn explain_query(&self, sql: &str) -> Result<StatementExplanation, Error> {

@@ -23,13 +23,21 @@ pub(crate) fn is_any(token: &Token, keywords: &str) -> bool {
     matches!(token, Token::Word(word) if word.quote_style.is_none() && is_among(&word.value, keywords))
 }
 
-/// The name of a variable in lower case, with its `@` or `@@`. One in quotes is only that sign.
+/// The name of a variable in lower case, with its `@` or `@@`. Where the lexer splits that sign off, as
+/// in `@'a'` or `x<@a`, it gives only that.
 pub(crate) fn variable(token: &Token) -> Option<String> {
     match token {
         Token::Word(word) if word.quote_style.is_none() && word.value.contains('@') => {
             Some(word.value.to_lowercase())
         }
-        Token::AtSign | Token::AtAt => Some(token.to_string()),
+        Token::AtSign
+        | Token::AtAt
+        | Token::ArrowAt
+        | Token::CaretAt
+        | Token::AtArrow
+        | Token::AtDashAt
+        | Token::AtQuestion
+        | Token::CustomBinaryOperator(_) => Some("@".to_owned()),
         _ => None,
     }
 }

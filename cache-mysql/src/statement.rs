@@ -57,7 +57,7 @@ fn variables_set(assignments: &[Token]) -> Option<Vec<String>> {
             name,
             Token::Eq | Token::Assignment,
             Token::Placeholder(_) | Token::Number(..) | Token::SingleQuotedString(_),
-        ] => variable(name).filter(|name| !name.starts_with("@@")),
+        ] => variable(name).filter(|name| name != "@" && !name.starts_with("@@")),
         _ => None,
     };
     assignments.split(|token| *token == Token::Comma).map(name).collect()

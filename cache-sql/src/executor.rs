@@ -95,7 +95,7 @@ where
             };
             drop(steps);
             if ending.is_err() {
-                self.forget_settings();
+                self.note_failure();
             }
             if let Some(depth) = commits {
                 database::sync_after_write(self.shared.feed(), depth).await;

@@ -92,6 +92,8 @@ impl<D: Dialect> Connection<D> {
             self.private = Some(PrivateSession::of_caller());
         }
         let kind = D::kind_of(statement.sql.as_str());
+        // A prepared statement would convert a setting's value to the type that it first had.
+        statement.is_persistent &= !matches!(kind, Kind::Session(_));
         // Only before a query, since one of Seawall's would take the transaction's snapshot too early.
         if kind == Kind::Query && self.session.is_none() {
             let read = shared.dialect.read_session(&mut self.inner, &self.settings).await;
@@ -124,11 +126,16 @@ impl<D: Dialect> Connection<D> {
         Ok(self.writes.filter(|depth| commits && *depth == Depth::Definitions))
     }
 
-    /// For a statement that has failed, and may have been one that sets them.
-    pub(crate) fn forget_settings(&mut self) {
+    /// For a statement that has failed.
+    pub(crate) fn note_failure(&mut self) {
+        // It may have been the one that sets them.
         if !self.settings.is_empty() {
             self.settings.clear();
             self.session = None;
+        }
+        // A deadlock ends the transaction just as an implicit commit does.
+        if D::COMMITS_IMPLICITLY {
+            self.writes = self.writes.map(|_| Depth::Definitions);
         }
     }
 

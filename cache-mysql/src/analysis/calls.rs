@@ -24,17 +24,33 @@ struct Mention<'a> {
     database: &'a str,
     word: &'a Word,
     is_called: bool,
+    /// Whether it stands where a table does.
+    is_table: bool,
 }
 
 fn mentions<'a>(tokens: &'a [Token], default: &'a str) -> impl Iterator<Item = Mention<'a>> {
+    let mut is_in_from = false;
     tokens.iter().enumerate().filter_map(move |(place, token)| {
+        is_in_from = is_any(token, "from") || (is_in_from && !ends_from(token));
         let Token::Word(word) = token else { return None };
-        let database = match &tokens[..place] {
-            [.., Token::Word(database), Token::Period] => &database.value,
-            _ => default,
+        let (database, before) = match &tokens[..place] {
+            [before @ .., Token::Word(database), Token::Period] => {
+                (database.value.as_str(), before)
+            }
+            before => (default, before),
         };
-        Some(Mention { database, word, is_called: tokens.get(place + 1) == Some(&Token::LParen) })
+        let next = tokens.get(place + 1);
+        let follows_from = before.iter().rfind(|it| **it != Token::LParen).is_some_and(|it| {
+            is_any(it, "from join straight_join") || (is_in_from && *it == Token::Comma)
+        });
+        let is_table =
+            follows_from && next != Some(&Token::Period) && !is_any(token, "select dual");
+        Some(Mention { database, word, is_called: next == Some(&Token::LParen), is_table })
     })
+}
+
+fn ends_from(token: &Token) -> bool {
+    *token == Token::SemiColon || is_any(token, "where group order limit into select")
 }
 
 pub(super) struct Calls<'a> {
@@ -46,7 +62,13 @@ pub(super) struct Calls<'a> {
 impl Calls<'_> {
     /// What needs no tree. A stored function may have a name that the parser takes for syntax.
     pub fn add_tokens(&self, tokens: &[Token], analysis: &mut Analysis) {
-        analysis.variables.extend(tokens.iter().filter_map(variable));
+        for (place, token) in tokens.iter().enumerate() {
+            // `@a.b` is not the `@a` that a load may have set.
+            let goes_on = tokens.get(place + 1).is_some_and(|it| it.to_string().starts_with('.'));
+            analysis
+                .variables
+                .extend(variable(token).map(|name| name + if goes_on { ".…" } else { "" }));
+        }
         if tokens.contains(&Token::Assignment) {
             analysis.changes.session = Some(SessionChange { resets: true, sets: Vec::new() });
             analysis.add_doubt(Doubt::Writes);
@@ -97,7 +119,7 @@ impl Calls<'_> {
 
     /// For a text with no tree: whether it names a view, or calls a function of another database.
     pub fn may_hide_writes(&self, tokens: &[Token]) -> bool {
-        mentions(tokens, self.database).any(|Mention { database, word, is_called }| {
+        mentions(tokens, self.database).any(|Mention { database, word, is_called, .. }| {
             let relation = self.catalog.relation(database, &word.value);
             (is_called && database != self.database)
                 || relation.is_some_and(|it| matches!(it.body, Body::View(_)))
@@ -118,12 +140,14 @@ impl Calls<'_> {
             if seen.len() > MOST_BODIES || tokens.iter().any(is_opaque) {
                 return true;
             }
-            for Mention { database, word, is_called } in mentions(&tokens, &default) {
+            for Mention { database, word, is_called, is_table } in mentions(&tokens, &default) {
                 let name = word.value.as_str();
                 let function = self.catalog.function(database, name).filter(|_| is_called);
                 match (function, self.catalog.relation(database, name).map(|it| &it.body)) {
                     (Some(body), _) => open.push((database.to_owned(), body)),
                     (_, Some(Body::View(query))) => open.push((database.to_owned(), query)),
+                    // It may be temporary, or a view of a database that has not been read.
+                    (_, None) if is_table => return true,
                     _ if !is_called => {}
                     _ if reads_session(name) => return true,
                     (_, None) if word.keyword == Keyword::NoKeyword && !is_harmless(name) => {

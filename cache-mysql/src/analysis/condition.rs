@@ -123,8 +123,9 @@ fn given(expression: &Expr, resolver: &impl Resolver) -> Option<Given> {
             ast::Value::Null => Value::Null,
             ast::Value::Boolean(is_true) => Value::Integer((*is_true).into()),
             ast::Value::Number(digits, false) => Value::Integer(digits.parse::<u64>().ok()?.into()),
+            // The catalog shows a view's emoji as question marks.
             ast::Value::SingleQuotedString(text)
-                if text.is_ascii() && resolver.trusts_strings() =>
+                if text.is_ascii() && !text.contains('?') && resolver.trusts_strings() =>
             {
                 Value::Text(text.clone().into())
             }

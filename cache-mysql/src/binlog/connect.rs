@@ -34,7 +34,7 @@ pub(crate) struct Source<'a> {
     pub flavor: Flavor,
     pub session: &'a Session,
     pub run: &'a Run,
-    /// Whether the pool's connections have TLS, which they may have chosen themselves.
+    /// Whether the server says that the pool's connections have TLS, which they may only prefer.
     pub has_tls: bool,
     /// The server closes another reader with the same one.
     pub reader_id: u32,
@@ -69,15 +69,16 @@ impl Source<'_> {
 
     fn driver_options(&self) -> OptsBuilder {
         let options = &*self.options;
-        // sqlx shows the password and the certificates only in a URL, and panics on some users' names.
-        let url = options.clone().username("user").to_url_lossy();
+        // sqlx shows the password and the certificates only in a URL, and panics on some names.
+        let url = options.clone().username("user").host("host").to_url_lossy();
         let password = url.password().map(|it| percent_decode_str(it).decode_utf8_lossy());
         let parameter =
             |name| url.query_pairs().find(|(it, _)| it == name).map(|(_, it)| it.into_owned());
         let mode = options.get_ssl_mode();
         let checks_name = matches!(mode, MySqlSslMode::VerifyIdentity);
         let checks_chain = checks_name || matches!(mode, MySqlSslMode::VerifyCa);
-        let tls = self.has_tls.then(|| {
+        let has_tls = self.has_tls || checks_chain || matches!(mode, MySqlSslMode::Required);
+        let tls = has_tls.then(|| {
             // The driver takes the process's provider, and panics if a build has two and none is chosen.
             #[allow(
                 deprecated,
@@ -104,7 +105,7 @@ impl Source<'_> {
             .user(Some(options.get_username()))
             .pass(password)
             // Tokens of cloud services go as plain text, so only to a server that has proved who it is.
-            .enable_cleartext_plugin(self.has_tls && checks_chain)
+            .enable_cleartext_plugin(checks_chain)
             .max_allowed_packet(Some(LARGEST_PACKET))
             .ssl_opts(tls)
     }

@@ -135,7 +135,11 @@ impl Catalog {
 
     /// Whether a database could be followed, but has not been read.
     pub fn lacks(&self, database: &str) -> bool {
-        !is_among(database, SERVERS_OWN) && !self.databases.contains(&self.fold(database))
+        // No name has other characters, and the catalog can't even be asked for one that does.
+        let is_possible = database.chars().all(|c| matches!(c, '\u{1}'..='\u{ffff}'));
+        is_possible
+            && !is_among(database, SERVERS_OWN)
+            && !self.databases.contains(&self.fold(database))
     }
 
     /// For the feed. A view is among them, so that a change to its definition ends what has read it.

@@ -72,7 +72,7 @@ impl Cursor {
         if let Some(MarkerWrite { before, after: marker }) =
             write.filter(|it| it.after > self.marker)
         {
-            // Its table has been restored or replaced, perhaps with others and past the binlog.
+            // It reports a gap, or its table was written past the binlog, and others may have been too.
             if before != Some(self.marker) {
                 self.open.add_unknown();
             }

@@ -1,6 +1,7 @@
 //! The statements on the marker table.
 //!
-//! Slot 0 holds the marker. The others hold **checkpoints**, each a marker with its place in the binlog,
+//! Slot 0 holds the marker, and counts the times that a process has seen cause for a gap in the binlog.
+//! The others hold **checkpoints**, each a marker with its place in the binlog,
 //! from which a new process can read what it has missed.
 
 use sqlx::MySqlConnection;
@@ -35,7 +36,7 @@ pub(super) fn period_of(marker: u64) -> u64 {
 /// A write to the marker, as the binlog has it.
 #[derive(Clone, Copy)]
 pub(super) struct MarkerWrite {
-    /// `None` if its row is new.
+    /// `None` if its row is new, or it reports a gap.
     pub before: Option<u64>,
     pub after: u64,
 }
@@ -43,12 +44,15 @@ pub(super) struct MarkerWrite {
 impl MarkerWrite {
     /// For the image of an insert, or both of an update. `None` for another row.
     pub fn of(first: &Image<'_>, second: Option<&Image<'_>>) -> Option<Self> {
-        let marker_in = |image: &Image<'_>| {
-            let [Some(Some(slot)), Some(Some(marker)), ..] = image else { return None };
-            (unsigned(slot) == 0).then(|| unsigned(marker))
+        let read = |image: &Image<'_>| {
+            let [Some(Some(slot)), Some(Some(marker)), Some(Some(gaps)), ..] = image else {
+                return None;
+            };
+            (unsigned(slot) == 0).then(|| (unsigned(marker), unsigned(gaps)))
         };
-        let before = second.and_then(|_| marker_in(first));
-        Some(Self { before, after: marker_in(second.unwrap_or(first))? })
+        let (after, gaps) = read(second.unwrap_or(first))?;
+        let before = second.and_then(|_| read(first)).filter(|(_, earlier)| *earlier == gaps);
+        Some(Self { before: before.map(|(marker, _)| marker), after })
     }
 }
 
@@ -84,9 +88,11 @@ impl MarkerTable<'_> {
         self.write(&new, &format!("IF(marker < {least}, {new}, marker)")).await
     }
 
-    /// A visible marker that was written after this call began.
-    pub async fn raise(&mut self) -> Result<u64, Error> {
-        self.write(NOW, &format!("GREATEST(marker + 1, {NOW})")).await
+    /// A visible marker that was written after this call began. The number before it is no earlier
+    /// marker. After a gap, it makes every process end every entry, also one that starts later.
+    pub async fn raise(&mut self, is_after_gap: bool) -> Result<u64, Error> {
+        let gaps = u8::from(is_after_gap);
+        self.write(NOW, &format!("GREATEST(marker + 2, {NOW}), gaps = gaps + {gaps}")).await
     }
 
     async fn write(&mut self, first: &str, next: &str) -> Result<u64, Error> {

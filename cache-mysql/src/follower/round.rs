@@ -48,11 +48,11 @@ impl Round<'_> {
 
     /// Ends every entry, and reads the binlog from the oldest checkpoint that is near enough. With
     /// those changes in its history, this process can use the records that others have stored.
-    pub async fn start_over(&mut self) -> Result<(Cursor, Binlog), Error> {
+    pub async fn start_over(&mut self, is_after_gap: bool) -> Result<(Cursor, Binlog), Error> {
         let files = in_time(Files::read(self.connection)).await?;
         let mut checkpoints = in_time(self.marker_table().checkpoints()).await?;
         checkpoints.retain(|it| files.has_within(it.bookmark.start, MOST_REPLAYED_BYTES));
-        let visible = in_time(self.marker_table().raise()).await?;
+        let visible = in_time(self.marker_table().raise(is_after_gap)).await?;
         let definitions = self.read_definitions().await?;
         while let Some(Checkpoint { marker, bookmark }) = checkpoints.first().copied() {
             if marker < visible

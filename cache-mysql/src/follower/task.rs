@@ -40,6 +40,8 @@ pub struct Follower {
     cursor: Option<Cursor>,
     failed_reads: u32,
     has_started: bool,
+    /// Whether the server has been in a state in which its binlog may miss changes.
+    has_seen_gap: bool,
     /// That of the last checkpoint which it has saved.
     saved_period: u64,
 }
@@ -101,6 +103,7 @@ impl Follower {
             cursor: None,
             failed_reads: 0,
             has_started: false,
+            has_seen_gap: false,
             saved_period: 0,
         }
     }
@@ -144,7 +147,8 @@ impl Follower {
             }
             (cursor, binlog) => {
                 (*cursor, *binlog) = (None, None);
-                let (new_cursor, new_binlog) = round.start_over().await?;
+                let (new_cursor, new_binlog) = round.start_over(self.has_seen_gap).await?;
+                self.has_seen_gap = false;
                 if std::mem::replace(&mut self.has_started, true) {
                     tracing::warn!(
                         database = subscription.feed.name(),
@@ -173,8 +177,8 @@ impl Follower {
         self.connection = None;
         let was_reading = self.binlog.take().is_some();
         self.failed_reads += u32::from(was_reading && matches!(error, Error::Binlog(_)));
-        let may_have_gaps = matches!(error, Error::Settings(_) | Error::Replica);
-        if may_have_gaps || self.failed_reads >= MOST_FAILED_READS {
+        self.has_seen_gap |= matches!(error, Error::Settings(_) | Error::Replica);
+        if self.has_seen_gap || self.failed_reads >= MOST_FAILED_READS {
             self.cursor = None;
             self.failed_reads = 0;
         }
