@@ -3,13 +3,13 @@
 
 use cache_sql::bounds::{self, Bound, Term, Values};
 use sqlparser::ast::{self, BinaryOperator, Expr, InTarget, UnaryOperator};
-use sqlparser::tokenizer::Token;
 
+use super::parse::depths_of_loose_operators;
 use super::result::Given;
 use super::scope::Origin;
 use crate::catalog::Column;
 use crate::keys::Value;
-use crate::lexer::{is_any, tokens};
+use crate::lexer::tokens;
 
 pub(super) type Condition = bounds::Condition<(Operand, Operand)>;
 
@@ -46,17 +46,8 @@ fn operands_of<'a>(expression: &'a Expr, operator: &BinaryOperator) -> Vec<&'a E
 /// Whether it has, outside all parentheses, an operator that may bind more loosely than AND. The parser
 /// ranks those otherwise than the server: it takes `id = 1 AND a XOR b` for an AND.
 fn may_be_misread(operand: &Expr) -> bool {
-    let mut depth = 0_usize;
-    let mut is_loose = |token: &Token| {
-        match token {
-            Token::LParen => depth += 1,
-            Token::RParen => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        depth == 0 && (*token == Token::StringConcat || is_any(token, "or xor"))
-    };
     !matches!(operand, Expr::Nested(_))
-        && tokens(&operand.to_string()).is_none_or(|tokens| tokens.iter().any(&mut is_loose))
+        && tokens(&operand.to_string()).is_none_or(|it| depths_of_loose_operators(&it).contains(&0))
 }
 
 pub(super) fn read(expression: &Expr, resolver: &mut impl Resolver) -> Condition {

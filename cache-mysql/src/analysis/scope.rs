@@ -18,7 +18,7 @@ pub(super) struct Origin {
 /// One column of a table, a view or a query.
 #[derive(Clone)]
 pub(super) struct Output {
-    /// In lower case. `None` where the server makes one up.
+    /// As [`column_key`] gives it. `None` where the server makes one up.
     pub name: Option<String>,
     pub origin: Option<Origin>,
     /// `*` leaves it out.
@@ -27,9 +27,14 @@ pub(super) struct Output {
     pub is_merged: bool,
 }
 
+/// A name as the server compares it. It drops blanks and control characters from the start of an alias.
+pub(super) fn column_key(name: &str) -> String {
+    name.trim_start_matches(|c: char| c.is_ascii() && !c.is_ascii_graphic()).to_lowercase()
+}
+
 impl Output {
     pub fn new(name: Option<&str>, origin: Option<Origin>) -> Self {
-        Self { name: name.map(str::to_lowercase), origin, is_invisible: false, is_merged: false }
+        Self { name: name.map(column_key), origin, is_invisible: false, is_merged: false }
     }
 
     /// Stands for any number of columns, of which nothing is known.
@@ -53,7 +58,7 @@ pub(super) struct Source {
 #[derive(Clone, Copy)]
 pub(super) struct Scope<'a> {
     pub sources: &'a [Source],
-    /// Those of the select list, in lower case. A subquery can mean them.
+    /// Those of the select list. A subquery can mean them.
     pub aliases: &'a [String],
     pub outer: Option<&'a Scope<'a>>,
 }

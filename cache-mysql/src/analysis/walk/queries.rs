@@ -10,7 +10,7 @@ use sqlparser::ast::{
 use super::walker::{Around, Ctes, Walker};
 use crate::analysis::builtins::is_aggregate;
 use crate::analysis::condition::{self, Condition, Resolver};
-use crate::analysis::scope::{Origin, Output, Scope, column_name};
+use crate::analysis::scope::{Origin, Output, Scope, column_key, column_name};
 
 /// Whether it has an aggregate or a window at any depth. One in a subquery can belong to the outer query.
 fn combines_rows(node: &impl Visit) -> bool {
@@ -156,7 +156,7 @@ impl Walker<'_> {
     fn select(&mut self, select: &Select, around: Around<'_>) -> Vec<Output> {
         let first_scan = self.analysis.scans.len();
         let aliases = select.projection.iter().filter_map(|item| match item {
-            SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.to_lowercase()),
+            SelectItem::ExprWithAlias { alias, .. } => Some(column_key(&alias.value)),
             _ => None,
         });
         let aliases = Vec::from_iter(aliases);

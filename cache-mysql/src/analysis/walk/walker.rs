@@ -7,7 +7,7 @@ use cache_core::database::Depth;
 use sqlparser::ast::{Cte, Query, TableFactor, Visit, Visitor};
 
 use crate::analysis::calls::Calls;
-use crate::analysis::parse::parse;
+use crate::analysis::parse::{Parsed, parse};
 use crate::analysis::result::Analysis;
 use crate::analysis::scope::{Output, Scope};
 use crate::catalog::Catalog;
@@ -113,17 +113,20 @@ impl<'a> Walker<'a> {
         };
         let calls = Calls { catalog: self.catalog, database };
         calls.add_tokens(&tokens, &mut self.analysis);
-        let may_hide_writes = calls.may_hide_writes(&tokens);
-        let (query, parameters) = match parse(tokens) {
+        let Parsed { query, parameters, is_faithful } = match parse(&tokens) {
             Ok(parsed) => parsed,
             Err(doubt) => {
                 let writes = &mut self.analysis.changes.writes;
-                *writes = (*writes).max(may_hide_writes.then_some(Depth::Rows));
+                *writes = (*writes).max(calls.may_hide_writes(&tokens).then_some(Depth::Rows));
                 self.analysis.add_doubt(doubt);
                 return vec![Output::unknown()];
             }
         };
         self.analysis.parameters += parameters;
+        if !is_faithful {
+            self.analysis.obstacle =
+                Some("the parser may have ranked an OR wrongly; add parentheses");
+        }
         calls.add_tree(&query, &mut self.analysis);
 
         let text = Text { database: database.to_owned(), has_backslash, ..Text::default() };
