@@ -1,8 +1,8 @@
 //! Random conditions. Most are equalities that bound rows, and many only look like one.
 
-use crate::arguments::Parameter;
-use crate::dice::Kind;
-use crate::queries::Writer;
+use super::arguments::Parameter;
+use super::queries::Writer;
+use super::values::Kind;
 
 impl Writer<'_> {
     pub fn integer_column(&self, alias: &str) -> String {

@@ -1,9 +1,10 @@
 //! Random tables, views, functions and policies. All relations have the same columns, in varying
 //! types, so that any can stand in for any other in a query.
 
-use crate::dice::{Dice, Kind, VALUES};
-use crate::queries::Writer;
-use crate::writes;
+use super::queries::Writer;
+use super::values::Kind;
+use super::writes;
+use crate::dice::{Dice, VALUES};
 
 /// `n` is never a key.
 pub const COLUMNS: [(&str, Kind); 8] = [

@@ -1,7 +1,8 @@
 //! Random writes, most of which touch one row or two, and migrations.
 
-use crate::dice::{Dice, Kind, VALUES};
-use crate::schema::{COLUMNS, MEMBERS, NAMES, Schema, TABLES, policy};
+use super::schema::{COLUMNS, MEMBERS, NAMES, Schema, TABLES, policy};
+use super::values::Kind;
+use crate::dice::{Dice, VALUES};
 
 fn value(dice: &Dice, (column, kind): (&str, Kind)) -> String {
     match column {
@@ -21,7 +22,7 @@ fn any_table(dice: &Dice) -> &'static str {
     if dice.percent(20) { dice.pick(&MEMBERS) } else { dice.pick(&TABLES) }
 }
 
-fn statement(dice: &Dice, schema: &Schema) -> String {
+pub fn statement(dice: &Dice, schema: &Schema) -> String {
     let table = any_table(dice);
     let id = || dice.literal(Kind::Integer);
     let insert = |rows: String| format!("INSERT INTO {table} ({NAMES}) VALUES {rows}");
@@ -52,7 +53,6 @@ fn statement(dice: &Dice, schema: &Schema) -> String {
     }
 }
 
-/// Changes one row of each table. With every `step` below `VALUES`, no row is left out.
 pub fn sweep(step: usize) -> String {
     let update = |(place, table)| {
         format!("UPDATE {table} SET n = 99 - n WHERE id = {}", (step + 3 * place) % VALUES + 1)
@@ -60,18 +60,6 @@ pub fn sweep(step: usize) -> String {
     TABLES.into_iter().enumerate().map(update).collect::<Vec<_>>().join("; ")
 }
 
-/// It may break a constraint, and is then one more transaction that is rolled back.
-pub fn write(dice: &Dice, schema: &Schema) -> String {
-    let one = || statement(dice, schema);
-    match dice.below(100) {
-        0..3 => format!("BEGIN; {}; ROLLBACK", one()),
-        3..9 => format!("BEGIN; SAVEPOINT s; {}; ROLLBACK TO s; {}; COMMIT", one(), one()),
-        9..14 => format!("BEGIN; {}; SAVEPOINT s; {}; RELEASE s; COMMIT", one(), one()),
-        _ => one(),
-    }
-}
-
-/// A change after which every statement may have to be analysed again. The seeds take turns at them.
 pub fn migration(dice: &Dice, schema: &Schema, turn: usize) -> String {
     let table = dice.pick(&TABLES);
     let swap_names = |table| {

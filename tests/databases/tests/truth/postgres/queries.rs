@@ -3,10 +3,10 @@
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
 
-use crate::arguments::Parameter;
+use super::arguments::Parameter;
+use super::schema::{COLUMNS, MEMBERS, NAMES, Schema, TABLES, WITH_FUNCTIONS};
+use super::traps::needs_tenant;
 use crate::dice::{Dice, VALUES};
-use crate::schema::{COLUMNS, MEMBERS, NAMES, Schema, TABLES, WITH_FUNCTIONS};
-use crate::traps::needs_tenant;
 
 pub struct Query {
     pub sql: String,
@@ -64,10 +64,8 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// A number below 100, or one of `tame`.
     pub fn roll(&self, tame: Range<usize>) -> usize {
-        let range = if self.is_tame { tame } else { 0..100 };
-        range.start + self.dice.below(range.len())
+        self.dice.roll(self.is_tame, tame)
     }
 
     pub fn has_loose_collation(&self) -> bool {

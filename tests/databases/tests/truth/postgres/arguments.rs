@@ -6,7 +6,8 @@ use sqlx::error::BoxDynError;
 use sqlx::postgres::{PgArgumentBuffer, PgArguments, PgTypeInfo, types::Oid};
 use sqlx::{Arguments, Type};
 
-use crate::dice::{Kind, VALUES};
+use super::values::Kind;
+use crate::dice::{VALUES, value_for};
 
 /// With this key, `Int2` is null.
 const NULL_KEY: usize = 5;
@@ -43,9 +44,8 @@ impl Parameter {
         }
     }
 
-    /// Each has another order, so that two parameters of one query are seldom equal.
     fn values(self, key: usize) -> (usize, usize) {
-        let value = (key * (2 * self as usize + 1) + self as usize) % VALUES;
+        let value = value_for(self as usize, key);
         (value, (value + 3) % VALUES)
     }
 

@@ -8,9 +8,10 @@ use seawall::postgres::Db;
 use sqlx::postgres::PgArguments;
 use sqlx::{AssertSqlSafe, Executor, PgPool, Row};
 
-use crate::arguments::Parameter;
+use super::arguments::Parameter;
+use super::queries::Query;
 use crate::dice::VALUES;
-use crate::queries::Query;
+use crate::subject::Answers;
 
 /// The rows of the query with this `number`, sorted.
 #[cached(ttl = "1h", skip(loads, queries))]
@@ -78,8 +79,7 @@ impl Truth {
         Self(groups.into_iter().map(batch).collect())
     }
 
-    /// By the query's number and the key.
-    pub async fn answers(&self, pool: &PgPool) -> sqlx::Result<Vec<((usize, usize), String)>> {
+    pub async fn answers(&self, pool: &PgPool) -> sqlx::Result<Answers> {
         let mut answers = Vec::new();
         for Batch { sql, numbers, tenant, is_persistent } in &self.0 {
             let query = sqlx::query(AssertSqlSafe(sql.as_str())).persistent(*is_persistent);

@@ -1,8 +1,8 @@
 //! Queries whose plans look as if they read few rows, and don't. Chance alone makes them too seldom
 //! for a quick run, so the seeds take turns at them.
 
-use crate::arguments::Parameter;
-use crate::queries::Writer;
+use super::arguments::Parameter;
+use super::queries::Writer;
 
 /// Each is a query after its `SELECT`. `@x`, `@y` and `@z` are tables, and `@i`, `@j`, `@s` and `@m` values.
 const TRAPS: [&str; 26] = [
