@@ -4,50 +4,20 @@ use std::collections::HashSet;
 use std::thread::sleep;
 use std::time::Duration;
 
-use database_tests::eventually;
-use database_tests::postgres::pool;
-use seawall::postgres::watch;
-use test_servers::{Postgres, Server, wait_for};
+use test_servers::{Server, wait_for};
 
+use crate::database::{DATABASE, Database};
 use crate::process::Process;
-use crate::report::{ROWS, ROWS_PER_SHELF, Read, Report, Span, now};
+use crate::report::{ROWS, Read, Report, Span, now};
 use crate::truth::{FIRST_VERSION_AFTER_REPLACEMENT, Truth};
 use crate::verdict::Verdict;
 
 /// The default.
 pub const MAX_LAG: Duration = Duration::from_secs(2);
-pub const DATABASE: &str = "shop";
 /// How many hits of each kind every reader must get, before the fault and after it.
 const HITS: u64 = 5;
 
-/// No process reads or writes the `more_rows`.
-pub fn create_shop(more_rows: i64) -> Postgres {
-    let server = Postgres::start();
-    server.run("postgres", &format!("CREATE DATABASE {DATABASE}"));
-    // With room in each page, an update leaves the indexes alone.
-    let tables = format!(
-        "CREATE TABLE items WITH (fillfactor = 45) AS
-           SELECT id::int8, floor(id / {ROWS_PER_SHELF}::float8)::int8 AS shelf, 0::int8 AS version
-           FROM generate_series(-{more_rows}, {ROWS} - 1) id;
-         ALTER TABLE items ADD PRIMARY KEY (id);
-         CREATE INDEX ON items (shelf);
-         CREATE VIEW stock AS SELECT id, shelf, version FROM items;
-         CREATE TABLE new_versions AS SELECT 0::int8 AS lowest"
-    );
-    server.run(DATABASE, &tables);
-    watch_items(&server);
-    server
-}
-
-/// It gives up a lock that it can't get soon, which may happen on a busy machine.
-pub fn watch_items(server: &Postgres) {
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let pool = pool(&server.url(DATABASE));
-        eventually("`watch`", async || watch(&pool, ["items"]).await.is_ok()).await;
-    });
-}
-
-fn versions(server: &Postgres, database: &str) -> Vec<i64> {
+fn versions(server: &impl Database, database: &str) -> Vec<i64> {
     let lines = server.run(database, "SELECT version FROM items WHERE id >= 0 ORDER BY id");
     lines.lines().map(|version| version.parse().unwrap()).collect()
 }
@@ -73,9 +43,9 @@ pub struct Drill {
 
 impl Drill {
     /// The processes reach the database at `port`. It returns once all are at work.
-    pub fn start(server: &Postgres, port: u16) -> Self {
+    pub fn start(server: &impl Database, port: u16) -> Self {
         let redis = Server::start();
-        let url = server.url(DATABASE).replace(&format!(":{}/", server.port), &format!(":{port}/"));
+        let url = server.url().replace(&format!(":{}/", server.port()), &format!(":{port}/"));
         let urls = [url, redis.url()];
         let drill = Self {
             readers: std::array::from_fn(|_| Process::start("reader", 1, &urls)),
@@ -145,13 +115,13 @@ impl Drill {
     }
 
     /// Notes the writes that no process has reported.
-    pub fn look_at(&mut self, server: &Postgres) {
+    pub fn look_at(&mut self, server: &impl Database) {
         let (versions, at) = (versions(server, DATABASE), now());
         (0..).zip(versions).for_each(|(row, version)| self.truth.add(row, version, at));
     }
 
     /// Until every row has been read when only its present version, or a later one, would do.
-    pub fn outlast_max_lag(&mut self, server: &Postgres) {
+    pub fn outlast_max_lag(&mut self, server: &impl Database) {
         self.look_at(server);
         sleep(MAX_LAG);
         self.wait_for_reads();
@@ -163,29 +133,66 @@ impl Drill {
     }
 
     /// The database is up again when `strike` returns. Until then, calls may fail.
-    pub fn take_down(&mut self, strike: impl FnOnce()) -> Span {
+    pub fn take_down(&mut self, strike: impl FnOnce()) {
         let began = now();
         strike();
-        *self.downtime.insert(Span::since(began))
+        self.downtime = Some(Span::since(began));
     }
 
-    /// `switch` puts that database, which nobody has been writing to, in the place of the old one.
-    pub fn replace_database(&mut self, server: &Postgres, database: &str, switch: impl FnOnce()) {
+    /// `switch` puts the tables of that database, which nobody has been writing to, in the place of
+    /// the old ones.
+    pub fn replace_tables(
+        &mut self,
+        server: &impl Database,
+        database: &str,
+        switch: impl FnOnce(),
+    ) -> Span {
         let sql = format!("UPDATE new_versions SET lowest = {FIRST_VERSION_AFTER_REPLACEMENT}");
         server.run(database, &sql);
-        let kept = versions(server, database);
-        let span = self.take_down(switch);
+        let (kept, began) = (versions(server, database), now());
+        switch();
+        let span = Span::since(began);
         self.truth.replace(kept, span);
+        span
     }
 
-    pub fn finish(mut self, name: &str, server: &Postgres) {
+    /// The same, but calls may fail meanwhile.
+    pub fn replace_database(
+        &mut self,
+        server: &impl Database,
+        database: &str,
+        switch: impl FnOnce(),
+    ) {
+        self.downtime = Some(self.replace_tables(server, database, switch));
+    }
+
+    /// That of each process that follows the database, in KiB.
+    pub fn peak_memory(&self) -> Vec<u64> {
+        self.readers.iter().chain([&self.db_writers]).map(Process::peak_memory).collect()
+    }
+
+    /// Judges all since the last fault, once this one is over. The next could hide what it has left.
+    pub fn judge(&mut self, name: &str, server: &impl Database) {
         self.outlast_max_lag(server);
         self.wait_for_work();
-        let processes = self.readers.into_iter().chain([self.db_writers, self.plain_writers]);
-        let mut reports = self.reports_of_killed;
-        reports.extend(processes.flat_map(Process::kill));
-        let verdict = Verdict::of(&reports, self.truth, self.downtime);
+        let processes = self.readers.iter().chain([&self.db_writers, &self.plain_writers]);
+        let mut reports = std::mem::take(&mut self.reports_of_killed);
+        reports.extend(processes.flat_map(Process::take_reports));
+        let verdict = Verdict::of(&reports, &mut self.truth, self.downtime);
         verdict.print(name);
         verdict.assert_no_breach();
+    }
+
+    /// The same for the last fault.
+    pub fn finish(mut self, name: &str, server: &impl Database) {
+        self.judge(name, server);
+        self.stop();
+    }
+
+    /// No process may have panicked.
+    pub fn stop(self) {
+        for process in self.readers.into_iter().chain([self.db_writers, self.plain_writers]) {
+            process.kill();
+        }
     }
 }

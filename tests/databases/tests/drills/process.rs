@@ -58,10 +58,21 @@ impl Process {
         condition(&self.reports.lock()[skipped..])
     }
 
-    /// `kill -9`. Returns all that it has reported.
+    pub fn take_reports(&self) -> Vec<Report> {
+        std::mem::take(&mut self.reports.lock())
+    }
+
+    /// The most that it has had resident, in KiB.
+    pub fn peak_memory(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let (_, rest) = status.split_once("VmHWM:").unwrap();
+        rest.split_whitespace().next().unwrap().parse().unwrap()
+    }
+
+    /// `kill -9`. Returns the reports that have not been taken.
     pub fn kill(mut self) -> Vec<Report> {
         assert_eq!(self.stop(), "", "a process has panicked");
-        std::mem::take(&mut self.reports.lock())
+        self.take_reports()
     }
 
     fn stop(&mut self) -> String {

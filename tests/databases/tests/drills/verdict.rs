@@ -20,7 +20,7 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub fn of(reports: &[Report], mut truth: Truth, downtime: Option<Span>) -> Self {
+    pub fn of(reports: &[Report], truth: &mut Truth, downtime: Option<Span>) -> Self {
         for report in reports {
             if let Report::Write { span, row, version, .. } = report {
                 truth.add(*row, *version, span.ended);
@@ -29,7 +29,7 @@ impl Verdict {
         let mut verdict = Self::default();
         for report in reports {
             match report {
-                Report::Read(read) => verdict.check_read(read, &truth),
+                Report::Read(read) => verdict.check_read(read, truth),
                 Report::Hits { .. } => {}
                 Report::Load => verdict.loads += 1,
                 Report::Write { .. } => verdict.writes += 1,

@@ -2,14 +2,14 @@
 //!
 //! Usage: `drill_process <reader|db|plain> <writers> <database's URL> <Redis's URL>`
 
+mod database;
 mod reads;
 mod report;
 mod writes;
 
 use seawall::Config;
-use seawall::postgres::Db;
-use sqlx::{Executor, PgPool};
 
+use self::database::Pool;
 use self::report::Report;
 use self::writes::Writer;
 
@@ -26,7 +26,7 @@ async fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let [role, writers, database_url, redis_url] = &arguments[..] else { panic!("four arguments") };
     let writers = 0..writers.parse().unwrap();
-    let pool = PgPool::connect_lazy(database_url).unwrap();
+    let pool = Pool::connect(database_url);
     if role == "plain" {
         writers.for_each(|number| drop(tokio::spawn(Writer::Plain(pool.clone()).run(number))));
         next_line().await;
@@ -34,7 +34,7 @@ async fn main() {
     }
 
     seawall::init(Config::new().redis_url(redis_url).namespace("drill")).await.unwrap();
-    let db = Db::follow(pool).await.unwrap();
+    let db = pool.follow().await;
     for number in writers {
         // A reader may be frozen, and must then hold no lock.
         let writer = if role == "reader" { Writer::Statements } else { Writer::Transactions };
@@ -48,6 +48,6 @@ async fn main() {
     // Each line is SQL.
     while let Some(sql) = next_line().await {
         let db = db.clone();
-        tokio::spawn(async move { db.execute(sqlx::AssertSqlSafe(sql)).await.unwrap() });
+        tokio::spawn(async move { db.run(sql).await.unwrap() });
     }
 }

@@ -3,25 +3,23 @@
 use std::time::Duration;
 
 use seawall::cached;
-use seawall::postgres::Db;
 use tokio::time::sleep;
 
+use crate::database::{Db, Rows};
 use crate::report::{ROWS, Read, Report, SHELVES, Span, now};
 use crate::tell;
-
-type Rows = sqlx::Result<Vec<(i64, i64)>>;
 
 #[cached(name = "item", ttl = "1h", local_ttl = "1h")]
 pub async fn item(db: &Db, id: i64) -> Rows {
     tell(Report::Load);
-    sqlx::query_as("SELECT id, version FROM items WHERE id = $1").bind(id).fetch_all(db).await
+    db.rows("items", "id", id).await
 }
 
 /// Most of its hits are in Redis. Its keys are the same in every epoch, since they lack the `Db`.
 #[cached(name = "shelf", ttl = "1h", local_ttl = "50ms", skip(db))]
 async fn shelf(db: &Db, shelf: i64) -> Rows {
     tell(Report::Load);
-    sqlx::query_as("SELECT id, version FROM stock WHERE shelf = $1").bind(shelf).fetch_all(db).await
+    db.rows("stock", "shelf", shelf).await
 }
 
 pub async fn report(call: impl Future<Output = Rows>, own_write: Option<i64>) {

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use seawall::postgres::Db;
-use sqlx::{PgExecutor, PgPool};
 use tokio::time::sleep;
 
+use crate::database::{Db, Pool};
 use crate::reads::{item, report};
 use crate::report::{ROWS_PER_SHELF, Report, SHELVES, Span, now};
 use crate::tell;
@@ -16,28 +15,17 @@ const TURN: Duration = Duration::from_millis(300);
 const PAUSE: Duration = Duration::from_millis(200);
 
 pub enum Writer {
-    Plain(PgPool),
+    Plain(Pool),
     Statements(Db),
     Transactions(Db),
-}
-
-async fn raise(executor: impl PgExecutor<'_>, row: i64) -> sqlx::Result<i64> {
-    let sql = "UPDATE items SET version = greatest(version + 1, (SELECT lowest FROM new_versions))
-               WHERE id = $1 RETURNING version";
-    sqlx::query_scalar(sql).bind(row).fetch_one(executor).await
 }
 
 impl Writer {
     async fn write(&self, row: i64) -> sqlx::Result<i64> {
         match self {
-            Self::Plain(pool) => raise(pool, row).await,
-            Self::Statements(db) => raise(db, row).await,
-            Self::Transactions(db) => {
-                let mut transaction = db.begin().await?;
-                let version = raise(&mut *transaction, row).await?;
-                transaction.commit().await?;
-                Ok(version)
-            }
+            Self::Plain(pool) => pool.raise(row).await,
+            Self::Statements(db) => db.raise(row).await,
+            Self::Transactions(db) => db.raise_in_transaction(row).await,
         }
     }
 
