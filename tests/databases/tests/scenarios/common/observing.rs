@@ -33,7 +33,7 @@ async fn metrics_show_lag_changes_statements_and_resets(world: World) {
     let text = recorder.handle().render();
     let label = format!("database=\"{}\"", world.database);
     for series in [
-        format!("changes_total{{{label}}} 1"),
+        format!("changes_total{{{label}}} {}", 1 + dialect::CHANGES_AT_A_NEW_VIEW),
         format!("resets_total{{{label}}} {}", resets + dialect::RESETS_AT_A_NEW_VIEW),
         format!("failed_polls_total{{{label}}} 0"),
         format!("statements_total{{{label},followed=\"rows\"}} 1"),

@@ -71,6 +71,7 @@ pub const KEY_CHANGES: [&str; 3] = [
     "ALTER TABLE shops DROP keeper; ALTER TABLE shops ADD owner json",
     "ALTER TABLE shops ALTER id TYPE numeric(4, 1)",
 ];
+pub const CHANGES_AT_A_NEW_VIEW: u64 = 0;
 pub const RESETS_AT_A_NEW_VIEW: u64 = 1;
 
 pub async fn watch_and_follow(url: &str) -> Db {
