@@ -1,12 +1,14 @@
 //! What can go wrong between Seawall and the database. Each message names its fix.
 
+use std::fmt;
+
 use cache_sql::dialect::DialectError;
 use sqlx::mysql::MySqlDatabaseError;
 
 /// Why a database can't be watched, followed or asked.
 ///
 /// It converts to `sqlx::Error`, so `?` works in a function that returns `sqlx::Result`.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The database has no marker table.
@@ -61,6 +63,13 @@ pub enum Error {
     /// Anything else that the driver reports.
     #[error(transparent)]
     Database(#[from] sqlx::Error),
+}
+
+/// The message, since that is what a `main` that returns it should print.
+impl fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
 }
 
 impl From<Error> for sqlx::Error {

@@ -1,5 +1,7 @@
 //! What can go wrong between Seawall and the database. Each message names its fix.
 
+use std::fmt;
+
 use cache_sql::dialect::DialectError;
 
 pub(crate) const OLDEST_VERSION: i32 = 14;
@@ -7,7 +9,7 @@ pub(crate) const OLDEST_VERSION: i32 = 14;
 /// Why a database can't be watched, followed or asked.
 ///
 /// It converts to `sqlx::Error`, so `?` works in a function that returns `sqlx::Result`.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// No table of this database is watched.
@@ -64,6 +66,13 @@ pub enum Error {
     /// Anything else that the driver reports.
     #[error(transparent)]
     Database(#[from] sqlx::Error),
+}
+
+/// The message, since that is what a `main` that returns it should print.
+impl fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
 }
 
 impl From<Error> for sqlx::Error {

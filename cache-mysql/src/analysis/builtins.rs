@@ -3,7 +3,7 @@
 use crate::lexer::is_among;
 
 /// They combine rows, so a filter on their results says nothing of which rows matter.
-const AGGREGATES: &str = "avg bit_and bit_or bit_xor count cume_dist dense_rank first_value \
+const AGGREGATES: &str = "any_value avg bit_and bit_or bit_xor count cume_dist dense_rank first_value \
     group_concat grouping json_arrayagg json_objectagg lag last_value lead max median min nth_value \
     ntile percent_rank percentile_cont percentile_disc rank row_number st_collect std stddev \
     stddev_pop stddev_samp sum var_pop var_samp variance";

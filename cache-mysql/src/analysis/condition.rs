@@ -2,13 +2,12 @@
 //! of those rejects NULL, so a row that fails one can't matter to any join.
 
 use cache_sql::bounds::{self, Bound, Term, Values};
-use sqlparser::ast::{self, BinaryOperator, Expr, InTarget, UnaryOperator};
+use sqlparser::ast::{self, BinaryOperator, Expr, InTarget};
 
+use super::given::Given;
 use super::parse::depths_of_loose_operators;
-use super::result::Given;
 use super::scope::Origin;
 use crate::catalog::Column;
-use crate::keys::Value;
 use crate::lexer::tokens;
 
 pub(super) type Condition = bounds::Condition<(Operand, Operand)>;
@@ -65,27 +64,53 @@ pub(super) fn read(expression: &Expr, resolver: &mut impl Resolver) -> Condition
 }
 
 fn read_one(expression: &Expr, resolver: &mut impl Resolver) -> Condition {
-    let operands = match expression {
-        Expr::Nested(inner) => return read(inner, resolver),
+    match expression {
+        Expr::Nested(inner) => read(inner, resolver),
         Expr::BinaryOp { left, op: BinaryOperator::Eq, right } => {
-            (operand(left, resolver), operand(right, resolver))
-        }
-        Expr::In { expr, target: InTarget::Subquery(subquery), negated: false, .. } => {
-            (operand(expr, resolver), resolver.subquery(subquery).map(Operand::Column))
+            is_among(left, std::slice::from_ref(right), resolver)
         }
         Expr::In { expr, target: InTarget::List(list), negated: false, .. } => {
-            let values: Option<_> = list.iter().map(|it| given(it, resolver)).collect();
-            if values.is_none() {
-                list.iter().for_each(|it| resolver.other(it));
-            }
-            (operand(expr, resolver), values.map(Operand::Values))
+            is_among(expr, list, resolver)
+        }
+        Expr::In { expr, target: InTarget::Subquery(subquery), negated: false, .. } => {
+            equal(operand(expr, resolver), resolver.subquery(subquery).map(Operand::Column))
         }
         _ => {
             resolver.other(expression);
-            return Condition::Other;
+            Condition::Other
         }
-    };
-    operands.0.zip(operands.1).map_or(Condition::Other, Condition::Equal)
+    }
+}
+
+fn equal(left: Option<Operand>, right: Option<Operand>) -> Condition {
+    left.zip(right).map_or(Condition::Other, Condition::Equal)
+}
+
+fn parts_of(row: &Expr) -> &[Expr] {
+    if let Expr::Tuple(parts) = row { parts } else { std::slice::from_ref(row) }
+}
+
+/// `(a, b) IN ((1, 2), (3, 4))` needs `a IN (1, 3) AND b IN (2, 4)`. One value counts as a row too.
+fn is_among(row: &Expr, list: &[Expr], resolver: &mut impl Resolver) -> Condition {
+    let parts = parts_of(row);
+    if list.iter().any(|it| parts_of(it).len() != parts.len()) {
+        list.iter().chain([row]).for_each(|it| resolver.other(it));
+        return Condition::Other;
+    }
+    let mut all = Vec::new();
+    for (place, part) in parts.iter().enumerate() {
+        let operands =
+            Vec::from_iter(list.iter().map(|it| operand(&parts_of(it)[place], resolver)));
+        let any = operands.into_iter().reduce(|all, next| match (all?, next?) {
+            (Operand::Values(mut all), Operand::Values(next)) => {
+                all.extend(next);
+                Some(Operand::Values(all))
+            }
+            _ => None,
+        });
+        all.push(equal(operand(part, resolver), any.flatten()));
+    }
+    Condition::And(all)
 }
 
 fn operand(expression: &Expr, resolver: &mut impl Resolver) -> Option<Operand> {
@@ -94,37 +119,13 @@ fn operand(expression: &Expr, resolver: &mut impl Resolver) -> Option<Operand> {
         let origin = resolver.subquery(query)?;
         return Some(Operand::Column(Origin { is_filterable: false, ..origin }));
     }
-    let value = given(expression, resolver).map(|it| Operand::Values(vec![it]));
+    let value =
+        Given::of(expression, resolver.trusts_strings()).map(|it| Operand::Values(vec![it]));
     let operand = value.or_else(|| resolver.column(expression).map(Operand::Column));
     if operand.is_none() {
         resolver.other(expression);
     }
     operand
-}
-
-fn given(expression: &Expr, resolver: &impl Resolver) -> Option<Given> {
-    let literal = match expression {
-        Expr::Nested(inner) => return given(inner, resolver),
-        Expr::UnaryOp { op: UnaryOperator::Minus, expr } => match given(expr, resolver)? {
-            Given::Literal(Value::Integer(number)) => Value::Integer(number.checked_neg()?),
-            _ => return None,
-        },
-        Expr::Value(value) => match &value.value {
-            ast::Value::Placeholder(place) => return place.parse().ok().map(Given::Parameter),
-            ast::Value::Null => Value::Null,
-            ast::Value::Boolean(is_true) => Value::Integer((*is_true).into()),
-            ast::Value::Number(digits, false) => Value::Integer(digits.parse::<u64>().ok()?.into()),
-            // The catalog shows a view's emoji as question marks.
-            ast::Value::SingleQuotedString(text)
-                if text.is_ascii() && !text.contains('?') && resolver.trusts_strings() =>
-            {
-                Value::Text(text.clone().into())
-            }
-            _ => return None,
-        },
-        _ => return None,
-    };
-    Some(Given::Literal(literal))
 }
 
 /// The bounds that a condition sets to one scan.
@@ -144,7 +145,7 @@ fn term(scan: usize, own: &Operand, other: &Operand) -> Option<Term<Column, Vec<
         Operand::Values(all) => {
             let accept = |given: &Given| match given {
                 Given::Literal(value) => column.class?.accept(value).map(Given::Literal),
-                Given::Parameter(_) => Some(given.clone()),
+                Given::Parameter(..) => Some(given.clone()),
             };
             Values::Given(all.iter().map(accept).collect::<Option<_>>()?)
         }

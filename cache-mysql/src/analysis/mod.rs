@@ -12,6 +12,7 @@ mod analyse;
 mod builtins;
 mod calls;
 mod condition;
+mod given;
 mod parse;
 mod probe;
 mod result;

@@ -44,6 +44,9 @@ fn respell(tokens: &[Token]) -> Vec<Token> {
             {
                 rest = &after[1..];
             }
+            [set, _, Token::RParen, ..] if is_any(token, "character") && is_any(set, "set") => {
+                rest = &after[2..];
+            }
             _ if *token == Token::ExclamationMark || (is_any(token, "binary") && !is_type) => {
                 respelt.push(Token::Tilde);
             }
@@ -110,10 +113,13 @@ pub(super) fn parse(written: &[Token]) -> Result<Parsed, Doubt> {
     let mut parser = Parser::new(&MySqlDialect {}).with_tokens(respelt);
     let query = parser.parse_query().ok().filter(|_| parser.peek_token() == Token::EOF);
     let query = query.ok_or_else(|| unknown_syntax("syntax that Seawall's parser doesn't know"))?;
+    Ok(Parsed { is_faithful: is_faithful(&query, written), query, parameters })
+}
+
+fn is_faithful(query: &Query, written: &[Token]) -> bool {
     let depths = depths_of_loose_operators(written);
-    let is_faithful = depths.is_empty()
-        || tokens(&query.to_string()).is_some_and(|it| depths_of_loose_operators(&it) == depths);
-    Ok(Parsed { query, parameters, is_faithful })
+    depths.is_empty()
+        || tokens(&query.to_string()).is_some_and(|it| depths_of_loose_operators(&it) == depths)
 }
 
 #[cfg(test)]
@@ -126,6 +132,7 @@ mod tests {
             ("a AND BINARY b OR c", "a AND ~ b OR c"),
             ("!a MOD 2 OR MOD(a, 2) OR t.mod", "~ a % 2 OR MOD(a, 2) OR t.mod"),
             ("cast(a as char(3) charset binary)", "CAST(a AS CHAR(3))"),
+            ("CAST(a AS CHAR CHARACTER SET utf8mb4)", "CAST(a AS CHAR)"),
             ("cast(charset as binary)", "CAST(charset AS BINARY)"),
             ("CONVERT(a, BINARY(16))", "CONVERT(a, BINARY(16))"),
         ] {
@@ -133,6 +140,12 @@ mod tests {
             assert_eq!(parsed.query.to_string(), format!("SELECT {read}"));
             assert!(parsed.is_faithful, "{written}");
         }
-        assert!(!parse(&tokens("SELECT 1, BINARY (a) OR b").unwrap()).ok().unwrap().is_faithful);
+    }
+
+    #[test]
+    fn an_or_that_the_parser_has_swallowed_is_noticed() {
+        let written = tokens("SELECT a AND BINARY b OR c").unwrap();
+        let query = Parser::new(&MySqlDialect {}).with_tokens(written.clone()).parse_query();
+        assert!(!is_faithful(&query.unwrap(), &written));
     }
 }

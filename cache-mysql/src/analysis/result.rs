@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cache_sql::bounds::{self, Bound, Values};
 use cache_sql::{Changes, Doubt, StatementExplanation};
 
+use super::given::Given;
 use crate::catalog::{Column, Relation};
 use crate::keys::Value;
 
@@ -28,14 +29,6 @@ pub(crate) struct Analysis {
 pub(super) struct Scan {
     pub relation: Arc<Relation>,
     pub bounds: Vec<Bound<Column, Vec<Given>>>,
-}
-
-/// A value in a statement.
-#[derive(Clone)]
-pub(super) enum Given {
-    /// By its place among them, from 0.
-    Parameter(usize),
-    Literal(Value),
 }
 
 impl Analysis {
@@ -69,10 +62,7 @@ impl Scan {
     /// Its bounds for one call, without those whose values don't suit their columns.
     pub fn bounds_for(&self, parameters: &[Value]) -> Vec<Bound<Column, Vec<Value>>> {
         let term = |term: &bounds::Term<Column, Vec<Given>>| {
-            let accept = |given: &Given| match given {
-                Given::Parameter(place) => term.column.class?.accept(parameters.get(*place)?),
-                Given::Literal(value) => Some(value.clone()),
-            };
+            let accept = |given: &Given| term.column.class?.accept(&given.value(parameters)?);
             let values = match &term.values {
                 Values::Given(all) => Values::Given(all.iter().map(accept).collect::<Option<_>>()?),
                 Values::Chained(scan, column) => Values::Chained(*scan, column.clone()),
@@ -84,14 +74,9 @@ impl Scan {
 }
 
 fn describe(all: &[Given]) -> String {
-    let show = |given: &Given| match given {
-        Given::Parameter(_) => "?".to_owned(),
-        Given::Literal(Value::Text(text)) => format!("'{}'", String::from_utf8_lossy(text)),
-        Given::Literal(value) => value.to_sql(),
-    };
     match all {
-        [one] => format!("= {}", show(one)),
-        _ => format!("IN ({})", all.iter().map(show).collect::<Vec<_>>().join(", ")),
+        [one] => format!("= {one}"),
+        _ => format!("IN ({})", all.iter().map(Given::to_string).collect::<Vec<_>>().join(", ")),
     }
 }
 

@@ -1,36 +1,15 @@
 //! Queries, their select lists and their subqueries.
 
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow::{self, Continue};
 
 use sqlparser::ast::{
-    Expr, GroupByExpr, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Visit,
-    Visitor, visit_expressions,
+    Expr, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Visit, Visitor,
 };
 
+use super::groups::{Combining, keep_filterable};
 use super::walker::{Around, Ctes, Walker};
-use crate::analysis::builtins::is_aggregate;
 use crate::analysis::condition::{self, Condition, Resolver};
 use crate::analysis::scope::{Origin, Output, Scope, column_key, column_name};
-
-/// Whether it has an aggregate or a window at any depth. One in a subquery can belong to the outer query.
-fn combines_rows(node: &impl Visit) -> bool {
-    let found = visit_expressions(node, |expression| match expression {
-        Expr::Function(function) => {
-            let name = function.name.0.last().and_then(|part| part.as_ident());
-            let combines =
-                function.over.is_some() || name.is_some_and(|it| is_aggregate(&it.value));
-            if combines { Break(()) } else { Continue(()) }
-        }
-        _ => Continue(()),
-    });
-    found.is_break()
-}
-
-fn make_unfilterable(columns: &mut [Output]) {
-    for origin in columns.iter_mut().filter_map(|column| column.origin.as_mut()) {
-        origin.is_filterable = false;
-    }
-}
 
 /// Walks the outermost subqueries of an expression.
 struct Subqueries<'w, 'c, 'a> {
@@ -99,6 +78,7 @@ impl Walker<'_> {
     pub(super) fn query(&mut self, query: &Query, around: Around<'_>) -> Vec<Output> {
         self.text.note(query);
         self.step(|walker| {
+            let step = walker.steps;
             let definitions = query.with.as_ref().map_or(&[][..], |with| &with.cte_tables);
             let are_recursive = query.with.as_ref().is_some_and(|with| with.recursive);
             let ctes = Ctes { definitions, are_recursive, outer: around.ctes };
@@ -113,11 +93,9 @@ impl Walker<'_> {
                     walker.cte(&ctes, place);
                 }
             }
-            if query.limit_clause.is_some()
-                || query.fetch.is_some()
-                || combines_rows(&query.order_by)
-            {
-                make_unfilterable(&mut columns);
+            let is_cut = query.limit_clause.is_some() || query.fetch.is_some();
+            if is_cut || walker.combining_in(&query.order_by, step) != Combining::Nothing {
+                keep_filterable(&mut columns, &[]);
             }
             columns
         })
@@ -154,6 +132,7 @@ impl Walker<'_> {
     }
 
     fn select(&mut self, select: &Select, around: Around<'_>) -> Vec<Output> {
+        let step = self.steps;
         let first_scan = self.analysis.scans.len();
         let aliases = select.projection.iter().filter_map(|item| match item {
             SelectItem::ExprWithAlias { alias, .. } => Some(column_key(&alias.value)),
@@ -180,11 +159,7 @@ impl Walker<'_> {
         let own = Scope { outer: None, ..scope };
         let mut columns =
             Vec::from_iter(select.projection.iter().flat_map(|it| self.outputs(it, &own)));
-        let is_grouped =
-            !matches!(&select.group_by, GroupByExpr::Expressions(by, _) if by.is_empty());
-        if is_grouped || select.having.is_some() || combines_rows(&select.projection) {
-            make_unfilterable(&mut columns);
-        }
+        self.apply_groups(select, step, &own, &mut columns);
         columns
     }
 

@@ -117,7 +117,14 @@ impl Walker<'_> {
             Body::Table => return self.scan(relation),
             Body::View(query) if !query.is_empty() => {
                 self.analysis.views.push(Arc::clone(relation));
-                return rename(self.text(query, &relation.database), names());
+                let known = self.analysis.doubts.len();
+                let columns = self.text(query, &relation.database);
+                for doubt in &mut self.analysis.doubts[known..] {
+                    if let Doubt::Unanalysed(cause) = doubt {
+                        *cause = format!("in the view {:?}, {cause}", relation.shown);
+                    }
+                }
+                return rename(columns, names());
             }
             Body::View(_) => {
                 self.analysis.changes.writes = Some(Depth::Rows);

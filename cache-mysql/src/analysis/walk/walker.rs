@@ -1,6 +1,6 @@
 //! The state of a walk, and what it checks of each text as a whole.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use cache_core::database::Depth;
@@ -23,7 +23,8 @@ pub(in crate::analysis) struct Walker<'a> {
     pub analysis: Analysis,
     /// Whether a backslash escapes a quote of either kind.
     has_escapes: bool,
-    steps: usize,
+    /// How many there have been, so a query has a lower one than those inside it.
+    pub(super) steps: usize,
     depth: usize,
     pub(super) text: Text,
 }
@@ -36,6 +37,8 @@ pub(super) struct Text {
     pub has_backslash: bool,
     /// The addresses of the queries and tables that have been met.
     walked: HashSet<usize>,
+    /// For the address of an aggregate or window, the step of a SELECT that it can't reach out of.
+    pub homes: HashMap<usize, usize>,
 }
 
 /// What the names in a query can mean, besides its own tables.
@@ -52,13 +55,17 @@ pub(super) struct Ctes<'a> {
     pub outer: Option<&'a Ctes<'a>>,
 }
 
+pub(super) fn address<T>(node: &T) -> usize {
+    std::ptr::from_ref(node).addr()
+}
+
 impl Text {
     pub fn note<T>(&mut self, node: &T) {
-        self.walked.insert(std::ptr::from_ref(node).addr());
+        self.walked.insert(address(node));
     }
 
     pub fn has_met<T>(&self, node: &T) -> bool {
-        self.walked.contains(&std::ptr::from_ref(node).addr())
+        self.walked.contains(&address(node))
     }
 }
 
