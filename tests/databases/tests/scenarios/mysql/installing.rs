@@ -17,6 +17,7 @@ once! {
     watching_again_ends_nothing,
     unwatch_leaves_nothing_behind,
     a_mistaken_pool_or_option_is_refused,
+    a_marker_outside_innodb_is_refused_until_watch_has_run,
     a_newer_format_is_refused,
 }
 
@@ -56,6 +57,13 @@ async fn a_mistaken_pool_or_option_is_refused(world: World) {
         let error = Db::follow(changed.connect_lazy(&world.url).unwrap()).await.unwrap_err();
         assert!(matches!(&error, Error::Settings(text) if text.contains(setting)), "{error}");
     }
+}
+
+async fn a_marker_outside_innodb_is_refused_until_watch_has_run(world: World) {
+    run(&world.outside, "ALTER TABLE seawall_marker ENGINE = MyISAM").await;
+    assert!(matches!(Db::follow(pool(&world.url)).await, Err(Error::NotInstalled)));
+    watch(&world.outside).await.unwrap();
+    Db::follow(pool(&world.url)).await.unwrap();
 }
 
 async fn a_newer_format_is_refused(world: World) {
