@@ -27,10 +27,14 @@ pub(crate) fn hidden_function(name: &str) -> Doubt {
 }
 
 pub(crate) fn reads_variable(name: &str) -> Doubt {
-    Doubt::Unshareable(format!(
-        "it reads the variable {name:?}, which the load has not set; begin a transaction in the \
-         function, run `SET @name = ?` there with an argument, and read in that transaction"
-    ))
+    let fix = match name.starts_with("@@") {
+        true => "bind its value instead",
+        false => {
+            "begin a transaction in the function, run `SET @name = ?` there with an argument, \
+                  and read in that transaction"
+        }
+    };
+    Doubt::Unshareable(format!("it reads the variable {name:?}, which the load has not set; {fix}"))
 }
 
 pub(crate) fn other_session() -> Doubt {

@@ -20,7 +20,13 @@ pub async fn watch(pool: &MySqlPool) -> Result<(), Error> {
     let session = session_of(&mut connection).await?;
     match check_installed(&mut connection, &session).await {
         Err(Error::NotInstalled | Error::MissingGrant(_)) => {
-            run(&mut connection, &session, watch_sql(), "CREATE, SELECT, INSERT, UPDATE").await
+            run(&mut connection, &session, watch_sql(), "CREATE, SELECT, INSERT, UPDATE").await?;
+            // One that was there may have been given another engine.
+            if let Err(Error::NotInstalled) = check_installed(&mut connection, &session).await {
+                let sql = format!("ALTER TABLE {MARKER_TABLE} ENGINE = InnoDB");
+                run(&mut connection, &session, sql, "ALTER, CREATE, INSERT").await?;
+            }
+            Ok(())
         }
         other => other,
     }

@@ -10,6 +10,7 @@ mod analysis;
 mod cascades;
 mod columns;
 mod events;
+mod format;
 mod grants;
 mod installing;
 mod marker;
