@@ -1,16 +1,25 @@
 //! Splits SQL into tokens, and asks simple things of them.
 
 use sqlparser::dialect::MySqlDialect;
-use sqlparser::tokenizer::{Token, Tokenizer};
+use sqlparser::tokenizer::{Token, Tokenizer, Word};
 
-/// Without blanks and comments. `None` if it is no SQL, or has a comment that the server runs.
+/// Without blanks and comments. `None` if it is no SQL, or the server may split it otherwise, as where
+/// it runs a comment.
 pub(crate) fn tokens(sql: &str) -> Option<Vec<Token>> {
     if sql.contains("/*!") || sql.contains("/*M!") {
         return None;
     }
     let mut tokens = Tokenizer::new(&MySqlDialect {}, sql).tokenize().ok()?;
     tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
-    Some(tokens)
+    (!tokens.iter().any(is_number_and_word)).then_some(tokens)
+}
+
+/// The server reads `1.0OR` and `1e1OR` as two tokens each, and the lexer as one name.
+fn is_number_and_word(token: &Token) -> bool {
+    let Token::Word(Word { value, quote_style: None, .. }) = token else { return false };
+    let rest = value.trim_start_matches(|c: char| c.is_ascii_digit());
+    let has_exponent = matches!(rest.as_bytes(), [b'e' | b'E', b'0'..=b'9' | b'+' | b'-', ..]);
+    value.contains('.') || (rest.len() < value.len() && has_exponent)
 }
 
 /// Whether `name` is in a list that is separated by spaces, in any case.
@@ -57,6 +66,15 @@ pub(crate) fn outline(sql: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_number_that_runs_into_a_keyword_is_refused() {
+        for number in ["1.0", "1.", ".5", "1e1", "1E+1", "1.5e-1"] {
+            let split = tokens(&format!("{number}OR+a"));
+            assert!(split.is_none_or(|it| it.iter().any(|token| is_any(token, "or"))), "{number}");
+        }
+        assert!(tokens("SELECT t.2fa, 1.5, e1 FROM t").is_some());
+    }
 
     #[test]
     fn an_outline_has_no_value() {
