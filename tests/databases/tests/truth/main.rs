@@ -2,8 +2,7 @@
 //! the database's own.
 //!
 //! `TRUTH_SEEDS` chooses the seeds, as in `7` or `0..125,300`. `TRUTH_WRITES` is how many writes
-//! each makes, with about 130 comparisons after each. `POSTGRES_BIN` and `MYSQLD` choose
-//! the servers.
+//! each makes, with about 130 comparisons after each. `POSTGRES_BIN` and `MYSQLD` choose the servers.
 
 mod counts;
 mod dice;

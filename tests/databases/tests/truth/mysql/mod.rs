@@ -32,8 +32,12 @@ const TRIES: usize = 50;
 
 #[tokio::test]
 async fn every_cached_answer_is_the_databases() {
-    // Statistics then change only when a seed says so.
-    let server = MySql::with_settings(&["innodb_stats_auto_recalc=OFF"]);
+    // Statistics change only when a seed says so, and a stack trace can hang a crashing server.
+    let server = MySql::with_settings(&["innodb_stats_auto_recalc=OFF", "loose_stack_trace=OFF"]);
+    if server.is_mariadb() {
+        // With these, it can crash when a statement with nested subqueries runs again.
+        server.run("", "SET GLOBAL optimizer_switch = 'exists_to_in=off,semijoin=off'");
+    }
     let (name, (major, minor)) =
         (if server.is_mariadb() { "MariaDB" } else { "MySQL" }, server.version());
     seeds::run_all::<OnMySql>(&server, &format!("{name} {major}.{minor}")).await;
@@ -55,7 +59,10 @@ impl Query {
                 // Few writes change an empty answer.
                 Ok(..3) if dice.percent(70) => {}
                 Ok(_) => return query,
-                Err(error) => refusals.push(format!("{}: {error}", query.sql)),
+                Err(sqlx::Error::Database(error)) => {
+                    refusals.push(format!("{}: {error}", query.sql))
+                }
+                Err(error) => panic!("the server has gone, at {}: {error}", query.sql),
             }
         }
         panic!("the server takes no query: {refusals:#?}");
