@@ -91,6 +91,8 @@ async fn a_condition_that_could_mislead_gives_the_table(mut world: World) {
     ] {
         world.assert_ends(sql, write, after).await;
     }
+    let relevance = "SELECT MATCH (name) AGAINST ('tea') FROM shops WHERE id = ?";
+    assert!(world.db.explain(relevance).await.unwrap().whole_tables().eq(["shops"]));
 }
 
 async fn text_that_a_collation_may_take_for_other_text_is_not_missed(world: World) {
@@ -156,6 +158,8 @@ async fn two_dbs_of_one_server_each_follow_a_table_that_both_read(world: World) 
     world.assert_ends(NAME, "UPDATE shops SET name = 'new'", "new").await;
     other.sync().await.unwrap();
     assert_eq!([ask_other(&across).await, ask_other(NAME).await], [loaded("new"), hit("Tea")]);
+    sqlx::raw_sql("UPDATE shops SET name = 'own'").execute(&world.db).await.unwrap();
+    assert_eq!(ask_other(&across).await, loaded("own"));
 }
 
 async fn a_database_that_no_server_could_have_stops_no_poll(world: World) {

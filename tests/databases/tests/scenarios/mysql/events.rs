@@ -12,6 +12,7 @@ once! {
     a_partial_json_update_is_heard,
     savepoints_end_nothing_more,
     a_session_without_the_binlog_is_not_heard,
+    rows_that_are_not_as_the_catalog_has_them_end_their_table,
 }
 
 async fn a_minimal_image_ends_its_table(world: World) {
@@ -59,9 +60,17 @@ async fn savepoints_end_nothing_more(world: World) {
 }
 
 /// The manual gives this as a limit.
+async fn rows_that_are_not_as_the_catalog_has_them_end_their_table(world: World) {
+    world.write_apart("SET sql_log_bin = 0; ALTER TABLE shops MODIFY id bigint").await;
+    world.assert_ends(NAME, "UPDATE shops SET name = 'new' WHERE id = 1", "new").await;
+}
+
 async fn a_session_without_the_binlog_is_not_heard(world: World) {
     world.assert_stays(NAME, "SET sql_log_bin = 0; UPDATE shops SET name = 'unheard'").await;
     world.assert_ends(NAME, "UPDATE shops SET owner = 2 WHERE id = 1", "unheard").await;
+    let announced =
+        "SET sql_log_bin = 0; UPDATE shops SET name = 'told'; DELETE FROM seawall_marker";
+    world.assert_ends(NAME, announced, "told").await;
 }
 
 #[tokio::test]

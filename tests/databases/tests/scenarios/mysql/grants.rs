@@ -15,6 +15,8 @@ once! {
     a_user_with_some_columns_or_only_a_view_gets_no_old_value,
 }
 
+suite! { [redis Redis]: a_user_who_sees_fewer_tables_rejects_no_record_of_another, }
+
 const PASSWORD: &str = "p@ss/w:rd é";
 
 impl World {
@@ -123,4 +125,15 @@ async fn a_user_with_some_columns_or_only_a_view_gets_no_old_value(mut world: Wo
     world
         .assert_sees("SELECT name FROM names WHERE id = ?", "UPDATE shops SET name = 'new'", "new")
         .await;
+}
+
+async fn a_user_who_sees_fewer_tables_rejects_no_record_of_another(world: World) {
+    let url = world.user_with(&[
+        "REPLICATION SLAVE, REPLICATION CLIENT ON *.*",
+        "SELECT, INSERT, UPDATE ON seawall_marker",
+    ]);
+    // Of two followers, the one whose entries would lapse last is asked first.
+    let patient = unhurried(pool(&url)).max_lag(300_000 * database_tests::HOUR);
+    let _other = patient.follow().await.unwrap();
+    world.store(NAME).await;
 }

@@ -37,9 +37,9 @@ async fn a_broken_connection_or_a_rotation_ends_only_what_has_changed() {
 async fn a_purge_or_a_reset_ends_every_entry() {
     let server = MySql::start();
     after_a_purge(&server).await;
-    for grows_past in [true, false] {
-        for is_connected in [false, true] {
-            after_a_reset(&server, is_connected, grows_past).await;
+    for is_connected in [false, true] {
+        for sign in [Sign::Marker, Sign::Growth, Sign::NextFile] {
+            after_a_reset(&server, is_connected, sign).await;
         }
     }
 }
@@ -58,8 +58,16 @@ async fn after_a_purge(server: &MySql) {
     world.assert_ends(NAME, "UPDATE shops SET name = 'later'", "later").await;
 }
 
+/// All that tells the new binlog from the old.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Sign {
+    Marker,
+    Growth,
+    NextFile,
+}
+
 /// The new binlog has the old one's name, and an event that ends just where that did.
-async fn after_a_reset(server: &MySql, is_connected: bool, grows_past: bool) {
+async fn after_a_reset(server: &MySql, is_connected: bool, sign: Sign) {
     let world = World::on(server, Mode::Tiered).await;
     run(&world.outside, "CREATE TABLE padding (bytes blob)").await;
     let pad = async |length: u64| {
@@ -79,17 +87,20 @@ async fn after_a_reset(server: &MySql, is_connected: bool, grows_past: bool) {
 
     server.reset_binlog();
     run(&world.outside, "UPDATE shops SET name = 'new'").await;
-    let peer = world.peer().await;
-    peer.db.sync().await.unwrap();
+    if sign == Sign::Marker {
+        world.peer().await.db.sync().await.unwrap();
+    }
     let (before, after) = (end_of_binlog(server).1, pad(1_000).await);
     let overhead = after - before - 1_000;
     pad(place.1 - after - overhead).await;
     assert_eq!(end_of_binlog(server), place);
-    if grows_past {
-        pad(1).await;
+    match sign {
+        Sign::Marker => {}
+        Sign::Growth => _ = pad(1).await,
+        Sign::NextFile => _ = server.run("", "FLUSH BINARY LOGS"),
     }
     hear(&world.db).await;
-    assert_eq!(world.ask(NAME, 1).await, loaded("new"), "{is_connected} {grows_past}");
+    assert_eq!(world.ask(NAME, 1).await, loaded("new"), "{is_connected} {sign:?}");
     assert_eq!(world.db.stats().resets, resets + 1);
-    assert_eq!(peer.ask(NAME, 1).await.0, "new");
+    assert_eq!(world.peer().await.ask(NAME, 1).await.0, "new");
 }

@@ -10,6 +10,7 @@ suite! { [redis Redis]:
     a_write_under_another_order_of_columns_is_not_missed,
     a_cascade_that_has_gone_since_is_not_missed,
     a_table_of_another_database_is_replayed_too,
+    a_write_from_before_a_table_was_known_is_not_missed,
 }
 
 async fn entries_from_after_a_migration_are_used(world: World) {
@@ -81,4 +82,21 @@ async fn a_table_of_another_database_is_replayed_too(world: World) {
     run(&world.outside, &format!("UPDATE {other}.shops SET name = 'after' WHERE id = 2")).await;
     peer.db.sync().await.unwrap();
     assert_eq!(peer.ask(&sql, 2).await, loaded("after"));
+}
+
+async fn a_write_from_before_a_table_was_known_is_not_missed(world: World) {
+    let other = test_servers::MySql::shared().create_database();
+    world
+        .write(&format!("CREATE TABLE {other}.shops (PRIMARY KEY (id)) SELECT * FROM shops"))
+        .await;
+    let across = format!("SELECT name FROM {other}.shops WHERE id = ?");
+    let peer = world.peer().await;
+    peer.db.explain(&across).await.unwrap();
+    assert_eq!(
+        [peer.ask(&across, 1).await, peer.ask(&across, 1).await],
+        [loaded("Tea"), hit("Tea")]
+    );
+    world.write(&format!("UPDATE {other}.shops SET name = 'new'")).await;
+    world.db.explain(&across).await.unwrap();
+    assert_eq!(world.ask(&across, 1).await, loaded("new"));
 }

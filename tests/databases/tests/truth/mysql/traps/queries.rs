@@ -195,6 +195,7 @@ const TRAPS: &[&str] = &[
     "SELECT n FROM (SELECT id, 1 + (SELECT SUM(p.n)) AS n FROM p) x WHERE id = ?",
     "SELECT id FROM (SELECT id FROM p HAVING SUM(n) % 2 = 0) x WHERE id = ?",
     "SELECT n FROM (SELECT id, SUM(n) OVER () AS n FROM p) x WHERE id = ?",
+    "SELECT n FROM (SELECT id, SUM(SUM(n)) OVER () AS n FROM p GROUP BY id) x WHERE id = ?",
     "SELECT n FROM (SELECT id, LEAD(n) OVER (ORDER BY id) AS n FROM p) x WHERE id = ?",
     "SELECT n FROM (SELECT a, SUM(n) AS n FROM p GROUP BY a WITH ROLLUP) x WHERE a <=> NULL",
     "SELECT n FROM (SELECT id, n FROM p UNION ALL SELECT a, v FROM c) x WHERE id = ?",
