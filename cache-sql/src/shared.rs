@@ -27,5 +27,7 @@ impl<D: Dialect> Shared<D> {
 impl<D: Dialect> Drop for Shared<D> {
     fn drop(&mut self) {
         self.poller.abort();
+        // The task has the feed too, and goes only later.
+        self.feed().close();
     }
 }

@@ -210,6 +210,13 @@ impl Feed {
         self.polls.end(poll, false);
     }
 
+    /// For when no more polls will come. It ends every entry, and lets nobody wait for one, as those
+    /// who sync another feed of its origin would.
+    pub fn close(&self) {
+        self.polls.close();
+        self.distrust_all();
+    }
+
     /// Waits for the poll with this number, for `max_lag` at most.
     pub(super) async fn wait_for(&self, number: u64) -> Result<(), Unheard> {
         let clock = &self.hearing.clock;

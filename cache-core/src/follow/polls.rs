@@ -39,6 +39,8 @@ struct Progress {
     ended: u64,
     succeeded: u64,
     asked: Option<Depth>,
+    /// No more will come.
+    is_closed: bool,
 }
 
 impl Polls {
@@ -80,9 +82,13 @@ impl Polls {
         });
     }
 
+    pub fn close(&self) {
+        self.progress.send_modify(|progress| progress.is_closed = true);
+    }
+
     pub async fn wait_for(&self, number: u64) -> Result<(), Unheard> {
         let mut progress = self.progress.subscribe();
-        match progress.wait_for(|it| it.ended >= number).await {
+        match progress.wait_for(|it| it.ended >= number || it.is_closed).await {
             Ok(progress) if progress.succeeded >= number => Ok(()),
             _ => Err(Unheard),
         }

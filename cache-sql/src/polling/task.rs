@@ -22,7 +22,7 @@ pub trait Poller: Send + 'static {
     fn poll(&mut self, poll: Poll) -> impl Future<Output = Result<(), Self::Error>> + Send;
 }
 
-/// Polls until the pool is closed, and fails each poll from then on. If the first poll fails, it only tells `started`.
+/// Polls until the pool is closed. If the first poll fails, it only tells `started`.
 pub(crate) async fn run<DB: Database, P: Poller>(
     subscription: Arc<Subscription<DB>>,
     mut poller: P,
@@ -51,13 +51,8 @@ pub(crate) async fn run<DB: Database, P: Poller>(
             }
         }
     }
-    // Or whoever syncs another `Db` of this database would wait for this one too.
     *failure.lock() = Some("the pool is closed".into());
-    drop(poller);
-    loop {
-        feed.until_asked().await;
-        feed.fail(feed.begin_poll());
-    }
+    feed.close();
 }
 
 /// All processes poll at once, so that they share the load which a change causes.

@@ -6,13 +6,15 @@ use database_tests::eventually;
 use seawall::cached;
 use sqlx::Executor;
 
-use super::dialect::{DEAFEN, Db, MEND, pool, run};
-use super::world::{NAME, Peer, World, hear, query};
+use super::dialect::{DEAFEN, Db, MEND, pool, run, unhurried};
+use super::world::{NAME, Peer, World, hear, loaded, query};
 
 everywhere! {
     after_max_lag_an_entry_only_answers_a_load_that_fails,
     a_write_that_is_not_heard_ends_every_entry,
 }
+
+once! { a_db_that_has_gone_holds_up_no_other, }
 
 #[cached(name = "lagging", strategy = "logical_expire", ttl = "1h", max_stale = "1h", skip(fails))]
 async fn name(db: &Db, id: i64, fails: bool) -> sqlx::Result<String> {
@@ -63,4 +65,15 @@ async fn a_write_that_is_not_heard_ends_every_entry(world: World) {
     hear(db).await;
     assert_eq!(world.ask(NAME, 1).await.0, "own");
     assert!(!world.ask(NAME, 1).await.1);
+}
+
+async fn a_db_that_has_gone_holds_up_no_other(world: World) {
+    let own_pool = pool(&world.url);
+    let closed = unhurried(own_pool.clone()).follow().await.unwrap();
+    own_pool.close().await;
+    eventually("its polls to end", async || closed.sync().await.is_err()).await;
+    drop(unhurried(pool(&world.url)).follow().await.unwrap());
+    world.ask(NAME, 1).await;
+    world.db.execute("UPDATE shops SET name = 'new'").await.unwrap();
+    assert_eq!(world.ask(NAME, 1).await, loaded("new"));
 }
