@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cache_core::database::Followed;
 use cache_sql::dialect::{
     Analysed, Connected, Dialect, Goal, Isolation, KeyValue, LONGEST_STATEMENT, Place, Probed,
-    TOO_LONG, TableRows,
+    TableRows,
 };
 use cache_sql::polling::{FeedLimits, Subscription};
 use cache_sql::{Changes, Doubt, Kind, Statement, StatementExplanation};
@@ -158,7 +158,7 @@ impl Dialect for MySql {
         let sql = query.sql.as_str();
         let plan = match goal {
             _ if sql.len() > LONGEST_STATEMENT => {
-                let doubts = vec![Doubt::Unanalysed(format!("it is {TOO_LONG}"))];
+                let doubts = vec![doubts::too_long()];
                 return Analysed { changes: Changes::unknown(), doubts, plan: None };
             }
             Goal::Effects => self.plan(sql),
@@ -199,9 +199,7 @@ impl Dialect for MySql {
 
     async fn explain_query(&self, sql: &str) -> Result<StatementExplanation, Error> {
         if sql.len() > LONGEST_STATEMENT {
-            return Ok(StatementExplanation::new(vec![Doubt::Unanalysed(format!(
-                "it is {TOO_LONG}"
-            ))]));
+            return Ok(StatementExplanation::new(vec![doubts::too_long()]));
         }
         let Plan { analysis, .. } = self.plan_in_full(sql).await;
         Ok(analysis.explain(doubts_of(&analysis, self.session())))

@@ -1,6 +1,7 @@
 //! MySQL's own reasons why a statement is not followed, each with its fix.
 
 use cache_sql::Doubt;
+use cache_sql::dialect::TOO_LONG;
 
 const UNTRACKED: &str = Doubt::UNTRACKED;
 
@@ -44,6 +45,10 @@ pub(crate) fn other_session() -> Doubt {
          `after_connect`"
             .to_owned(),
     )
+}
+
+pub(crate) fn too_long() -> Doubt {
+    Doubt::Unanalysed(format!("it is {TOO_LONG}"))
 }
 
 /// `what` must quote nothing of the statement, which could be a secret.

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use cache_sql::dialect::DialectError;
-use sqlx::mysql::MySqlDatabaseError;
 
 /// Why a database can't be watched, followed or asked.
 ///
@@ -99,6 +98,8 @@ pub(crate) fn unreadable(what: &str) -> sqlx::Error {
 
 /// The numbers of the errors that Seawall tells apart.
 pub(crate) mod code {
+    use sqlx::mysql::MySqlDatabaseError;
+
     pub const ACCESS_DENIED: u16 = 1045;
     pub const TABLE_DENIED: u16 = 1142;
     pub const NO_SUCH_TABLE: u16 = 1146;
@@ -109,6 +110,6 @@ pub(crate) mod code {
 
     /// `None` unless the server has refused a statement.
     pub fn of(error: &sqlx::Error) -> Option<u16> {
-        Some(error.as_database_error()?.try_downcast_ref::<super::MySqlDatabaseError>()?.number())
+        Some(error.as_database_error()?.try_downcast_ref::<MySqlDatabaseError>()?.number())
     }
 }
