@@ -125,6 +125,12 @@ impl Flavor {
     }
 }
 
+/// How many RESET statements the server has run. Nothing else shows a binlog that was reset and has
+/// grown to just its old length.
+pub(crate) async fn count_resets(connection: &mut MySqlConnection) -> sqlx::Result<String> {
+    text(&ask(connection, "SHOW GLOBAL STATUS LIKE 'Com_reset'".into()).await?.row()?, 1)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,7 +14,7 @@ use super::round::Round;
 use crate::binlog::{Binlog, Source, Status};
 use crate::definitions::Latest;
 use crate::error::{Error, code};
-use crate::server::{Flavor, Run};
+use crate::server::{Flavor, Run, count_resets};
 use crate::session::Session;
 use crate::text::{ask, text, texts};
 
@@ -38,6 +38,8 @@ pub struct Follower {
     server: Option<Server>,
     binlog: Option<Binlog>,
     cursor: Option<Cursor>,
+    /// As `count_resets` last gave it.
+    resets: String,
     failed_reads: u32,
     has_started: bool,
     /// Whether the server has been in a state in which its binlog may miss changes.
@@ -53,6 +55,8 @@ struct Server {
     has_tls: bool,
     /// The last poll that has checked its settings.
     checked: Option<(Poll, Instant)>,
+    /// As `count_resets` gave it then.
+    resets: String,
 }
 
 impl Server {
@@ -65,7 +69,13 @@ impl Server {
         answers.skip()?;
         let [server, began] = texts(&answers.row()?)?;
         let has_tls = answers.rows()?.iter().any(|row| text(row, 1).is_ok_and(|it| !it.is_empty()));
-        Ok(Self { flavor, run: Run { server, began }, has_tls, checked: None })
+        Ok(Self {
+            flavor,
+            run: Run { server, began },
+            has_tls,
+            checked: None,
+            resets: String::new(),
+        })
     }
 
     /// Checks its settings, if it is time. Returns the last poll that has.
@@ -80,6 +90,7 @@ impl Server {
         }
         self.flavor.check_settings(connection).await?;
         self.flavor.check_is_primary(connection).await?;
+        self.resets = count_resets(connection).await?;
         self.checked = Some((poll, Instant::now()));
         Ok(poll)
     }
@@ -101,6 +112,7 @@ impl Follower {
             server: None,
             binlog: None,
             cursor: None,
+            resets: String::new(),
             failed_reads: 0,
             has_started: false,
             has_seen_gap: false,
@@ -135,8 +147,9 @@ impl Follower {
         let mut round = Round { subscription, latest: &self.latest, connection, source, end };
 
         self.cursor.take_if(|cursor| cursor.run != server.run);
-        // Only a reset takes the end back.
-        self.binlog.take_if(|binlog| binlog.position > end);
+        // After a reset, the bookmark tells whether this is still the same binlog.
+        self.binlog.take_if(|binlog| binlog.position > end || self.resets != server.resets);
+        self.resets.clone_from(&server.resets);
         if let (Some(cursor), None) = (&self.cursor, &self.binlog) {
             self.binlog = round.resume(cursor).await?;
         }

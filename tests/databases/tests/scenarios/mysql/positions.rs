@@ -1,5 +1,6 @@
 //! A process keeps its entries while it can go on from its place in the binlog, and no longer.
 
+use database_tests::eventually;
 use database_tests::mysql::run;
 use seawall::Mode;
 use test_servers::MySql;
@@ -38,7 +39,7 @@ async fn a_purge_or_a_reset_ends_every_entry() {
     let server = MySql::start();
     after_a_purge(&server).await;
     for is_connected in [false, true] {
-        for sign in [Sign::Marker, Sign::Growth, Sign::NextFile] {
+        for sign in [Sign::Nothing, Sign::Marker, Sign::Growth, Sign::NextFile] {
             after_a_reset(&server, is_connected, sign).await;
         }
     }
@@ -61,6 +62,7 @@ async fn after_a_purge(server: &MySql) {
 /// All that tells the new binlog from the old.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Sign {
+    Nothing,
     Marker,
     Growth,
     NextFile,
@@ -95,6 +97,11 @@ async fn after_a_reset(server: &MySql, is_connected: bool, sign: Sign) {
     pad(place.1 - after - overhead).await;
     assert_eq!(end_of_binlog(server), place);
     match sign {
+        Sign::Nothing => {
+            let is_noticed =
+                async || world.db.sync().await.is_ok() && world.db.stats().resets > resets;
+            eventually("the check of the server", is_noticed).await;
+        }
         Sign::Marker => {}
         Sign::Growth => _ = pad(1).await,
         Sign::NextFile => _ = server.run("", "FLUSH BINARY LOGS"),
