@@ -22,7 +22,6 @@ use crate::install::check_installed;
 use crate::keys::Value;
 use crate::server::Flavor;
 use crate::session::Session;
-use crate::text::ask;
 use crate::{doubts, lexer, statement};
 
 /// MySQL's part of a `Db`.
@@ -108,8 +107,7 @@ impl Dialect for MySql {
     ) -> Result<Connected<Self>, Error> {
         let mut connection = pool.acquire().await?;
         let flavor = Flavor::read(&mut connection).await?;
-        let (_, session) =
-            Session::read(&ask(&mut connection, Session::sql(flavor)).await?.row()?)?;
+        let session = Session::of(&mut connection, flavor).await?;
         session.check()?;
         flavor.check_settings(&mut connection).await?;
         check_installed(&mut connection, &session).await?;

@@ -54,8 +54,8 @@ pub async fn unwatch(pool: &MySqlPool) -> Result<(), Error> {
 }
 
 async fn session_of(connection: &mut MySqlConnection) -> Result<Session, Error> {
-    let sql = Session::sql(Flavor::read(connection).await?);
-    let (_, session) = Session::read(&ask(connection, sql).await?.row()?)?;
+    let flavor = Flavor::read(connection).await?;
+    let session = Session::of(connection, flavor).await?;
     if session.database.is_empty() { Err(Error::NoDatabase) } else { Ok(session) }
 }
 

@@ -1,10 +1,11 @@
 //! The state of a connection that decides what a statement means, and what it sees.
 
+use sqlx::MySqlConnection;
 use sqlx::mysql::MySqlRow;
 
 use crate::error::Error;
 use crate::server::Flavor;
-use crate::text::{identifier, texts};
+use crate::text::{ask, identifier, texts};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Session {
@@ -32,6 +33,11 @@ impl Session {
             flavor.isolation_variable(),
             flavor.own_variables()
         )
+    }
+
+    pub async fn of(connection: &mut MySqlConnection, flavor: Flavor) -> sqlx::Result<Self> {
+        let (_, session) = Self::read(&ask(connection, Self::sql(flavor)).await?.row()?)?;
+        Ok(session)
     }
 
     /// The server, and the session on it.

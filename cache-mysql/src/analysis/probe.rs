@@ -48,7 +48,8 @@ impl<'a> Probe<'a> {
         // It changes nothing, and fails in a transaction that someone has left open with its snapshot.
         let isolation = flavor.isolation_variable();
         let guard = (place == Place::Pool).then(|| format!("SET {isolation} = {isolation}"));
-        let definitions = self.names().into_iter().map(|name| format!("SHOW CREATE TABLE {name}"));
+        let names = self.names();
+        let definitions = names.iter().map(|name| format!("SHOW CREATE TABLE {name}"));
         let sources = self.sources().map(|source| self.source_query(source));
         let statements =
             guard.into_iter().chain([Session::sql(flavor)]).chain(definitions).chain(sources);
@@ -62,7 +63,7 @@ impl<'a> Probe<'a> {
         }
         let (found_server, found_session) = Session::read(&answers.row()?)?;
         let mut is_other_session = found_session != *session;
-        for _ in self.names() {
+        for _ in &names {
             let row = answers.row()?;
             is_other_session |=
                 bytes(&row, 1)?.is_none_or(|it| it.starts_with(b"CREATE TEMPORARY"));

@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use cache_sql::polling::{Subscription, in_time};
+use cache_sql::polling::{Subscription, in_time, limited_to};
 use sqlx::{MySql, MySqlConnection};
-use tokio::time::timeout;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::cursor::Cursor;
@@ -143,8 +142,7 @@ impl Round<'_> {
     async fn read_definitions(&mut self) -> Result<Arc<Definitions>, Error> {
         let wanted = self.latest.wanted.lock().clone();
         let read = catalog::read(self.connection, &self.source.session.database, wanted);
-        let timed_out = |_| sqlx::Error::Io(std::io::ErrorKind::TimedOut.into());
-        let catalog = timeout(LONGEST_CATALOG_READ, read).await.map_err(timed_out)??;
+        let catalog = limited_to(LONGEST_CATALOG_READ, read).await?;
         let server = self.source.run.server.clone();
         Ok(Arc::new(Definitions { server, catalog, ..Definitions::default() }))
     }

@@ -28,8 +28,15 @@ pub struct OwnConnection<DB: Database> {
 pub async fn in_time<T, E: From<sqlx::Error>>(
     call: impl Future<Output = Result<T, E>>,
 ) -> Result<T, E> {
+    limited_to(LONGEST_ROUND_TRIP, call).await
+}
+
+pub async fn limited_to<T, E: From<sqlx::Error>>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
     let timed_out = |_| sqlx::Error::Io(std::io::ErrorKind::TimedOut.into());
-    timeout(LONGEST_ROUND_TRIP, call).await.map_err(timed_out)?
+    timeout(limit, call).await.map_err(timed_out)?
 }
 
 /// The pool's options for a single connection. They are copied, so that the user's `after_connect` runs.
